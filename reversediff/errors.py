@@ -1,0 +1,36 @@
+"""The errors and warnings that users see."""
+
+from reversediff.sites import user_site
+
+
+class ReverseDiffError(Exception):
+    """The base of every error by which reversediff refuses to give a doubtful derivative."""
+
+
+class LostDerivativeError(ReverseDiffError):
+    """A tracked value was about to become a plain one, which would drop its derivative."""
+
+
+class MissingRuleError(ReverseDiffError):
+    """A function, or one of its keywords, has no derivative rule."""
+
+
+class ImpureFunctionError(ReverseDiffError):
+    """The function gave different results for the same input, so a tape cannot stand for it."""
+
+
+class PathChangedError(ReverseDiffError):
+    """The input takes a path that was not recorded, and there is no function to record again."""
+
+
+class TapeLimitError(ReverseDiffError):
+    """A recording or a result would exceed one of the `limits`."""
+
+
+class ReverseDiffWarning(UserWarning):
+    """Something is slower or less repeatable than the user is likely to expect."""
+
+
+def at_user_line(*lines: str) -> str:
+    """A message that opens with the user's running line."""
+    return "\n".join((repr(user_site()), *lines))

@@ -1,0 +1,1 @@
+"""The operations that tapes are made of, each beside its derivative rule."""

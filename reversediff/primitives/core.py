@@ -1,0 +1,193 @@
+"""What a primitive is, and how calling one reaches whoever is recording."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+# A plain array or scalar, a tracked one, or a graph node. Rules run on all three.
+Value: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = np.dtype[Any]
+Rule: TypeAlias = Callable[..., Any]
+R = TypeVar("R", bound=Rule)
+
+FLOAT: DType = np.dtype(np.float64)
+INDEX: DType = np.dtype(np.int64)
+BOOL: DType = np.dtype(np.bool_)
+
+PRIMITIVES: dict[str, "Primitive"] = {}
+
+
+class Spec(NamedTuple):
+    """The shape and dtype of a value."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def spec_of(value: Value) -> Any:
+    """The Spec of a value, or a list of them for the result of a primitive with several."""
+    if type(value) is tuple:
+        return [spec_of(part) for part in value]
+    return Spec(value.shape, value.dtype)
+
+
+def is_float(value: Value) -> bool:
+    """Whether a value or Spec is of a kind that has derivatives."""
+    return bool(value.dtype.kind == "f")
+
+
+def filled(shape: Shape, fill: float, dtype: DType) -> Value:
+    """A read-only constant that takes no memory."""
+    scalar = dtype.type(fill)
+    return np.broadcast_to(scalar, shape) if shape else scalar
+
+
+def zeros_like(value: Value) -> Value:
+    return filled(value.shape, 0, value.dtype)
+
+
+def compact(array: Value) -> Value:
+    """A plain array with each broadcast axis cut back to one element."""
+    if type(array) is np.ndarray and 0 in array.strides:
+        return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    return array
+
+
+class Traced:
+    """A value that takes over the primitives applied to it."""
+
+    __slots__ = ()
+
+    def _apply(
+        self, primitive: "Primitive", operands: Sequence[Value], params: dict[str, Any]
+    ) -> Value:
+        raise NotImplementedError
+
+
+class Primitive:
+    """An operation with positional operands and hashable keyword parameters.
+
+    Attributes:
+        evaluate: `(*arrays, **params)` computes the result from plain arrays.
+        infer: `(*specs, **params)` gives the result's Spec, or a list if there are several.
+        vjp: `(adjoint, out, operands, wanted, **params)` gives one contribution per operand,
+            or None. A primitive with no `vjp` has no derivative.
+        jvp: `(tangents, out, operands, **params)`, where an absent tangent is None. Without
+            it, forward mode transposes `vjp`.
+        batch: `(operands, batched, **params)` applies the primitive along a new first axis,
+            which the flagged operands have. Without it, batching loops.
+        raises: The exceptions that depend on the operands' values. The user's function may
+            catch them, so such a primitive is kept even when its result is unused.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        evaluate: Rule,
+        infer: Rule,
+        *,
+        raises: tuple[type[BaseException], ...] = (),
+        builtin: bool = True,
+    ) -> None:
+        self.name = name
+        self.evaluate = evaluate
+        self.infer = infer
+        self.raises = raises
+        self.vjp: Rule | None = None
+        self.jvp: Rule | None = None
+        self.batch: Rule | None = None
+        if builtin:
+            PRIMITIVES[name] = self
+
+    def __call__(self, *operands: Value, **params: Any) -> Value:
+        for operand in operands:
+            if isinstance(operand, Traced):
+                return operand._apply(self, operands, params)
+        return self.evaluate(*operands, **params)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def define_vjp(self, rule: R) -> R:
+        self.vjp = rule
+        return rule
+
+    def define_jvp(self, rule: R) -> R:
+        self.jvp = rule
+        return rule
+
+    def define_batch(self, rule: R) -> R:
+        self.batch = rule
+        return rule
+
+    def define_transpose(self, rule: R) -> R:
+        """Declare the primitive linear in its float operands, which gives both modes."""
+
+        def apply_to_tangents(
+            tangents: Sequence[Value], out: Value, operands: Sequence[Value], **params: Any
+        ) -> Value:
+            pairs = zip(tangents, operands, strict=True)
+            return self(
+                *((zeros_like(x) if is_float(x) else x) if t is None else t for t, x in pairs),
+                **params,
+            )
+
+        self.vjp, self.jvp = rule, apply_to_tangents
+        return rule
+
+
+class Update(Primitive):
+    """A primitive that returns its first operand with some elements changed.
+
+    `in_place` makes the change in a C-ordered array, for executors that know the old version
+    to be dead.
+    """
+
+    def __init__(self, name: str, in_place: Rule) -> None:
+        def evaluate(base: Value, *rest: Value, **params: Any) -> Value:
+            result = np.array(base, order="C")
+            in_place(result, *rest, **params)
+            return result if result.ndim else result[()]
+
+        super().__init__(name, evaluate, lambda base, *rest, **params: base)
+        self.in_place = in_place
+
+
+class Deposit(NamedTuple):
+    """A contribution to part of an adjoint: `adjoint = update(adjoint, *operands, **params)`."""
+
+    update: Update
+    operands: tuple[Value, ...]
+    params: dict[str, Any]
+
+
+def with_batch_axis(value: Value, batched: bool, size: int) -> Value:
+    return value if batched else np.broadcast_to(value, (size, *value.shape))
+
+
+def batch_size(operands: Sequence[Value], batched: Sequence[bool]) -> int:
+    return int(operands[list(batched).index(True)].shape[0])
+
+
+def align_batch_axes(operands: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
+    """Pad the batched operands' shapes so that broadcasting lines up their first axes."""
+    pairs = list(zip(operands, batched, strict=True))
+    ndim = max(x.ndim - flag for x, flag in pairs)
+    return [
+        x.reshape(x.shape[:1] + (1,) * (ndim + 1 - x.ndim) + x.shape[1:]) if flag else x
+        for x, flag in pairs
+    ]
+
+
+# Selects one result of a primitive that has several.
+pick = Primitive("pick", lambda results, *, index: results[index], lambda s, *, index: s[index])

@@ -1,0 +1,228 @@
+"""Primitives that act on each element, and the chain rule that they share."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from reversediff.primitives.core import (
+    BOOL,
+    DType,
+    Primitive,
+    R,
+    Rule,
+    Spec,
+    Traced,
+    Value,
+    align_batch_axes,
+    compact,
+)
+from reversediff.primitives.reductions import sum_to
+from reversediff.primitives.registry import IMPLEMENTATIONS
+
+# NumPy lets these adapt to the precision of the arrays that they meet.
+_WEAK = (int, float)
+
+
+class Elementwise(Primitive):
+    """A broadcasting function of scalars, differentiated through its partial derivatives.
+
+    Attributes:
+        partials: `(*operands, out)` gives one partial per operand: a value, None where there
+            is no derivative, or a function of no arguments where it is too costly to compute
+            unasked. A function of one operand gives its partial bare.
+        resolve: Maps the operands' dtypes to those it computes in, then the result's.
+        chains: For each operand, how a derivative and a partial are multiplied, if not `scale`.
+    """
+
+    def __init__(
+        self,
+        function: Rule,
+        partials: Rule | None = None,
+        *,
+        resolve: Rule | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(function.__name__.lstrip("_"), function, self._infer, **options)
+        self.partials = partials
+        self.resolve: Rule = lru_cache(maxsize=None, typed=True)(resolve or self._resolve_ufunc)
+        self.chains: Sequence[Elementwise] = ()
+        self.batch = self._batch
+        if partials is not None:
+            self.vjp, self.jvp = self._vjp, self._jvp
+
+    def __call__(self, *operands: Value, **params: Any) -> Value:
+        owner, weak = None, False
+        for operand in operands:
+            if isinstance(operand, Traced):
+                owner = operand
+            elif type(operand) in _WEAK:
+                weak = True
+        if owner is None:
+            return self.evaluate(*operands, **params)
+        if weak:
+            kinds = [type(x) if type(x) in _WEAK else x.dtype for x in operands]
+            operands = tuple(
+                dtype.type(x) if type(x) in _WEAK else x
+                for x, dtype in zip(operands, self.resolve(*kinds, **params), strict=False)
+            )
+        return owner._apply(self, operands, params)
+
+    def _resolve_ufunc(self, *dtypes: Any) -> tuple[DType, ...]:
+        ufunc: Any = self.evaluate
+        return tuple(ufunc.resolve_dtypes((*dtypes, None)))
+
+    def _infer(self, *specs: Spec, **params: Any) -> Spec:
+        shapes = {spec.shape for spec in specs}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        return Spec(shape, self.resolve(*(spec.dtype for spec in specs), **params)[-1])
+
+    def _batch(self, operands: Sequence[Value], batched: Sequence[bool], **params: Any) -> Value:
+        return self(*align_batch_axes(operands, batched), **params)
+
+    def _chained(
+        self, derivatives: Sequence[Value], out: Value, operands: Sequence[Value]
+    ) -> list[Value]:
+        """Each derivative times the matching partial, or None where either is absent."""
+        assert self.partials is not None
+        # Integer operands would wrap around or truncate in the rule's arithmetic.
+        floats = [x.astype(out.dtype) if x.dtype.kind != "f" else x for x in operands]
+        partials = self.partials(*floats, out)
+        if len(operands) == 1 and type(partials) is not tuple:
+            partials = (partials,)
+        terms = []
+        for position, (derivative, partial) in enumerate(zip(derivatives, partials, strict=True)):
+            if derivative is not None and callable(partial):
+                partial = partial()
+            if derivative is None or partial is None:
+                terms.append(None)
+            elif type(partial) in _WEAK and partial == 1:
+                terms.append(derivative)
+            else:
+                terms.append((self.chains[position] if self.chains else scale)(derivative, partial))
+        return terms
+
+    def _vjp(
+        self,
+        adjoint: Value,
+        out: Value,
+        operands: Sequence[Value],
+        wanted: Sequence[bool],
+        **_: Any,
+    ) -> list[Value]:
+        terms = self._chained([adjoint if flag else None for flag in wanted], out, operands)
+        return [
+            None if term is None else sum_to(term, operand.shape)
+            for term, operand in zip(terms, operands, strict=True)
+        ]
+
+    def _jvp(
+        self, tangents: Sequence[Value], out: Value, operands: Sequence[Value], **_: Any
+    ) -> Value:
+        terms = [term for term in self._chained(tangents, out, operands) if term is not None]
+        return np.broadcast_to(sum(terms[1:], terms[0]), out.shape) if terms else None
+
+
+def elementwise(ufunc: Any, *, builtin: bool = True) -> Callable[[R], R]:
+    """Declare the decorated function to be the partial derivatives of `ufunc`."""
+
+    def register(partials: R) -> R:
+        IMPLEMENTATIONS[ufunc] = Elementwise(ufunc, partials, builtin=builtin)
+        return partials
+
+    return register
+
+
+def piecewise_constant(*ufuncs: Any) -> None:
+    """Declare ufuncs whose derivative is zero wherever it exists."""
+    IMPLEMENTATIONS.update({ufunc: Elementwise(ufunc) for ufunc in ufuncs})
+
+
+def _common(*dtypes: Any) -> DType:
+    return np.result_type(*(dtype() if isinstance(dtype, type) else dtype for dtype in dtypes))
+
+
+def _all_alike(*dtypes: Any) -> tuple[DType, ...]:
+    return (_common(*dtypes),) * (len(dtypes) + 1)
+
+
+def _product_zeroed(derivative: Value, partial: Value, *zeroing: Value) -> Value:
+    # Sums hand down broadcast adjoints, and those stay small for as long as possible.
+    product = compact(derivative) * compact(partial)
+    flat = product.ravel(order="K")
+    if np.isnan(flat.dot(flat)):
+        for factor in zeroing:
+            product = np.where(factor == 0, 0, product)[()]
+    if np.shape(partial) in ((), product.shape) and product.shape == derivative.shape:
+        return product
+    return np.broadcast_to(product, np.broadcast_shapes(derivative.shape, np.shape(partial)))
+
+
+def _scale(derivative: Value, partial: Value) -> Value:
+    return _product_zeroed(derivative, partial, derivative)
+
+
+def _scale_either(first: Value, second: Value) -> Value:
+    return _product_zeroed(first, second, first, second)
+
+
+# A derivative times a partial, where a zero derivative gives zero even against an infinite or
+# NaN partial. This keeps the arm that `where` did not take out of the result.
+scale = Elementwise(_scale, lambda a, b, out: (b, a), resolve=_all_alike)
+
+# A product of two derivatives, which either may zero. It carries the same promise to every order.
+scale_either = Elementwise(_scale_either, lambda a, b, out: (b, a), resolve=_all_alike)
+scale.chains = (scale, scale_either)
+scale_either.chains = (scale_either, scale_either)
+
+
+def _where(condition: Value, x: Value, y: Value) -> Value:
+    return np.where(condition, x, y)[()]
+
+
+def _resolve_where(condition: Any, x: Any, y: Any) -> tuple[DType, ...]:
+    return (BOOL, *_all_alike(x, y))
+
+
+where = Elementwise(_where, resolve=_resolve_where)
+
+
+@where.define_transpose
+def _where_transpose(
+    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
+) -> tuple[Value, ...]:
+    condition, x, y = operands
+    return (
+        None,
+        sum_to(where(condition, adjoint, 0), x.shape) if wanted[1] else None,
+        sum_to(where(condition, 0, adjoint), y.shape) if wanted[2] else None,
+    )
+
+
+def _silence(used: Value, x: Value, zero: Value) -> Value:
+    if used.all():
+        return np.broadcast_to(x, np.broadcast_shapes(used.shape, x.shape))
+    return np.where(used, x, zero)
+
+
+# A `where` that only keeps NaN out of a matrix product, as `scale` does for an elementwise one.
+silence = Elementwise(_silence, lambda used, x, zero, out: (None, 1, None), resolve=_resolve_where)
+
+
+def _convert(x: Value, *, dtype: DType) -> Value:
+    return x.astype(dtype)
+
+
+convert = Elementwise(_convert, lambda x, out: 1, resolve=lambda x, *, dtype: (x, dtype))
+
+
+def _stop_gradient(x: Value) -> Value:
+    return x
+
+
+stop_gradient = Elementwise(_stop_gradient, resolve=_all_alike)
+
+
+def as_dtype(value: Value, dtype: DType) -> Value:
+    return value if value.dtype == dtype else convert(value, dtype=dtype)

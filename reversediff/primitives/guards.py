@@ -1,0 +1,61 @@
+"""Primitives that hold a replay to the path that was recorded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from reversediff.primitives.core import BOOL, INDEX, Primitive, Spec, Value
+from reversediff.primitives.elementwise import Elementwise
+
+
+class GuardFailed(Exception):
+    """The input takes another path than the one being replayed."""
+
+
+def _guard(condition: Value, *, expected: bool) -> Value:
+    if not (condition.all() if expected else not condition.any()):
+        raise GuardFailed
+    return np.True_
+
+
+# Demands that every element of a boolean operand is `expected`.
+guard = Primitive("guard", _guard, lambda x, *, expected: Spec((), BOOL), raises=(GuardFailed,))
+
+
+@guard.define_batch
+def _guard_batch(operands: Sequence[Value], batched: Sequence[bool], *, expected: bool) -> Value:
+    return np.broadcast_to(guard(operands[0], expected=expected), operands[0].shape[:1])
+
+
+def _expect_error(
+    *operands: Value, primitive: Primitive, params: tuple[tuple[str, Any], ...], error: type
+) -> Value:
+    try:
+        primitive.evaluate(*operands, **dict(params))
+    except primitive.raises as raised:
+        if type(raised) is error:
+            return np.True_
+    raise GuardFailed
+
+
+# Demands that a primitive raises again, as it did when the user's function caught the error.
+expect_error = Primitive(
+    "expect_error", _expect_error, lambda *specs, **params: Spec((), BOOL), raises=(GuardFailed,)
+)
+
+
+def _checked_index(index: Value, *, length: int) -> Value:
+    if not index.size:
+        return index
+    low, high = index.min(), index.max()
+    if low < -length or high >= length:
+        culprit = high if high >= length else low
+        raise IndexError(f"index {culprit} is out of bounds for an axis with size {length}")
+    return index % length if low < 0 else index
+
+
+# Wraps negative indices and refuses the rest, so that gathers and scatters need not check.
+checked_index = Elementwise(
+    _checked_index, resolve=lambda index, *, length: (INDEX, INDEX), raises=(IndexError,)
+)

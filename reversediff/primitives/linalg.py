@@ -1,0 +1,165 @@
+"""Products, solves and factorisations. Operands are matrices of one dtype, or stacks of them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from reversediff.primitives.core import Primitive, Spec, Value, align_batch_axes
+from reversediff.primitives.elementwise import scale, silence, where
+from reversediff.primitives.reductions import keep_axes, reduce_max, sum_to
+
+
+def stacked(primitive: Primitive) -> Primitive:
+    """Declare that a primitive broadcasts over leading axes, which is all that batching needs."""
+
+    def batch(operands: Sequence[Value], batched: Sequence[bool], **params: Any) -> Value:
+        return primitive(*align_batch_axes(operands, batched), **params)
+
+    primitive.define_batch(batch)
+    return primitive
+
+
+def _infer_product(a: Spec, b: Spec, **_: Any) -> Spec:
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return Spec((*stack, a.shape[-2], b.shape[-1]), a.dtype)
+
+
+def _infer_scalar(a: Spec) -> Spec:
+    return Spec(a.shape[:-2], a.dtype)
+
+
+def _matmul(a: Value, b: Value, out: Value = None) -> Value:
+    if a.shape[-1] == 1 == b.shape[-2]:
+        return np.multiply(a, b, out=out)
+    # NumPy would pass over BLAS for a broadcast matrix.
+    a, b = (np.ascontiguousarray(x) if 0 in x.strides[-2:] else x for x in (a, b))
+    return np.matmul(a, b, out=out)
+
+
+matmul = stacked(Primitive("matmul", _matmul, _infer_product))
+
+
+def _met_by(factor: Value, derivative: Value, axis: int) -> Value:
+    """`factor` without the rows or columns that `derivative` multiplies only by zeros."""
+    axes = (derivative.ndim + axis,)
+    used = keep_axes(reduce_max(derivative != 0, axes=axes), derivative.shape, axes)
+    return silence(used.mT, factor, 0)
+
+
+def summed_product(a: Value, b: Value, shape: tuple[int, ...]) -> Value:
+    """`sum_to(a @ b, shape)`, without forming a stack of products only to add them up."""
+    if len(shape) == 2 and a.ndim > 2 and a.shape[:-2] == b.shape[:-2]:
+        inner = math.prod(b.shape[:-1])
+        return matmul(a.mT.reshape(inner, shape[0]).mT, b.reshape(inner, shape[1]))
+    return sum_to(matmul(a, b), shape)
+
+
+@matmul.define_vjp
+def _matmul_vjp(
+    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
+) -> tuple[Value, Value]:
+    a, b = operands
+    if not out.size:
+        return None, None
+    return (
+        summed_product(adjoint, _met_by(b.mT, adjoint, -2), a.shape) if wanted[0] else None,
+        summed_product(_met_by(a.mT, adjoint, -1), adjoint, b.shape) if wanted[1] else None,
+    )
+
+
+@matmul.define_jvp
+def _matmul_jvp(tangents: Sequence[Value], out: Value, operands: Sequence[Value]) -> Value:
+    (a, b), (da, db) = operands, tangents
+    if not a.size or not b.size:
+        return None
+    left = None if da is None else matmul(da, _met_by(b, da, -2))
+    right = None if db is None else matmul(_met_by(a, db, -1), db)
+    return right if left is None else left if right is None else left + right
+
+
+@matmul.define_batch
+def _matmul_batch(operands: Sequence[Value], batched: Sequence[bool]) -> Value:
+    a, b = operands
+    # Against one shared matrix, a batch is a single taller product.
+    if not batched[1] and b.ndim == 2:
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return matmul(rows, b).reshape(*a.shape[:-1], b.shape[-1])
+    if not batched[0] and a.ndim == 2:
+        return _matmul_batch((b.mT, a.mT), (True, False)).mT
+    return matmul(*align_batch_axes(operands, batched))
+
+
+solve = stacked(Primitive("solve", np.linalg.solve, _infer_product, raises=(LinAlgError,)))
+
+
+@solve.define_vjp
+def _solve_vjp(
+    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
+) -> tuple[Value, Value]:
+    a, b = operands
+    pulled = solve(a.mT, adjoint)
+    return -summed_product(pulled, out.mT, a.shape) if wanted[0] else None, sum_to(pulled, b.shape)
+
+
+def triangle(a: Value, *, lower: bool) -> Value:
+    mask = np.tri(a.shape[-1], dtype=bool)
+    return where(mask if lower else mask.T, a, 0)
+
+
+def _solve_triangular(a: Value, b: Value, *, lower: bool) -> Value:
+    if a.ndim > 2 or b.ndim > 2 or not b.size:
+        return np.linalg.solve(triangle(a, lower=lower), b)
+    import scipy.linalg
+
+    return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+
+
+# Reads only one triangle of its first operand.
+solve_triangular = stacked(
+    Primitive("solve_triangular", _solve_triangular, _infer_product, raises=(LinAlgError,))
+)
+
+
+@solve_triangular.define_vjp
+def _solve_triangular_vjp(
+    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool], *, lower: bool
+) -> tuple[Value, Value]:
+    a, b = operands
+    pulled = solve_triangular(a.mT, adjoint, lower=not lower)
+    by_matrix = -summed_product(pulled, out.mT, a.shape) if wanted[0] else None
+    return triangle(by_matrix, lower=lower) if wanted[0] else None, sum_to(pulled, b.shape)
+
+
+# The lower factor, from the lower triangle alone.
+cholesky = stacked(Primitive("cholesky", np.linalg.cholesky, lambda a: a, raises=(LinAlgError,)))
+
+
+@cholesky.define_vjp
+def _cholesky_vjp(adjoint: Value, out: Value, *_: Any) -> tuple[Value]:
+    """Murray (2016), with the result folded onto the triangle that is read."""
+    size = out.shape[-1]
+    halved_diagonal = (np.tri(size) - np.eye(size) / 2).astype(out.dtype)
+    inner = halved_diagonal * matmul(out.mT, triangle(adjoint, lower=True))
+    half = solve_triangular(out.mT, inner + inner.mT, lower=False)
+    return (halved_diagonal * solve_triangular(out.mT, half.mT, lower=False),)
+
+
+det_sign = stacked(Primitive("det_sign", lambda a: np.linalg.slogdet(a).sign, _infer_scalar))
+log_abs_det = stacked(
+    Primitive("log_abs_det", lambda a: np.linalg.slogdet(a).logabsdet, _infer_scalar)
+)
+
+
+@log_abs_det.define_vjp
+def _log_abs_det_vjp(
+    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
+) -> tuple[Value]:
+    (a,) = operands
+    identity = np.eye(a.shape[-1], dtype=a.dtype)
+    # A singular matrix has no derivative here, but it raises nothing in `slogdet` either.
+    singular = (det_sign(a) == 0).reshape(*out.shape, 1, 1)
+    inverse = where(singular, np.nan, solve(where(singular, identity, a.mT), identity))
+    return (scale(adjoint.reshape(*out.shape, 1, 1), inverse),)

@@ -1,0 +1,115 @@
+"""Primitives that combine the elements along axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from reversediff.primitives.core import INDEX, Primitive, Rule, Shape, Spec, Value
+
+# NumPy reduces a short last axis element by element, far slower than BLAS or `einsum` would.
+_SHORT_AXIS = 32
+
+
+class Reduction(Primitive):
+    """Folds the sorted `axes` away with `ufunc`, keeping the dtype."""
+
+    def __init__(self, name: str, ufunc: np.ufunc, evaluate: Rule | None = None) -> None:
+        def infer(x: Spec, *, axes: Shape) -> Spec:
+            return Spec(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
+
+        def reduce(x: Value, *, axes: Shape, out: Value = None) -> Value:
+            return ufunc.reduce(x, axes, x.dtype, out)
+
+        def batch(operands: Sequence[Value], batched: Sequence[bool], *, axes: Shape) -> Value:
+            return self(operands[0], axes=tuple(axis + 1 for axis in axes))
+
+        super().__init__(name, evaluate or reduce, infer)
+        self.ufunc = ufunc
+        self.batch = batch
+
+
+def _sum(x: Value, *, axes: Shape, out: Value = None) -> Value:
+    if x.size > 1024 and len(axes) < x.ndim and x.shape[-1] <= _SHORT_AXIS and x.dtype == float:
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        before, after = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
+        if x.flags.c_contiguous and axes[-1] - axes[0] + 1 == len(axes):
+            blocks = x.reshape(before, -1, after)
+            ones = np.ones(blocks.shape[1])
+            total = blocks[..., 0] @ ones if after == 1 else ones @ blocks
+            if out is None:
+                return total.reshape([x.shape[axis] for axis in kept])
+            out[...] = total.reshape(out.shape)
+            return out
+        return np.einsum(x, list(range(x.ndim)), kept, out=out)
+    return np.add.reduce(x, axes, x.dtype, out)
+
+
+reduce_sum = Reduction("sum", np.add, _sum)
+reduce_max = Reduction("max", np.maximum)
+reduce_min = Reduction("min", np.minimum)
+
+
+def keep_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
+    """Give the result of a reduction the length-one axes that `keepdims` would."""
+    return reduced.reshape(tuple(1 if axis in axes else n for axis, n in enumerate(shape)))
+
+
+def sum_to(value: Value, shape: Shape) -> Value:
+    """Undo the broadcasting of `shape` to the shape of `value`."""
+    if value.shape == shape:
+        return value
+    padded = (-1,) * (value.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, n in enumerate(value.shape) if n != padded[axis])
+    total = reduce_sum(value, axes=axes)
+    return total if total.shape == shape else total.reshape(shape)
+
+
+@reduce_sum.define_transpose
+def _sum_transpose(
+    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool], *, axes: Shape
+) -> tuple[Value]:
+    shape = operands[0].shape
+    return (np.broadcast_to(keep_axes(adjoint, shape, axes) if out.shape else adjoint, shape),)
+
+
+@reduce_max.define_vjp
+@reduce_min.define_vjp
+def _extremum_vjp(
+    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool], *, axes: Shape
+) -> tuple[Value]:
+    """Ties share the adjoint evenly."""
+    (x,) = operands
+    # A NaN is what the reduction returns, yet it equals nothing.
+    winners = (x == keep_axes(out, x.shape, axes)) | np.isnan(x)
+    share = adjoint / reduce_sum(winners.astype(x.dtype), axes=axes)
+    return (np.where(winners, keep_axes(share, x.shape, axes), 0),)
+
+
+def _along_next_axis(primitive: Primitive) -> Primitive:
+    def batch(operands: Sequence[Value], batched: Sequence[bool], *, axis: int) -> Value:
+        return primitive(operands[0], axis=axis + 1)
+
+    primitive.define_batch(batch)
+    return primitive
+
+
+def _cumsum(x: Value, *, axis: int) -> Value:
+    return np.add.accumulate(x, axis, x.dtype)
+
+
+cumsum = _along_next_axis(Primitive("cumsum", _cumsum, lambda x, *, axis: x))
+
+
+@cumsum.define_transpose
+def _cumsum_transpose(adjoint: Value, *_: Any, axis: int) -> tuple[Value]:
+    """Each element feeds every later total, so its adjoint is a sum from the far end."""
+    return (np.flip(cumsum(np.flip(adjoint, axis), axis=axis), axis),)
+
+
+def _argsort(x: Value, *, axis: int) -> Value:
+    return np.argsort(x, axis, kind="stable")
+
+
+argsort = _along_next_axis(Primitive("argsort", _argsort, lambda x, *, axis: Spec(x.shape, INDEX)))

@@ -1,0 +1,90 @@
+"""Which implementation stands in for each NumPy, SciPy or `math` function."""
+
+import importlib
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from reversediff.errors import MissingRuleError, at_user_line
+from reversediff.primitives.core import R, Rule, Value
+
+IMPLEMENTATIONS: dict[Any, Rule] = {}
+
+# Our modules that wait for the user to import the library they cover, since SciPy loads slowly.
+_waiting: list[tuple[str, str]] = []
+_loading = threading.RLock()
+
+
+def implements(*functions: Any) -> Callable[[R], R]:
+    """Register the decorated function as what `functions` do when given a traced value."""
+
+    def register(implementation: R) -> R:
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def load_after(library: str, module: str) -> None:
+    """Import `module`, which registers implementations, once `library` has been imported."""
+    _waiting.append((library, module))
+
+
+def load_waiting(everything: bool = False) -> None:
+    with _loading:
+        for entry in tuple(_waiting):
+            library, module = entry
+            if (everything or library in sys.modules) and entry in _waiting:
+                _waiting.remove(entry)
+                importlib.import_module(module)
+
+
+def find_implementation(function: Any) -> Rule | None:
+    if function not in IMPLEMENTATIONS:
+        load_waiting()
+    return IMPLEMENTATIONS.get(function)
+
+
+def call_implementation(
+    function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], name: str | None = None
+) -> Value:
+    """Call the stand-in for `function`, refusing any argument that it does not honour."""
+    implementation = find_implementation(function)
+    if implementation is None:
+        raise missing_rule(name or function.__name__)
+    try:
+        return implementation(*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(implementation).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise unsupported(name or function.__name__, str(mismatch)) from None
+        raise
+
+
+def unsupported(name: str, what: str) -> MissingRuleError:
+    """The error for a function that has a rule, but not for the way it was called."""
+    return MissingRuleError(
+        at_user_line(
+            f"{name} cannot be differentiated as it is called here: {what}.",
+            "Write the call without that, or wrap it in reversediff.primitive and give it a rule.",
+        )
+    )
+
+
+def missing_rule(name: str) -> MissingRuleError:
+    return MissingRuleError(
+        at_user_line(
+            f"{name} has no derivative rule. Give it one, and call that in its place:",
+            "",
+            "    @reversediff.primitive",
+            "    def wrapped(x):",
+            f"        return {name}(x)",
+            "",
+            "    @wrapped.vjp",
+            "    def wrapped_vjp(adjoint, out, x):",
+            "        return (adjoint * ...,)  # one entry for each input",
+        )
+    )

@@ -1,0 +1,42 @@
+"""Places in the user's source, for error messages and for telling loop bodies apart."""
+
+import linecache
+import sys
+from types import CodeType, FrameType
+
+_LIBRARIES = frozenset({"reversediff", "numpy", "scipy"})
+
+
+class Site:
+    """One operation in the user's source. Two sites may share a line."""
+
+    # Holding the code keeps its id, by which tapes look sites up, from being reused.
+    __slots__ = ("code", "lineno")
+
+    def __init__(self, frame: FrameType) -> None:
+        self.code: CodeType = frame.f_code
+        self.lineno: int = frame.f_lineno or frame.f_code.co_firstlineno
+
+    @property
+    def filename(self) -> str:
+        return self.code.co_filename
+
+    @property
+    def line(self) -> str:
+        """The text of the line, or nothing where the source is not at hand."""
+        return linecache.getline(self.filename, self.lineno).strip()
+
+    def __repr__(self) -> str:
+        return f"{self.filename}:{self.lineno}: {self.line}".rstrip(": ")
+
+
+def user_frame(frame: FrameType) -> FrameType:
+    """Walk out from `frame` to the first caller outside this package, NumPy and SciPy."""
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    return frame
+
+
+def user_site() -> Site:
+    """The line of the user's code that is running now."""
+    return Site(user_frame(sys._getframe(1)))
