@@ -1,0 +1,1 @@
+"""SciPy, each part loaded once the user has imported what it covers."""

@@ -1,0 +1,1 @@
+"""Running the user's function so that what it does lands on a tape."""

@@ -1,0 +1,75 @@
+"""One run of the user's function, on a tape of its own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import reversediff.functions  # noqa: F401  (registers what tracked values can do)
+from reversediff.graph.nodes import building
+from reversediff.primitives.core import Value
+from reversediff.tape.columns import ELEMENT_BITS, Tape
+from reversediff.tracked.array import TrackedArray, as_tracked_array, present
+from reversediff.tracked.base import Recorded, Tracked, current_tape, snapshot
+
+
+class Recording(NamedTuple):
+    """A finished tape, with references to its inputs and results."""
+
+    tape: Tape
+    inputs: list[int]
+    outputs: list[int]
+
+    @property
+    def results(self) -> list[Value]:
+        """The results' values, if the tape kept them."""
+        return [self.tape.value_of(reference) for reference in self.outputs]
+
+    @property
+    def captured(self) -> list[int]:
+        """The constants that an enclosing recording tracks."""
+        return [
+            ~index << ELEMENT_BITS
+            for index, leaf in enumerate(self.tape.leaves)
+            if isinstance(leaf, Tracked) and ~index not in self.tape.inputs
+        ]
+
+
+def track_input(tape: Tape, value: Value, *, differentiated: bool = True) -> Value:
+    """A tracked, private, C-ordered copy of `value`."""
+    is_array = isinstance(value, np.ndarray | TrackedArray)
+    contents = snapshot(value)
+    if isinstance(contents, Recorded):
+        primal = present(contents)
+    else:
+        primal = np.array(contents, order="C")[()]
+    recorded = Recorded(tape, tape.add_input(primal, differentiated=differentiated), primal)
+    return as_tracked_array(recorded) if is_array else present(recorded)
+
+
+def record_call(
+    run: Callable[[list[Any]], Sequence[Value]],
+    leaves: Sequence[Value],
+    differentiated: Sequence[bool],
+    *,
+    keeps_values: bool,
+) -> Recording:
+    """Record `run`, which takes the tracked leaves and returns a list of arrays or scalars."""
+    tape = Tape(keeps_values=keeps_values)
+    pairs = zip(leaves, differentiated, strict=True)
+    tracked = [track_input(tape, leaf, differentiated=flag) for leaf, flag in pairs]
+    inputs = [number << ELEMENT_BITS for number in tape.inputs]
+    token = current_tape.set(tape)
+    try:
+        with building(None):
+            outputs = [_reference_on(tape, snapshot(result)) for result in run(tracked)]
+    finally:
+        current_tape.reset(token)
+        tape.close()
+    return Recording(tape, inputs, outputs)
+
+
+def _reference_on(tape: Tape, result: Value) -> int:
+    if not isinstance(result, Recorded):
+        return tape.add_constant(result)
+    return result.reference if result.tape is tape else tape.add_leaf(present(result))

@@ -1,0 +1,137 @@
+"""Taking nested inputs apart into arrays, and putting results together in the same form."""
+
+import copy
+import dataclasses
+import hashlib
+import numbers
+import pickle
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reversediff.primitives.coercion import as_operand
+from reversediff.primitives.core import FLOAT, Traced, Value
+
+# Gives the array that an item stands for, or None if it is a container or a setting. Its second
+# argument says whether the item is a named field.
+LeafRule = Callable[[Any, bool], Value]
+
+
+class Structure(NamedTuple):
+    """The form of a nested value.
+
+    Attributes:
+        key: Equal for two values only if a recording made with one serves the other.
+        build: Makes a value of this form from an iterator over its leaves.
+    """
+
+    key: Hashable
+    build: Callable[[Iterator[Value]], Any]
+
+    def filled_with(self, leaves: Sequence[Value]) -> Any:
+        return self.build(iter(leaves))
+
+
+def flatten(value: Any, leaf_rule: LeafRule) -> tuple[list[Value], Structure]:
+    leaves: list[Value] = []
+    return leaves, _walk(value, leaf_rule, False, leaves)
+
+
+def _walk(value: Any, leaf_rule: LeafRule, is_named: bool, leaves: list[Value]) -> Structure:
+    if (leaf := leaf_rule(value, is_named)) is not None:
+        leaves.append(leaf)
+        return Structure((leaf.shape, leaf.dtype), next)
+    if (container := _open(value)) is None:
+        return Structure(fingerprint(value), lambda _: value)
+    names, items, rebuild = container
+    children = [_walk(item, leaf_rule, names is not None, leaves) for item in items]
+    key = type(value), names, *(child.key for child in children)
+    return Structure(key, lambda supply: rebuild([child.build(supply) for child in children]))
+
+
+def _open(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] | None:
+    """A container's field names (if it has any), its items, and how to make another."""
+    kind = type(value)
+    if kind in (list, tuple):
+        return None, value, kind
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return kind._fields, value, kind._make
+    if isinstance(value, dict):
+        names, assign = tuple(value), kind.__setitem__
+        items = list(value.values())
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        # Copying passes over `__post_init__`, whose checks a gradient need not meet.
+        names, assign = tuple(f.name for f in dataclasses.fields(value)), object.__setattr__
+        items = [getattr(value, name) for name in names]
+    else:
+        return None
+
+    def rebuild(new_items: list[Any]) -> Any:
+        result = copy.copy(value)
+        for name, item in zip(names, new_items, strict=True):
+            assign(result, name, item)
+        return result
+
+    return names, items, rebuild
+
+
+def fingerprint(value: Any) -> Hashable:
+    """A key that changes when a setting does, even if it was changed in place."""
+    if value is None or isinstance(value, str | bytes | numbers.Integral | np.bool_):
+        return type(value), value
+    if isinstance(value, type | FunctionType | ModuleType):
+        return _Identity(value)
+    try:
+        return type(value), hashlib.blake2b(pickle.dumps(value)).digest()
+    except Exception:  # Pickling runs the object's own code, which may raise anything.
+        fields = getattr(value, "__dict__", {})
+        return _Identity(value), *((name, fingerprint(field)) for name, field in fields.items())
+
+
+class _Identity:
+    """Compares by identity, and keeps the object alive so that its id stays its own."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+def _holds_only_numbers(value: Any) -> bool:
+    if type(value) is list:
+        return all(map(_holds_only_numbers, value))
+    return isinstance(value, numbers.Number) or (isinstance(value, Traced) and not np.ndim(value))
+
+
+def input_leaf(value: Any, is_named: bool) -> Value:
+    """What is differentiated: numbers, lists of them and arrays, all as floats."""
+    if is_named and isinstance(value, int):
+        return None
+    if not (_holds_only_numbers(value) or isinstance(value, Traced) or hasattr(value, "__array__")):
+        return None
+    array = as_operand(value)
+    if array is NotImplemented:
+        raise TypeError(f"expected real numbers, got a {type(value).__name__}")
+    array = FLOAT.type(array) if type(array) in (int, float) else array
+    return array if array.dtype in (np.float32, np.float64) else array.astype(FLOAT)
+
+
+def argument_leaf(value: Any, is_named: bool) -> Value:
+    """What is read afresh at every replay without being differentiated."""
+    if isinstance(value, float | np.floating):
+        return np.asarray(value)[()]
+    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "fiub"
+    return as_operand(value) if is_numeric or isinstance(value, Traced) else None
+
+
+def result_leaf(value: Any, is_named: bool) -> Value:
+    """What a function returns that may depend on its inputs."""
+    if type(value) is np.ndarray and value.dtype.hasobject:
+        return as_operand(value)
+    return argument_leaf(value, is_named)

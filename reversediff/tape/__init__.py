@@ -1,0 +1,1 @@
+"""The flat record of what one run of the user's function did."""

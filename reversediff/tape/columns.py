@@ -1,0 +1,188 @@
+"""A tape as columns, with no Python object for a scalar instruction.
+
+Values are numbered: instructions from 0 up, and leaves (inputs and constants) from -1 down. An
+operand is a *reference*, one integer that names either a whole value or one element of it. That
+is why reading `x[i]` records nothing.
+"""
+
+import itertools
+import sys
+import threading
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from reversediff.bounds import current_limits
+from reversediff.errors import TapeLimitError, at_user_line
+from reversediff.primitives.core import Primitive, Value, compact, spec_of
+from reversediff.sites import Site, user_frame
+
+# A reference is `number << ELEMENT_BITS`, plus `1 + position` for one element.
+ELEMENT_BITS = 35
+ELEMENT_MASK = (1 << ELEMENT_BITS) - 1
+
+# Constants above this size are compared with their earlier copy rather than copied again.
+_WORTH_SHARING = 64
+
+_levels = itertools.count(1)
+
+
+class Kind:
+    """What instructions that do the same thing to operands of the same shapes have in common."""
+
+    __slots__ = ("arity", "operand_specs", "params", "primitive", "spec")
+
+    def __init__(
+        self, primitive: Primitive, params: dict[str, Any], operand_specs: Sequence[Any], spec: Any
+    ) -> None:
+        self.primitive = primitive
+        self.params = params
+        self.operand_specs = operand_specs
+        self.arity = len(operand_specs)
+        self.spec = spec
+
+
+class Tape:
+    """Instructions in the order they ran.
+
+    Attributes:
+        kinds, sites, values: One entry per instruction.
+        operands: The references of every instruction, end to end.
+        leaves: The values of inputs and constants. Number `n` is at `~n`.
+        inputs: For each input's number, whether it is differentiated.
+        keeps_values: Whether array results are kept, as a sweep without a replay needs.
+        level: Higher for a later tape, so of two nested recordings it picks the inner one.
+        writer: The thread that may append scalars by the short cut, or None if none may.
+        is_open: False once the recording has ended.
+        is_replayed: True once `values` are newer than those that tracked objects hold.
+        squares: For the result of an `abs` or a norm, how to square it without the kink.
+    """
+
+    def __init__(self, *, keeps_values: bool = True) -> None:
+        self.kinds: list[Kind] = []
+        self.sites: list[Site] = []
+        self.values: list[Value] = []
+        self.operands = array("q")
+        self.leaves: list[Value] = []
+        self.inputs: dict[int, bool] = {}
+        self.keeps_values = keeps_values
+        self.level = next(_levels)
+        self.writer: int | None = threading.get_ident()
+        self.is_open = True
+        self.is_replayed = False
+        self.squares: dict[int, Callable[[], Value]] = {}
+        self.limit = current_limits().instructions
+        self.known_sites: dict[int, Site] = {}
+        self._known_kinds: dict[Any, Kind] = {}
+        self._copies: dict[Any, int] = {}
+        self._varies = bytearray()
+        self._scanned_operands = 0
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def close(self) -> None:
+        self.is_open, self.writer = False, None
+        self.squares.clear()
+
+    def add_input(self, value: Value, *, differentiated: bool = True) -> int:
+        reference = self.add_leaf(value)
+        self.inputs[reference >> ELEMENT_BITS] = differentiated
+        return reference
+
+    def add_leaf(self, value: Value) -> int:
+        self.leaves.append(value)
+        return -len(self.leaves) << ELEMENT_BITS
+
+    def add_constant(self, value: Value) -> int:
+        """Add a leaf that later changes to `value` cannot reach."""
+        if type(value) is not np.ndarray:
+            return self.add_leaf(value)
+        if value.size <= _WORTH_SHARING:
+            return self.add_leaf(value.copy() if value.ndim else value[()])
+        key = value.__array_interface__["data"][0], value.shape, value.strides, value.dtype
+        known = self._copies.get(key)
+        if known is None or not same_bits(self.value_of(known), value):
+            copy = compact(value).copy(order="K")
+            whole = copy if copy.shape == value.shape else np.broadcast_to(copy, value.shape)
+            known = self._copies[key] = self.add_leaf(whole)
+        return known
+
+    def append(
+        self,
+        primitive: Primitive,
+        params: dict[str, Any],
+        references: Sequence[int],
+        operands: Sequence[Value],
+        result: Value,
+    ) -> int:
+        """Record one instruction at the user's running line, and return its reference."""
+        number = len(self.kinds)
+        if number >= self.limit:
+            raise self.too_long()
+        shapes = [tuple(spec_of(x)) if type(x) is tuple else (x.shape, x.dtype) for x in operands]
+        key = (primitive, *params.values(), *shapes)
+        if (kind := self._known_kinds.get(key)) is None:
+            specs = [spec_of(operand) for operand in operands]
+            kind = self._known_kinds[key] = Kind(primitive, params, specs, spec_of(result))
+        self.kinds.append(kind)
+        self.sites.append(self.site_at(sys._getframe(2)))
+        self.values.append(result if self.keeps_values else None)
+        self.operands.extend(references)
+        return number << ELEMENT_BITS
+
+    def site_at(self, frame: FrameType) -> Site:
+        frame = user_frame(frame)
+        # Bytecode lies inside its code object, so this sum is unique to one operation.
+        key = id(frame.f_code) + frame.f_lasti
+        if (site := self.known_sites.get(key)) is None:
+            site = self.known_sites[key] = Site(frame)
+        return site
+
+    def too_long(self) -> TapeLimitError:
+        return TapeLimitError(
+            at_user_line(
+                f"The recording has reached {self.limit:,} instructions. Is this loop endless?",
+                "If not, use array operations, wrap the loop's body in reversediff.subtape,",
+                "or raise the limit: with reversediff.limits(instructions=...).",
+            )
+        )
+
+    def value_of(self, reference: int) -> Value:
+        number, element = reference >> ELEMENT_BITS, reference & ELEMENT_MASK
+        value = self.values[number] if number >= 0 else self.leaves[~number]
+        return value.flat[element - 1] if element else value
+
+    def instructions(self) -> Iterator[tuple[Kind, Sequence[int], Site]]:
+        start = 0
+        for kind, site in zip(self.kinds, self.sites, strict=True):
+            yield kind, self.operands[start : start + kind.arity], site
+            start += kind.arity
+
+    def carries_derivative(self, reference: int) -> bool:
+        """Whether a value depends on a differentiated input through differentiable steps."""
+
+        def varies(operand: int) -> bool:
+            number = operand >> ELEMENT_BITS
+            return bool(self._varies[number]) if number >= 0 else self.inputs.get(number, False)
+
+        for kind in self.kinds[len(self._varies) :]:
+            start = self._scanned_operands
+            self._scanned_operands += kind.arity
+            is_real = type(kind.spec) is list or kind.spec.dtype.kind == "f"
+            passes = is_real and kind.primitive.vjp is not None
+            operands = self.operands[start : self._scanned_operands]
+            self._varies.append(passes and any(map(varies, operands)))
+        return varies(reference)
+
+
+def same_bits(a: Value, b: Value) -> bool:
+    """Equality under which NaN equals itself and the two zeros differ."""
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if a.size <= _WORTH_SHARING or a.itemsize > 8:
+        return bool(a.tobytes() == b.tobytes())
+    return bool((a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")).all())

@@ -1,0 +1,1 @@
+"""The values that the user's function sees while it is recorded."""

@@ -1,0 +1,218 @@
+"""Applying a primitive to tracked values: computing the result and recording how."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from reversediff.errors import LostDerivativeError, ReverseDiffError, at_user_line
+from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick
+from reversediff.primitives.guards import expect_error, guard
+from reversediff.primitives.operand import Operand
+from reversediff.tape.columns import Tape
+
+# The innermost tape that is recording a function in this thread.
+current_tape: ContextVar[Tape | None] = ContextVar("current_tape", default=None)
+
+
+class Tracked(Operand):
+    """A value that the user's code can hold, which records the operations applied to it."""
+
+    __slots__ = ()
+
+    # Wraps a snapshot for the user. The array module supplies it, being built on this one.
+    _present: ClassVar[Callable[[Value], Value]]
+
+    def _snapshot(self) -> Value:
+        """The contents as they are now: a Recorded, or a plain array."""
+        raise NotImplementedError
+
+    def _primal(self) -> Value:
+        """The contents one level down, found without recording anything."""
+        raise NotImplementedError
+
+    def _apply(
+        self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]
+    ) -> Value:
+        return Tracked._present(record(primitive, [snapshot(x) for x in operands], params))
+
+    @property
+    def value(self) -> Value:
+        """The plain value. Inside a function being recorded, replays are held to it."""
+        return peek(self).copy() if current_tape.get() is None else guarded_value(self)
+
+    @property
+    def deriv(self) -> Value:
+        """The derivative that the last `reverse_pass` found for this value."""
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            return bool(np.empty(self.shape))
+        outcome = bool(peek(self))
+        guard(self if self.dtype == bool else self != 0, expected=outcome)
+        return outcome
+
+    def __int__(self) -> int:
+        return int(guarded_value(np.trunc(self) if is_float(self) else self).item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise TypeError(f"{self.dtype} of shape {self.shape} is not an integer")
+        return int(self)
+
+    def __float__(self) -> float:
+        return float(plain_value(self, "float").item())
+
+    def __complex__(self) -> complex:
+        return complex(plain_value(self, "complex number").item())
+
+    def __format__(self, spec: str) -> str:
+        return format(peek(self), spec)
+
+    def __str__(self) -> str:
+        return str(peek(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({peek(self)})"
+
+    def __copy__(self) -> Value:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Value:
+        return self.copy()
+
+    def __reduce__(self) -> Any:
+        return np.asarray(plain_value(self, "pickle")).__reduce__()
+
+
+class Recorded(Tracked):
+    """One unchanging value on a tape. Under nesting, `primal` is tracked by an outer tape."""
+
+    __slots__ = ("primal", "reference", "tape")
+
+    def __init__(self, tape: Tape, reference: int, primal: Value) -> None:
+        self.tape = tape
+        self.reference = reference
+        self.primal = primal
+
+    shape = property(lambda self: self.primal.shape)  # type: ignore[assignment]
+    dtype = property(lambda self: self.primal.dtype)  # type: ignore[assignment]
+
+    def _primal(self) -> Value:
+        return self.tape.value_of(self.reference) if self.tape.is_replayed else self.primal
+
+    @property
+    def deriv(self) -> Value:
+        lookup = getattr(self.tape, "_derivative_of", None)
+        if lookup is None:
+            raise ReverseDiffError("only values on an InstructionTape have a .deriv")
+        return lookup(self.reference)
+
+    def _snapshot(self) -> Value:
+        tape = self.tape
+        if tape.is_open:
+            if tape.is_replayed:
+                self.primal = self._primal()
+            return self
+        if current_tape.get() is not None and tape.carries_derivative(self.reference):
+            raise LostDerivativeError(
+                at_user_line(
+                    "This uses a tracked value left over from a recording that has ended, so its",
+                    "derivative is gone. Compute it again, or keep reversediff.value(x) instead.",
+                )
+            )
+        return snapshot(self.primal)
+
+
+def snapshot(value: Value) -> Value:
+    return value._snapshot() if isinstance(value, Tracked) else value
+
+
+def record(
+    primitive: Primitive,
+    operands: Sequence[Value],
+    params: dict[str, Any],
+    compute: Rule | None = None,
+) -> Value:
+    """Apply a primitive to snapshots, on the innermost of their tapes, and give a snapshot."""
+    tape = None
+    for operand in operands:
+        if isinstance(operand, Recorded) and (tape is None or operand.tape.level > tape.level):
+            tape = operand.tape
+    if tape is None:
+        return (compute or primitive.evaluate)(*operands, **params)
+    if tape.writer not in (None, threading.get_ident()):
+        raise ReverseDiffError(
+            at_user_line("A tracked value can be used only in the thread that is recording it.")
+        )
+    references, values = [], []
+    for operand in operands:
+        if not isinstance(operand, Recorded):
+            references.append(tape.add_constant(operand))
+            values.append(tape.value_of(references[-1]))
+        elif operand.tape is tape:
+            references.append(operand.reference)
+            values.append(operand.primal)
+        else:
+            values.append(Tracked._present(operand))
+            references.append(tape.add_leaf(values[-1]))
+    try:
+        result = (compute or primitive)(*values, **params)
+    except primitive.raises as error:
+        failure = {"primitive": primitive, "params": tuple(params.items()), "error": type(error)}
+        tape.append(expect_error, failure, references, values, np.True_)
+        raise
+    reference = tape.append(primitive, params, references, values, result)
+    if type(result) is not tuple:
+        return Recorded(tape, reference, result)
+    return tuple(
+        Recorded(tape, tape.append(pick, {"index": index}, [reference], [result], part), part)
+        for index, part in enumerate(result)
+    )
+
+
+def peek(value: Value) -> Value:
+    """The plain value with no guard, for display and for deciding which guard to record."""
+    while isinstance(value, Tracked):
+        value = value._primal()
+    return value
+
+
+def guarded_value(value: Value) -> Value:
+    """The plain value, with a guard that sends any other value down a new path."""
+    recorded = snapshot(value)
+    plain = peek(recorded)
+    if isinstance(recorded, Recorded):
+        same = recorded == plain
+        if is_float(plain) and np.isnan(plain).any():
+            same = same | (np.isnan(recorded) & np.isnan(plain))
+        guard(same, expected=True)
+    return plain.copy()
+
+
+def carries_derivative(value: Value) -> bool:
+    """Whether any recording in progress would lose a derivative if `value` became plain."""
+    recorded = snapshot(value)
+    return isinstance(recorded, Recorded) and (
+        recorded.tape.carries_derivative(recorded.reference) or carries_derivative(recorded.primal)
+    )
+
+
+def plain_value(value: Traced, what: str) -> Value:
+    """The guarded plain value of something that has no derivative to lose."""
+    if carries_derivative(value):
+        refuse_conversion(what)
+    return guarded_value(value)
+
+
+def refuse_conversion(what: str) -> NoReturn:
+    raise LostDerivativeError(
+        at_user_line(
+            f"This turns a tracked value into a plain {what}, which would drop its derivative.",
+            "Create the array that receives it inside the function, or give that call a rule",
+            "with reversediff.primitive. To hold the value constant, write stop_gradient(x).",
+        )
+    )

@@ -1,0 +1,167 @@
+"""Tracked scalars, with a short cut for the float64 arithmetic that Python loops are made of."""
+
+import numbers
+import operator
+from collections.abc import Callable
+from sys import _getframe
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+from numpy import float64
+
+from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
+from reversediff.primitives.core import FLOAT, PRIMITIVES, Spec, Value
+from reversediff.primitives.indexing import View
+from reversediff.primitives.operand import Method, Operand
+from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
+from reversediff.tracked.base import Recorded, plain_value
+
+_SCALAR = Spec((), FLOAT)
+_new = object.__new__
+
+
+def _scalar_kind(name: str, arity: int) -> Kind:
+    return Kind(PRIMITIVES[name], {}, [_SCALAR] * arity, _SCALAR)
+
+
+def _append(tape: Tape, kind: Kind, primal: Value) -> "TrackedReal":
+    """Finish an instruction whose operands are already on the tape."""
+    frame = _getframe(2)
+    kinds = tape.kinds
+    result = _new(TrackedReal)
+    result.tape = tape
+    result.reference = len(kinds) << ELEMENT_BITS
+    result.primal = primal
+    result.origin = None
+    kinds.append(kind)
+    tape.sites.append(tape.known_sites.get(id(frame.f_code) + frame.f_lasti) or tape.site_at(frame))
+    tape.values.append(primal)
+    if len(kinds) > tape.limit:
+        raise tape.too_long()
+    return result
+
+
+def _arithmetic(name: str, compute: Callable[[Any, Any], Any], general: Method) -> Method:
+    kind = _scalar_kind(name, 2)
+
+    def method(self: "TrackedReal", other: Any) -> Value:
+        tape, x, other_type = self.tape, self.primal, type(other)
+        if tape.writer != get_ident() or type(x) is not float64:
+            return general(self, other)
+        if other_type is TrackedReal and other.tape is tape and type(other.primal) is float64:
+            primal, second = compute(x, other.primal), other.reference
+        elif other_type is float or other_type is float64 or other_type is int:
+            primal, second = compute(x, other), tape.add_leaf(float64(other))
+        else:
+            return general(self, other)
+        tape.operands.fromlist([self.reference, second])
+        return _append(tape, kind, primal)
+
+    return method
+
+
+def _reflected(name: str, compute: Callable[[Any, Any], Any], general: Method) -> Method:
+    kind = _scalar_kind(name, 2)
+
+    def method(self: "TrackedReal", other: Any) -> Value:
+        tape, y = self.tape, self.primal
+        if tape.writer != get_ident() or type(y) is not float64 or type(other) not in _CONSTANTS:
+            return general(self, other)
+        primal = compute(other, y)
+        tape.operands.fromlist([tape.add_leaf(float64(other)), self.reference])
+        return _append(tape, kind, primal)
+
+    return method
+
+
+_CONSTANTS = frozenset({float, float64, int})
+_SQUARE = _scalar_kind("square", 1)
+_NEGATIVE = _scalar_kind("negative", 1)
+
+
+class TrackedReal(Recorded):
+    """A number whose arithmetic is recorded.
+
+    Attributes:
+        origin: The TrackedArray that it was read from, if it was.
+        index: Its flat position in `origin`, in C order.
+    """
+
+    __slots__ = ("_position", "origin")
+    shape = ()  # type: ignore[assignment]
+    ndim = 0
+    size = 1
+
+    def __init__(
+        self, tape: Tape, reference: int, primal: Value, origin: Any = None, position: int = 0
+    ) -> None:
+        self.tape = tape
+        self.reference = reference
+        self.primal = primal
+        self.origin = origin
+        self._position = position
+
+    @property
+    def index(self) -> int | None:
+        return None if self.origin is None else self._position
+
+    __add__ = _arithmetic("add", operator.add, Operand.__add__)
+    __sub__ = _arithmetic("subtract", operator.sub, Operand.__sub__)
+    __mul__ = _arithmetic("multiply", operator.mul, Operand.__mul__)
+    __truediv__ = _arithmetic("divide", operator.truediv, Operand.__truediv__)
+    __radd__ = _reflected("add", operator.add, Operand.__radd__)
+    __rsub__ = _reflected("subtract", operator.sub, Operand.__rsub__)
+    __rmul__ = _reflected("multiply", operator.mul, Operand.__rmul__)
+    __rtruediv__ = _reflected("divide", operator.truediv, Operand.__rtruediv__)
+
+    def __neg__(self) -> Value:
+        tape, x = self.tape, self.primal
+        if tape.writer != get_ident() or type(x) is not float64:
+            return Operand.__neg__(self)
+        tape.operands.append(self.reference)
+        return _append(tape, _NEGATIVE, -x)
+
+    def __pow__(self, exponent: Any) -> Value:
+        tape, x = self.tape, self.primal
+        is_square = type(exponent) in _CONSTANTS and exponent == 2
+        has_kink = self.reference & ~ELEMENT_MASK in tape.squares
+        if not is_square or has_kink or tape.writer != get_ident() or type(x) is not float64:
+            return Operand.__pow__(self, exponent)
+        primal = x * x
+        tape.operands.append(self.reference)
+        return _append(tape, _SQUARE, primal)
+
+    def _viewed(self, selection: View) -> Value:
+        return Recorded._viewed(self, selection) if selection.layout.shape else self
+
+    def __hash__(self) -> int:
+        # A cache keyed by this value would hand back results with no link to it.
+        return hash(plain_value(self, "dictionary key").item())
+
+    def __round__(self, ndigits: int | None = None) -> Value:
+        return int(np.rint(self)) if ndigits is None else np.round(self, ndigits)
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __floor__(self) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))
+
+    def item(self) -> Value:
+        return self.astype(FLOAT) if self.dtype.kind == "f" else self
+
+    tolist = item
+
+    def is_integer(self) -> bool:
+        return bool(self == np.rint(self))
+
+    @property
+    def flat(self) -> Value:
+        return self.reshape(1).flat
+
+
+numbers.Real.register(TrackedReal)

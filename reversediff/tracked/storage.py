@@ -1,0 +1,165 @@
+"""The contents that a tracked array shares with its views."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reversediff.errors import LostDerivativeError, at_user_line
+from reversediff.primitives.core import INDEX, Update, Value
+from reversediff.primitives.layout import Layout
+from reversediff.primitives.movement import gather, pack, scatter, view, window, write_window
+from reversediff.tracked.base import Recorded, record, snapshot
+from reversediff.tracked.real import TrackedReal
+
+# Up to this many elements are read and written one by one, so that a loop over short rows
+# passes them from one iteration to the next instead of carrying the whole array.
+_FEW = 16
+
+
+class Storage:
+    """An unchanging value plus the scalars written since, addressed by flat position.
+
+    While nothing tracked has been written, `version` is a C-ordered plain array that belongs
+    to this storage alone, and writes go straight into it.
+    """
+
+    __slots__ = ("_is_private", "dtype", "size", "version", "writes")
+
+    def __init__(self, version: Value) -> None:
+        self.version = version
+        self.size = version.size
+        self.dtype = version.dtype
+        self.writes: dict[int, Value] = {}
+        # True while no instruction can need the array in `version` again, so it may be reused.
+        self._is_private = False
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.writes and type(self.version) is np.ndarray
+
+    def element(self, position: int, origin: Any = None, index: int = 0) -> Value:
+        if self.writes and position in self.writes:
+            return self.writes[position]
+        version = self.version
+        if type(version) is np.ndarray:
+            return version.flat[position]
+        tape, primal = version.tape, version.primal
+        if not primal.shape:
+            return TrackedReal(tape, version.reference, primal, origin, index)
+        if tape.keeps_values:
+            self._is_private = False
+        reference = version.reference + position + 1
+        return TrackedReal(tape, reference, primal.flat[position], origin, index)
+
+    def look(self, layout: Layout, through: Callable[[Value], Value]) -> Value:
+        """A view's elements, as `through` makes them plain, with nothing recorded."""
+        whole = through(self.version)
+        if self.writes or self._is_private:
+            whole = np.array(whole, order="C")
+            whole.put(list(self.writes), [through(scalar) for scalar in self.writes.values()])
+        return view(whole, layout)
+
+    def read(self, layout: Layout, shift: Value = None) -> Value:
+        """A snapshot of a view."""
+        is_whole = shift is None and layout.covers(self.size)
+        if self.writes and shift is None and not is_whole and 0 < layout.size <= _FEW:
+            return self._packed(layout)
+        version = self._settled()
+        if is_whole and layout.shape == version.shape:
+            self._is_private = False
+            return version
+        self._is_private &= 2 * layout.size < self.size
+        params = {"shape": layout.shape, "strides": layout.strides}
+        compute = _copy_of_window if self._is_private else None
+        return record(window, [version, _offset(layout, shift)], params, compute)
+
+    def gather(self, positions: Value) -> Value:
+        return record(gather, [self._settled(), snapshot(positions)], {})
+
+    def write_element(self, position: int, scalar: Value) -> None:
+        if self.is_plain:
+            if not isinstance(scalar, Recorded):
+                self.version.flat[position] = scalar
+                return
+            self._refuse_if_aliased()
+        if type(scalar) is Recorded:
+            scalar = TrackedReal(scalar.tape, scalar.reference, scalar.primal)
+        self.writes[position] = scalar
+
+    def write(self, layout: Layout, shift: Value, values: Value) -> None:
+        """Write a snapshot that has the view's shape and this storage's dtype."""
+        is_recorded = isinstance(values, Recorded)
+        if shift is None and layout.covers(self.size) and (is_recorded or not self.is_plain):
+            self._refuse_if_aliased()
+            self.version = values if is_recorded else np.array(values, order="C")
+            self.writes, self._is_private = {}, False
+        elif shift is None and layout.size <= _FEW and (is_recorded or not self.is_plain):
+            source = Storage(values if is_recorded else np.array(values))
+            for index, position in enumerate(layout.positions().ravel().tolist()):
+                self.write_element(position, source.element(index))
+        else:
+            self.update(write_window, _offset(layout, shift), values, strides=layout.strides)
+
+    def update(self, update: Update, *operands: Value, **params: Any) -> None:
+        def in_place(base: Value, *rest: Value, **params: Any) -> Value:
+            update.in_place(base, *rest, **params)
+            return base
+
+        recorded = [operand for operand in operands if isinstance(operand, Recorded)]
+        if self.is_plain and not recorded:
+            in_place(self.version, *operands, **params)
+            return
+        self._refuse_if_aliased()
+        version = self._settled()
+        reuse = self._is_private and all(
+            x.tape is version.tape and isinstance(x.primal, np.ndarray | np.generic)
+            for x in recorded
+        )
+        self.version = record(update, [version, *operands], params, in_place if reuse else None)
+        if isinstance(self.version, Recorded):
+            is_nested = type(self.version.primal) is not np.ndarray
+            self._is_private = not is_nested and not self.version.tape.is_replayed
+
+    def _packed(self, layout: Layout) -> Value:
+        positions = layout.positions().ravel().tolist()
+        parts = [snapshot(self.element(position)) for position in positions]
+        return parts[0] if not layout.shape else record(pack, parts, {"shape": layout.shape})
+
+    def _settled(self) -> Value:
+        """The current contents as one value, with the scalar writes folded in."""
+        writes = self.writes
+        if writes and (self.size <= _FEW or 2 * len(writes) > self.size):
+            self.version = self._packed(Layout.contiguous(self.version.shape))
+            self.writes, self._is_private = {}, False
+        elif writes:
+            parts = [snapshot(scalar) for scalar in writes.values()]
+            values = record(pack, parts, {"shape": (len(parts),)})
+            self.writes = {}
+            self.update(scatter, np.array(list(writes), INDEX), values)
+        version = snapshot(self.version)
+        if not isinstance(version, Recorded) and (writes or version is not self.version):
+            self.version, self._is_private = np.array(version, order="C"), False
+            return self.version
+        return version
+
+    def _refuse_if_aliased(self) -> None:
+        # The two references are this storage's and the call's; any other is a plain view.
+        if self.is_plain and sys.getrefcount(self.version) > 2:
+            raise LostDerivativeError(
+                at_user_line(
+                    "This writes a tracked value into an array of which other code still holds a",
+                    "plain view, and that view would not see it. Give that code a copy instead.",
+                )
+            )
+
+
+def _offset(layout: Layout, shift: Value) -> Value:
+    if shift is None:
+        return INDEX.type(layout.offset)
+    return snapshot(shift + layout.offset if layout.offset else shift)
+
+
+def _copy_of_window(base: Value, offset: Value, **params: Any) -> Value:
+    return window(base, offset, **params).copy()
