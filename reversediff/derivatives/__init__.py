@@ -1,0 +1,1 @@
+"""Reverse mode, forward mode and batching, all driven by the primitives' rules."""

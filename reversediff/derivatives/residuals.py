@@ -1,0 +1,63 @@
+"""Choosing what a loop stores for its reverse sweep, and what the sweep computes again."""
+
+from collections.abc import Sequence
+
+from reversediff.graph.nodes import Graph, Node, ancestors
+
+_CHEAP = frozenset(
+    {"add", "subtract", "multiply", "negative", "square", "absolute", "sign", "convert", "where"}
+    | {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "window", "pack"}
+)
+
+# A longer chain of cheap steps costs more than the load that it saves.
+_LONGEST_CHAIN = 2
+
+
+def choose_residuals(
+    joint: Graph,
+    adjoint_inputs: Sequence[Node],
+    adjoint_outputs: Sequence[Node],
+    rows: Sequence[Node],
+    captured: Sequence[Node],
+) -> tuple[list[Node], list[Node]]:
+    """Split a body and its pullback, traced as one graph.
+
+    Returns the nodes that each iteration must store, and the effects of the forward half.
+    """
+
+    def depending_on(inputs: set[Node]) -> set[Node]:
+        reached = set(inputs)
+        for node in joint.nodes:
+            if any(operand in reached for operand in node.operands):
+                reached.add(node)
+        return reached
+
+    backward = depending_on(set(adjoint_inputs))
+    changing = depending_on(set(joint.inputs) - set(captured))
+    at_hand = set(rows)
+    saved: list[Node] = []
+
+    def is_derivable(node: Node, steps: int) -> bool:
+        if node in at_hand or node not in changing:
+            return True
+        steps -= node.primitive.name != "window"
+        is_cheap = steps >= 0 and node.primitive.name in _CHEAP
+        return is_cheap and all(is_derivable(operand, steps) for operand in node.operands)
+
+    def provide(node: Node) -> None:
+        if is_derivable(node, _LONGEST_CHAIN):
+            return
+        missing = {x for x in node.operands if not is_derivable(x, _LONGEST_CHAIN - 1)}
+        # A view or a broadcast is no smaller than its source, which may serve others too.
+        if node.primitive.name in _CHEAP and len(missing) == 1:
+            (source,) = missing
+            is_view = node.primitive.name == "window"
+            if source.size < node.size + is_view and source.dtype == node.dtype:
+                node = source
+        at_hand.add(node)
+        saved.append(node)
+
+    for node in ancestors(adjoint_outputs, lambda node: node not in backward):
+        if node not in backward:
+            provide(node)
+    return saved, [effect for effect in joint.effects if effect not in backward]

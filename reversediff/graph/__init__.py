@@ -1,0 +1,1 @@
+"""Programs as graphs of primitives, with loops. Transforms and passes work on these."""
