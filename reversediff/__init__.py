@@ -1,0 +1,56 @@
+"""Tape-based automatic differentiation of unmodified NumPy code, replayed as native code.
+
+The names exported here are the public interface. Everything in the subpackages is private.
+"""
+
+from reversediff.api.by_hand import InstructionTape, is_tracked, track, value
+from reversediff.api.compiling import compile
+from reversediff.api.extending import *  # noqa: F403
+from reversediff.api.functional import *  # noqa: F403
+from reversediff.api.gradient_tape import GradientTape, gradient_
+from reversediff.api.matrix_tapes import HessianTape, JacobianTape, hessian_, jacobian_
+from reversediff.api.one_call import gradient, hessian, hvp, jacobian, jvp, vjp
+from reversediff.bounds import limits
+from reversediff.errors import (
+    ImpureFunctionError,
+    LostDerivativeError,
+    MissingRuleError,
+    PathChangedError,
+    ReverseDiffError,
+    ReverseDiffWarning,
+    TapeLimitError,
+)
+from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.real import TrackedReal
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GradientTape",
+    "HessianTape",
+    "ImpureFunctionError",
+    "InstructionTape",
+    "JacobianTape",
+    "LostDerivativeError",
+    "MissingRuleError",
+    "PathChangedError",
+    "ReverseDiffError",
+    "ReverseDiffWarning",
+    "TapeLimitError",
+    "TrackedArray",
+    "TrackedReal",
+    "compile",
+    "gradient",
+    "gradient_",
+    "hessian",
+    "hessian_",
+    "hvp",
+    "is_tracked",
+    "jacobian",
+    "jacobian_",
+    "jvp",
+    "limits",
+    "track",
+    "value",
+    "vjp",
+]

@@ -1,0 +1,123 @@
+"""A call of the user's function, taken apart into arrays and the signature they belong to."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from reversediff.graph.nodes import Graph
+from reversediff.passes.reroll import reroll
+from reversediff.primitives.coercion import as_operand, contains_traced
+from reversediff.primitives.core import FLOAT, Spec, Traced, Value, is_float, spec_of
+from reversediff.recording.interception import intercepted
+from reversediff.recording.recorder import Recording, record_call
+from reversediff.recording.structure import argument_leaf, flatten, input_leaf
+from reversediff.tracked.base import Recorded, snapshot
+
+Function: TypeAlias = Callable[..., Any]
+
+# Turns what the function returned into a list of arrays, of which the first is differentiated.
+ResultRule: TypeAlias = Callable[[Any], list[Value]]
+
+
+def array_result(result: Any) -> list[Value]:
+    array = as_operand(result)
+    if array is NotImplemented:
+        raise TypeError(f"the function must return numbers, but returned a {type(result).__name__}")
+    array = FLOAT.type(array) if type(array) in (int, float) else array
+    return [array if is_float(array) else array.astype(FLOAT)]
+
+
+def scalar_result(result: Any) -> list[Value]:
+    (array,) = array_result(result)
+    if array.size != 1:
+        raise ValueError(
+            f"the function must return one number, but returned shape {array.shape}; "
+            "sum it, or ask for a Jacobian"
+        )
+    return [array.reshape(()) if array.shape else array]
+
+
+def as_arguments(args: Any) -> tuple[Any, ...]:
+    """As in SciPy, anything but a tuple is a single argument."""
+    return args if isinstance(args, tuple) else (args,)
+
+
+class Call:
+    """The inputs of one call.
+
+    Args:
+        reads_args: Make the arrays and floats in `args` inputs of the recording too, so that
+            replays read them afresh. Otherwise `f` receives `args` as they are.
+
+    Attributes:
+        leaves: The arrays of `x`, then those of `args`.
+        count: How many of them belong to `x`, and so are differentiated.
+    """
+
+    def __init__(self, x: Any, args: Any = (), *, reads_args: bool = False) -> None:
+        self.x, self.args = x, as_arguments(args)
+        leaves, self.structure = flatten(x, input_leaf)
+        if not leaves and not isinstance(x, dict | tuple):
+            raise TypeError(f"expected numbers or arrays to differentiate, got {x!r}")
+        self.count = len(leaves)
+        more, self._args_structure = flatten(self.args, argument_leaf) if reads_args else ([], None)
+        self.leaves = [_settled(leaf) for leaf in (*leaves, *more)]
+
+    @property
+    def key(self) -> Hashable:
+        return self.structure.key, self._args_structure and self._args_structure.key
+
+    @property
+    def specs(self) -> list[Spec]:
+        return [spec_of(leaf) for leaf in self.leaves[: self.count]]
+
+    @property
+    def is_tracked(self) -> bool:
+        """Whether an enclosing recording is differentiating this call."""
+        return contains_traced(self.leaves)
+
+    def invoke(self, f: Function, leaves: Sequence[Value]) -> Any:
+        x = self.structure.filled_with(leaves[: self.count])
+        structure = self._args_structure
+        args = self.args if structure is None else structure.filled_with(leaves[self.count :])
+        return f(*(x if type(x) is tuple else (x,)), *args)
+
+    def record(self, f: Function, rule: ResultRule, *, keeps_values: bool) -> Recording:
+        return record_call(
+            lambda leaves: rule(self.invoke(intercepted(f), leaves)),
+            self.leaves,
+            [index < self.count for index in range(len(self.leaves))],
+            keeps_values=keeps_values,
+        )
+
+    def like_x(self, vector: Any, name: str) -> list[Value]:
+        """The leaves of a vector that must have the form of `x`."""
+        leaves = flatten(vector, input_leaf)[0]
+        if len(leaves) != self.count:
+            raise ValueError(f"{name} must have {self.count} arrays as x has, not {len(leaves)}")
+        return [fitted(leaf, spec, name) for leaf, spec in zip(leaves, self.specs, strict=True)]
+
+
+def fitted(vector: Any, spec: Spec, name: str) -> Value:
+    array = input_leaf(vector, False)
+    if array is None:
+        raise TypeError(f"expected {name} to be numbers, got a {type(vector).__name__}")
+    if array.shape != spec.shape:
+        raise ValueError(f"expected {name} of shape {spec.shape}, got shape {array.shape}")
+    return _settled(array.astype(spec.dtype, copy=False))
+
+
+def _settled(leaf: Value) -> Value:
+    """A leaf that is either plain or really tracked, as a blank array is not."""
+    if not isinstance(leaf, Traced):
+        return leaf
+    contents = snapshot(leaf)
+    return leaf if isinstance(contents, Recorded) else np.array(contents)
+
+
+def as_graph(recording: Recording) -> tuple[Graph, list[Value]]:
+    """A recording's graph, and the recorded values of its inputs."""
+    inputs = [*recording.inputs, *recording.captured]
+    values = [recording.tape.value_of(reference) for reference in inputs]
+    return reroll(recording.tape, inputs, recording.outputs), values

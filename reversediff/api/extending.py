@@ -1,0 +1,3 @@
+"""Rules and annotations that users add."""
+
+__all__: list[str] = []

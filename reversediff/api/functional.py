@@ -1,0 +1,3 @@
+"""Derivatives as functions."""
+
+__all__: list[str] = []

@@ -1,0 +1,134 @@
+"""Derivatives at one point, with no tape kept. They nest, to any depth."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from reversediff.api.calls import (
+    Call,
+    Function,
+    ResultRule,
+    array_result,
+    as_graph,
+    fitted,
+    scalar_result,
+)
+from reversediff.api.destinations import destinations, fill
+from reversediff.api.paths import Product, without_guards
+from reversediff.api.programs import optimise
+from reversediff.derivatives import products
+from reversediff.derivatives.sweep import Sweep
+from reversediff.graph.nodes import Graph, building
+from reversediff.passes.simplify import simplify
+from reversediff.primitives.core import Spec, Value, spec_of
+from reversediff.recording.recorder import Recording
+
+
+def swept(recording: Recording, seed: Value, *, consume: bool) -> list[Value]:
+    """The adjoints of a recording's inputs, given that of its first result."""
+    sweep = Sweep(recording.tape, consume=consume)
+    sweep.seed(recording.outputs[0], seed)
+    sweep.run()
+    return [sweep.adjoint_of_input(reference) for reference in recording.inputs]
+
+
+def value_and_gradients(
+    call: Call, f: Function, rule: ResultRule
+) -> tuple[list[Value], list[Value]]:
+    recording = call.record(f, rule, keeps_values=True)
+    results = [result.copy() for result in recording.results]
+    return results, swept(recording, results[0].dtype.type(1), consume=True)
+
+
+def evaluate_once(
+    call: Call,
+    f: Function,
+    rule: ResultRule,
+    product: Product,
+    vectors: Callable[[Spec], Sequence[Value]] = lambda result: (),
+) -> list[Value]:
+    """Record `f`, and evaluate a product of it on plain or tracked values.
+
+    `vectors` receives the Spec of the function's result, and gives the product's further inputs.
+    """
+    graph, inputs = as_graph(call.record(f, rule, keeps_values=False))
+    inputs += vectors(graph.outputs[0].spec)
+    return interpret(simplify(product(optimise(graph), call.count)), inputs)
+
+
+def interpret(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    with building(None), np.errstate(all="ignore"):
+        outputs = graph(*inputs, visit=without_guards)
+    return [output.copy() for output in outputs]
+
+
+def delivered(results: Sequence[Value], out: Any, arrange: Callable[[Sequence[Value]], Any]) -> Any:
+    if out is None:
+        return arrange([x[()] if type(x) is np.ndarray and not x.shape else x for x in results])
+    fill(destinations(out, [result.shape for result in results]), results)
+    return out
+
+
+def as_blocks(call: Call, blocks: Sequence[Value]) -> Any:
+    """A Hessian's blocks, nested as `x` is within `x`."""
+    build, count = call.structure.filled_with, call.count
+    return build([build(blocks[row * count : (row + 1) * count]) for row in range(count)])
+
+
+def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
+    """The gradient of the scalar `f(x, *args)`, in the form of `x`.
+
+    Args:
+        f: A function written in NumPy.
+        x: A number, an array or a nest of them. A plain tuple is several positional inputs.
+        args: Further arguments, which are not differentiated.
+        out: Arrays in the form of `x` to fill and return.
+    """
+    call = Call(x, args)
+    return delivered(
+        value_and_gradients(call, f, scalar_result)[1], out, call.structure.filled_with
+    )
+
+
+def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
+    """The Jacobian of `f(x, *args)`, of shape `f(x).shape + x.shape` for each array in `x`."""
+    call = Call(x, args)
+    blocks = evaluate_once(call, f, array_result, products.jacobian)[1:]
+    return delivered(blocks, out, call.structure.filled_with)
+
+
+def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
+    """The Hessian of the scalar `f(x, *args)`, exactly symmetric, in blocks for several inputs."""
+    call = Call(x, args)
+    blocks = evaluate_once(call, f, scalar_result, products.hessian)[1 + call.count :]
+    return delivered(blocks, out, partial(as_blocks, call))
+
+
+def hvp(f: Function, x: Any, v: Any, args: Any = ()) -> Any:
+    """The Hessian of the scalar `f(x, *args)` times `v`, with no matrix formed."""
+    call = Call(x, args)
+    found = evaluate_once(call, f, scalar_result, products.hvp, lambda _: call.like_x(v, "v"))
+    return delivered(found[1 + call.count :], None, call.structure.filled_with)
+
+
+def jvp(f: Function, x: Any, v: Any, args: Any = ()) -> tuple[Any, Any]:
+    """The value of `f(x, *args)`, and its derivative in the direction `v`."""
+    call = Call(x, args)
+    found = evaluate_once(call, f, array_result, products.jvp, lambda _: call.like_x(v, "v"))
+    value, tangent = delivered(found, None, list)
+    return value, tangent
+
+
+def vjp(f: Function, x: Any, args: Any = ()) -> tuple[Any, Callable[[Any], Any]]:
+    """The value of `f(x, *args)`, and a function that multiplies a seed by its Jacobian."""
+    call = Call(x, args)
+    recording = call.record(f, array_result, keeps_values=True)
+    (value,) = recording.results
+
+    def pullback(seed: Any) -> Any:
+        adjoints = swept(recording, fitted(seed, spec_of(value), "the seed"), consume=False)
+        return delivered(adjoints, None, call.structure.filled_with)
+
+    return value.copy(), pullback

@@ -1,0 +1,140 @@
+"""One derivative of one recorded path, run by whichever executor has become worth its cost."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from reversediff.graph.loops import all_nodes
+from reversediff.graph.nodes import Graph, trace
+from reversediff.passes.simplify import simplify
+from reversediff.passes.vectorise import vectorise
+from reversediff.primitives.core import FLOAT, Value
+from reversediff.primitives.elementwise import scale, scale_either, silence
+from reversediff.replay.executor import Replay
+from reversediff.replay.steps import Array
+
+logger = logging.getLogger("reversediff")
+
+# Costs in microseconds, as typical figures. They are counted rather than timed, so that a
+# program behaves alike on every run.
+_STEP = 0.7
+_ELEMENT = 0.001
+_LOADING_NUMBA = 400_000
+_COMPILING = 100_000
+_COMPILING_A_NODE = 500
+
+
+class Tier(IntEnum):
+    NUMPY = 0
+    KERNELS = 1
+    NATIVE = 2
+
+
+Policy: TypeAlias = bool | str | Tier
+
+
+class Executor(Protocol):
+    bytes: int
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None: ...
+
+
+def optimise(graph: Graph) -> Graph:
+    """Prepare a freshly rolled graph for differentiation."""
+    return simplify(vectorise(simplify(graph)))
+
+
+class Program:
+    """A graph and its executor.
+
+    A program starts out hopeful (see `simplify`), with a checksum of its derivatives as a last
+    output. The first NaN there makes it careful for good.
+
+    Args:
+        primal_outputs: How many of the outputs, from the first, are not derivatives.
+        compile: True, False or "auto", or a Tier to stay on.
+    """
+
+    def __init__(self, graph: Graph, primal_outputs: int, compile: Policy) -> None:
+        self.graph = simplify(graph)
+        self.output_specs = [node.spec for node in graph.outputs]
+        self.tier = Tier.NATIVE if compile is True else Tier.NUMPY
+        if isinstance(compile, Tier):
+            self.tier = compile
+        self._primal_outputs = primal_outputs
+        nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
+        self.is_hopeful = any(node.primitive in (scale, scale_either, silence) for node, _ in nodes)
+        self._executor: tuple[Any, bool] | None = None
+        self._lock = threading.Lock()
+        self._calls = 0
+
+        overhead = _STEP * sum(repeats for _, repeats in nodes)
+        sizes = sum(node.size * repeats for node, repeats in nodes if not node.has_several_results)
+        # Each tier is bought once the calls so far would have paid for it.
+        self._calls_before: dict[Tier, float] = {}
+        if not isinstance(compile, Tier):
+            self._calls_before[Tier.KERNELS] = _LOADING_NUMBA / max(overhead, _STEP)
+        if compile == "auto":
+            cost = _COMPILING + _COMPILING_A_NODE * len(nodes)
+            self._calls_before[Tier.NATIVE] = cost / max(overhead + _ELEMENT * sizes, _STEP)
+
+    @property
+    def bytes(self) -> int:
+        return int(self._executor[0].bytes) if self._executor else 0
+
+    def executor(self) -> tuple[Any, bool]:
+        """The executor, and whether it has a checksum for its last output."""
+        if (current := self._executor) is None:
+            with self._lock:
+                current = self._executor = self._executor or self._build()
+        return current
+
+    def _build(self) -> tuple[Executor, bool]:
+        is_hopeful = self.is_hopeful
+        graph = self._hopeful_graph() if is_hopeful else simplify(self.graph)
+        if self.tier is not Tier.NATIVE:
+            return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_hopeful
+        from reversediff.native.executor import Native
+
+        logger.debug("compiling a program of %d nodes", len(graph.nodes))
+        return Native(graph), is_hopeful
+
+    def _hopeful_graph(self) -> Graph:
+        def with_checksum(*inputs: Value) -> list[Value]:
+            outputs = self.graph(*inputs)
+            totals = [np.sum(output).astype(FLOAT) for output in outputs[self._primal_outputs :]]
+            return [*outputs, sum(totals, FLOAT.type(0))]
+
+        return simplify(trace(with_checksum, self.graph.input_specs), hopeful=True)
+
+    def switch(self, tier: Tier | None = None, *, careful: bool = False) -> None:
+        with self._lock:
+            if (tier or 0) > self.tier or (careful and self.is_hopeful):
+                self.tier = max(tier or self.tier, self.tier)
+                self.is_hopeful &= not careful
+                self._executor = None
+
+    def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
+        """The outputs, of which the last are written to `targets` wherever one is given."""
+        self._calls += 1
+        for tier, calls in self._calls_before.items():
+            if self._calls > calls and tier > self.tier:
+                self.switch(tier)
+        padded = [*[None] * (len(self.output_specs) - len(targets)), *targets]
+        outputs = [
+            np.empty(*spec) if target is None else target
+            for spec, target in zip(self.output_specs, padded, strict=True)
+        ]
+        executor, has_checksum = self.executor()
+        if has_checksum:
+            executor.run(inputs, [*outputs, checksum := np.empty(())])
+            if not np.isnan(checksum):
+                return outputs
+            self.switch(careful=True)
+            executor, _ = self.executor()
+        executor.run(inputs, outputs)
+        return outputs

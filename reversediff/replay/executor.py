@@ -1,0 +1,52 @@
+"""Running a graph without compiling it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reversediff.graph.nodes import Graph
+from reversediff.replay.planner import Planner, Pool
+from reversediff.replay.steps import Array, as_calls
+
+
+class _Workspace:
+    """The buffers for one call at a time, with the steps bound to them."""
+
+    def __init__(self, graph: Graph, use_kernels: bool) -> None:
+        pool = Pool()
+        self.inputs = [pool.take(spec) for spec in graph.input_specs]
+        plan = Planner(graph, self.inputs, len(self.inputs), pool)
+        self.outputs, self.steps, self.bytes = plan.outputs, plan.steps, pool.bytes
+        if use_kernels:
+            from reversediff.replay.encoding import with_kernels
+
+            self.calls = with_kernels(plan.steps)
+        else:
+            self.calls = as_calls(plan.steps)
+
+
+class Replay:
+    """A graph as NumPy calls. With `use_kernels`, numba takes over scalar and indexing steps."""
+
+    def __init__(self, graph: Graph, *, use_kernels: bool = False) -> None:
+        self._graph = graph
+        self._use_kernels = use_kernels
+        self._idle = [_Workspace(graph, use_kernels)]
+        self.bytes = self._idle[0].bytes
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Fill `outputs`. Raises GuardFailed, or what a primitive raises, off the recorded path."""
+        try:
+            space = self._idle.pop()
+        except IndexError:
+            space = _Workspace(self._graph, self._use_kernels)
+        try:
+            for buffer, value in zip(space.inputs, inputs, strict=True):
+                buffer[...] = value
+            with np.errstate(all="ignore"):
+                for call in space.calls:
+                    call()
+            for out, buffer in zip(outputs, space.outputs, strict=True):
+                out[...] = buffer
+        finally:
+            self._idle.append(space)

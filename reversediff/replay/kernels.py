@@ -1,0 +1,149 @@
+"""The numba kernels. They serve every tape, so they are compiled once and cached on disk."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from reversediff.replay.opcodes import Opcode as Op
+from reversediff.replay.steps import Array
+
+
+def _kernel(function: Callable[..., Any]) -> Any:
+    try:
+        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:
+        # No folder can be written, so this process compiles for itself.
+        return numba.njit(nogil=True, error_model="numpy")(function)
+
+
+def _accessors(kind: Any) -> tuple[Any, Any]:
+    """Functions that load and store a value of this numba type at a raw address."""
+
+    def pointer(context: Any, builder: Any, address: Any) -> Any:
+        return builder.inttoptr(address, context.get_value_type(kind).as_pointer())
+
+    def load(typing_context: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(pointer(context, builder, args[0]))
+
+        return kind(numba.int64), generate
+
+    def store(typing_context: Any, address: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            builder.store(args[1], pointer(context, builder, args[0]))
+            return context.get_dummy_value()
+
+        return numba.none(numba.int64, kind), generate
+
+    return intrinsic(load), intrinsic(store)
+
+
+load, store = _accessors(numba.float64)
+load_single, store_single = _accessors(numba.float32)
+load_flag, store_flag = _accessors(numba.uint8)
+load_integer, _ = _accessors(numba.int64)
+
+
+@_kernel
+def run_scalars(opcodes: Array, addresses: Array, strides: Array, iterations: int) -> bool:
+    """Run instructions `iterations` times. Returns False as soon as a guard fails.
+
+    An instruction has the addresses of its result and three operands. Each address moves on by
+    its stride in every iteration, which is how a loop walks its sequences.
+    """
+    for t in range(iterations):
+        for i in range(len(opcodes)):
+            op = opcodes[i]
+            out = addresses[i, 0] + t * strides[i, 0]
+            first = addresses[i, 1] + t * strides[i, 1]
+            if op >= Op.guard_True_bb and op != Op.convert_df:
+                if op == Op.convert_bb:
+                    store_flag(out, load_flag(first))
+                elif op == Op.convert_bd:
+                    store(out, load_flag(first))
+                elif op == Op.convert_fd:
+                    store(out, load_single(first))
+                elif op == Op.convert_ld:
+                    store(out, load_integer(first))
+                elif (load_flag(first) != 0) != (op == Op.guard_True_bb):
+                    return False
+            elif op == Op.where_bddd:
+                store(out, load(addresses[i, 2] if load_flag(first) else addresses[i, 3]))
+            elif op == Op.convert_df:
+                store_single(out, np.float32(load(first)))
+            elif op >= Op.less_ddb:
+                store_flag(out, _compare(op, load(first), load(addresses[i, 2])))
+            else:
+                store(out, _compute(op, load(first), load(addresses[i, 2])))
+    return True
+
+
+@numba.njit(inline="always", error_model="numpy")  # type: ignore[untyped-decorator]
+def _compute(op: int, x: Any, y: Any) -> Any:
+    if op == Op.add_ddd:
+        return x + y
+    if op == Op.subtract_ddd:
+        return x - y
+    if op == Op.multiply_ddd:
+        return x * y
+    if op == Op.convert_dd:
+        return x
+    if op == Op.square_dd:
+        return x * x
+    if op == Op.negative_dd:
+        return -x
+    if op == Op.divide_ddd:
+        return x / y
+    if op == Op.scale_ddd:
+        return x * y if x != 0 else 0.0
+    if op == Op.sqrt_dd:
+        return np.sqrt(x)
+    if op == Op.exp_dd:
+        return np.exp(x)
+    if op == Op.log_dd:
+        return np.log(x)
+    if op == Op.log1p_dd:
+        return np.log1p(x)
+    if op == Op.expm1_dd:
+        return np.expm1(x)
+    if op == Op.sin_dd:
+        return np.sin(x)
+    if op == Op.cos_dd:
+        return np.cos(x)
+    if op == Op.tanh_dd:
+        return np.tanh(x)
+    if op == Op.power_ddd:
+        return np.power(x, y)
+    if op == Op.absolute_dd:
+        return np.abs(x)
+    if op == Op.sign_dd:
+        return np.sign(x)
+    return np.maximum(x, y) if op == Op.maximum_ddd else np.minimum(x, y)
+
+
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _compare(op: int, x: Any, y: Any) -> Any:
+    if op == Op.less_ddb:
+        return x < y
+    if op == Op.less_equal_ddb:
+        return x <= y
+    if op == Op.greater_ddb:
+        return x > y
+    if op == Op.greater_equal_ddb:
+        return x >= y
+    return (x == y) == (op == Op.equal_ddb)
+
+
+@_kernel
+def gather(out: Array, base: Array, positions: Array) -> None:
+    for i in range(len(out)):
+        out[i] = base[np.uint64(positions[i])]
+
+
+@_kernel
+def scatter_add(out: Array, positions: Array, values: Array) -> None:
+    for i in range(len(values)):
+        out[np.uint64(positions[i])] += values[i]
