@@ -1,6 +1,7 @@
 """Turning what users hold (lists, object arrays, tables) into operands for primitives."""
 
 import numbers
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -58,6 +59,11 @@ def contains_traced(value: Any) -> bool:
     if type(value) is dict:
         return any(map(contains_traced, value.values()))
     return isinstance(value, Traced)
+
+
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
 
 
 def _real_array(array: Value) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from reversediff.errors import LostDerivativeError, at_user_line
-from reversediff.primitives.coercion import as_array, as_operand
+from reversediff.primitives.coercion import as_array, as_operand, is_sparse
 from reversediff.primitives.core import DType, Shape, Traced, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.indexing import View, locate
@@ -26,12 +27,25 @@ def _unary(ufunc: np.ufunc) -> Method:
 
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
     def method(self: Value, other: Any) -> Value:
-        if (other := as_operand(other)) is NotImplemented:
-            return NotImplemented
+        if (operand := as_operand(other)) is NotImplemented:
+            pair = (other, self) if reflected else (self, other)
+            return _with_sparse(ufunc, *pair) if is_sparse(other) else NotImplemented
         implementation = IMPLEMENTATIONS[ufunc]
-        return implementation(other, self) if reflected else implementation(self, other)
+        return implementation(operand, self) if reflected else implementation(self, operand)
 
     return method
+
+
+def _with_sparse(ufunc: np.ufunc, left: Any, right: Any) -> Value:
+    """An operator between a traced value and a constant from `scipy.sparse`."""
+    matrix, traced = (left, right) if is_sparse(left) else (right, left)
+    # The older `spmatrix` classes take `*` for the matrix product, as `np.matrix` does.
+    is_old = sys.modules["scipy.sparse"].isspmatrix(matrix)
+    if ufunc is np.matmul or (ufunc is np.multiply and is_old and traced.shape):
+        return call_implementation("sparse_product", (left, right), {}, "a sparse product")
+    if is_old:
+        raise unsupported(ufunc.__name__, "its result would be a matrix; use a sparse array")
+    return ufunc(*(x.toarray() if x is matrix else x for x in (left, right)))
 
 
 def _both_ways(ufunc: np.ufunc) -> tuple[Method, Method]:

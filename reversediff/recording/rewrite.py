@@ -1,63 +1,208 @@
-"""Copying a code object so that every call in it first passes its callee through a hook.
+"""Copying a code object so that its calls, operators and attributes pass through hooks.
 
-Bytecode is rewritten rather than source, which may be missing or may have changed on disk.
+Bytecode is rewritten rather than source, which may be missing or may have changed on disk. A
+hook never performs the operation. It only swaps the callee or the left operand, and the original
+instruction then runs in the user's frame, on the user's line.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
-from bytecode import BinaryOp, Bytecode, Instr
+from bytecode import BinaryOp, Bytecode, CellVar, Instr, Label
 
+KNOWN_VERSIONS = ((3, 11), (3, 12), (3, 13), (3, 14))
+
+_HAS_PRECALL = sys.version_info < (3, 12)
 # From 3.13 the callee lies under its `self` slot. Before that it lies over it.
 _CALLEE_IS_LOWEST = sys.version_info >= (3, 13)
-_CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"
+
+_CALLS = frozenset({"PRECALL" if _HAS_PRECALL else "CALL", "CALL_KW", "CALL_FUNCTION_EX"})
+_COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
 
 
-def with_hooked_calls(code: CodeType, hook: Any) -> CodeType:
-    """A copy of `code` in which each `g(...)` is `(hook << g)(...)`, on the same lines.
+class Hooks(NamedTuple):
+    """What rewritten code calls. Each returns its first argument, or a substitute for it.
 
-    An operator is used because it is spelt alike in every version of the bytecode.
+    Attributes:
+        callee: `(g)`, before `g(...)`.
+        owner: `(a, name)`, before `a.name`.
+        operand: `(a, b)`, before `a + b`, `a < b` and their kin.
+        container: `(a, key)`, before `a[key]`.
+        accumulator: `(a, b)`, before `a += b` where the result is stored back into a local
+            variable, an attribute or an item.
+        target: `(a, key, value)`, before `a[key] = value`.
+        local_target: `(a, key, value)`, likewise, where `a` came from a local variable. A
+            substitute is stored in that variable too.
     """
+
+    callee: Callable[..., Any]
+    owner: Callable[..., Any]
+    operand: Callable[..., Any]
+    container: Callable[..., Any]
+    accumulator: Callable[..., Any]
+    target: Callable[..., Any]
+    local_target: Callable[..., Any]
+
+
+def with_hooks(code: CodeType, hooks: Hooks) -> CodeType:
+    """A copy of `code` that calls `hooks`, with the same lines, variables and handlers."""
     original = Bytecode.from_code(code)
     rewritten = original.copy()
     rewritten.clear()
-    for instruction in original:
-        is_plain = isinstance(instruction, Instr)
-        rewritten.extend(_expanded(instruction, hook) if is_plain else [instruction])
-    _move_keyword_names(rewritten)
+    rewritten.extend(_Rewriter(list(original), hooks).instructions())
     return rewritten.to_code()
 
 
-def _expanded(instruction: Any, hook: Any) -> Iterator[Instr]:
-    def make(*parts: Any) -> Instr:
-        return Instr(*parts, location=instruction.location)
+class _Rewriter:
+    def __init__(self, original: list[Any], hooks: Hooks) -> None:
+        self.original = [part for item in original for part in _simplified(item)]
+        self.hooks = hooks
+        self.location: Any = None
 
-    name, argument = instruction.name, instruction.arg
-    if name == "LOAD_METHOD" or (name == "LOAD_ATTR" and type(argument) is tuple and argument[0]):
-        # A bound method can be hooked like any other callee.
-        yield make("LOAD_ATTR", argument if name == "LOAD_METHOD" else (False, argument[1]))
-        yield make("PUSH_NULL")
-        if not _CALLEE_IS_LOWEST:
-            yield make("SWAP", 2)
-        return
-    if name in (_CALL, "CALL_KW", "CALL_FUNCTION_EX"):
-        above = 1 + (argument & 1) if name == "CALL_FUNCTION_EX" else argument + (name == "CALL_KW")
-        depth = above + 1 + _CALLEE_IS_LOWEST
-        swap = [make("SWAP", depth)] if depth > 1 else []
-        yield from swap
-        yield from (make("LOAD_CONST", hook), make("SWAP", 2), make("BINARY_OP", BinaryOp.LSHIFT))
-        yield from (instr.copy() for instr in swap)
-    yield instruction
+    def instructions(self) -> Iterator[Any]:
+        keyword_names: list[Instr] = []
+        is_defining = False
+        for position, item in enumerate(self.original):
+            if not isinstance(item, Instr):
+                yield item
+                continue
+            name, argument, self.location = item.name, item.arg, item.location
+            if name == "KW_NAMES":
+                # It must come straight before its own call, so it waits for the hook's.
+                keyword_names.append(item)
+                continue
+            if name == "LOAD_CONST" and isinstance(argument, CodeType):
+                if argument.co_name in _COMPREHENSIONS:
+                    item = self.make(name, with_hooks(argument, self.hooks))
+                elif argument.co_name != "<lambda>":
+                    is_defining = True
+            elif name.startswith("STORE_"):
+                is_defining = False
+            # A decorator is called with what it decorates lying where a callee would.
+            if name in _CALLS and not is_defining:
+                yield from self.before_call(name, argument)
+            else:
+                yield from self.before_operation(position, name, argument)
+            if name in _CALLS:
+                yield from keyword_names
+                keyword_names.clear()
+            yield item
+
+    def before_call(self, name: str, argument: Any) -> Iterator[Instr]:
+        if name == "CALL_FUNCTION_EX":
+            above = 2 if sys.version_info >= (3, 14) else 1 + (argument & 1)
+        else:
+            above = argument + (name == "CALL_KW")
+        yield from self.substitute(self.hooks.callee, above + 1 + _CALLEE_IS_LOWEST)
+
+    def before_operation(self, position: int, name: str, argument: Any) -> Iterator[Any]:
+        hooks = self.hooks
+        if name == "LOAD_ATTR":
+            yield self.make("LOAD_CONST", hooks.owner)
+            yield self.make("SWAP", 2)
+            yield self.make("LOAD_CONST", argument if _HAS_PRECALL else argument[1])
+            yield from self.call(2)
+        elif name in ("BINARY_SUBSCR", "BINARY_OP", "COMPARE_OP"):
+            operation = BinaryOp(argument).name if name == "BINARY_OP" else name
+            if operation.endswith("SUBSCR"):
+                yield from self.substitute(hooks.container, 2, 1)
+            elif operation.startswith("INPLACE") and self.is_stored_back(position):
+                yield from self.substitute(hooks.accumulator, 2, 1)
+            else:
+                yield from self.substitute(hooks.operand, 2, 1)
+        elif name == "STORE_SUBSCR":
+            yield from self.before_store(position)
+
+    def before_store(self, position: int) -> Iterator[Any]:
+        source = self.source_of_target(position)
+        if source is None:
+            yield from self.substitute(self.hooks.target, 2, 1, 3)
+            return
+        # A walrus in the key, or a call in the value, may have rebound the variable meanwhile.
+        rebound, done = Label(), Label()
+        yield self.make("COPY", 2)
+        yield self.make(source.name, source.arg)
+        yield self.make("IS_OP", 0)
+        yield self.make(
+            "POP_JUMP_FORWARD_IF_FALSE" if _HAS_PRECALL else "POP_JUMP_IF_FALSE", rebound
+        )
+        yield from self.substitute(self.hooks.local_target, 2, 1, 3)
+        yield self.make("COPY", 2)
+        yield self.make("STORE_DEREF" if source.name == "LOAD_DEREF" else "STORE_FAST", source.arg)
+        yield self.make("JUMP_FORWARD", done)
+        yield rebound
+        yield from self.substitute(self.hooks.target, 2, 1, 3)
+        yield done
+
+    def source_of_target(self, position: int) -> Instr | None:
+        """The instruction that loaded `a` for `a[key] = value`, if `a` is a local variable."""
+        depth = 2
+        for item in reversed(self.original[max(position - 200, 0) : position]):
+            if not isinstance(item, Instr) or item.has_jump():
+                return None
+            argument: Any = item.arg
+            if item.name == "SWAP":
+                depth = {1: argument, argument: 1}.get(depth, depth)
+            elif depth == 1 and item.name.startswith(("LOAD_FAST", "LOAD_DEREF")):
+                return item if _is_local(item) else None
+            elif (depth := depth - item.stack_effect()) < 1:
+                return None
+        return None
+
+    def is_stored_back(self, position: int) -> bool:
+        for item in self.original[position + 1 :]:
+            if isinstance(item, Instr) and item.name != "SWAP":
+                return _is_local(item) or item.name.startswith(("STORE_ATTR", "STORE_SUBSCR"))
+        return False
+
+    def substitute(self, hook: Any, *depths: int) -> Iterator[Instr]:
+        """Pass the values at these depths of the stack to `hook`, and replace the first."""
+        yield self.make("LOAD_CONST", hook)
+        for count, depth in enumerate(depths, 1):
+            yield self.make("COPY", depth + count)
+        yield from self.call(len(depths))
+        yield self.make("SWAP", depths[0] + 1)
+        yield self.make("POP_TOP")
+
+    def call(self, count: int) -> Iterator[Instr]:
+        # The first argument lies in the `self` slot, which is spelt alike in every version.
+        if _HAS_PRECALL:
+            yield self.make("PRECALL", count - 1)
+        yield self.make("CALL", count - 1)
+
+    def make(self, *parts: Any) -> Instr:
+        return Instr(*parts, location=self.location)
 
 
-def _move_keyword_names(instructions: Bytecode) -> None:
-    """KW_NAMES must come straight before its call, so it moves past the hook."""
-    pending = None
-    for position, instruction in enumerate(list(instructions)):
-        if isinstance(instruction, Instr) and instruction.name == "KW_NAMES":
-            pending = position
-        elif isinstance(instruction, Instr) and instruction.name == _CALL and pending is not None:
-            instructions.insert(position - 1, instructions.pop(pending))
-            pending = None
+def _is_local(instruction: Instr) -> bool:
+    if instruction.name.endswith("_DEREF"):
+        return isinstance(instruction.arg, CellVar)
+    return instruction.name in ("LOAD_FAST", "LOAD_FAST_CHECK", "STORE_FAST")
+
+
+def _simplified(item: Any) -> list[Any]:
+    """An instruction as plainer ones that do the same, so that there are fewer kinds to hook."""
+    if not isinstance(item, Instr):
+        return [item]
+    name, argument = item.name, item.arg
+    parts: list[tuple[Any, ...]]
+    under_callee = [("PUSH_NULL",)] if _CALLEE_IS_LOWEST else [("PUSH_NULL",), ("SWAP", 2)]
+    if name == "LOAD_METHOD":
+        parts = [("LOAD_ATTR", argument), *under_callee]
+    elif name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and type(argument) is tuple and argument[0]:
+        parts = [(name, (False, *argument[1:])), *under_callee]
+    elif name in ("BINARY_SLICE", "STORE_SLICE"):
+        read = ("BINARY_OP", BinaryOp["SUBSCR"]) if sys.version_info >= (3, 14) else None
+        access = ("STORE_SUBSCR",) if name == "STORE_SLICE" else read or ("BINARY_SUBSCR",)
+        parts = [("BUILD_SLICE", 2), access]
+    elif name.count("_FAST") == 2:
+        first, second = name.replace("_BORROW", "").split("_FAST")[:2]
+        parts = [(f"{first}_FAST", argument[0]), (f"{second[1:]}_FAST", argument[1])]  # type: ignore[index]
+    elif name == "LOAD_FAST_BORROW":
+        # The hooks count references, and a borrowed one would be missed.
+        parts = [("LOAD_FAST", argument)]
+    else:
+        return [item]
+    return [Instr(*part, location=item.location) for part in parts]
