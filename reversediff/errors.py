@@ -1,6 +1,10 @@
 """The errors and warnings that users see."""
 
-from reversediff.sites import user_site
+import sys
+import warnings
+from types import FrameType
+
+from reversediff.sites import user_frame, user_site
 
 
 class ReverseDiffError(Exception):
@@ -34,3 +38,12 @@ class ReverseDiffWarning(UserWarning):
 def at_user_line(*lines: str) -> str:
     """A message that opens with the user's running line."""
     return "\n".join((repr(user_site()), *lines))
+
+
+def warn_user(*lines: str) -> None:
+    """Give a ReverseDiffWarning that points at the user's call."""
+    frame: FrameType | None = sys._getframe()
+    target, level = user_frame(sys._getframe()), 1
+    while frame is not None and frame is not target:
+        frame, level = frame.f_back, level + 1
+    warnings.warn("\n".join(lines), ReverseDiffWarning, stacklevel=level)

@@ -8,17 +8,31 @@ import numpy as np
 import reversediff.functions  # noqa: F401  (registers what tracked values can do)
 from reversediff.graph.nodes import building
 from reversediff.primitives.core import Value
-from reversediff.tape.columns import ELEMENT_BITS, Tape
+from reversediff.tape.columns import ELEMENT_BITS, Purpose, Tape
 from reversediff.tracked.array import TrackedArray, as_tracked_array, present
 from reversediff.tracked.base import Recorded, Tracked, current_tape, snapshot
 
 
+class Nested(list[Value]):
+    """Results that were taken out of a nested value, with what it takes to put them back."""
+
+    def __init__(self, results: Sequence[Value], form: Any) -> None:
+        super().__init__(results)
+        self.form = form
+
+
 class Recording(NamedTuple):
-    """A finished tape, with references to its inputs and results."""
+    """A finished tape, with references to its inputs and results.
+
+    Attributes:
+        inputs: The leaves that the function was given, then the Params in `tape.params`.
+        form: How the results were nested, if they came as `Nested`.
+    """
 
     tape: Tape
     inputs: list[int]
     outputs: list[int]
+    form: Any = None
 
     @property
     def results(self) -> list[Value]:
@@ -53,20 +67,22 @@ def record_call(
     differentiated: Sequence[bool],
     *,
     keeps_values: bool,
+    purpose: Purpose = Purpose.ONE_CALL,
 ) -> Recording:
     """Record `run`, which takes the tracked leaves and returns a list of arrays or scalars."""
-    tape = Tape(keeps_values=keeps_values)
+    tape = Tape(keeps_values=keeps_values, purpose=purpose, outer=current_tape.get())
     pairs = zip(leaves, differentiated, strict=True)
     tracked = [track_input(tape, leaf, differentiated=flag) for leaf, flag in pairs]
-    inputs = [number << ELEMENT_BITS for number in tape.inputs]
     token = current_tape.set(tape)
     try:
         with building(None):
-            outputs = [_reference_on(tape, snapshot(result)) for result in run(tracked)]
+            results = run(tracked)
+            outputs = [_reference_on(tape, snapshot(result)) for result in results]
     finally:
         current_tape.reset(token)
         tape.close()
-    return Recording(tape, inputs, outputs)
+    inputs = [number << ELEMENT_BITS for number in tape.inputs]
+    return Recording(tape, inputs, outputs, results.form if type(results) is Nested else None)
 
 
 def _reference_on(tape: Tape, result: Value) -> int:

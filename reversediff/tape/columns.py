@@ -10,6 +10,7 @@ import sys
 import threading
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
 from types import FrameType
 from typing import Any
 
@@ -17,8 +18,10 @@ import numpy as np
 
 from reversediff.bounds import current_limits
 from reversediff.errors import TapeLimitError, at_user_line
-from reversediff.primitives.core import Primitive, Value, compact, spec_of
+from reversediff.primitives.core import Primitive, Value, compact, pick, spec_of
+from reversediff.primitives.movement import window
 from reversediff.sites import Site, user_frame
+from reversediff.tape.hazards import Hazards, raises_float_errors
 
 # A reference is `number << ELEMENT_BITS`, plus `1 + position` for one element.
 ELEMENT_BITS = 35
@@ -27,13 +30,26 @@ ELEMENT_MASK = (1 << ELEMENT_BITS) - 1
 # Constants above this size are compared with their earlier copy rather than copied again.
 _WORTH_SHARING = 64
 
+# The bytes of arrays that any recording may hold. A higher limit on dense_bytes raises this too.
+_ALLOWANCE = 2**31
+
+_STEPS_IN_A_NORM = 8
+
 _levels = itertools.count(1)
+
+
+class Purpose(Enum):
+    """What a tape is recorded for, which decides what a Param is to it."""
+
+    ONE_CALL = auto()  # A constant.
+    REPLAY = auto()  # An input, read afresh.
+    PARAMS = auto()  # An input, differentiated.
 
 
 class Kind:
     """What instructions that do the same thing to operands of the same shapes have in common."""
 
-    __slots__ = ("arity", "operand_specs", "params", "primitive", "spec")
+    __slots__ = ("arity", "bytes", "operand_specs", "params", "primitive", "spec")
 
     def __init__(
         self, primitive: Primitive, params: dict[str, Any], operand_specs: Sequence[Any], spec: Any
@@ -43,6 +59,9 @@ class Kind:
         self.operand_specs = operand_specs
         self.arity = len(operand_specs)
         self.spec = spec
+        is_shared = primitive is pick or primitive is window
+        results = [] if is_shared else spec if type(spec) is list else [spec]
+        self.bytes: int = sum(part.size * part.dtype.itemsize for part in results)
 
 
 class Tape:
@@ -59,9 +78,24 @@ class Tape:
         is_open: False once the recording has ended.
         is_replayed: True once `values` are newer than those that tracked objects hold.
         squares: For the result of an `abs` or a norm, how to square it without the kink.
+        outer: The recording in progress that this one runs inside, if any.
+        params: For each Param that has become an input, its value on this tape.
+        hazards: On a tape for replay, what the function did that a replay cannot.
     """
 
-    def __init__(self, *, keeps_values: bool = True) -> None:
+    def __init__(
+        self,
+        *,
+        keeps_values: bool = True,
+        purpose: Purpose = Purpose.ONE_CALL,
+        outer: "Tape | None" = None,
+    ) -> None:
+        self.purpose = purpose
+        self.outer = outer
+        self.params: dict[Any, Value] = {}
+        self.hazards: Hazards | None = outer.hazards if outer is not None else None
+        if purpose is Purpose.REPLAY:
+            self.hazards = Hazards()
         self.kinds: list[Kind] = []
         self.sites: list[Site] = []
         self.values: list[Value] = []
@@ -80,12 +114,14 @@ class Tape:
         self._copies: dict[Any, int] = {}
         self._varies = bytearray()
         self._scanned_operands = 0
+        self._bytes_left = self._byte_limit = max(current_limits().dense_bytes, _ALLOWANCE)
+        self._counted_squares = 0
 
     def __len__(self) -> int:
         return len(self.kinds)
 
     def close(self) -> None:
-        self.is_open, self.writer = False, None
+        self.is_open, self.writer, self.outer = False, None, None
         self.squares.clear()
 
     def add_input(self, value: Value, *, differentiated: bool = True) -> int:
@@ -101,12 +137,20 @@ class Tape:
         """Add a leaf that later changes to `value` cannot reach."""
         if type(value) is not np.ndarray:
             return self.add_leaf(value)
+        reference = self._add_copy(value)
+        if self.hazards is not None:
+            self.hazards.note_source(value, self.leaves[~(reference >> ELEMENT_BITS)])
+        return reference
+
+    def _add_copy(self, value: Value) -> int:
         if value.size <= _WORTH_SHARING:
+            self._hold(value.nbytes)
             return self.add_leaf(value.copy() if value.ndim else value[()])
         key = value.__array_interface__["data"][0], value.shape, value.strides, value.dtype
         known = self._copies.get(key)
         if known is None or not same_bits(self.value_of(known), value):
             copy = compact(value).copy(order="K")
+            self._hold(copy.nbytes)
             whole = copy if copy.shape == value.shape else np.broadcast_to(copy, value.shape)
             known = self._copies[key] = self.add_leaf(whole)
         return known
@@ -128,6 +172,13 @@ class Tape:
         if (kind := self._known_kinds.get(key)) is None:
             specs = [spec_of(operand) for operand in operands]
             kind = self._known_kinds[key] = Kind(primitive, params, specs, spec_of(result))
+        if self.keeps_values:
+            if kind.bytes and result is not operands[0]:
+                self._hold(kind.bytes)
+        elif len(self.squares) > self._counted_squares:
+            # A way to square holds the argument of its abs or norm, a few instructions back.
+            self._counted_squares = len(self.squares)
+            self._hold(max(recent.bytes for recent in self.kinds[-_STEPS_IN_A_NORM:]))
         self.kinds.append(kind)
         self.sites.append(self.site_at(sys._getframe(2)))
         self.values.append(result if self.keeps_values else None)
@@ -140,7 +191,20 @@ class Tape:
         key = id(frame.f_code) + frame.f_lasti
         if (site := self.known_sites.get(key)) is None:
             site = self.known_sites[key] = Site(frame)
+            if self.hazards is not None and raises_float_errors():
+                self.hazards.raising = site
         return site
+
+    def _hold(self, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            raise TapeLimitError(
+                at_user_line(
+                    f"The recording holds {self._byte_limit:,} bytes of arrays. Is a loop endless?",
+                    "If not, wrap the loop's body in reversediff.checkpoint,",
+                    "or raise the limit: with reversediff.limits(dense_bytes=...).",
+                )
+            )
 
     def too_long(self) -> TapeLimitError:
         return TapeLimitError(
@@ -173,7 +237,7 @@ class Tape:
             start = self._scanned_operands
             self._scanned_operands += kind.arity
             is_real = type(kind.spec) is list or kind.spec.dtype.kind == "f"
-            passes = is_real and kind.primitive.vjp is not None
+            passes = is_real and (kind.primitive.vjp is not None or kind.primitive is pick)
             operands = self.operands[start : self._scanned_operands]
             self._varies.append(passes and any(map(varies, operands)))
         return varies(reference)
