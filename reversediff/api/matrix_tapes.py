@@ -1,18 +1,30 @@
 """The tapes for Jacobians and Hessians."""
 
+import math
 from functools import partial
 from typing import Any
 
 from reversediff.api.base_tape import BaseTape
 from reversediff.api.calls import Function, array_result, fitted, scalar_result
-from reversediff.api.one_call import as_blocks
+from reversediff.api.one_call import as_blocks, sparse_hessian, sparse_jacobian
 from reversediff.api.paths import Product
-from reversediff.derivatives import products
+from reversediff.api.sparse_blocks import boolean_matrix
+from reversediff.bounds import current_limits
+from reversediff.derivatives import matrices, products
 from reversediff.primitives.core import Shape, Spec
 
+_MODES = ("auto", "forward", "reverse")
 _JACOBIANS = {
-    mode: partial(products.jacobian, mode=mode) for mode in ("auto", "forward", "reverse")
+    (mode, sparse): partial(matrices.jacobian, mode=mode, sparse=sparse)
+    for mode in _MODES
+    for sparse in (False, True)
 }
+_HESSIANS = {sparse: partial(matrices.hessian, sparse=sparse) for sparse in (False, True)}
+
+
+def _fits_densely(height: int, shapes: list[Shape]) -> bool:
+    """Whether a tape may prepare its matrix. If not, it is still good for products."""
+    return 8 * height * sum(map(math.prod, shapes)) <= current_limits().dense_bytes
 
 
 class JacobianTape(BaseTape):
@@ -21,7 +33,9 @@ class JacobianTape(BaseTape):
     It takes the arguments of `GradientTape`, and:
 
     Args:
-        mode: "forward", "reverse", or "auto" to choose from the shapes.
+        sparse: Give a `scipy.sparse.csr_array` of shape `(f(x).size, x.size)`, at a cost that
+            follows its non-zeros.
+        mode: "forward", "reverse", or "auto" to choose from the shapes and the pattern.
     """
 
     _rule = array_result
@@ -34,16 +48,28 @@ class JacobianTape(BaseTape):
         *,
         compile: bool | str = "auto",
         verify: bool = False,
+        sparse: bool = False,
         mode: str = "auto",
     ) -> None:
-        if mode not in _JACOBIANS:
+        if mode not in _MODES:
             raise ValueError(f"expected mode to be 'auto', 'forward' or 'reverse', got {mode!r}")
-        self._mode = mode
+        self._mode, self._sparse = mode, bool(sparse)
         super().__init__(f, x, args, compile=compile, verify=verify)
 
     @property
     def _main_product(self) -> Product:
-        return _JACOBIANS[self._mode]
+        if self._sparse or _fits_densely(self._path.graph.outputs[0].size, self._shapes):
+            return _JACOBIANS[self._mode, self._sparse]
+        return products.value
+
+    @property
+    def sparsity(self) -> Any:
+        """Where the Jacobian can be non-zero on the latest path, as a boolean `csr_array`.
+
+        Several inputs are laid end to end in it.
+        """
+        path = self._path
+        return boolean_matrix(matrices.Jacobian(path.graph, path.count).pattern())
 
     def value_and_jacobian(self, x: Any, *args: Any, out: Any = None) -> tuple[Any, Any]:
         """`f(x, *args)` and its Jacobian, of shape `f(x).shape + x.shape` for each array in `x`."""
@@ -51,8 +77,11 @@ class JacobianTape(BaseTape):
         def shapes(result: Spec) -> list[Shape]:
             return [result.shape + shape for shape in self._shapes]
 
-        call = self._call(x, args)
-        value, *blocks = self._run(self._main_product, call, out=out, out_shapes=shapes)
+        call, product = self._call(x, args), _JACOBIANS[self._mode, self._sparse]
+        if self._sparse:
+            value, *outputs = self._run(product, call)
+            return value, sparse_jacobian(call, outputs, out)
+        value, *blocks = self._run(product, call, out=out, out_shapes=shapes)
         return value, call.structure.filled_with(blocks) if out is None else out
 
     def jacobian(self, x: Any, *args: Any, out: Any = None) -> Any:
@@ -75,14 +104,42 @@ class JacobianTape(BaseTape):
 class HessianTape(BaseTape):
     """A scalar function, recorded once so that its Hessian can be replayed.
 
-    It takes the arguments of `GradientTape`.
+    It takes the arguments of `GradientTape`, and:
+
+    Args:
+        sparse: Give a `scipy.sparse.csr_array` of shape `(x.size, x.size)`, at a cost that
+            follows its non-zeros.
     """
 
     _rule = scalar_result
 
+    def __init__(
+        self,
+        f: Function,
+        x: Any,
+        args: Any = (),
+        *,
+        compile: bool | str = "auto",
+        verify: bool = False,
+        sparse: bool = False,
+    ) -> None:
+        self._sparse = bool(sparse)
+        super().__init__(f, x, args, compile=compile, verify=verify)
+
     @property
     def _main_product(self) -> Product:
-        return products.hessian
+        if self._sparse or _fits_densely(sum(map(math.prod, self._shapes)), self._shapes):
+            return _HESSIANS[self._sparse]
+        return products.gradient
+
+    @property
+    def sparsity(self) -> Any:
+        """Where the Hessian can be non-zero on the latest path, as a boolean `csr_array`.
+
+        Several inputs are laid end to end in it.
+        """
+        path = self._path
+        return boolean_matrix(matrices.Hessian(path.graph, path.count).pattern())
 
     def gradient(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The gradient of `f(x, *args)`."""
@@ -94,10 +151,14 @@ class HessianTape(BaseTape):
         self, x: Any, *args: Any, out: Any = None
     ) -> tuple[Any, Any, Any]:
         """`f(x, *args)`, its gradient and its Hessian, which fills `out` if given."""
-        call = self._call(x, args)
-        shapes = [row + column for row in self._shapes for column in self._shapes]
-        value, *found = self._run(self._main_product, call, out=out, out_shapes=lambda _: shapes)
-        hessian = as_blocks(call, found[call.count :]) if out is None else out
+        call, product = self._call(x, args), _HESSIANS[self._sparse]
+        if self._sparse:
+            value, *found = self._run(product, call)
+            hessian = sparse_hessian(call, found[call.count :], out)
+        else:
+            shapes = [row + column for row in self._shapes for column in self._shapes]
+            value, *found = self._run(product, call, out=out, out_shapes=lambda _: shapes)
+            hessian = as_blocks(call, found[call.count :]) if out is None else out
         return value, call.structure.filled_with(found[: call.count]), hessian
 
     def hessian(self, x: Any, *args: Any, out: Any = None) -> Any:

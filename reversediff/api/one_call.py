@@ -18,7 +18,8 @@ from reversediff.api.calls import (
 from reversediff.api.destinations import destinations, fill
 from reversediff.api.paths import Product, without_guards
 from reversediff.api.programs import optimise
-from reversediff.derivatives import products
+from reversediff.api.sparse_blocks import sparse_blocks
+from reversediff.derivatives import matrices, products
 from reversediff.derivatives.sweep import Sweep
 from reversediff.graph.nodes import Graph, building
 from reversediff.passes.simplify import simplify
@@ -77,6 +78,16 @@ def as_blocks(call: Call, blocks: Sequence[Value]) -> Any:
     return build([build(blocks[row * count : (row + 1) * count]) for row in range(count)])
 
 
+def sparse_jacobian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
+    blocks = sparse_blocks(outputs, [spec.size for spec in call.specs], out)
+    return call.structure.filled_with(blocks) if out is None else out
+
+
+def sparse_hessian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
+    blocks = sparse_blocks(outputs, [spec.size for spec in call.specs] * call.count, out)
+    return as_blocks(call, blocks) if out is None else out
+
+
 def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
     """The gradient of the scalar `f(x, *args)`, in the form of `x`.
 
@@ -92,17 +103,33 @@ def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
     )
 
 
-def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
-    """The Jacobian of `f(x, *args)`, of shape `f(x).shape + x.shape` for each array in `x`."""
+def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bool = False) -> Any:
+    """The Jacobian of `f(x, *args)`, of shape `f(x).shape + x.shape` for each array in `x`.
+
+    It takes the arguments of `gradient`, and:
+
+    Args:
+        sparse: Give a `scipy.sparse.csr_array` of shape `(f(x).size, x.size)` instead.
+    """
     call = Call(x, args)
-    blocks = evaluate_once(call, f, array_result, products.jacobian)[1:]
+    blocks = evaluate_once(call, f, array_result, partial(matrices.jacobian, sparse=sparse))[1:]
+    if sparse:
+        return sparse_jacobian(call, blocks, out)
     return delivered(blocks, out, call.structure.filled_with)
 
 
-def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
-    """The Hessian of the scalar `f(x, *args)`, exactly symmetric, in blocks for several inputs."""
-    call = Call(x, args)
-    blocks = evaluate_once(call, f, scalar_result, products.hessian)[1 + call.count :]
+def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bool = False) -> Any:
+    """The Hessian of the scalar `f(x, *args)`, exactly symmetric, in blocks for several inputs.
+
+    It takes the arguments of `gradient`, and:
+
+    Args:
+        sparse: Give a `scipy.sparse.csr_array` of shape `(x.size, x.size)` instead.
+    """
+    call, product = Call(x, args), partial(matrices.hessian, sparse=sparse)
+    blocks = evaluate_once(call, f, scalar_result, product)[1 + call.count :]
+    if sparse:
+        return sparse_hessian(call, blocks, out)
     return delivered(blocks, out, partial(as_blocks, call))
 
 

@@ -1,0 +1,92 @@
+"""Sweeping many directions together, with one forward pass."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from reversediff.bounds import Limits, current_limits
+from reversediff.derivatives.batch import batch
+from reversediff.derivatives.index_sets import Ints
+from reversediff.errors import TapeLimitError
+from reversediff.graph.loops import all_nodes, scan, spread
+from reversediff.graph.nodes import Graph, Node
+from reversediff.primitives.core import FLOAT, Spec, Value
+from reversediff.primitives.elementwise import as_dtype
+
+# Directions are swept together for as long as no intermediate exceeds this many elements.
+_SWEPT_AT_ONCE = 1 << 20
+
+
+def spans(parts: Sequence[Spec | Node]) -> list[slice]:
+    """Where each array lies when they are laid end to end."""
+    bounds = itertools.accumulate((part.size for part in parts), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(bounds)))
+
+
+def count_of(colours: Ints) -> int:
+    return int(colours.max(initial=-1)) + 1
+
+
+def working_bytes() -> int:
+    """The bound on compressed forms. Lowering the limit on dense results does not lower it."""
+    return max(current_limits().dense_bytes, Limits().dense_bytes)
+
+
+def sweep_directions(
+    primal: Graph, product: Graph, inputs: Sequence[Value], colours: Ints
+) -> tuple[list[Value], Value]:
+    """The outputs of `primal`, and a matrix with a row of products for each colour.
+
+    `product` extends `primal` with vectors for inputs and derivatives for outputs, both taken
+    as laid end to end. The vector for a colour is 1 wherever `colours` has it, and 0 elsewhere.
+    """
+    vectors, shared = product.inputs[len(inputs) :], len(primal.outputs)
+    derivatives = Graph(product.inputs, product.outputs[shared:])
+    directions, length = count_of(colours), sum(node.size for node in derivatives.outputs)
+    if not directions or not length:
+        return primal(*inputs), np.zeros((directions, length), FLOAT)
+    _check_size(directions, length, derivatives.outputs[0].dtype.itemsize)
+
+    def sweep(graph: Graph, numbers: Value) -> list[Value]:
+        seeds = [
+            as_dtype(numbers[:, None] == colours[span], v.dtype).reshape(numbers.shape + v.shape)
+            for v, span in zip(vectors, spans(vectors), strict=True)
+        ]
+        flags = [False] * len(inputs) + [True] * len(seeds)
+        return batch(graph, [*inputs, *seeds], flags, numbers.shape[0])
+
+    chunks = -(-directions // _chunk_width(derivatives, vectors))
+    if chunks == 1:
+        stacks = sweep(product, np.arange(directions))
+        return [stack[0] for stack in stacks[:shared]], _side_by_side(stacks[shared:])
+
+    def step(_: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+        return [], [_side_by_side(sweep(derivatives, rows[0]))]
+
+    # The guards among the primal nodes must come first. What the chunks share is hoisted.
+    outputs, width = primal(*inputs), -(-directions // chunks)
+    (matrix,) = scan(step, [], [np.arange(chunks * width).reshape(chunks, width)], chunks)[1]
+    return outputs, matrix.reshape(chunks * width, length)[:directions]
+
+
+def _chunk_width(graph: Graph, vectors: Sequence[Node]) -> int:
+    computed = [n for n, _ in all_nodes(graph) if not n.has_several_results and not n.is_constant]
+    batched = spread(graph, [any(node is v for v in vectors) for node in graph.inputs])
+    outer = set(graph.nodes)
+    largest = max(n.size for n in (*computed, *vectors) if n in batched or n not in outer)
+    return max(_SWEPT_AT_ONCE // max(largest, 1), 1)
+
+
+def _side_by_side(stacks: Sequence[Value]) -> Value:
+    rows = [stack.reshape(stack.shape[0], stack.size // stack.shape[0]) for stack in stacks]
+    return rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
+
+
+def _check_size(directions: int, length: int, itemsize: int) -> None:
+    if (size := directions * length * itemsize) > (limit := working_bytes()):
+        raise TapeLimitError(
+            f"this matrix needs {directions:,} sweeps of {length:,} numbers, which is {size:,} "
+            f"bytes, and the limit is {limit:,}.\n"
+            "Use mode='auto' or products with vectors, or raise it with limits(dense_bytes=...)."
+        )

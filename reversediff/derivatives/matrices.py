@@ -1,0 +1,254 @@
+"""Jacobians and Hessians, dense and sparse, as products in the sense of `products`.
+
+Each gives one block for each differentiated input, or for each pair of them row by row. A
+Hessian's blocks follow the gradients. A sparse block is three outputs: the `data`, `indices` and
+`indptr` of compressed rows.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from reversediff.bounds import current_limits
+from reversediff.derivatives import colouring, products
+from reversediff.derivatives.directions import count_of, spans, sweep_directions, working_bytes
+from reversediff.derivatives.index_sets import Ints, TooManyMembers
+from reversediff.derivatives.sparsity import Pattern, find_pattern
+from reversediff.errors import TapeLimitError
+from reversediff.graph.loops import all_nodes
+from reversediff.graph.nodes import Graph, Node, trace
+from reversediff.primitives.core import Spec, Value, filled
+from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.movement import gather, scatter
+
+# A dense matrix is also worth searching for a pattern, if it needs more sweeps than this, and
+# for as long as the search takes no more steps, nor integers for each element, than these.
+_FEW_DIRECTIONS = 16
+_CHEAP_STEPS = 4000
+_CHEAP_MEMBERS = 8
+
+
+class Block(NamedTuple):
+    """The part of a matrix that belongs to one output and one input."""
+
+    rows: slice
+    columns: slice
+    spec: Spec
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+    def part_of(self, pattern: Pattern) -> tuple[Pattern, Ints]:
+        """The block's own pattern, and which entries of the whole those are."""
+        rows, columns = pattern.rows - self.rows.start, pattern.columns - self.columns.start
+        inside = (rows >= 0) & (rows < self.shape[0]) & (columns >= 0) & (columns < self.shape[1])
+        return Pattern(rows, columns, self.shape).select(inside), np.flatnonzero(inside)
+
+
+class Compression(NamedTuple):
+    """Coloured sweeps, and where in their results, laid end to end, each non-zero is found."""
+
+    sweeps: list[tuple[Graph, Ints]]
+    sources: Ints
+
+
+@dataclass
+class Jacobian:
+    """The derivative of some of a graph's outputs with respect to its first `count` inputs."""
+
+    graph: Graph
+    count: int
+    mode: str = "auto"
+
+    @property
+    def differentiated(self) -> Sequence[Node]:
+        return self.graph.outputs[:1]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        inputs = self.graph.inputs[: self.count]
+        return sum(node.size for node in self.differentiated), sum(node.size for node in inputs)
+
+    @property
+    def blocks(self) -> list[Block]:
+        outputs, inputs = self.differentiated, self.graph.inputs[: self.count]
+        return [
+            Block(rows, columns, Spec(y.shape + x.shape, self._dtype(y, x)))
+            for y, rows in zip(outputs, spans(outputs), strict=True)
+            for x, columns in zip(inputs, spans(inputs), strict=True)
+        ]
+
+    def pattern(self) -> Pattern:
+        limit = working_bytes()
+        try:
+            # The search holds four arrays of its integers at once.
+            return self._find_pattern(limit // 32 + _CHEAP_MEMBERS * self._work[1])
+        except TooManyMembers:
+            raise TapeLimitError(
+                f"finding the pattern of this matrix takes over {limit:,} bytes, the limit, so it "
+                "is far from sparse. An index passed in args may reach any element; close over it "
+                "instead.\nUse products with vectors, or raise it with limits(dense_bytes=...)."
+            ) from None
+
+    def dense(self) -> Graph:
+        _check_dense_size([block.spec for block in self.blocks])
+        if found := self._cheap_compression():
+            return self._decompressed(*found, _scattered)
+
+        def outputs(*inputs: Value) -> list[Value]:
+            primal, matrix = self._every_direction(inputs)
+            parts = [(matrix[block.rows, block.columns], block.spec) for block in self.blocks]
+            return [*primal, *(as_dtype(x.reshape(spec.shape), spec.dtype) for x, spec in parts)]
+
+        return trace(outputs, self.graph.input_specs)
+
+    def sparse(self) -> Graph:
+        pattern = self.pattern()
+        return self._decompressed(pattern, self._compression(pattern), _compressed_rows)
+
+    @staticmethod
+    def _dtype(output: Node, input: Node) -> np.dtype[np.generic]:
+        return input.dtype
+
+    @cached_property
+    def _forward(self) -> Graph:
+        return products.jvp(self.graph, self.count)
+
+    @cached_property
+    def _reverse(self) -> Graph:
+        return products.vjp(self.graph, self.count)
+
+    @cached_property
+    def _work(self) -> tuple[int, int]:
+        """How many nodes one run of the graph evaluates, and how many elements it touches."""
+        nodes = [pair for pair in all_nodes(self.graph) if not pair[0].has_several_results]
+        return sum(n for _, n in nodes), sum(self.shape) + sum(node.size * n for node, n in nodes)
+
+    def _find_pattern(self, budget: int) -> Pattern:
+        return find_pattern(self.graph, self.count, self.differentiated, budget)
+
+    def _every_direction(self, inputs: Sequence[Value]) -> tuple[list[Value], Value]:
+        height, width = self.shape
+        is_wide = width > colouring.REVERSE_COST * height
+        if self.mode == "reverse" or (self.mode == "auto" and is_wide):
+            return sweep_directions(self.graph, self._reverse, inputs, np.arange(height))
+        primal, columns = sweep_directions(self.graph, self._forward, inputs, np.arange(width))
+        return primal, columns.T
+
+    def _compression(self, pattern: Pattern) -> Compression:
+        forward = np.full(pattern.rows.size, self.mode == "forward")
+        if self.mode == "auto":
+            forward = colouring.forward_entries(pattern)
+        sweeps, sources, start = [], np.empty_like(pattern.rows), 0
+        for entries, whole in (forward, pattern), (~forward, pattern.transposed):
+            if entries.any():
+                part = whole.select(entries)
+                colours = colouring.colour_columns(part)
+                sweeps.append((self._forward if whole is pattern else self._reverse, colours))
+                sources[entries] = start + colours[part.columns] * part.shape[0] + part.rows
+                start += count_of(colours) * part.shape[0]
+        return Compression(sweeps, sources)
+
+    def _cheap_compression(self) -> tuple[Pattern, Compression] | None:
+        """A way to fill the dense matrix with far fewer sweeps, if one is quick to find."""
+        height, width = self.shape
+        steps, elements = self._work
+        if min(height, width) <= _FEW_DIRECTIONS or steps > _CHEAP_STEPS:
+            return None
+        try:
+            pattern = self._find_pattern(min(_CHEAP_MEMBERS * elements, height * width * 4))
+        except TooManyMembers:
+            return None
+        if pattern.rows.size > height * width / 4:
+            return None
+        compression = self._compression(pattern)
+        directions = sum(count_of(colours) for _, colours in compression.sweeps)
+        return (pattern, compression) if directions <= min(height, width) / 2 else None
+
+    def _decompressed(
+        self,
+        pattern: Pattern,
+        compression: Compression,
+        arrange: Callable[[Value, Pattern, Spec], Iterator[Value]],
+    ) -> Graph:
+        def outputs(*inputs: Value) -> list[Value]:
+            swept = [sweep_directions(self.graph, p, inputs, c) for p, c in compression.sweeps]
+            found = swept[0][0] if swept else self.graph(*inputs)
+            parts = [matrix for _, matrix in swept] or [np.empty(0)]
+            compressed = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)
+            for block in self.blocks:
+                own, entries = block.part_of(pattern)
+                data = as_dtype(gather(compressed, compression.sources[entries]), block.spec.dtype)
+                found += arrange(data, own, block.spec)
+            return found
+
+        return trace(outputs, self.graph.input_specs)
+
+
+class Hessian(Jacobian):
+    """The Jacobian of a scalar graph's gradients, made exactly symmetric."""
+
+    def __init__(self, graph: Graph, count: int) -> None:
+        super().__init__(products.gradient(graph, count), count)
+
+    @property
+    def differentiated(self) -> Sequence[Node]:
+        return self.graph.outputs[len(self.graph.outputs) - self.count :]
+
+    @staticmethod
+    def _dtype(output: Node, input: Node) -> np.dtype[np.generic]:
+        return np.result_type(output.dtype, input.dtype)
+
+    @cached_property
+    def _forward(self) -> Graph:
+        gradients = slice(len(self.graph.outputs) - self.count, None)
+        return products.jvp(self.graph, self.count, gradients)
+
+    def _find_pattern(self, budget: int) -> Pattern:
+        return super()._find_pattern(budget).symmetrised()
+
+    def _every_direction(self, inputs: Sequence[Value]) -> tuple[list[Value], Value]:
+        primal, matrix = sweep_directions(self.graph, self._forward, inputs, np.arange(self.shape[0]))
+        # The two halves agree only to rounding, and their mean is exactly symmetric.
+        return primal, (matrix + matrix.T) * 0.5
+
+    def _compression(self, pattern: Pattern) -> Compression:
+        colours = colouring.colour_symmetric(pattern)
+        by_row, by_column = colours[pattern.rows], colours[pattern.columns]
+        rows = np.where(by_row > by_column, pattern.rows, pattern.columns)
+        sources = np.minimum(by_row, by_column) * pattern.shape[0] + rows
+        return Compression([(self._forward, colours)], sources)
+
+
+def _compressed_rows(data: Value, pattern: Pattern, spec: Spec) -> Iterator[Value]:
+    yield data
+    yield from pattern.compressed()
+
+
+def _scattered(data: Value, pattern: Pattern, spec: Spec) -> Iterator[Value]:
+    positions = pattern.rows * pattern.shape[1] + pattern.columns
+    yield scatter(filled(spec.shape, 0, spec.dtype), positions, data)
+
+
+def _check_dense_size(blocks: Sequence[Spec]) -> None:
+    size, limit = sum(b.size * b.dtype.itemsize for b in blocks), current_limits().dense_bytes
+    if size > limit:
+        raise TapeLimitError(
+            f"a dense matrix of shape {', '.join(str(block.shape) for block in blocks)} takes "
+            f"{size:,} bytes, and the limit is {limit:,}.\nPass sparse=True, use jvp, vjp or hvp, "
+            "or raise it with limits(dense_bytes=...)."
+        )
+
+
+def jacobian(graph: Graph, count: int, *, mode: str = "auto", sparse: bool = False) -> Graph:
+    matrix = Jacobian(graph, count, mode)
+    return matrix.sparse() if sparse else matrix.dense()
+
+
+def hessian(graph: Graph, count: int, *, sparse: bool = False) -> Graph:
+    matrix = Hessian(graph, count)
+    return matrix.sparse() if sparse else matrix.dense()
