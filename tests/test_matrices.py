@@ -1,7 +1,7 @@
 """Dense Jacobians and Hessians, and products with vectors."""
 
-import itertools
 import tracemalloc
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +84,10 @@ def test_hessian_through_a_loop_is_exactly_symmetric(executor, rng):
 
 def test_products_agree_with_the_matrix(executor, rng):
     x, v, seed = rng.normal(size=12), rng.normal(size=12), rng.normal(size=11)
-    tape, matrix = executor(rd.JacobianTape(recurrence, 12)), central_differences(recurrence, x, 1e-4)
+    tape, matrix = (
+        executor(rd.JacobianTape(recurrence, 12)),
+        central_differences(recurrence, x, 1e-4),
+    )
     for value, product in tape.jvp(x, v), rd.jvp(recurrence, x, v):
         assert_close(value, recurrence(x))
         assert_close(product, matrix @ v)
@@ -146,7 +149,8 @@ DERIVATIVES = {
 }
 
 
-@pytest.mark.parametrize(("outer", "inner"), itertools.product(DERIVATIVES, repeat=2))
+@pytest.mark.parametrize("outer", DERIVATIVES)
+@pytest.mark.parametrize("inner", DERIVATIVES)
 def test_nested_closures_keep_their_perturbations_apart(outer, inner):
     outer, inner = DERIVATIVES[outer], DERIVATIVES[inner]
     assert outer(lambda x: 3 * x * inner(lambda y: x + y, 1.0), 1.0) == 3
@@ -154,7 +158,7 @@ def test_nested_closures_keep_their_perturbations_apart(outer, inner):
     assert outer(lambda x: inner(lambda y: x * y**2 if y > 0 else y, x), 3.0) == 12
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["gradient", "forward", "jacobian"]))
+@pytest.mark.parametrize("order", list(permutations(["gradient", "forward", "jacobian"])))
 def test_third_derivative_through_a_loop_in_any_mix_of_modes(order):
     def f(x):
         total = 1.0
@@ -191,7 +195,7 @@ def test_a_matrix_over_the_limit_is_refused_before_it_is_built():
 def test_the_limit_leaves_products_and_sparse_matrices_alone(executor):
     x = np.ones(100)
     with rd.limits(dense_bytes=1000):
-        tape = executor(rd.HessianTape(lambda x: np.sum(x**3), x)).prepare(x)
+        tape = executor(rd.HessianTape(lambda x: np.sum(x**3), x))
         assert_close(tape.hvp(x, x), 6 * x)
         assert rd.jacobian(np.sin, x, sparse=True).nnz == 100
         with pytest.raises(rd.TapeLimitError):

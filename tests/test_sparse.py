@@ -49,7 +49,7 @@ def time_steps(x):
 
 
 def arrow(x):
-    return np.concatenate([x[1:] ** 2 * x[0], np.sum((x - np.mean(x)) ** 4)[None]])
+    return np.concatenate([x[1:] ** 2 * x[0], [np.sum((x - np.mean(x)) ** 4)]])
 
 
 def block_solves(x):
@@ -124,6 +124,7 @@ def test_pattern_of_every_rule_holds_at_another_point(case, rng):
     assert_close(tape.jacobian(point).toarray(), expected)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_pattern_covers_both_arms_of_where(executor):
     def f(x):
         return np.where(x > 0, np.sqrt(x), x[::-1] ** 2)

@@ -13,8 +13,6 @@ import numpy as np
 from reversediff.derivatives.index_sets import Ints
 from reversediff.derivatives.sparsity import Pattern
 
-UNSEEDED = -1
-
 # A reverse sweep costs more than a forward one, since it must store and reload.
 REVERSE_COST = 2
 
@@ -38,7 +36,7 @@ def _numbered(bits: list[int]) -> Ints:
 
 
 def colour_columns(pattern: Pattern) -> Ints:
-    """A distance-2 colouring: no row has two entries of one colour. Empty columns are UNSEEDED."""
+    """A distance-2 colouring: no row has two entries of one colour. Empty columns get -1."""
     in_row, colours = [0] * pattern.shape[0], [0] * pattern.shape[1]
     for column, rows in _columns(pattern):
         taken = 0
@@ -67,7 +65,7 @@ def colour_symmetric(pattern: Pattern) -> Ints:
     return _numbered(colours)
 
 
-def forward_entries(pattern: Pattern) -> np.ndarray[Any, np.dtype[np.bool_]]:
+def forward_entries(pattern: Pattern) -> Any:
     """Which entries to find in forward mode, leaving the others to reverse mode.
 
     A row needs as many forward sweeps as it has entries, so a few dense rows are better taken

@@ -60,7 +60,7 @@ class IndexSets:
             return np.array(self._merge_two(int(first), int(second)))
         low, high = np.minimum(first, second, order="C"), np.maximum(first, second, order="C")
         differ = (low != EMPTY) & (low != high)
-        if count := np.count_nonzero(differ):
+        if count := int(np.count_nonzero(differ)):
             groups = np.tile(np.arange(count), 2)
             names = np.concatenate([low[differ], high[differ]])
             high[differ] = self._add(*self._united(groups, names), count)

@@ -212,7 +212,9 @@ class Hessian(Jacobian):
         return super()._find_pattern(budget).symmetrised()
 
     def _every_direction(self, inputs: Sequence[Value]) -> tuple[list[Value], Value]:
-        primal, matrix = sweep_directions(self.graph, self._forward, inputs, np.arange(self.shape[0]))
+        primal, matrix = sweep_directions(
+            self.graph, self._forward, inputs, np.arange(self.shape[0])
+        )
         # The two halves agree only to rounding, and their mean is exactly symmetric.
         return primal, (matrix + matrix.T) * 0.5
 

@@ -50,7 +50,9 @@ class Pattern(NamedTuple):
 
     def symmetrised(self) -> "Pattern":
         size = max(self.shape[0], 1)
-        places = np.sort(np.append(self.rows * size + self.columns, self.columns * size + self.rows))
+        places = np.sort(
+            np.append(self.rows * size + self.columns, self.columns * size + self.rows)
+        )
         rows, columns = np.divmod(places[np.diff(places, prepend=-1) > 0], size)
         return Pattern(rows, columns, self.shape)
 
@@ -143,7 +145,7 @@ class _Tracer:
         if primitive is cumsum:
             return self._accumulated(sets[0], node.params["axis"])
         if primitive is linalg.matmul:
-            return self._product(*operands, node.shape)
+            return self._product(operands[0], operands[1], node.shape)
         if primitive in _MATRIX_BY_MATRIX:
             each = [self._reduced(x, (x.ndim - 2, x.ndim - 1)) for x in sets]
             stack = reduce(self.table.merge, each)
@@ -190,8 +192,8 @@ class _Tracer:
         found = self.table.collect(groups[varies], sets[varies], count)
         return found.reshape([n for axis, n in enumerate(sets.shape) if axis not in axes])
 
-    def _accumulated(self, sets: Ints, axis: int) -> Ints:
-        totals = np.moveaxis(sets, axis, 0).copy()
+    def _accumulated(self, sets: Ints, axis: int) -> Value:
+        totals: Value = np.moveaxis(sets, axis, 0).copy()
         for i in range(1, len(totals)):
             totals[i] = self.table.merge(totals[i - 1], totals[i])
         return np.moveaxis(totals, 0, axis)
@@ -209,7 +211,10 @@ class _Tracer:
         touched, groups = np.unique(place, return_inverse=True)
         result = np.array(base, order="C")
         if touched.size < place.size:
-            place, values = touched, self.table.collect(groups.ravel(), values.ravel(), touched.size)
+            place, values = (
+                touched,
+                self.table.collect(groups.ravel(), values.ravel(), touched.size),
+            )
         result.put(place, self.table.merge(result.take(place), values))
         return result
 
@@ -219,7 +224,10 @@ class _Tracer:
         if _is_known(b) and not b.all():
             return self._fixed_product(b.mT, a.sets.mT, (*shape[:-2], shape[-1], shape[-2])).mT
         left, right = _sets(a), _sets(b)
-        rows, columns = self._reduced(left, (left.ndim - 1,)), self._reduced(right, (right.ndim - 2,))
+        rows, columns = (
+            self._reduced(left, (left.ndim - 1,)),
+            self._reduced(right, (right.ndim - 2,)),
+        )
         return self.table.merge(rows[..., None], columns[..., None, :])
 
     def _fixed_product(self, matrix: Value, sets: Ints, shape: Shape) -> Ints:
