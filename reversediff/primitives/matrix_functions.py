@@ -1,0 +1,108 @@
+"""The determinant, differentiable at singular matrices too, and the matrix exponential."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from reversediff.primitives.core import Primitive, Spec, Value
+from reversediff.primitives.elementwise import scale, stop_gradient, where
+from reversediff.primitives.linalg import stacked
+from reversediff.primitives.reductions import sum_to
+
+det = stacked(Primitive("det", np.linalg.det, lambda a: Spec(a.shape[:-2], a.dtype)))
+
+
+@det.define_vjp
+def _det_vjp(adjoint: Value, out: Value, operands: Sequence[Value], *_: Any) -> tuple[Value]:
+    return (scale(adjoint.reshape(*out.shape, 1, 1), cofactors(*operands)),)
+
+
+def _products_of_others(values: Value) -> Value:
+    """For each element along the last axis, the product of the rest, found without dividing."""
+    ones = np.ones_like(values[..., :1])
+    before = np.cumprod(np.concatenate([ones, values[..., :-1]], -1), -1)
+    after = np.cumprod(np.concatenate([ones, values[..., :0:-1]], -1), -1)
+    return before * after[..., ::-1]
+
+
+def _cofactors_by_svd(a: Value, *directions: Value) -> Value:
+    u, s, vh = np.linalg.svd(a)
+    size = s.shape[-1]
+    if len(directions) > 1:
+        # Along a line the result is a polynomial, whose slope the roots of unity give exactly.
+        # The radius only affects rounding.
+        *others, last = directions
+        radius = np.maximum(s[..., max(size - 2 - len(others), 0)], 1e-3 * s[..., 0]) / size
+        radius = np.where(radius > 0, radius, 1)[..., None, None]
+        length = np.linalg.norm(last, axis=(-2, -1), keepdims=True)
+        radius = radius / np.where(length > 0, length, 1)
+        steps = (radius * np.exp(2j * np.pi * k / size) for k in range(size))
+        return sum(_cofactors_by_svd(a + step * last, *others) / step for step in steps) / size
+    identity = np.eye(size, dtype=bool)
+    if directions:
+        turned = u.conj().mT @ directions[0] @ vh.conj().mT
+        minors = _products_of_others(np.where(identity, 1, s[..., None, :])) * ~identity
+        core = identity * (minors @ turned.diagonal(0, -2, -1)[..., None]) - minors * turned.mT
+    else:
+        core = identity * _products_of_others(s)[..., None]
+    sign = np.linalg.slogdet(u @ vh).sign[..., None, None]
+    return sign * (u.conj() @ core @ vh.conj())
+
+
+def _cofactors(a: Value, *directions: Value) -> Value:
+    if not directions:
+        # However ill-conditioned the matrix, the errors of these two factors cancel.
+        determinant = np.linalg.det(a)[..., None, None]
+        if (abs(determinant) >= np.finfo(a.dtype).tiny).all():
+            result = determinant * np.linalg.inv(a).mT
+            if np.isfinite(result).all():
+                return result
+    finite = np.isfinite(sum(directions, a)).all(axis=(-2, -1), keepdims=True)
+    result = _cofactors_by_svd(*(np.where(np.isfinite(x), x, 0) for x in (a, *directions)))
+    return np.where(finite, result.real, np.nan).astype(a.dtype)
+
+
+def _infer_cofactors(*specs: Spec) -> Spec:
+    return Spec(np.broadcast_shapes(*(spec.shape for spec in specs)), specs[0].dtype)
+
+
+# The gradient of the determinant of the first operand, differentiated along each of the others.
+cofactors = stacked(Primitive("cofactors", _cofactors, _infer_cofactors))
+
+
+@cofactors.define_vjp
+def _cofactors_vjp(
+    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
+) -> list[Value]:
+    """Derivatives commute, so the adjoint is one more direction, or takes the place of one."""
+    a, *directions = operands
+    kept = [directions, *(directions[:k] + directions[k + 1 :] for k in range(len(directions)))]
+    return [
+        sum_to(cofactors(a, *others, adjoint), operand.shape) if flag else None
+        for operand, others, flag in zip(operands, kept, wanted, strict=True)
+    ]
+
+
+def _expm(a: Value) -> Value:
+    import scipy.linalg
+
+    return scipy.linalg.expm(a)
+
+
+expm = stacked(Primitive("expm", _expm, lambda a: a))
+
+
+def _expm_along(a: Value, direction: Value) -> Value:
+    """The derivative is a corner of the exponential of `[[a, direction], [0, a]]`."""
+    size = a.shape[-1]
+    # A large direction would cost squarings, and with them accuracy.
+    largest = stop_gradient(np.max(abs(direction), axis=(-2, -1), keepdims=True))
+    largest = where(largest > 0, largest, 1)
+    top = np.concatenate([a, direction / largest], axis=-1)
+    bottom = np.concatenate([np.zeros(a.shape, a.dtype), a], axis=-1)
+    return largest * expm(np.concatenate([top, bottom], axis=-2))[..., :size, size:]
+
+
+expm.define_vjp(lambda adjoint, out, operands, wanted: (_expm_along(operands[0].mT, adjoint),))
+expm.define_jvp(lambda tangents, out, operands: _expm_along(*operands, *tangents))
