@@ -16,6 +16,9 @@ from reversediff.tape.columns import Tape
 # The innermost tape that is recording a function in this thread.
 current_tape: ContextVar[Tape | None] = ContextVar("current_tape", default=None)
 
+# While a user's primitive or rule runs, values on tapes below this level are out of its reach.
+sealed_level: ContextVar[int] = ContextVar("sealed_level", default=0)
+
 
 class Tracked(Operand):
     """A value that the user's code can hold, which records the operations applied to it."""
@@ -41,7 +44,8 @@ class Tracked(Operand):
     @property
     def value(self) -> Value:
         """The plain value. Inside a function being recorded, replays are held to it."""
-        return peek(self).copy() if current_tape.get() is None else guarded_value(self)
+        is_free = current_tape.get() is None and not sealed_level.get()
+        return peek(self).copy() if is_free else guarded_value(self)
 
     @property
     def deriv(self) -> Value:
@@ -113,6 +117,13 @@ class Recorded(Tracked):
 
     def _snapshot(self) -> Value:
         tape = self.tape
+        if tape.level < sealed_level.get():
+            raise LostDerivativeError(
+                at_user_line(
+                    "A primitive or its rule uses a tracked value that is not among its arguments,",
+                    "so replays would miss its changes and its derivative. Pass it as an argument.",
+                )
+            )
         if tape.is_open:
             if tape.is_replayed:
                 self.primal = self._primal()
