@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from reversediff.api.base_tape import BaseTape
 from reversediff.api.calls import Function, array_result, fitted, scalar_result
@@ -12,6 +12,9 @@ from reversediff.api.sparse_blocks import boolean_matrix
 from reversediff.bounds import current_limits
 from reversediff.derivatives import matrices, products
 from reversediff.primitives.core import Shape, Spec
+
+# The share of non-zeros below which sparse factorisations beat dense ones.
+_WORTH_SPARSE = 0.05
 
 _MODES = ("auto", "forward", "reverse")
 _JACOBIANS = {
@@ -27,7 +30,27 @@ def _fits_densely(height: int, shapes: list[Shape]) -> bool:
     return 8 * height * sum(map(math.prod, shapes)) <= current_limits().dense_bytes
 
 
-class JacobianTape(BaseTape):
+class MatrixTape(BaseTape):
+    """What Jacobian and Hessian tapes share."""
+
+    _matrix: ClassVar[type[matrices.Jacobian]]
+    _sparse: bool
+
+    @property
+    def sparsity(self) -> Any:
+        """Where the matrix can be non-zero on the latest path, as a boolean `csr_array`.
+
+        Several inputs are laid end to end in it.
+        """
+        return boolean_matrix(self._matrix(self._path.graph, self._path.count).pattern())
+
+    def _prefer_sparse(self) -> None:
+        """Give sparse matrices from now on, if the latest path's has few enough non-zeros."""
+        matrix = self._matrix(self._path.graph, self._path.count)
+        self._sparse = self._sparse or matrix.thin_pattern(_WORTH_SPARSE) is not None
+
+
+class JacobianTape(MatrixTape):
     """A function with an array result, recorded once so that its Jacobian can be replayed.
 
     It takes the arguments of `GradientTape`, and:
@@ -39,6 +62,7 @@ class JacobianTape(BaseTape):
     """
 
     _rule = array_result
+    _matrix = matrices.Jacobian
 
     def __init__(
         self,
@@ -61,15 +85,6 @@ class JacobianTape(BaseTape):
         if self._sparse or _fits_densely(self._path.graph.outputs[0].size, self._shapes):
             return _JACOBIANS[self._mode, self._sparse]
         return products.value
-
-    @property
-    def sparsity(self) -> Any:
-        """Where the Jacobian can be non-zero on the latest path, as a boolean `csr_array`.
-
-        Several inputs are laid end to end in it.
-        """
-        path = self._path
-        return boolean_matrix(matrices.Jacobian(path.graph, path.count).pattern())
 
     def value_and_jacobian(self, x: Any, *args: Any, out: Any = None) -> tuple[Any, Any]:
         """`f(x, *args)` and its Jacobian, of shape `f(x).shape + x.shape` for each array in `x`."""
@@ -101,7 +116,7 @@ class JacobianTape(BaseTape):
         return value, call.structure.filled_with(found)
 
 
-class HessianTape(BaseTape):
+class HessianTape(MatrixTape):
     """A scalar function, recorded once so that its Hessian can be replayed.
 
     It takes the arguments of `GradientTape`, and:
@@ -112,6 +127,7 @@ class HessianTape(BaseTape):
     """
 
     _rule = scalar_result
+    _matrix = matrices.Hessian
 
     def __init__(
         self,
@@ -131,15 +147,6 @@ class HessianTape(BaseTape):
         if self._sparse or _fits_densely(sum(map(math.prod, self._shapes)), self._shapes):
             return _HESSIANS[self._sparse]
         return products.gradient
-
-    @property
-    def sparsity(self) -> Any:
-        """Where the Hessian can be non-zero on the latest path, as a boolean `csr_array`.
-
-        Several inputs are laid end to end in it.
-        """
-        path = self._path
-        return boolean_matrix(matrices.Hessian(path.graph, path.count).pattern())
 
     def gradient(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The gradient of `f(x, *args)`."""

@@ -5,6 +5,7 @@ Hessian's blocks follow the gradients. A sparse block is three outputs: the `dat
 `indptr` of compressed rows.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,6 +95,15 @@ class Jacobian:
                 "instead.\nUse products with vectors, or raise it with limits(dense_bytes=...)."
             ) from None
 
+    def thin_pattern(self, density: float) -> Pattern | None:
+        """The pattern, if it is cheap to find and fills no more than this share of the matrix."""
+        most = int(math.prod(self.shape) * density)
+        try:
+            pattern = self._find_pattern(min(_CHEAP_MEMBERS * self._work[1], 16 * most))
+        except TooManyMembers:
+            return None
+        return pattern if pattern.rows.size <= most else None
+
     def dense(self) -> Graph:
         _check_dense_size([block.spec for block in self.blocks])
         if found := self._cheap_compression():
@@ -156,14 +166,9 @@ class Jacobian:
     def _cheap_compression(self) -> tuple[Pattern, Compression] | None:
         """A way to fill the dense matrix with far fewer sweeps, if one is quick to find."""
         height, width = self.shape
-        steps, elements = self._work
-        if min(height, width) <= _FEW_DIRECTIONS or steps > _CHEAP_STEPS:
+        if min(height, width) <= _FEW_DIRECTIONS or self._work[0] > _CHEAP_STEPS:
             return None
-        try:
-            pattern = self._find_pattern(min(_CHEAP_MEMBERS * elements, height * width * 4))
-        except TooManyMembers:
-            return None
-        if pattern.rows.size > height * width / 4:
+        if (pattern := self.thin_pattern(1 / 4)) is None:
             return None
         compression = self._compression(pattern)
         directions = sum(count_of(colours) for _, colours in compression.sweeps)
