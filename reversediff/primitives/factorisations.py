@@ -141,7 +141,7 @@ completion = stacked(Primitive("completion", _completion, _infer_completion))
 
 
 def _refuse_nonzero(adjoint: Value, *, message: str) -> Value:
-    if adjoint.any():
+    if (abs(adjoint) > 0).any():
         raise MissingRuleError(message)
     return adjoint
 

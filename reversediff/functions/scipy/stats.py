@@ -1,0 +1,173 @@
+"""The methods of the univariate distributions in `scipy.stats`, frozen or not.
+
+Shifting, scaling and the support are handled here by selection, so they need no guards. A
+distribution with no formulas of ours is tried with those that its class gives to SciPy.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.stats import rv_continuous, rv_discrete
+from scipy.stats._distn_infrastructure import (
+    rv_continuous_frozen,
+    rv_discrete_frozen,
+    rv_generic,
+)
+
+from reversediff.errors import LostDerivativeError, MissingRuleError
+from reversediff.functions.scipy.distributions import FORMULAS
+from reversediff.primitives.coercion import as_array
+from reversediff.primitives.core import FLOAT, Traced, Value
+from reversediff.primitives.elementwise import as_dtype, where
+from reversediff.primitives.registry import implements, unsupported
+
+Method = Callable[..., Value]
+
+# What each cumulative method gives below the support, and above it.
+_LIMITS = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-np.inf, 0.0), "logsf": (0.0, -np.inf)}
+
+
+def _unless(condition: Value, fill: Value, value: Value) -> Value:
+    """`value`, but `fill` where `condition` holds. It records nothing if that is never."""
+    if not isinstance(condition, Traced) and not np.any(condition):
+        shape = np.broadcast_shapes(np.shape(condition), value.shape)
+        return value if shape == value.shape else np.broadcast_to(value, shape).copy()
+    return where(as_array(condition), fill, value)
+
+
+class _Parametrised:
+    """A distribution with the parameters of one call."""
+
+    def __init__(self, distribution: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.distribution = distribution
+        shapes, loc, scale = distribution._parse_args(*args, **kwargs)
+        *self.shapes, self.loc, self.scale = (
+            as_dtype(as_array(value), FLOAT) for value in (*shapes, loc, scale)
+        )
+        self.low, self.high = self.own("get_support")
+
+    def own(self, name: str, *points: Value) -> Any:
+        """Call one of the methods by which a subclass tells SciPy about its distribution."""
+        try:
+            return getattr(self.distribution, f"_{name}")(*points, *self.shapes)
+        except (LostDerivativeError, MissingRuleError, TypeError, AttributeError) as error:
+            label = f"scipy.stats.{self.distribution.name}"
+            raise unsupported(label, f"its _{name} cannot take tracked values") from error
+
+    def formula(self, name: str, x: Value) -> Value:
+        formula = FORMULAS.get(type(self.distribution), {}).get(name)
+        return as_array(self.own(name, x) if formula is None else formula(x, *self.shapes))
+
+    def standardised(self, x: Any) -> Value:
+        x = as_dtype(as_array(x), FLOAT)
+        if _is_exactly(self.loc, 0) and _is_exactly(self.scale, 1):
+            return x
+        return (x - self.loc) / self.scale
+
+    def or_nan(self, result: Value, x: Value = None) -> Value:
+        """`result`, but NaN where a parameter is out of range or `x` is NaN."""
+        valid = self.scale > 0
+        if type(self.distribution)._argcheck is rv_generic._argcheck:
+            for shape in self.shapes:
+                valid = valid & (shape > 0)
+        else:
+            valid = valid & self.own("argcheck")
+        return _unless(~valid if x is None else ~valid | np.isnan(x), np.nan, result)
+
+
+def _is_exactly(value: Value, number: float) -> bool:
+    return not isinstance(value, Traced) and not np.shape(value) and bool(value == number)
+
+
+def _density(name: str, given: _Parametrised, x: Any) -> Value:
+    z, is_log = given.standardised(x), name == "logpdf"
+    result = given.formula(name, z)
+    if not _is_exactly(given.scale, 1):
+        result = result - np.log(given.scale) if is_log else result / given.scale
+    if _is_exactly(given.low, -np.inf) and _is_exactly(given.high, np.inf):
+        return given.or_nan(result)
+    outside = ~given.own("support_mask", z)
+    return given.or_nan(_unless(outside, -np.inf if is_log else 0.0, result), z)
+
+
+def _mass(name: str, given: _Parametrised, k: Any) -> Value:
+    k = given.standardised(k)
+    whole = np.floor(k)
+    outside = (k < given.low) | (k > given.high) | (k != whole)
+    result = _unless(outside, -np.inf if name == "logpmf" else 0.0, given.formula(name, whole))
+    return given.or_nan(result, k)
+
+
+def _cumulative(name: str, given: _Parametrised, x: Any) -> Value:
+    z, (below, above) = given.standardised(x), _LIMITS[name]
+    if isinstance(given.distribution, rv_discrete):
+        result = _unless(z < given.low, below, given.formula(name, np.floor(z)))
+    else:
+        result = _unless(z <= given.low, below, given.formula(name, z))
+    return given.or_nan(_unless(z >= given.high, above, result), z)
+
+
+def _quantile(name: str, given: _Parametrised, q: Any) -> Value:
+    q = as_dtype(as_array(q), FLOAT)
+    first, last = (given.low, given.high) if name == "ppf" else (given.high, given.low)
+    z = _unless(q == 0, first, _unless(q == 1, last, given.formula(name, q)))
+    return given.or_nan(_unless((q < 0) | (q > 1), np.nan, z) * given.scale + given.loc, q)
+
+
+def _method(compute: Method, name: str, point: str) -> Method:
+    """The stand-in for a method whose first argument is called `point`."""
+
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Value:
+        if point in kwargs:
+            args = kwargs.pop(point), *args
+        if not args:
+            raise TypeError(f"{name}() is missing its argument {point!r}")
+        if hasattr(self, "xk"):
+            raise unsupported(name, "the distribution is a table of values")
+        # The formulas also run outside the support, where their results are not selected.
+        with np.errstate(all="ignore"):
+            return compute(name, _Parametrised(self, args[1:], kwargs), args[0])
+
+    return method
+
+
+_CONTINUOUS = {
+    **{name: _method(_density, name, "x") for name in ("pdf", "logpdf")},
+    **{name: _method(_cumulative, name, "x") for name in _LIMITS},
+    **{name: _method(_quantile, name, "q") for name in ("ppf", "isf")},
+}
+_DISCRETE = {
+    **{name: _method(_mass, name, "k") for name in ("pmf", "logpmf")},
+    **{name: _method(_cumulative, name, "k") for name in _LIMITS},
+}
+
+
+def _frozen_method(name: str) -> Method:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Value:
+        methods = _DISCRETE if isinstance(self.dist, rv_discrete) else _CONTINUOUS
+        if name not in methods:
+            raise unsupported(name, "the distribution is discrete")
+        return methods[name](self.dist, *args, *self.args, **kwargs, **self.kwds)
+
+    return method
+
+
+def _register(family: type, frozen: type, methods: dict[str, Method]) -> type:
+    """Register stand-ins, and make the class of frozen distributions that always use them."""
+    on_frozen = {name: _frozen_method(name) for name in methods}
+    for name, method in methods.items():
+        implements(getattr(family, name))(method)
+        implements(getattr(frozen, name))(on_frozen[name])
+    return type(frozen.__name__, (frozen,), on_frozen)
+
+
+_FrozenContinuous = _register(rv_continuous, rv_continuous_frozen, _CONTINUOUS)
+_FrozenDiscrete = _register(rv_discrete, rv_discrete_frozen, _DISCRETE)
+
+
+@implements(rv_generic.__call__, rv_generic.freeze)
+def freeze(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Its methods must use the stand-ins even for plain points, as the parameters are tracked.
+    frozen = _FrozenDiscrete if isinstance(self, rv_discrete) else _FrozenContinuous
+    return frozen(self, *args, **kwargs)

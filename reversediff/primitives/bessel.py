@@ -1,0 +1,103 @@
+"""The partial derivatives of Bessel functions. Importing this loads SciPy.
+
+The recurrences are those in neighbouring orders, since the ones that divide by x fail at zero.
+"""
+
+import numpy as np
+from scipy import special
+
+from reversediff.primitives.core import Value
+from reversediff.primitives.elementwise import elementwise
+from reversediff.primitives.polygamma import no_partial
+
+_BY_ORDER = no_partial("A Bessel function", "order")
+
+
+@elementwise(special.j0)
+def j0_partial(x: Value, out: Value) -> Value:
+    return -special.j1(x)
+
+
+@elementwise(special.j1)
+def j1_partial(x: Value, out: Value) -> Value:
+    return (special.j0(x) - special.jv(2.0, x)) / 2
+
+
+@elementwise(special.jv)
+def jv_partials(v: Value, x: Value, out: Value) -> Value:
+    return _BY_ORDER, (special.jv(v - 1, x) - special.jv(v + 1, x)) / 2
+
+
+@elementwise(special.y0)
+def y0_partial(x: Value, out: Value) -> Value:
+    return -special.y1(x)
+
+
+@elementwise(special.y1)
+def y1_partial(x: Value, out: Value) -> Value:
+    return special.y0(x) - out / x
+
+
+@elementwise(special.yv)
+def yv_partials(v: Value, x: Value, out: Value) -> Value:
+    return _BY_ORDER, (special.yv(v - 1, x) - special.yv(v + 1, x)) / 2
+
+
+@elementwise(special.i0)
+def i0_partial(x: Value, out: Value) -> Value:
+    return special.i1(x)
+
+
+@elementwise(special.i1)
+def i1_partial(x: Value, out: Value) -> Value:
+    return (special.i0(x) + special.iv(2.0, x)) / 2
+
+
+@elementwise(special.iv)
+def iv_partials(v: Value, x: Value, out: Value) -> Value:
+    return _BY_ORDER, (special.iv(v - 1, x) + special.iv(v + 1, x)) / 2
+
+
+@elementwise(special.i0e)
+def i0e_partial(x: Value, out: Value) -> Value:
+    return special.i1e(x) - np.sign(x) * out
+
+
+@elementwise(special.i1e)
+def i1e_partial(x: Value, out: Value) -> Value:
+    return (special.i0e(x) + special.ive(2.0, x)) / 2 - np.sign(x) * out
+
+
+@elementwise(special.ive)
+def ive_partials(v: Value, x: Value, out: Value) -> Value:
+    return _BY_ORDER, (special.ive(v - 1, x) + special.ive(v + 1, x)) / 2 - np.sign(x) * out
+
+
+@elementwise(special.k0)
+def k0_partial(x: Value, out: Value) -> Value:
+    return -special.k1(x)
+
+
+@elementwise(special.k1)
+def k1_partial(x: Value, out: Value) -> Value:
+    return -special.k0(x) - out / x
+
+
+@elementwise(special.kv)
+def kv_partials(v: Value, x: Value, out: Value) -> Value:
+    return _BY_ORDER, -(special.kv(v - 1, x) + special.kv(v + 1, x)) / 2
+
+
+@elementwise(special.k0e)
+def k0e_partial(x: Value, out: Value) -> Value:
+    return out - special.k1e(x)
+
+
+@elementwise(special.k1e)
+def k1e_partial(x: Value, out: Value) -> Value:
+    return out - special.k0e(x) - out / x
+
+
+@elementwise(special.kve)
+def kve_partials(v: Value, x: Value, out: Value) -> Value:
+    return _BY_ORDER, out - (special.kve(v - 1, x) + special.kve(v + 1, x)) / 2

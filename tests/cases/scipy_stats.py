@@ -1,0 +1,70 @@
+"""`scipy.stats`: every method of a distribution, in the point and in each parameter."""
+
+import numpy as np
+from scipy import stats
+
+from tests.cases import Case, positive, real, uniform, unit
+from tests.cases.linalg import joined, spread
+
+CUMULATIVE = "cdf", "sf", "logcdf", "logsf"
+COUNTS = np.array([0, 1, 3])
+POINTS = np.array([[0.5, -1, 2], [1, 0, 0.3]])
+
+
+def continuous(distribution, methods=("pdf", "logpdf", *CUMULATIVE)):
+    def f(z, loc, scale, *shapes):
+        x = np.array([1.0, 2.0]) + z
+        return joined(*(getattr(distribution, m)(x, *shapes, loc, scale=scale) for m in methods))
+
+    shapes = [positive()] * distribution.numargs
+    return Case(f, unit(2), uniform(-0.5, 0.5), uniform(4, 5), *shapes)
+
+
+def discrete(distribution, fixed, *draws):
+    def f(*shapes):
+        methods = "pmf", "logpmf", *CUMULATIVE
+        return joined(*(getattr(distribution, m)(*fixed, *shapes) for m in methods))
+
+    return Case(f, *draws)
+
+
+def frozen(x, a, scale):
+    tracked, plain = stats.gamma(a, scale=scale), stats.t(3, 1, 2)
+    return joined(tracked.logpdf([1, 2]), tracked.cdf(x), plain.logsf(x), stats.poisson(a).pmf(2))
+
+
+def quantiles(q, a, scale):
+    return joined(
+        stats.norm.ppf(q, a, scale),
+        stats.gamma.isf(q, a),
+        stats.beta.ppf(q, a, scale),
+        stats.cauchy(scale=scale).ppf(q),
+    )
+
+
+def multivariate_normal(x, mean, cov):
+    normal = stats.multivariate_normal
+    return joined(
+        normal.logpdf(POINTS, mean, cov),
+        normal.pdf(x, cov=cov) * 100,
+        normal(mean, cov[0, 0]).logpdf(POINTS),
+        normal(POINTS[0], [1, 2, 3]).logpdf(x),
+        normal.logpdf(x, mean[0], cov[1, 1]),
+        normal(cov=cov).entropy(),
+    )
+
+
+LISTED = "norm t gamma beta expon lognorm weibull_min cauchy laplace logistic"
+
+CASES = {
+    **{name: continuous(getattr(stats, name)) for name in LISTED.split()},
+    "by SciPy's own formulas": continuous(stats.invgamma, ("logpdf", "cdf")),
+    "poisson": discrete(stats.poisson, [COUNTS], positive()),
+    "bernoulli": discrete(stats.bernoulli, [0], unit(2)),
+    "binom": discrete(stats.binom, [COUNTS, 5], unit()),
+    "nbinom": discrete(stats.nbinom, [COUNTS], positive(), unit()),
+    "frozen": Case(frozen, positive(2), positive(), positive()),
+    "quantiles": Case(quantiles, uniform(0.3, 0.7, 2), positive(), positive()),
+    "multivariate_normal": Case(multivariate_normal, real(3), real(3), spread(3, 3)),
+    "dirichlet": Case(lambda x, a: stats.dirichlet.logpdf(x / 2, a), unit(2, 2), positive(3)),
+}
