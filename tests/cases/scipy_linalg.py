@@ -38,7 +38,7 @@ def cholesky_solves(a, b):
 
 def special_matrices(c, r):
     return joined(
-        linalg.block_diag(c[0], np.outer(c, r), r, np.eye(2)),
+        linalg.block_diag(c[0], c[:, None] * r, r, np.eye(2)),
         *(linalg.toeplitz(c), linalg.toeplitz(c, r), linalg.hankel(c, r), linalg.circulant(c)),
     )
 
@@ -61,11 +61,15 @@ CASES = {
     "inv, det and norm": Case(
         lambda a: joined(linalg.inv(a), linalg.det(a), linalg.norm(a, 1)), spread(3, 3)
     ),
+    # Squared, because this driver's signs can flip between neighbouring matrices.
     "eigh": Case(
-        lambda a: joined(
-            *linalg.eigh(a),
-            *linalg.eigh(a, subset_by_index=[0, 1]),
-            linalg.eigvalsh(a, lower=False),
+        lambda a: (
+            joined(
+                *linalg.eigh(a),
+                *linalg.eigh(a, subset_by_index=[0, 1]),
+                linalg.eigvalsh(a, lower=False),
+            )
+            ** 2
         ),
         spread(3, 3),
     ),

@@ -10,7 +10,7 @@ from scipy import special
 import reversediff.primitives.bessel
 import reversediff.primitives.special  # noqa: F401  (these declare the primitives used here)
 from reversediff.functions.norms import as_floats
-from reversediff.primitives.coercion import as_array, promoted
+from reversediff.primitives.coercion import as_array, as_operand, promoted
 from reversediff.primitives.core import PRIMITIVES, Rule, Traced, Value
 from reversediff.primitives.elementwise import stop_gradient, where
 from reversediff.primitives.polygamma import hurwitz_zeta, polygamma
@@ -159,7 +159,8 @@ def logsumexp(
 ) -> Value:
     a = as_floats(a)
     if b is not None:
-        a, b = np.broadcast_arrays(*promoted((a, b)))
+        b = as_operand(b)
+        a = np.broadcast_to(a, np.broadcast_shapes(a.shape, np.shape(b)))
     a = a if a.ndim else a.reshape(1)
     if not a.size:
         return special.logsumexp(np.empty(a.shape, a.dtype), axis, None, keepdims, return_sign)
@@ -168,7 +169,7 @@ def logsumexp(
         terms = np.exp(a - peak)
     else:
         # A term with no weight counts for nothing, however large its exponent.
-        peak = _peak(where(b == 0, -np.inf, a), axis)
+        peak = _peak(where(np.equal(b, 0), -np.inf, a), axis)
         terms = np.exp(a - peak)
         terms = where((b == 0) & ~np.isfinite(terms), 0, b * terms)
     total = np.sum(terms, axis, keepdims=keepdims)

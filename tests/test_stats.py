@@ -1,0 +1,136 @@
+"""`scipy.stats` outside its supports and parameter ranges, and its agreement with SciPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import reversediff as rd
+from tests.support import assert_close, central_differences
+
+POINTS = np.array([-np.inf, -30, -1, 0, 0.25, 0.5, 1, 2, 3, 5, 6, 30, np.inf, np.nan])
+CUMULATIVE = "cdf", "sf", "logcdf", "logsf"
+SHAPES = {
+    **dict.fromkeys(["norm", "expon", "cauchy", "laplace", "logistic", "uniform"], ()),
+    **dict.fromkeys(["t", "gamma", "lognorm", "weibull_min", "poisson"], (2.5,)),
+    "beta": (2.0, 0.5), "bernoulli": (0.3,), "binom": (5.0, 0.3), "nbinom": (2.5, 0.3),
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_values_match_scipy_everywhere(name):
+    distribution = getattr(stats, name)
+    is_discrete = isinstance(distribution, stats.rv_discrete)
+    densities = ("pmf", "logpmf") if is_discrete else ("pdf", "logpdf")
+
+    def f(x, parameters):
+        return np.stack([getattr(distribution, m)(x, *parameters) for m in densities + CUMULATIVE])
+
+    valid = np.array([*SHAPES[name], 0.0, 1.0][: -1 if is_discrete else None])
+    tape = rd.JacobianTape(f, (np.ones(POINTS.size), valid))
+    for parameters in valid, valid + np.eye(valid.size)[len(SHAPES[name])], -valid, 0 * valid:
+        got, want = tape.value((POINTS, parameters)), f(POINTS, parameters)
+        # SciPy's own densities at infinity are NaN or zero as its formulas happen to fall.
+        got[:2, np.isinf(POINTS)] = want[:2, np.isinf(POINTS)]
+        assert_allclose(got, want, rtol=1e-11, atol=1e-15)
+
+
+@pytest.mark.parametrize("name", ["gamma", "lognorm", "weibull_min"])
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_points_outside_the_support_have_no_slope(name, mode, executor):
+    def f(p):
+        frozen, x = getattr(stats, name)(*p), np.array([-1.0, 2.0])
+        return np.concatenate([frozen.pdf(x), frozen.cdf(x), frozen.logsf(x), [frozen.sf(np.inf)]])
+
+    tape = executor(rd.JacobianTape(f, np.array([1.0, -3.0, 1.0]), mode=mode))
+    point = np.array([0.7, 0.5, 2.0])
+    assert_close(tape.jacobian(point), central_differences(f, point))
+    assert tape.stats.recordings == 1
+
+
+def test_infinite_cut_points_have_no_slope():
+    def f(p):
+        cuts = stats.norm.cdf([-np.inf, 0.0, np.inf], loc=p[0], scale=p[1])
+        return np.sum(np.log(cuts[1:] - cuts[:-1]) * [1, 2])
+
+    point = np.array([0.3, 1.5])
+    slopes = central_differences(lambda p: rd.gradient(f, p), point)
+    assert_close(rd.gradient(f, point), central_differences(f, point))
+    assert_close(rd.HessianTape(f, point).hessian(point), slopes)
+
+
+def test_masses_have_slopes_at_the_edge_of_their_parameters():
+    counts = np.arange(3)
+    assert_close(rd.jacobian(lambda mu: stats.poisson.pmf(counts, mu), 0.0), [-1, 1, 0])
+    assert_close(rd.jacobian(lambda p: stats.binom.pmf(counts, 2, p), 1.0), [0, -2, 2])
+    assert_array_equal(rd.gradient(lambda mu: stats.poisson.logpmf(0, mu), 0.0), -1)
+
+
+def test_far_tails_keep_their_slopes():
+    assert_close(rd.gradient(stats.norm.logcdf, -40.0), 40.02496884720726, 1e-13)
+    assert_close(rd.gradient(stats.logistic.logsf, 800.0), -1, 1e-13)
+    assert_close(rd.gradient(lambda x: stats.gamma.logsf(x, 2), 300.0), -300 / 301, 1e-12)
+
+
+def test_data_in_args_needs_one_recording(executor, rng):
+    def f(p, counts, times):
+        return np.sum(stats.nbinom.logpmf(counts, p[0], p[1]) + stats.gamma.logpdf(x=times, a=p[0]))
+
+    def draw():
+        return rng.uniform(0.2, 0.8, 2), rng.poisson(3, 5), rng.uniform(1, 2, 5)
+
+    p, *data = draw()
+    tape = executor(rd.GradientTape(f, p, args=tuple(data)))
+    p, *data = draw()
+    assert_close(tape.gradient(p, *data), central_differences(lambda p: f(p, *data), p, 1e-4))
+    assert tape.stats.recordings == 1
+
+
+def test_a_subclass_is_differentiated_through_its_own_formulas():
+    class Doubled(type(stats.expon)):
+        def _logpdf(self, x):
+            return np.log(2) - 2 * x
+
+    doubled = Doubled(a=0.0)
+    assert rd.gradient(doubled.logpdf, 1.0) == -2
+
+
+def test_a_distribution_out_of_reach_is_refused():
+    with pytest.raises(rd.MissingRuleError, match="ncx2"):
+        rd.gradient(lambda df: stats.ncx2.cdf(1.0, df, 2.0), 3.0)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (1, 3), (4, 3), (2, 1, 3)])
+def test_multivariate_normal_keeps_scipys_shapes(shape, rng):
+    def f(mean):
+        return stats.multivariate_normal.logpdf(x, mean, 2.0)
+
+    x = rng.normal(size=shape)
+    for mean in [np.ones(3)] + [np.ones(1)] * (len(shape) < 2):
+        assert_close(rd.vjp(f, mean)[0], f(mean), 1e-13)
+
+
+def test_multivariate_normal_raises_what_scipy_raises(executor):
+    def f(variances):
+        return stats.multivariate_normal.logpdf([1, 2], cov=variances)
+
+    tape = executor(rd.GradientTape(f, np.ones(2)))
+    assert_close(tape.value(np.array([1, 3e-10])), f([1, 3e-10]), 1e-13)
+    for variances in [1, 1e-12], [1, 0], [1, -1]:
+        with pytest.raises(ValueError) as expected:
+            f(variances)
+        with pytest.raises(ValueError) as raised:
+            tape.value(np.array(variances, float))
+        assert raised.type is expected.type
+
+
+def test_multivariate_normal_with_a_singular_covariance(rng):
+    def f(root):
+        x = root @ [1.0, -2.0]
+        return stats.multivariate_normal(cov=root @ root.T, allow_singular=True).logpdf(x)
+
+    root = rng.normal(size=(4, 2))
+    assert_close(rd.vjp(f, root)[0], f(root), 1e-10)
+    assert_close(rd.gradient(f, root), central_differences(f, root, 1e-4))
