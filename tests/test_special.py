@@ -124,6 +124,18 @@ def test_logsumexp_ignores_terms_of_no_weight(executor):
     assert_close(hessian[0, 0], [[0.25, 0, -0.25], [0, 0, 0]], 1e-12)
 
 
+@pytest.mark.parametrize(
+    "name", ["gammainc", "gammaincc", "gammaincinv", "gammainccinv", "betaincc", "betaincinv", "stdtr", "stdtrit"]
+)
+def test_scalars_are_differentiated_in_every_argument(name):
+    function = getattr(special, name)
+    point = np.array([2.0, 1.5, 0.3][-function.nin :])
+    assert_close(
+        rd.gradient(lambda p: function(*p), point),
+        central_differences(lambda p: function(*p), point),
+    )
+
+
 def test_xlogy_with_a_zero_factor():
     y = np.array([0.0, 2.0])
     assert_array_equal(rd.gradient(lambda y: np.sum(special.xlogy([0, 1], y)), y), [0, 0.5])

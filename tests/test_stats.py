@@ -13,7 +13,10 @@ CUMULATIVE = "cdf", "sf", "logcdf", "logsf"
 SHAPES = {
     **dict.fromkeys(["norm", "expon", "cauchy", "laplace", "logistic", "uniform"], ()),
     **dict.fromkeys(["t", "gamma", "lognorm", "weibull_min", "poisson"], (2.5,)),
-    "beta": (2.0, 0.5), "bernoulli": (0.3,), "binom": (5.0, 0.3), "nbinom": (2.5, 0.3),
+    "beta": (2.0, 0.5),
+    "bernoulli": (0.3,),
+    "binom": (5.0, 0.3),
+    "nbinom": (2.5, 0.3),
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -114,7 +117,7 @@ def test_multivariate_normal_keeps_scipys_shapes(shape, rng):
 
 def test_multivariate_normal_raises_what_scipy_raises(executor):
     def f(variances):
-        return stats.multivariate_normal.logpdf([1, 2], cov=variances)
+        return stats.multivariate_normal.logpdf([1, 2], [0, 0], variances)
 
     tape = executor(rd.GradientTape(f, np.ones(2)))
     assert_close(tape.value(np.array([1, 3e-10])), f([1, 3e-10]), 1e-13)

@@ -23,7 +23,7 @@ Orders = tuple[int, ...]
 
 # The trapezoid rule after the substitution `exp(t - exp(-t))`, for integrals from 0 to infinity.
 _STEP = 1 / 16
-_GRID = np.arange(-3.5, 10, _STEP)
+_GRID = np.arange(-3.5, 40, _STEP)
 _NODES = np.exp(_GRID - np.exp(-_GRID))
 _WEIGHTS = _STEP * _NODES * (1 + np.exp(-_GRID))
 
@@ -68,8 +68,12 @@ class Family:
         # The one away from the mode falls steadily, and keeps its digits however small it is.
         slope, bend = self.slope_and_bend(u, *shapes)
         step = np.where(slope > 0, -1, 1) / np.maximum(abs(slope) + np.sqrt(bend), 1)
-        values = self.density(orders, u + step * _NODES, *shapes)
-        return np.where(np.isinf(u), 0, -step * (values @ _WEIGHTS)[:, None])[:, 0]
+        # A shape below one is the rate at which a tail decays, so it sets how far to go.
+        count = np.searchsorted(
+            _NODES, 100 / np.min(shapes, where=np.greater(shapes, 0), initial=1)
+        )
+        values = self.density(orders, u + step * _NODES[:count], *shapes)
+        return np.where(np.isinf(u), 0, -step * (values @ _WEIGHTS[:count, None]))[:, 0]
 
     @functools.cache  # noqa: B019  (the two families live for ever)
     def derivative(self, *orders: int) -> Elementwise:
@@ -87,7 +91,7 @@ class Family:
             operands = values[:-1]
             higher = [self.derivative(*_stepped(orders, k, 1)) for k in range(len(orders))]
             by_u = functools.partial(self.density, orders)
-            return [functools.partial(function, *operands) for function in (by_u, *higher)]
+            return tuple(functools.partial(function, *operands) for function in (by_u, *higher))
 
         evaluate.__name__ = f"{self.name}_derivative_{'_'.join(map(str, orders))}"
         return Elementwise(evaluate, partials, resolve=_widest, builtin=False)

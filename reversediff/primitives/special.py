@@ -66,14 +66,14 @@ def beta_partials(a: Value, b: Value, out: Value) -> Value:
 
 
 def _negated(partials: Value) -> Value:
-    return [lambda partial=partial: -partial() for partial in partials]
+    return tuple(lambda partial=partial: -partial() for partial in partials)
 
 
 def _of_inverse(partials: Value) -> Value:
     """From the partials of a function at `out`, those of its inverse in the last argument."""
     *by_shapes, by_x = partials
     inverse = 1 / by_x()
-    return [*(lambda partial=partial: scale(-partial(), inverse) for partial in by_shapes), inverse]
+    return *(lambda partial=partial: scale(-partial(), inverse) for partial in by_shapes), inverse
 
 
 @elementwise(special.gammainc)

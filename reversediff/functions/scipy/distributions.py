@@ -27,7 +27,7 @@ def _exp_of(formula: Formula) -> Formula:
     return lambda *values: np.exp(formula(*values))
 
 
-def _log_of_tail(tail: Formula, other: Formula) -> Formula:
+def log_of_tail(tail: Formula, other: Formula) -> Formula:
     def logarithm(*values: Value) -> Value:
         # Near one, a probability has lost the digits that its complement keeps.
         probability = tail(*values)
@@ -46,10 +46,10 @@ def _declare(distribution: Any, *, is_symmetric: bool = False, **formulas: Formu
     formulas.setdefault(density, _exp_of(formulas[f"log{density}"]))
     if is_symmetric:
         formulas["sf"] = _mirrored(formulas["cdf"])
-    formulas.setdefault("logcdf", _log_of_tail(formulas["cdf"], formulas["sf"]))
+    formulas.setdefault("logcdf", log_of_tail(formulas["cdf"], formulas["sf"]))
     if is_symmetric:
         formulas["logsf"] = _mirrored(formulas["logcdf"])
-    formulas.setdefault("logsf", _log_of_tail(formulas["sf"], formulas["cdf"]))
+    formulas.setdefault("logsf", log_of_tail(formulas["sf"], formulas["cdf"]))
     FORMULAS[type(distribution)] = formulas
 
 

@@ -44,6 +44,7 @@ def cumulative_trapezoid(
     return np.moveaxis(totals, -1, axis)
 
 
+@np.errstate(all="ignore")
 def _ratio(a: Value, b: Value) -> Value:
     # SciPy drops the terms that an interval of no width would make infinite.
     return where(b == 0, 0, a / b)

@@ -17,6 +17,9 @@ from reversediff.primitives.polygamma import hurwitz_zeta, polygamma
 from reversediff.primitives.registry import implements, unsupported
 from reversediff.tracked.base import carries_derivative
 
+# SciPy's functions warn of nothing, so neither may the arms of a `where` that go unselected.
+_quietly = np.errstate(all="ignore")
+
 
 def _with_constant_parameters(name: str, primitive: Rule) -> Rule:
     """Refuse a derivative in any argument but the last now, while the user's line is known."""
@@ -108,6 +111,7 @@ if hasattr(special, "softplus"):
 
 
 @implements(special.exprel)
+@_quietly
 def exprel(x: Value) -> Value:
     # Near zero the quotient's derivatives would cancel, so its series takes over.
     x, series = as_floats(x), 1.0
@@ -122,6 +126,7 @@ def _boxcox_of_log(logarithm: Value, lmbda: Value) -> Value:
     return where(np.isinf(logarithm), at_infinity, logarithm * exprel(exponent))
 
 
+@_quietly
 def _log_of_inverse_boxcox(y: Value, lmbda: Value) -> Value:
     t, series = lmbda * y, 0.0
     for k in range(10, 0, -1):
@@ -129,8 +134,8 @@ def _log_of_inverse_boxcox(y: Value, lmbda: Value) -> Value:
     return where(abs(t) < 0.02, y * series, where(lmbda == 0, y, np.log1p(t) / lmbda))
 
 
-implements(special.boxcox)(lambda x, lmbda: _boxcox_of_log(np.log(x), lmbda))
-implements(special.boxcox1p)(lambda x, lmbda: _boxcox_of_log(np.log1p(x), lmbda))
+implements(special.boxcox)(_quietly(lambda x, lmbda: _boxcox_of_log(np.log(x), lmbda)))
+implements(special.boxcox1p)(_quietly(lambda x, lmbda: _boxcox_of_log(np.log1p(x), lmbda)))
 implements(special.inv_boxcox)(lambda y, lmbda: np.exp(_log_of_inverse_boxcox(y, lmbda)))
 implements(special.inv_boxcox1p)(lambda y, lmbda: np.expm1(_log_of_inverse_boxcox(y, lmbda)))
 
@@ -142,6 +147,7 @@ def huber(delta: Value, r: Value) -> Value:
 
 
 @implements(special.pseudo_huber)
+@_quietly
 def pseudo_huber(delta: Value, r: Value) -> Value:
     loss = delta * r * r / (delta + np.hypot(delta, r))
     return np.where(delta < 0, np.inf, np.where(delta == 0, 0, loss))[()]
@@ -154,6 +160,7 @@ def _peak(a: Value, axis: Any) -> Value:
 
 
 @implements(special.logsumexp)
+@_quietly
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Value:
@@ -189,6 +196,7 @@ def softmax(x: Any, axis: Any = None) -> Value:
 
 
 @implements(special.log_softmax)
+@_quietly
 def log_softmax(x: Any, axis: Any = None) -> Value:
     x = as_floats(x)
     shifted = x - _peak(x, axis)

@@ -5,6 +5,7 @@ distribution with no formulas of ours is tried with those that its class gives t
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from scipy.stats._distn_infrastructure import (
 )
 
 from reversediff.errors import LostDerivativeError, MissingRuleError
-from reversediff.functions.scipy.distributions import FORMULAS
+from reversediff.functions.scipy.distributions import FORMULAS, log_of_tail
 from reversediff.primitives.coercion import as_array
 from reversediff.primitives.core import FLOAT, Traced, Value
 from reversediff.primitives.elementwise import as_dtype, where
@@ -26,6 +27,7 @@ Method = Callable[..., Value]
 
 # What each cumulative method gives below the support, and above it.
 _LIMITS = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-np.inf, 0.0), "logsf": (0.0, -np.inf)}
+_TAILS = {"logcdf": ("cdf", "sf"), "logsf": ("sf", "cdf")}
 
 
 def _unless(condition: Value, fill: Value, value: Value) -> Value:
@@ -56,8 +58,16 @@ class _Parametrised:
             raise unsupported(label, f"its _{name} cannot take tracked values") from error
 
     def formula(self, name: str, x: Value) -> Value:
-        formula = FORMULAS.get(type(self.distribution), {}).get(name)
-        return as_array(self.own(name, x) if formula is None else formula(x, *self.shapes))
+        if formula := FORMULAS.get(type(self.distribution), {}).get(name):
+            return formula(x, *self.shapes)
+        if name in _TAILS and self.inherits(name):
+            return log_of_tail(*(partial(self.formula, tail) for tail in _TAILS[name]))(x)
+        return as_array(self.own(name, x))
+
+    def inherits(self, name: str) -> bool:
+        """Whether a method is SciPy's general one, which only takes plain arrays."""
+        method = getattr(type(self.distribution), f"_{name}")
+        return method in (getattr(rv_generic, f"_{name}"), getattr(rv_continuous, f"_{name}"))
 
     def standardised(self, x: Any) -> Value:
         x = as_dtype(as_array(x), FLOAT)
@@ -68,7 +78,7 @@ class _Parametrised:
     def or_nan(self, result: Value, x: Value = None) -> Value:
         """`result`, but NaN where a parameter is out of range or `x` is NaN."""
         valid = self.scale > 0
-        if type(self.distribution)._argcheck is rv_generic._argcheck:
+        if self.inherits("argcheck"):
             for shape in self.shapes:
                 valid = valid & (shape > 0)
         else:
