@@ -155,7 +155,8 @@ def curve_fit(call: Arguments) -> None:
     """`scipy.optimize.curve_fit`, with the model's exact Jacobian unless `jac` is passed."""
     if call.get("jac") is not None:
         return
-    model, tapes = as_vector(call["f"]), []
+    model = as_vector(call["f"])
+    tapes: list[JacobianTape] = []
 
     def jacobian(xdata: Any, *parameters: float) -> Value:
         # SciPy has converted `xdata` by now and dropped its NaNs, and passes the same each time.

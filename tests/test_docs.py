@@ -1,23 +1,15 @@
-"""Every Python block in the README and the manual runs, each page in a namespace of its own."""
+"""Every Python block in the README and the manual runs, each page as a script of its own."""
 
-import importlib.util
-import re
+import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
 
+from docs.page_code import code_of
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-
-def code_of(page):
-    """The page's Python blocks, on the lines where they stand, with the prose blanked out."""
-    parts = BLOCK.split(page.read_text(encoding="utf-8"))
-    return "".join(
-        f"\n{part}" if index % 2 else "\n" * part.count("\n") for index, part in enumerate(parts)
-    )
 
 
 @pytest.mark.parametrize(
@@ -29,11 +21,9 @@ def test_page_runs(page, tmp_path, monkeypatch):
     # As a real file, so that errors can quote the user's line.
     script = tmp_path / f"{page.stem}.py"
     script.write_text(code_of(page), encoding="utf-8")
-    spec = importlib.util.spec_from_file_location("__main__", script)
-    module = importlib.util.module_from_spec(spec)
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
     try:
-        spec.loader.exec_module(module)
+        runpy.run_path(str(script), run_name="__main__")
     finally:
         plt.close("all")

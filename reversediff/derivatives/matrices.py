@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reversediff.bounds import current_limits
+from reversediff.bounds import require_dense
 from reversediff.derivatives import colouring, products
 from reversediff.derivatives.directions import count_of, spans, sweep_directions, working_bytes
 from reversediff.derivatives.index_sets import Ints, TooManyMembers
@@ -105,7 +105,8 @@ class Jacobian:
         return pattern if pattern.rows.size <= most else None
 
     def dense(self) -> Graph:
-        _check_dense_size([block.spec for block in self.blocks])
+        size = sum(block.spec.size * block.spec.dtype.itemsize for block in self.blocks)
+        require_dense(size, type(self).__name__, "Ask for sparse=True or for a product")
         if found := self._cheap_compression():
             return self._decompressed(*found, _scattered)
 
@@ -239,16 +240,6 @@ def _compressed_rows(data: Value, pattern: Pattern, spec: Spec) -> Iterator[Valu
 def _scattered(data: Value, pattern: Pattern, spec: Spec) -> Iterator[Value]:
     positions = pattern.rows * pattern.shape[1] + pattern.columns
     yield scatter(filled(spec.shape, 0, spec.dtype), positions, data)
-
-
-def _check_dense_size(blocks: Sequence[Spec]) -> None:
-    size, limit = sum(b.size * b.dtype.itemsize for b in blocks), current_limits().dense_bytes
-    if size > limit:
-        raise TapeLimitError(
-            f"a dense matrix of shape {', '.join(str(block.shape) for block in blocks)} takes "
-            f"{size:,} bytes, and the limit is {limit:,}.\nPass sparse=True, use jvp, vjp or hvp, "
-            "or raise it with limits(dense_bytes=...)."
-        )
 
 
 def jacobian(graph: Graph, count: int, *, mode: str = "auto", sparse: bool = False) -> Graph:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -193,10 +194,7 @@ class _Tracer:
         return found.reshape([n for axis, n in enumerate(sets.shape) if axis not in axes])
 
     def _accumulated(self, sets: Ints, axis: int) -> Value:
-        totals: Value = np.moveaxis(sets, axis, 0).copy()
-        for i in range(1, len(totals)):
-            totals[i] = self.table.merge(totals[i - 1], totals[i])
-        return np.moveaxis(totals, 0, axis)
+        return np.stack(list(accumulate(np.moveaxis(sets, axis, 0), self.table.merge)), axis)
 
     def _updated(
         self, update: Update, base: Ints, place: Value, values: Ints, params: dict[str, Any]
