@@ -68,3 +68,8 @@ def test_every_primitive_has_a_row(rng):
     # These have no derivative to compare, and have tests of their own.
     without_rule = {"expect_error", "stop_gradient", "pick"}
     assert set(PRIMITIVES) - reached - without_rule == set()
+
+
+def test_hessian_of_least_squares_at_a_zero_residual():
+    a = np.arange(6.0).reshape(3, 2)
+    assert_close(rd.hessian(lambda x: np.sum((a @ x) ** 2), np.zeros(2)), 2 * a.T @ a)

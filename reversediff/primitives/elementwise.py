@@ -203,10 +203,10 @@ def _where_transpose(
 def _silence(used: Value, x: Value, zero: Value) -> Value:
     if used.all():
         return np.broadcast_to(x, np.broadcast_shapes(used.shape, x.shape))
-    return np.where(used, x, zero)
+    return np.where(used | np.isfinite(x), x, zero)
 
 
-# A `where` that only keeps NaN out of a matrix product, as `scale` does for an elementwise one.
+# Zeroes what is infinite or NaN and not `used`: for a matrix product, what `scale` is for others.
 silence = Elementwise(_silence, lambda used, x, zero, out: (None, 1, None), resolve=_resolve_where)
 
 

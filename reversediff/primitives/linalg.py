@@ -43,7 +43,7 @@ matmul = stacked(Primitive("matmul", _matmul, _infer_product))
 
 
 def _met_by(factor: Value, derivative: Value, axis: int) -> Value:
-    """`factor` without the rows or columns that `derivative` multiplies only by zeros."""
+    """`factor`, made finite in the rows or columns that `derivative` multiplies only by zeros."""
     axes = (derivative.ndim + axis,)
     used = keep_axes(reduce_max(derivative != 0, axes=axes), derivative.shape, axes)
     return silence(used.mT, factor, 0)
