@@ -1,0 +1,214 @@
+"""How each node of a graph is held while the graph is lowered.
+
+A node is *stored* in a buffer, or *virtual*: a recipe for the expression of any one element.
+Reading a virtual node inlines its recipe, which is how maps, views and broadcasts fuse with
+whatever consumes them. A tiny node is a list of expressions, and so lives in registers.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from reversediff.graph.nodes import Graph, Node
+from reversediff.native.block import TINY, Block, Box, Split
+from reversediff.native.expressions import Buffer, Expr
+from reversediff.native.forms import Store
+from reversediff.native.indices import Axis, Index, dot, flatten, unflatten
+from reversediff.primitives.core import Shape, compact
+from reversediff.primitives.layout import Layout, c_strides
+from reversediff.primitives.movement import window
+
+# Gives the element at a flat position, or None if that takes the node to be stored.
+Recipe = Callable[[Index], Expr | None]
+
+
+class Arrays:
+    """The nodes of one graph, with the block that their kernels go into.
+
+    Attributes:
+        buffers: The stored nodes.
+        costs: For a virtual node, the operations that reading one element inlines.
+        writable: The buffers that this block may overwrite once their node is dead.
+    """
+
+    def __init__(self, graph: Graph, block: Block) -> None:
+        self.graph = graph
+        self.block = block
+        self.pool = block.pool
+        self.buffers: dict[Node, Buffer] = {}
+        self.costs: dict[Node, float] = {}
+        self.writable: set[Buffer] = set()
+        self._recipes: dict[Node, Recipe] = {}
+        self._scalars: dict[Node, list[Expr]] = {}
+        self._seams: dict[Node, list[int]] = {}
+        self._inlined: set[Node] = set()
+        self._known: dict[tuple[Node, Index], Expr] = {}
+        self._borrowed: dict[Node, tuple[Buffer, Index, Shape]] = {}
+        self._inputs, self._outputs = set(graph.inputs), set(graph.outputs)
+        self._is_in_kernel = False
+
+    def define(self, node: Node, recipe: Recipe, cost: float = 0) -> None:
+        """Make a node virtual, or take it apart if it is tiny."""
+        self._inlined.add(node)
+        if node.size > TINY:
+            self._recipes[node], self.costs[node] = recipe, cost
+        else:
+            self._scalars[node] = [_sure(recipe(Index(k))) for k in range(node.size)]
+
+    def adopt(self, node: Node, buffer: Buffer) -> Buffer:
+        """Note that `buffer` holds the node, and nothing else."""
+        self.buffers[node] = buffer
+        self.writable.add(buffer)
+        return buffer
+
+    def new_buffer(self, node: Node) -> Buffer:
+        return self.adopt(node, Buffer(node.size, node.dtype))
+
+    def is_view(self, node: Node) -> bool:
+        """Whether a node is a window that can still be read through, rather than from a copy."""
+        is_window = node.primitive is window and node not in self._inputs
+        return is_window and node not in self.buffers and node.operands[1].is_constant
+
+    def strided(self, node: Node, row: Index | None = None) -> tuple[Buffer, Index, Shape]:
+        """A buffer that holds a node, or one row of it, with where it starts and its strides."""
+        if node in self._borrowed and node not in self.buffers:
+            buffer, start, strides = self._borrowed[node]
+        elif self.is_view(node):
+            base, offset = node.operands
+            buffer, start = self.buffer_of(base), Index(int(offset.params["value"]))
+            strides = node.params["strides"]
+        elif node.is_constant:
+            core = np.asarray(compact(np.asarray(node.params["value"])), order="C")
+            buffer, start = Buffer(core.size, core.dtype, contents=core), Index()
+            strides = Layout.contiguous(core.shape).broadcast(node.shape).strides
+        else:
+            buffer, start, strides = self.buffer_of(node), Index(), c_strides(node.shape)
+        if row is None:
+            return buffer, start, strides
+        return buffer, dot([start, row], [1, strides[0]]), strides[1:]
+
+    def borrow(self, node: Node, buffer: Buffer, start: Index, strides: Shape) -> None:
+        """Make a node a read-only view of a buffer."""
+        is_contiguous = Layout(0, node.shape, strides).is_contiguous
+        if is_contiguous and start == Index() and buffer.size == node.size:
+            self.buffers[node] = buffer
+            return
+
+        def recipe(position: Index) -> Expr | None:
+            if not is_contiguous:
+                at = unflatten(position, node.shape) if any(strides) else [Index()] * node.ndim
+                if at is None:
+                    return None
+                position = dot(at, strides)
+            return self.pool.load(buffer, start.plus(position))
+
+        self._borrowed[node] = buffer, start, strides
+        self.define(node, recipe)
+
+    def element(self, node: Node, position: Index) -> Expr:
+        if node not in self.buffers and (scalars := self._scalars.get(node)) and not position.terms:
+            scalar = scalars[position.offset]
+            # A kernel sees only loads, so that scalar work is never repeated inside one.
+            if not self._is_in_kernel or scalar.op == "constant":
+                return scalar
+        elif node not in self.buffers and node in self._recipes:
+            key = node, position
+            if expr := self._known.get(key) or self._recipes[node](position):
+                if position.terms:
+                    self._known[key] = expr
+                return expr
+        buffer = self.buffer_of(node)
+        if len(position.terms) == 1 and position.terms[0][1] == 1 and node in self._seams:
+            # Being cut as the writer was lets this reader fuse with it.
+            self.side_of_seams(node, position, self._seams[node])
+        return self.pool.load(buffer, position)
+
+    def at(self, node: Node, index: Sequence[Index]) -> Expr:
+        return self.element(node, flatten(index, node.shape))
+
+    def buffer_of(self, node: Node) -> Buffer:
+        """The node's buffer, storing it now if it is virtual."""
+        if node not in self.buffers:
+            pieces = self.write(node, buffer := Buffer(node.size, node.dtype))
+            self.adopt(node, buffer)
+            self.costs.pop(node, None)
+            if node.ndim == 1 and len(pieces) > 1:
+                self._seams[node] = sorted(box[0].start for box in pieces)[1:]
+        return self.buffers[node]
+
+    def store_now(self, node: Node) -> None:
+        """Store a node that nothing has read yet."""
+        self.buffer_of(node)
+        self._inlined.discard(node)
+
+    def write(self, node: Node, buffer: Buffer, start: Index = Index()) -> list[Box]:  # noqa: B008
+        def copy(at: list[Index]) -> list[Store]:
+            position = flatten(at, node.shape)
+            return [Store(buffer, start.plus(position), self.element(node, position))]
+
+        return self.sweep(node.shape, copy)
+
+    def sweep(self, shape: Shape, stores_at: Callable[[list[Index]], Iterable[Store]]) -> list[Box]:
+        def mend(node: Node) -> None:
+            self.buffer_of(node)
+            self._seams.pop(node, None)
+
+        was_in_kernel, self._is_in_kernel = self._is_in_kernel, math.prod(shape) > TINY
+        pieces = self.block.sweep(shape, stores_at, mend)
+        self._is_in_kernel = was_in_kernel
+        return pieces
+
+    def side_of_seams(self, node: Node, position: Index, seams: Sequence[int]) -> int | None:
+        """How many of the sorted `seams` lie at or before `position`.
+
+        If that varies, this asks for the kernel to be cut, or gives None if no cut would help.
+        """
+        if not position.is_static:
+            return None
+        low, high = position.bounds()
+        crossed = [seam for seam in seams if low < seam <= high]
+        if not crossed:
+            return sum(seam <= low for seam in seams)
+        axis: Axis
+        axis, step = max(position.terms, key=lambda term: abs(term[1]))
+        spread = high - low - abs(step) * (axis.extent - 1)
+        ahead = int(crossed[0] - low)
+        if (ahead - 1) % abs(step) < spread:
+            return None
+        count = -(-ahead // abs(step))
+        raise Split(node, axis, count if step > 0 else axis.extent - count)
+
+    def claim(self, base: Node, user: Node) -> Buffer | None:
+        """The buffer of `base`, if `user` may overwrite it.
+
+        Whatever has inlined a read of it, and is still wanted, gets stored first.
+        """
+        if base in self._outputs or self._is_read_after(base, user):
+            return None
+        if sum(operand is base for operand in user.operands) > 1:
+            return None
+        buffer = self.buffer_of(base)
+        if buffer not in self.writable:
+            return None
+        readers, pending = set(), [base]
+        while pending:
+            for reader in self.graph.users[pending.pop()]:
+                if reader in self._inlined and reader not in readers:
+                    readers.add(reader)
+                    pending.append(reader)
+        for reader in sorted(readers, key=lambda node: node.serial):
+            is_operand = any(operand is reader for operand in user.operands)
+            if is_operand or reader in self._outputs or self._is_read_after(reader, user):
+                self.buffer_of(reader)
+        self._known.clear()
+        return buffer
+
+    def _is_read_after(self, node: Node, moment: Node) -> bool:
+        users = self.graph.users[node]
+        return bool(users) and users[-1].serial > moment.serial
+
+
+def _sure(expr: Expr | None) -> Expr:
+    assert expr is not None, "every recipe can give the element at a constant position"
+    return expr

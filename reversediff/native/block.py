@@ -1,0 +1,123 @@
+"""Building kernels over the elements of arrays."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from reversediff.graph.nodes import Node
+from reversediff.native.expressions import Buffer, Expr, Pool, combined, identity_of
+from reversediff.native.forms import Kernel, Statement, Store, accesses
+from reversediff.native.indices import Axis, Index, flatten
+from reversediff.primitives.core import Shape
+
+# Arrays of up to this many elements are taken apart into scalars.
+TINY = 16
+
+# Axes this short are unrolled, so that a longer one can be vectorised.
+_SHORT_AXIS = 4
+_MOST_PIECES = 24
+
+Box = tuple[range, ...]
+
+
+class Split(Exception):
+    """A kernel straddles a seam in `node`. It must be cut where `axis` reaches `at`."""
+
+    def __init__(self, node: Node, axis: Axis, at: int) -> None:
+        self.node = node
+        self.axis = axis
+        self.at = at
+
+
+class Block:
+    """The statements of a program, or of one loop's body.
+
+    Attributes:
+        failed: A flag that the whole program shares, raised when it leaves the recorded path.
+    """
+
+    def __init__(self, pool: Pool, failed: Buffer) -> None:
+        self.pool = pool
+        self.failed = failed
+        self.statements: list[Statement] = []
+
+    def append(self, statement: Statement) -> None:
+        self.statements.append(statement)
+        if isinstance(statement, Kernel):
+            written = {store.buffer for store in statement.stores}
+        else:
+            written = {access.buffer for access in accesses(statement) if access.mode != "read"}
+        for buffer in written:
+            buffer.version += 1
+
+    def sweep(
+        self,
+        shape: Shape,
+        stores_at: Callable[[list[Index]], Iterable[Store]],
+        mend: Callable[[Node], object] | None = None,
+    ) -> list[Box]:
+        """Append kernels that make the given stores at every index of `shape`.
+
+        `mend` removes the seams of a node that cannot be cut around. Returns the pieces cut.
+        """
+        unrolled = _unrolled_axes(shape)
+        pending, done = [tuple(map(range, shape))] if all(shape) else [], []
+        while pending:
+            box = pending.pop()
+            looped = [k for k, part in enumerate(box) if k not in unrolled and len(part) > 1]
+            axes = dict(zip(looped, self.pool.axes(len(box[k]) for k in looped), strict=True))
+            choices = [
+                [Index(part.start, ((axes[k], 1),))] if k in axes else list(map(Index, part))
+                for k, part in enumerate(box)
+            ]
+            try:
+                stores = [s for at in itertools.product(*choices) for s in stores_at(list(at))]
+            except Split as split:
+                k = next((k for k, axis in axes.items() if axis is split.axis), None)
+                if k is None or len(pending) + len(done) >= _MOST_PIECES:
+                    assert mend is not None
+                    mend(split.node)
+                    pending.append(box)
+                else:
+                    halves = box[k][split.at :], box[k][: split.at]
+                    pending += [(*box[:k], half, *box[k + 1 :]) for half in halves]
+                continue
+            self.append(Kernel(list(axes.values()), _merged(stores)))
+            done.append(box)
+        return done
+
+    def fill(self, buffer: Buffer, combine: str) -> None:
+        """Ready a buffer for an accumulation."""
+        start = self.pool.constant(identity_of(combine, buffer.dtype), buffer.dtype)
+        self.sweep((buffer.size,), lambda at: [Store(buffer, at[0], start)])
+
+    def fail_if(self, condition: Expr) -> Store:
+        return Store(self.failed, Index(), condition, "max")
+
+
+def _unrolled_axes(shape: Shape) -> set[int]:
+    if math.prod(shape) <= TINY:
+        return set(range(len(shape)))
+    unrolled, copies = set(), 1
+    for k in sorted(range(len(shape)), key=lambda k: (shape[k], -k)):
+        if shape[k] <= _SHORT_AXIS and copies * shape[k] <= TINY:
+            unrolled.add(k)
+            copies *= shape[k]
+    return unrolled
+
+
+def _merged(stores: Sequence[Store]) -> list[Store]:
+    """The stores, with accumulations into one place made into one."""
+    merged: dict[object, Store] = {}
+    for number, store in enumerate(stores):
+        key = (store.buffer, store.position, store.combine) if store.combine else number
+        if store.combine and key in merged:
+            store = store._replace(value=combined(store.combine, merged[key].value, store.value))
+        merged[key] = store
+    return list(merged.values())
+
+
+def broadcast_position(at: Sequence[Index], shape: Shape) -> Index:
+    """The flat position, in an array of `shape`, that broadcasting pairs with the index `at`."""
+    trailing = zip(at[len(at) - len(shape) :], shape, strict=True)
+    return flatten([part if length > 1 else Index() for part, length in trailing], shape)

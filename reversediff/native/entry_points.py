@@ -1,0 +1,142 @@
+"""The ways into a program's `core`, as LLVM text.
+
+They read arrays through NumPy's public C struct, which saves about a microsecond for each
+argument over asking from Python. They never make or change a Python object.
+"""
+
+import numpy as np
+
+from reversediff.primitives.core import Spec
+
+# Byte offsets: of an object's type, of a tuple's items, and of the fields of PyArrayObject.
+_HEADER = object.__basicsize__
+_TYPE = _HEADER - 8
+_ITEMS = tuple.__basicsize__
+_DATA, _NDIM, _SHAPE, _DESCR, _FLAGS = (_HEADER + 8 * field for field in (0, 1, 2, 5, 6))
+_C_CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
+
+_NAN = "0x7FF8000000000000"
+
+
+def _field(name: str, kind: str, of: str, offset: int) -> str:
+    return (
+        f"  %{name}.at = getelementptr i8, ptr %{of}, i64 {offset}\n"
+        f"  %{name} = load {kind}, ptr %{name}.at\n"
+    )
+
+
+def _table(pointers: list[str]) -> str:
+    return "".join(
+        f"  %slot{k} = getelementptr ptr, ptr %table, i64 {k}\n  store ptr {pointer}, ptr %slot{k}\n"
+        for k, pointer in enumerate(pointers)
+    )
+
+
+def from_tuple(count: int) -> str:
+    """`call(arrays, arena, threads)`, for a tuple of arrays that are known to be fit."""
+    fetch = "".join(
+        _field(f"array{k}", "ptr", "arrays", _ITEMS + 8 * k)
+        + _field(f"data{k}", "ptr", f"array{k}", _DATA)
+        for k in range(count)
+    )
+    return f"""
+define i32 @call(ptr %arrays, ptr %arena, i64 %threads) nounwind {{
+  %table = alloca [{count} x ptr]
+{fetch}{_table([f"%data{k}" for k in range(count)])}
+  %status = call i32 @core(ptr %arena, ptr %table, i64 %threads)
+  ret i32 %status
+}}"""
+
+
+def _require(name: str, test: str) -> str:
+    return f"  %{name} = {test}\n  br i1 %{name}, label %{name}.ok, label %refuse\n{name}.ok:\n"
+
+
+def _check_array(name: str, spec: Spec, flags: int) -> str:
+    text = _field(f"{name}.type", "i64", name, _TYPE)
+    text += _require(f"{name}.is_array", f"icmp eq i64 %{name}.type, {id(np.ndarray)}")
+    text += _field(f"{name}.descr", "i64", name, _DESCR)
+    text += _require(
+        f"{name}.has_dtype", f"icmp eq i64 %{name}.descr, {id(np.dtype(spec.dtype.char))}"
+    )
+    text += _field(f"{name}.flags", "i32", name, _FLAGS)
+    text += f"  %{name}.wanted = and i32 %{name}.flags, {flags}\n"
+    text += _require(f"{name}.has_flags", f"icmp eq i32 %{name}.wanted, {flags}")
+    text += _field(f"{name}.ndim", "i32", name, _NDIM)
+    text += _require(f"{name}.has_ndim", f"icmp eq i32 %{name}.ndim, {len(spec.shape)}")
+    text += _field(f"{name}.shape", "ptr", name, _SHAPE)
+    for axis, length in enumerate(spec.shape):
+        text += _field(f"{name}.length{axis}", "i64", f"{name}.shape", 8 * axis)
+        text += _require(f"{name}.fits{axis}", f"icmp eq i64 %{name}.length{axis}, {length}")
+    return text + _field(f"{name}.data", "ptr", name, _DATA)
+
+
+def direct(spec: Spec, arena: int, threads: int, *, releases_gil: bool) -> str:
+    """`direct(x, out)`, the value and gradient for any two Python objects, with every check.
+
+    It gives NaN for whatever it cannot serve, which sends the caller the long way round. The
+    word before the arena says whether a call is using it.
+    """
+    size = spec.size * spec.dtype.itemsize
+    release = "  %thread = call ptr @PyEval_SaveThread()\n" * releases_gil
+    regain = "  call void @PyEval_RestoreThread(ptr %thread)\n" * releases_gil
+    busy = f"inttoptr (i64 {arena - 8} to ptr)"
+    return f"""
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+
+define double @direct(ptr %x, ptr %out) nounwind {{
+  %table = alloca [4 x ptr]
+  %value = alloca double
+  %checksum = alloca double
+  store double 0.0, ptr %checksum
+{_check_array("x", spec, _C_CONTIGUOUS_AND_ALIGNED)}
+{_check_array("out", spec, _C_CONTIGUOUS_AND_ALIGNED | _WRITEABLE)}
+  %from = ptrtoint ptr %x.data to i64
+  %to = ptrtoint ptr %out.data to i64
+  %apart = sub i64 %from, %to
+  %shifted = add i64 %apart, {size - 1}
+{_require("is_separate", f"icmp ugt i64 %shifted, {2 * size - 2}")}
+  %was_busy = atomicrmw xchg ptr {busy}, i64 1 acquire
+{_require("is_free", "icmp eq i64 %was_busy, 0")}
+{_table(["%x.data", "%value", "%out.data", "%checksum"])}
+{release}  %status = call i32 @core(ptr inttoptr (i64 {arena} to ptr), ptr %table, i64 {threads})
+{regain}  store atomic i64 0, ptr {busy} release, align 8
+{_require("is_done", "icmp eq i32 %status, 0")}
+  %total = load double, ptr %checksum
+{_require("is_sound", "fcmp ord double %total, %total")}
+  %result = load double, ptr %value
+  ret double %result
+refuse:
+  ret double {_NAN}
+}}"""
+
+
+def rows(strides: list[int]) -> str:
+    """`rows(pointers, statuses, count, arena)` runs `core` on `count` rows, one thread each call.
+
+    Each of the `pointers` moves on by its stride, in bytes, from one row to the next.
+    """
+    moves = "".join(
+        _field(f"first{k}", "ptr", "pointers", 8 * k)
+        + f"  %offset{k} = mul i64 %row, {stride}\n"
+        + f"  %data{k} = getelementptr i8, ptr %first{k}, i64 %offset{k}\n"
+        for k, stride in enumerate(strides)
+    )
+    return f"""
+define void @rows(ptr %pointers, ptr %statuses, i64 %count, ptr %arena, ptr %core) nounwind {{
+entry:
+  %table = alloca [{len(strides)} x ptr]
+  br label %each
+each:
+  %row = phi i64 [0, %entry], [%next, %each]
+{moves}{_table([f"%data{k}" for k in range(len(strides))])}
+  %status = call i32 %core(ptr %arena, ptr %table, i64 1)
+  %status.at = getelementptr i32, ptr %statuses, i64 %row
+  store i32 %status, ptr %status.at
+  %next = add i64 %row, 1
+  %has_more = icmp slt i64 %next, %count
+  br i1 %has_more, label %each, label %done
+done:
+  ret void
+}}"""

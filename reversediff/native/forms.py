@@ -1,0 +1,120 @@
+"""The few statements that a graph is lowered to. Nothing here knows of LLVM."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from reversediff.graph.nodes import Node
+from reversediff.native.expressions import Buffer, Expr, Substitution, computed_atoms, walk
+from reversediff.native.indices import Axis, Index
+
+
+class Store(NamedTuple):
+    """`buffer[position] = value`, or an accumulation by "add", "max" or "min"."""
+
+    buffer: Buffer
+    position: Index
+    value: Expr
+    combine: str | None = None
+
+    def substituted(self, substitution: Substitution) -> "Store":
+        position, value = substitution.index(self.position), substitution.expr(self.value)
+        return self._replace(position=position, value=value)
+
+
+@dataclass(eq=False)
+class Kernel:
+    """A nest of loops that maps, reduces, gathers or scatters. With no axes it runs once.
+
+    Each iteration computes all its values, then stores them in order.
+
+    Attributes:
+        axes: The loops, outermost first once they have been arranged.
+        vector_axis: The loop that takes `width` steps at a time.
+    """
+
+    axes: Sequence[Axis]
+    stores: list[Store]
+    vector_axis: Axis | None = None
+    width: int = 1
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [e for s in self.stores for e in (s.value, *computed_atoms(s.position))]
+
+
+@dataclass(eq=False)
+class Repeat:
+    """A loop over statements: in order, or shared among threads if `is_parallel`."""
+
+    counter: Axis
+    body: list["Statement"]
+    is_parallel: bool = False
+
+
+class Address(NamedTuple):
+    buffer: Buffer
+    position: Index = Index()
+
+
+@dataclass(eq=False)
+class LibraryCall:
+    """A BLAS or LAPACK routine. Its other arguments are plain scalars, passed by reference."""
+
+    routine: str
+    arguments: Sequence[Any]
+    written: Sequence[Buffer]
+
+
+@dataclass(eq=False)
+class Callback:
+    """A primitive with no lowering, evaluated by Python unless a guard has already failed."""
+
+    node: Node
+    operands: Sequence[Buffer]
+    results: Sequence[Buffer]
+    failed: Buffer
+
+
+Statement: TypeAlias = Kernel | Repeat | LibraryCall | Callback
+
+
+class Access(NamedTuple):
+    """One use of a buffer: "read", "set", or the name of an accumulation."""
+
+    buffer: Buffer
+    mode: str
+    position: Index | None = None
+
+
+def accesses(statement: Statement, known: set[Expr] | None = None) -> list[Access]:
+    """What a statement touches, leaving out the loads that `known` already accounts for."""
+    if isinstance(statement, Kernel):
+        exprs = walk(statement.roots, known or ())
+        if known is not None:
+            known.update(exprs)
+        loads = [expr.detail for expr in exprs if expr.op == "load"]
+        return [
+            *(Access(load.buffer, "read", load.position) for load in loads),
+            *(Access(s.buffer, s.combine or "set", s.position) for s in statement.stores),
+        ]
+    if isinstance(statement, Repeat):
+        seen: set[Expr] = set()
+        inner = (access for part in statement.body for access in accesses(part, seen))
+        return list(dict.fromkeys(Access(access.buffer, access.mode) for access in inner))
+    if isinstance(statement, Callback):
+        read, written = [*statement.operands, statement.failed], statement.results
+    else:
+        addresses = [x for x in statement.arguments if isinstance(x, Address)]
+        offsets = walk(atom for x in addresses for atom in computed_atoms(x.position))
+        read = [x.buffer for x in addresses] + [e.detail.buffer for e in offsets if e.op == "load"]
+        written = statement.written
+    return [*(Access(b, "read") for b in read), *(Access(b, "set") for b in written)]
+
+
+def leaves(statements: Sequence[Statement]) -> Iterator[Kernel | LibraryCall | Callback]:
+    for statement in statements:
+        if isinstance(statement, Repeat):
+            yield from leaves(statement.body)
+        else:
+            yield statement

@@ -1,0 +1,67 @@
+"""Turning LLVM text into machine code for this processor."""
+
+import os
+import threading
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+# Optimising is superlinear in the length of straight-line code. Past this many lines it is skipped.
+_LONGEST_OPTIMISED = 40_000
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit LLVM in the middle of another thread's work.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@cache
+def _host() -> tuple[str, Any]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+
+
+def vector_lanes() -> int:
+    """How many doubles the processor's vectors hold."""
+    return 4 if _host()[1].get("avx") else 2
+
+
+class MachineCode:
+    """A compiled module, which is freed with this object."""
+
+    def __init__(self, text: str) -> None:
+        cpu, features = _host()
+        is_optimised = text.count("\n") <= _LONGEST_OPTIMISED
+        with _lock:
+            machine = llvm.Target.from_default_triple().create_target_machine(
+                cpu=cpu, features=features.flatten(), opt=2 if is_optimised else 0, jit=True
+            )
+            # A context keeps every constant it has seen, so each module has its own.
+            self._context = llvm.create_context()
+            module = llvm.parse_assembly(text, self._context)
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            if is_optimised:
+                _tidy(module, machine)
+            self._engine = llvm.create_mcjit_compiler(module, machine)
+            self._engine.finalize_object()
+
+    def address_of(self, function: str) -> int:
+        return int(self._engine.get_function_address(function))
+
+    def __del__(self) -> None:
+        # The engine must go before the context that its module lives in.
+        if engine := getattr(self, "_engine", None):
+            engine.close()
+
+
+def _tidy(module: Any, machine: Any) -> None:
+    """Move tiny arrays and accumulators into registers. The loops are already as they should be."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_dead_code_elimination_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))

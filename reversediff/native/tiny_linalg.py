@@ -1,0 +1,85 @@
+"""Factorisations of matrices of expressions, with no branches.
+
+Each public algorithm is named for its primitive. It returns its result as a matrix, and the
+condition under which NumPy would have raised instead.
+"""
+
+import operator
+from functools import reduce
+from typing import TypeAlias
+
+from reversediff.native import vector_maths
+from reversediff.native.expressions import Expr
+from reversediff.primitives.core import FLOAT
+
+Matrix: TypeAlias = list[list[Expr]]
+Outcome: TypeAlias = tuple[Matrix, Expr | None]
+
+
+def _eliminated(rows: Matrix) -> tuple[Matrix, list[Expr]]:
+    """Gaussian elimination with partial pivoting, and whether each possible swap was made."""
+    rows, swaps = [list(row) for row in rows], []
+    for k in range(len(rows)):
+        for i in range(k + 1, len(rows)):
+            swap = abs(rows[i][k]) > abs(rows[k][k])
+            pairs = list(zip(rows[k], rows[i], strict=True))
+            rows[k] = [swap.select(lower, upper) for upper, lower in pairs]
+            rows[i] = [swap.select(upper, lower) for upper, lower in pairs]
+            swaps.append(swap)
+        pivot = rows[k][k]
+        for i in range(k + 1, len(rows)):
+            # Under a zero pivot the column is zero already. Dividing, and leaving the products
+            # unfused, makes equal rows cancel exactly.
+            factor = rows[i][k] / pivot.eq(0).select(1, pivot)
+            rows[i] = [x.apply("sub", factor * y) for x, y in zip(rows[i], rows[k], strict=True)]
+    return rows, swaps
+
+
+def _has_zero_pivot(rows: Matrix) -> Expr:
+    return reduce(operator.or_, (row[k].eq(0) for k, row in enumerate(rows)))
+
+
+def solve_triangular(a: Matrix, b: Matrix, *, lower: bool) -> Outcome:
+    order = list(range(len(a)))[:: 1 if lower else -1]
+    found: dict[int, list[Expr]] = {}
+    for i in order:
+        row, inverse = b[i], a[i][i].like(1) / a[i][i]
+        for k, known in found.items():
+            row = [x - a[i][k] * y for x, y in zip(row, known, strict=True)]
+        found[i] = [x * inverse for x in row]
+    return [found[i] for i in range(len(a))], _has_zero_pivot(a)
+
+
+def solve(a: Matrix, b: Matrix) -> Outcome:
+    rows, _ = _eliminated([left + right for left, right in zip(a, b, strict=True)])
+    return solve_triangular(rows, [row[len(a) :] for row in rows], lower=False)
+
+
+def cholesky(a: Matrix) -> Outcome:
+    factor = [[a[0][0].like(0)] * len(a) for _ in a]
+    failures = []
+    for j in range(len(a)):
+        column = [
+            reduce(operator.sub, (factor[i][k] * factor[j][k] for k in range(j)), a[i][j])
+            for i in range(j, len(a))
+        ]
+        failures.append(~(column[0] > 0))
+        factor[j][j] = column[0].apply("sqrt")
+        for i, entry in enumerate(column[1:], j + 1):
+            factor[i][j] = entry / factor[j][j]
+    return factor, reduce(operator.or_, failures)
+
+
+def log_abs(x: Expr) -> Expr:
+    return vector_maths.log(abs(x).cast(FLOAT)).cast(x.dtype)
+
+
+def log_abs_det(a: Matrix) -> Outcome:
+    rows, _ = _eliminated(a)
+    return [[reduce(operator.add, (log_abs(row[k]) for k, row in enumerate(rows)))]], None
+
+
+def det_sign(a: Matrix) -> Outcome:
+    rows, swaps = _eliminated(a)
+    is_negative = reduce(operator.xor, [*swaps, *(row[k] < 0 for k, row in enumerate(rows))])
+    return [[_has_zero_pivot(rows).select(0, is_negative.select(a[0][0].like(-1), 1))]], None
