@@ -1,21 +1,29 @@
 """What every reusable tape does: check a call, find its path, and deliver the results."""
 
+import copy
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from reversediff.api.calls import Call, Function, ResultRule, as_arguments
+from reversediff.api.afresh import Vectors, evaluate_afresh, verify_replay
+from reversediff.api.calls import Call, Function, ResultRule, plain_signature
 from reversediff.api.destinations import destinations, fill
 from reversediff.api.inspection import Inspectable
-from reversediff.api.one_call import evaluate_once
-from reversediff.api.paths import Path, PathCache, Product
+from reversediff.api.paths import Extras, Outcome, Path, PathCache, Product
+from reversediff.api.pickling import dump_paths, library_version, load_paths
 from reversediff.api.programs import Tier
 from reversediff.derivatives import products
 from reversediff.errors import ReverseDiffError
 from reversediff.primitives.core import Shape, Spec, Value
 from reversediff.replay.steps import Array
+from reversediff.tracked.base import current_tape
+
+# The layout of a pickle's outer state, which every later version must go on reading.
+_PICKLE_FORMAT = 1
 
 
 class Stats(NamedTuple):
@@ -57,6 +65,12 @@ class BaseTape(Inspectable):
 
     _rule: ClassVar[ResultRule]
 
+    # The attributes that only make calls quicker. A copy starts without them.
+    _SHORT_CUTS: ClassVar[tuple[str, ...]] = ("_usual",)
+
+    # The plain signature of the latest call that had one, and a Call to repeat.
+    _usual: tuple[list[Any], Call] | None = None
+
     def __init__(
         self,
         f: Function,
@@ -73,11 +87,24 @@ class BaseTape(Inspectable):
         self._f, self._verify = f, verify
         self._cache = PathCache(f, type(self)._rule, compile)
         stand_in = _as_shapes(x)
-        self._shapes = [spec.shape for spec in Call(x if stand_in is None else stand_in).specs]
-        if stand_in is None and (as_arguments(args) or _can_be_called_without_args(f, x)):
-            self._cache.record(Call(x, args, reads_args=True))
-            if compile is True:
-                self._build()
+        example = Call(x if stand_in is None else stand_in)
+        self._shapes = [spec.shape for spec in example.specs]
+        self._container = _container_of(example)
+        if stand_in is None and not example.is_tracked and current_tape.get() is None:
+            self._record_example(Call(x, args, reads_args=True))
+
+    def _record_example(self, call: Call) -> None:
+        """Record now, unless the function is still owed `args` that the first call will bring."""
+        wants = _Wants.NOTHING if call.args else _wants_beyond(self._f, call.x)
+        if wants is _Wants.MORE or call.is_tracked:
+            return
+        try:
+            self._cache.record(call)
+        except (TypeError, ValueError, IndexError):
+            if wants is _Wants.NOTHING:
+                raise
+        else:
+            self._build()
 
     @property
     def _main_product(self) -> Product:
@@ -86,15 +113,20 @@ class BaseTape(Inspectable):
     def prepare(self, x: Any, *args: Any) -> Self:
         """Record at `x` now, and compile unless that is turned off, so that no later call waits."""
         call = self._call(x, args)
-        if not any(path.key == call.key for path in self._cache.paths):
+        if call.is_tracked or current_tape.get() is not None:
+            return self
+        if any(path.key == call.key for path in self._cache.paths):
+            self._cache.run(call, products.value)
+        else:
             self._cache.record(call)
-        if self._cache.compile:
+        if self._cache.compile is True or self._cache.compile == "auto":
             self._path.program(self._main_product).switch(Tier.NATIVE)
         self._run(self._main_product, call)
         return self
 
     def reset(self) -> None:
         """Forget all recordings. The next call records again, reading closed-over data anew."""
+        self.__dict__ = self._lasting_fields()
         self._cache = PathCache(self._f, type(self)._rule, self._cache.compile)
 
     def value(self, x: Any, *args: Any) -> Any:
@@ -103,12 +135,13 @@ class BaseTape(Inspectable):
 
     @property
     def stats(self) -> Stats:
+        """What the tape has done and holds: `recordings`, `instructions`, `compiled`, `bytes`."""
         paths = self._cache.paths
         current = list(paths[0].programs.values()) if paths else []
         return Stats(
             self._cache.recordings,
             paths[0].instructions if paths else 0,
-            any(program.tier is Tier.NATIVE for program in current),
+            self._cache.is_replaying and any(program.tier is Tier.NATIVE for program in current),
             sum(program.bytes for path in paths for program in list(path.programs.values())),
         )
 
@@ -120,30 +153,40 @@ class BaseTape(Inspectable):
         return paths[0]
 
     def _build(self) -> None:
-        self._path.program(self._main_product).executor()
+        """Compile now, if the tape is to run native code from its first call."""
+        if self._cache.compile is True and self._cache.paths and self._cache.is_replaying:
+            self._path.program(self._main_product).executor()
 
     def _compiled(self) -> Self:
         """A tape with the same recordings that always runs native code."""
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
+        twin = copy.copy(self)
         twin._cache = self._cache.with_compile(True)
-        if twin._cache.paths:
-            twin._build()
+        twin._build()
         return twin
 
     def _call(self, x: Any, args: tuple[Any, ...]) -> Call:
+        signature, usual = plain_signature(x, args), self._usual
+        if usual is not None and usual[0] == signature:
+            return usual[1].repeated(x, args)
         call = Call(x, args, reads_args=True)
+        self._check(call)
+        if signature is not None:
+            self._usual = signature, call.repeated(None, ())
+        return call
+
+    def _check(self, call: Call) -> None:
+        if (container := _container_of(call)) != self._container:
+            raise TypeError(f"expected x to be {self._container}, got {container}")
         shapes = [spec.shape for spec in call.specs]
         if shapes != self._shapes:
             expected, got = (", ".join(map(str, listed)) for listed in (self._shapes, shapes))
             raise ValueError(f"expected x of shape {expected}, got shape {got}")
-        return call
 
     def _run(
         self,
         product: Product,
         call: Call,
-        vectors: Callable[[Spec], Sequence[Value]] = lambda result: (),
+        vectors: Vectors | None = None,
         out: Any = None,
         out_shapes: Callable[[Spec], Sequence[Shape]] = lambda result: (),
     ) -> list[Value]:
@@ -151,26 +194,97 @@ class BaseTape(Inspectable):
 
         `vectors` and `out_shapes` receive the Spec of the function's result.
         """
-        inputs: list[Value] = []
 
         def extras(path: Path) -> tuple[Sequence[Value], Sequence[Array | None]]:
             result = path.graph.outputs[0].spec
-            inputs[:] = vectors(result)
+            inputs = vectors(result) if vectors else ()
             if out is None:
                 return inputs, ()
             arrays = destinations(out, out_shapes(result))
-            specs = path.program(product).output_specs[-len(arrays) :]
-            others = [*call.leaves, *inputs]
+            # A path may yet raise after it has written, and a failed call must spoil nothing.
+            if path.exits or self._verify:
+                return inputs, ()
+            specs = path.program(product).output_specs
+            specs = specs[len(specs) - len(arrays) :]
+            others = [*path.inputs(call), *inputs]
             return inputs, [_direct(a, s, others) for a, s in zip(arrays, specs, strict=True)]
 
-        if call.is_tracked:
-            outputs = evaluate_once(call, self._f, type(self)._rule, product, vectors)
-        else:
-            outputs = self._cache.run(call, product, extras)
+        is_bare = vectors is None and out is None
+        outputs = self._evaluate(product, call, vectors, None if is_bare else extras).outputs
         if out is not None:
             arrays = destinations(out, out_shapes(Spec(outputs[0].shape, outputs[0].dtype)))
-            fill(arrays, outputs[-len(arrays) :])
-        return [x[()] if type(x) is np.ndarray and not x.shape else x for x in outputs]
+            fill(arrays, outputs[len(outputs) - len(arrays) :])
+        return unboxed(outputs)
+
+    def _evaluate(
+        self,
+        product: Product,
+        call: Call,
+        vectors: Vectors | None = None,
+        extras: Extras | None = None,
+    ) -> Outcome:
+        cache, outcome = self._cache, None
+        if not call.is_tracked and cache.is_replaying:
+            outcome = cache.run(call, product, extras)
+        if outcome is None:
+            return evaluate_afresh(cache, call, product, vectors)
+        if self._verify and outcome.path is not None:
+            verify_replay(cache, outcome.path, call, outcome.outputs[0])
+        return outcome
+
+    # Copies. They have the recordings but not the programs, so they compile for themselves.
+
+    def _lasting_fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._SHORT_CUTS}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = self._lasting_fields()
+        twin._cache = self._cache.with_compile(self._cache.compile)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = copy.copy(self)
+        cache = twin._cache
+        twin._f = cache.f = copy.deepcopy(self._f, memo)
+        if twin._f is not self._f:
+            # The copy of a callable object has Params and arrays of its own.
+            cache.paths = tuple(replace(p, sources={}) for p in cache.paths if not p.closed_over)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        fields = self._lasting_fields()
+        cache = fields.pop("_cache")
+        return {
+            "format": _PICKLE_FORMAT,
+            "fields": fields,
+            "compile": cache.compile,
+            "version": library_version(),
+            "paths": dump_paths(cache.paths if cache.obstacle is None else ()),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _PICKLE_FORMAT:
+            raise ReverseDiffError(
+                f"this tape was pickled by reversediff {state['version'][0]}; upgrade to open it"
+            )
+        self.__dict__.update(state["fields"])
+        self._cache = PathCache(self._f, type(self)._rule, state["compile"])
+        if state["version"] == library_version():
+            self._cache.paths = load_paths(state["paths"])
+            self._cache.recordings = len(self._cache.paths)
+
+
+def unboxed(outputs: Sequence[Value]) -> list[Value]:
+    """The outputs with a scalar for each array that has no axes."""
+    return [x[()] if type(x) is np.ndarray and not x.shape else x for x in outputs]
+
+
+def _container_of(call: Call) -> str:
+    """What kind of thing `x` is, in words."""
+    if not isinstance(call.x, tuple | dict) and call.structure.build is next:
+        return "an array or a number"
+    return "a dict" if isinstance(call.x, dict) else f"a {type(call.x).__name__} of arrays"
 
 
 def _direct(array: Value, spec: Spec, inputs: Sequence[Value]) -> Array | None:
@@ -179,13 +293,24 @@ def _direct(array: Value, spec: Spec, inputs: Sequence[Value]) -> Array | None:
     return array if is_plain and not any(np.may_share_memory(array, x) for x in inputs) else None
 
 
-def _can_be_called_without_args(f: Function, x: Any) -> bool:
+class _Wants(Enum):
+    NOTHING = auto()
+    MORE = auto()
+    UNKNOWN = auto()
+
+
+def _wants_beyond(f: Function, x: Any) -> _Wants:
+    """Whether the signature of `f` asks for arguments after `x`."""
     try:
         signature = inspect.signature(f)
     except (TypeError, ValueError):
-        return True
+        return _Wants.UNKNOWN
     try:
-        signature.bind(*(x if type(x) is tuple else (x,)))
+        bound = signature.bind_partial(*(x if type(x) is tuple else (x,)))
     except TypeError:
-        return False
-    return True
+        return _Wants.NOTHING
+    rest = [p for name, p in signature.parameters.items() if name not in bound.arguments]
+    if any(p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in rest):
+        return _Wants.MORE
+    is_open = any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values())
+    return _Wants.UNKNOWN if is_open else _Wants.NOTHING

@@ -12,6 +12,7 @@ from reversediff.primitives.core import FLOAT, Spec, Traced, Value, is_float, sp
 from reversediff.recording.interception import intercepted
 from reversediff.recording.recorder import Recording, record_call
 from reversediff.recording.structure import argument_leaf, flatten, input_leaf
+from reversediff.tape.columns import Purpose
 from reversediff.tracked.base import Recorded, snapshot
 
 Function: TypeAlias = Callable[..., Any]
@@ -53,6 +54,8 @@ class Call:
     Attributes:
         leaves: The arrays of `x`, then those of `args`.
         count: How many of them belong to `x`, and so are differentiated.
+        key: The signature: equal for two calls only if a recording of one may serve the other.
+        is_tracked: Whether an enclosing recording is differentiating any of the leaves.
     """
 
     def __init__(self, x: Any, args: Any = (), *, reads_args: bool = False) -> None:
@@ -63,19 +66,21 @@ class Call:
         self.count = len(leaves)
         more, self._args_structure = flatten(self.args, argument_leaf) if reads_args else ([], None)
         self.leaves = [_settled(leaf) for leaf in (*leaves, *more)]
+        self.key: Hashable = self.structure.key, self._args_structure and self._args_structure.key
+        self.is_tracked = contains_traced(self.leaves)
 
-    @property
-    def key(self) -> Hashable:
-        return self.structure.key, self._args_structure and self._args_structure.key
+    def repeated(self, x: Any, args: tuple[Any, ...]) -> "Call":
+        """This call with other values, which must have the same `plain_signature`."""
+        call = object.__new__(Call)
+        call.__dict__.update(self.__dict__)
+        call.x, call.args, call.leaves = x, args, [x, *args]
+        if float in map(type, args):
+            call.leaves = [FLOAT.type(v) if type(v) is float else v for v in call.leaves]
+        return call
 
     @property
     def specs(self) -> list[Spec]:
         return [spec_of(leaf) for leaf in self.leaves[: self.count]]
-
-    @property
-    def is_tracked(self) -> bool:
-        """Whether an enclosing recording is differentiating this call."""
-        return contains_traced(self.leaves)
 
     def invoke(self, f: Function, leaves: Sequence[Value]) -> Any:
         x = self.structure.filled_with(leaves[: self.count])
@@ -83,12 +88,13 @@ class Call:
         args = self.args if structure is None else structure.filled_with(leaves[self.count :])
         return f(*(x if type(x) is tuple else (x,)), *args)
 
-    def record(self, f: Function, rule: ResultRule, *, keeps_values: bool) -> Recording:
+    def record(self, f: Function, rule: ResultRule, *, keeps_values: bool, purpose: Purpose = Purpose.ONE_CALL) -> Recording:
         return record_call(
             lambda leaves: rule(self.invoke(intercepted(f), leaves)),
             self.leaves,
             [index < self.count for index in range(len(self.leaves))],
             keeps_values=keeps_values,
+            purpose=purpose,
         )
 
     def like_x(self, vector: Any, name: str) -> list[Value]:
@@ -97,6 +103,21 @@ class Call:
         if len(leaves) != self.count:
             raise ValueError(f"{name} must have {self.count} arrays as x has, not {len(leaves)}")
         return [fitted(leaf, spec, name) for leaf, spec in zip(leaves, self.specs, strict=True)]
+
+
+def plain_signature(x: Any, args: tuple[Any, ...]) -> list[Any] | None:
+    """A cheap signature for the usual call, whose values are leaves as they stand. Else None."""
+    if type(x) is not np.ndarray or x.dtype != FLOAT:
+        return None
+    signature: list[Any] = [x.shape]
+    for value in args:
+        if type(value) is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
+            signature += value.shape, value.dtype
+        elif type(value) is float:
+            signature.append("float")
+        else:
+            return None
+    return signature
 
 
 def fitted(vector: Any, spec: Spec, name: str) -> Value:

@@ -1,12 +1,100 @@
-"""Asking for native code."""
+"""Asking for native code, for a tape or for any function."""
 
-from typing import Any
+from typing import Any, TypeVar, overload
 
-from reversediff.api.base_tape import BaseTape
+from reversediff.api.base_tape import BaseTape, Stats, unboxed
+from reversediff.api.calls import Call, Function, scalar_result
+from reversediff.api.functional import Gradient, Rearranged, Wrapper, require_leaves
+from reversediff.api.paths import PathCache, Product
+from reversediff.api.results import nested_result, scalar_and_aux_result
+from reversediff.derivatives import products
+
+T = TypeVar("T", bound=BaseTape)
 
 
+class _FunctionTape(BaseTape):
+    """A compiled tape that takes any signature, and differentiates nothing."""
+
+    _rule = nested_result
+
+    def __init__(self, f: Rearranged) -> None:
+        self._f, self._verify = f, False
+        self._cache = PathCache(f, type(self)._rule, True)
+
+    @property
+    def _main_product(self) -> Product:
+        return products.value
+
+    def _check(self, call: Call) -> None:
+        """Another signature is just another path."""
+
+
+class _GradientFunctionTape(_FunctionTape):
+    _rule = scalar_result  # type: ignore[assignment]
+
+    @property
+    def _main_product(self) -> Product:
+        return products.gradient
+
+    def _check(self, call: Call) -> None:
+        require_leaves(call)
+
+
+class _AuxFunctionTape(_GradientFunctionTape):
+    _rule = scalar_and_aux_result
+
+
+class CompiledFunction(Wrapper):
+    """What `compile` makes of a function: it keeps a recording for each signature and path."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        # A gradient is better derived from the graph of its function than recorded as it is swept.
+        self._gradient = function if isinstance(function, Gradient) else None
+        if self._gradient is None:
+            self._tape = _FunctionTape(Rearranged(function, ()))
+        else:
+            kind = _AuxFunctionTape if self._gradient.has_aux else _GradientFunctionTape
+            self._tape = kind(self._gradient.rearranged)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        tape = self._tape
+        rearranged: Any = tape._f
+        call = tape._call(*rearranged.arguments(args, kwargs))
+        outputs, form, _ = tape._evaluate(tape._main_product, call)
+        if self._gradient is None:
+            return form.filled_with(unboxed(outputs))
+        return self._gradient.arranged(call, outputs, form)
+
+    def cache_clear(self) -> None:
+        """Forget all recordings. The next call records again, reading closed-over data anew."""
+        self._tape.reset()
+
+    @property
+    def stats(self) -> Stats:
+        """As for a tape, counting the recordings of every signature."""
+        return self._tape.stats
+
+    def __repr__(self) -> str:
+        return f"compile({self._gradient or self._tape._f!r})"
+
+
+@overload
+def compile(target: T) -> T: ...
+@overload
+def compile(target: Function) -> CompiledFunction: ...
 def compile(target: Any) -> Any:
-    """A new tape with the methods of `target`, running native code from its first call."""
-    if not isinstance(target, BaseTape):
-        raise TypeError(f"expected a tape to compile, got a {type(target).__name__}")
-    return target._compiled()
+    """A tape or a function that runs native code from its first call.
+
+    Given a tape, this returns a new one with the same methods and recordings. Given a function,
+    it returns one that keeps a tape for each signature of its arguments, until `cache_clear()`.
+    Arrays and floats among them are read afresh, and any other change records again.
+    `compile(grad(f))` is the fast form of `grad(f)`.
+    """
+    if isinstance(target, BaseTape):
+        return target._compiled()
+    if isinstance(target, CompiledFunction):
+        return target
+    if not callable(target):
+        raise TypeError(f"expected a tape or a function to compile, got a {type(target).__name__}")
+    return CompiledFunction(target)

@@ -15,7 +15,7 @@ def _array_leaf(value: Any, is_named: bool) -> Value:
 
 def destinations(out: Any, shapes: Sequence[Shape]) -> list[Value]:
     """The arrays in `out`, once they are known to be fit for results of these shapes."""
-    arrays = flatten(out, _array_leaf)[0]
+    arrays = [out] if type(out) is np.ndarray else flatten(out, _array_leaf)[0]
     if len(arrays) != len(shapes):
         raise TypeError(
             f"expected out to hold {len(shapes)} NumPy array(s), "

@@ -1,3 +1,168 @@
 """Derivatives as functions."""
 
-__all__: list[str] = []
+import copy
+import functools
+import numbers
+import sys
+from collections.abc import Sequence
+from operator import itemgetter
+from types import MethodType
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from reversediff.api.base_tape import unboxed
+from reversediff.api.calls import Call, Function, ResultRule, scalar_result
+from reversediff.api.one_call import swept
+from reversediff.api.parameters import differentiate, params, zero_grad
+from reversediff.api.results import scalar_and_aux_result
+from reversediff.primitives.core import Value
+from reversediff.recording.interception import intercepted
+from reversediff.tracked.param import Param
+
+__all__ = ["Param", "differentiate", "grad", "params", "value_and_grad", "zero_grad"]
+
+
+class Keywords(dict[str, Any]):
+    """A call's keyword arguments, travelling as its last positional one."""
+
+
+class Rearranged:
+    """`f` as a tape calls it: the differentiated arguments first, and the keywords last.
+
+    Args:
+        argnums: The position of the differentiated argument, or a tuple of positions.
+    """
+
+    def __init__(self, f: Function, argnums: int | tuple[int, ...]) -> None:
+        self.f = f
+        self._argnums = argnums
+
+    def arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
+        """The `x` and `args` that stand for a call of `f`."""
+        positions = self._positions(len(args))
+        chosen = tuple([args[position] for position in positions])
+        rest = tuple([arg for position, arg in enumerate(args) if position not in positions])
+        is_bare = len(chosen) == 1 and isinstance(chosen[0], np.ndarray)
+        return chosen[0] if is_bare else chosen, (*rest, Keywords(kwargs)) if kwargs else rest
+
+    def gradients(self, call: Call, leaves: Sequence[Value]) -> Any:
+        """The gradient for one argument, or a tuple of them, as `argnums` was given."""
+        found = call.structure.filled_with(leaves)
+        found = found if type(call.x) is tuple else (found,)
+        return found if type(self._argnums) is tuple else found[0]
+
+    def __call__(self, *given: Any) -> Any:
+        kwargs: dict[str, Any] = {}
+        if given and type(given[-1]) is Keywords:
+            given, kwargs = given[:-1], given[-1]
+        positions = self._positions(len(given))
+        args = list(given[len(positions) :])
+        for position, chosen in sorted(zip(positions, given, strict=False), key=itemgetter(0)):
+            args.insert(position, chosen)
+        return intercepted(self.f)(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(self.f)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Rearranged":
+        f = copy.deepcopy(self.f, memo)
+        return self if f is self.f else Rearranged(f, self._argnums)
+
+    def _positions(self, count: int) -> list[int]:
+        argnums = self._argnums if isinstance(self._argnums, tuple) else (self._argnums,)
+        if not all(-count <= number < count for number in argnums):
+            raise TypeError(
+                f"argnums={self._argnums} needs more positional arguments than the {count} given"
+            )
+        positions = [number % count for number in argnums]
+        if len(set(positions)) < len(positions):
+            raise ValueError(f"argnums={self._argnums} names an argument twice")
+        return positions
+
+
+class Wrapper:
+    """An object that passes for the function that it wraps, as a method too."""
+
+    def __init__(self, f: Function) -> None:
+        functools.update_wrapper(self, f, updated=())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # As a decorator it has taken the function's name, by which alone that could be pickled.
+        name = vars(self).get("__qualname__", "")
+        holder = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            holder = getattr(holder, part, None)
+        is_importable = holder is self and self.__module__ != "__main__"
+        return name if is_importable else super().__reduce_ex__(protocol)
+
+
+class Gradient(Wrapper):
+    """What `grad` and `value_and_grad` return. Each call records the function afresh."""
+
+    def __init__(self, f: Function, argnums: Any, *, with_value: bool, has_aux: bool) -> None:
+        if not callable(f):
+            raise TypeError(f"expected a function to differentiate, got a {type(f).__name__}")
+        is_several = isinstance(argnums, tuple | list)
+        listed = argnums if is_several else [argnums]
+        if not all(isinstance(number, numbers.Integral) for number in listed):
+            raise TypeError(f"expected argnums to be an int or a tuple of ints, got {argnums!r}")
+        super().__init__(f)
+        self.rearranged = Rearranged(f, tuple(map(int, listed)) if is_several else int(argnums))
+        self.with_value, self.has_aux = with_value, has_aux
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = Call(*self.rearranged.arguments(args, kwargs))
+        rule: ResultRule = scalar_and_aux_result if self.has_aux else scalar_result
+        recording = require_leaves(call).record(self.rearranged, rule, keeps_values=True)
+        outputs = [result.copy() for result in recording.results]
+        outputs += swept(recording, outputs[0].dtype.type(1), consume=True)
+        return self.arranged(call, outputs, recording.form)
+
+    def arranged(self, call: Call, outputs: Sequence[Value], form: Any) -> Any:
+        """What to return, given the value, the leaves of any aux, and the gradient's leaves."""
+        value, *rest = unboxed(outputs)
+        middle = len(rest) - call.count
+        gradients = self.rearranged.gradients(call, rest[middle:])
+        if self.has_aux:
+            value = value, form.filled_with(rest[:middle])
+        return (value, gradients) if self.with_value else gradients
+
+    def __repr__(self) -> str:
+        return f"{'value_and_grad' if self.with_value else 'grad'}({self.rearranged!r})"
+
+
+def require_leaves(call: Call) -> Call:
+    if not call.count:
+        raise TypeError(f"expected numbers or arrays to differentiate, got {call.x!r}")
+    return call
+
+
+def grad(f: Function, argnums: int | Sequence[int] = 0) -> Gradient:
+    """A function that takes the arguments of the scalar `f`, and returns its gradient.
+
+    Args:
+        f: A function written in NumPy.
+        argnums: Which argument to differentiate. It may be a number, an array, or any nest of
+            tuples, lists, dicts and dataclasses, and its gradient has the same form. A tuple of
+            positions gives a tuple of gradients.
+    """
+    return Gradient(f, argnums, with_value=False, has_aux=False)
+
+
+def value_and_grad(
+    f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Gradient:
+    """Like `grad`, but the function returns `(value, gradient)`.
+
+    Args:
+        has_aux: `f` returns `(value, aux)`, and the function `((value, aux), gradient)`. The aux
+            is any nest of values, and is not differentiated.
+    """
+    return Gradient(f, argnums, with_value=True, has_aux=bool(has_aux))

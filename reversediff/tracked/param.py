@@ -17,7 +17,7 @@ from reversediff.primitives.operand import Method
 from reversediff.tape.columns import Purpose, Tape
 from reversediff.tracked.accumulator import Accumulator
 from reversediff.tracked.array import TrackedArray, present
-from reversediff.tracked.base import Recorded, Tracked, current_tape, guarded_value
+from reversediff.tracked.base import Recorded, Tracked, current_tape, guarded_value, sealed_level
 from reversediff.tracked.storage import Storage
 
 
@@ -73,14 +73,15 @@ class Param(Tracked):
         return self._array
 
     def _snapshot(self) -> Value:
-        if is_building():
+        tape = current_tape.get()
+        if is_building() or (tape is None and sealed_level.get()):
             raise LostDerivativeError(
                 at_user_line(
-                    "This reads a Param inside a rule, where replays would keep its old value.",
+                    "This reads a Param inside a primitive or its rule, where it cannot be followed.",
                     "Pass the Param to the primitive as an argument.",
                 )
             )
-        return self._seen_by(current_tape.get())
+        return self._seen_by(tape)
 
     def _seen_by(self, tape: Tape | None) -> Value:
         """This as an input of `tape`, and of every recording around it that takes Params."""
