@@ -88,7 +88,14 @@ class Call:
         args = self.args if structure is None else structure.filled_with(leaves[self.count :])
         return f(*(x if type(x) is tuple else (x,)), *args)
 
-    def record(self, f: Function, rule: ResultRule, *, keeps_values: bool, purpose: Purpose = Purpose.ONE_CALL) -> Recording:
+    def record(
+        self,
+        f: Function,
+        rule: ResultRule,
+        *,
+        keeps_values: bool,
+        purpose: Purpose = Purpose.ONE_CALL,
+    ) -> Recording:
         return record_call(
             lambda leaves: rule(self.invoke(intercepted(f), leaves)),
             self.leaves,

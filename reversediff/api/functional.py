@@ -99,8 +99,7 @@ class Wrapper:
         holder = sys.modules.get(self.__module__)
         for part in name.split("."):
             holder = getattr(holder, part, None)
-        is_importable = holder is self and self.__module__ != "__main__"
-        return name if is_importable else super().__reduce_ex__(protocol)
+        return name if holder is self else super().__reduce_ex__(protocol)
 
 
 class Gradient(Wrapper):

@@ -64,7 +64,9 @@ class Run:
                     "Use run.grad(param), which can be differentiated and replayed.",
                 )
             )
-        found = self._unseeded if seed is None else self._swept(fitted(seed, self._spec, "the seed"))
+        found = (
+            self._unseeded if seed is None else self._swept(fitted(seed, self._spec, "the seed"))
+        )
         for param, contributions in found.items():
             for contribution in contributions:
                 param._gradients.add(contribution)

@@ -162,7 +162,9 @@ class PathCache:
         trail = Trail(tape)
         self._compare(call.key, trail)
         if hazards.raising is not None:
-            self.obstacle = f"{hazards.raising!r}\nHere NumPy is set to raise floating-point errors."
+            self.obstacle = (
+                f"{hazards.raising!r}\nHere NumPy is set to raise floating-point errors."
+            )
         elif recording.captured:
             self.obstacle = "The function closes over a value that is tracked by hand."
         is_cautious = self.compile is True and self.churn.is_on_trial

@@ -80,6 +80,7 @@ class Tape:
         squares: For the result of an `abs` or a norm, how to square it without the kink.
         outer: The recording in progress that this one runs inside, if any.
         params: For each Param that has become an input, its value on this tape.
+        memo: What called graphs and primitives keep for as long as the recording lasts.
         hazards: On a tape for replay, what the function did that a replay cannot.
     """
 
@@ -93,6 +94,7 @@ class Tape:
         self.purpose = purpose
         self.outer = outer
         self.params: dict[Any, Value] = {}
+        self.memo: dict[Any, Any] = {}
         self.hazards: Hazards | None = outer.hazards if outer is not None else None
         if purpose is Purpose.REPLAY:
             self.hazards = Hazards()
@@ -123,6 +125,7 @@ class Tape:
     def close(self) -> None:
         self.is_open, self.writer, self.outer = False, None, None
         self.squares.clear()
+        self.memo.clear()
 
     def add_input(self, value: Value, *, differentiated: bool = True) -> int:
         reference = self.add_leaf(value)

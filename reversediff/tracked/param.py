@@ -77,7 +77,7 @@ class Param(Tracked):
         if is_building() or (tape is None and sealed_level.get()):
             raise LostDerivativeError(
                 at_user_line(
-                    "This reads a Param inside a primitive or its rule, where it cannot be followed.",
+                    "This reads a Param inside a primitive or a rule, which would hide it.",
                     "Pass the Param to the primitive as an argument.",
                 )
             )

@@ -1,0 +1,102 @@
+"""NaN where the derivative is finite."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special
+
+import reversediff as rd
+from tests.pitfalls.support import arr, check, close, right_or_refused
+
+# Plain NumPy itself warns on several of these functions, as on a log in an unused branch.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def test_where_ignores_unused_branch(record):
+    """NaN from an unused branch: it takes the log of zero and of a negative number."""
+    check(
+        record,
+        lambda x: np.sum(np.where(x > 0.5, x * np.log(x), 3 * x)),
+        ([1, math.e, 0.25], [1, 2, 3]),
+        ([-1, 0, math.e], [3, 3, 2]),
+    )
+
+
+def test_where_ignores_unused_branch_in_hessian(record):
+    """NaN from an unused branch: it comes back in the second derivative."""
+
+    def f(x):
+        return np.sum(np.where(x > 1, np.sqrt(x), x**3))
+
+    x, want = arr([4, -2, 0]), np.diag([-1 / 32, -12, 0])
+    close(rd.hessian(f, x), want)
+    close(record(f, arr([0.5, 2, 3]), rd.HessianTape).hessian(x), want)
+
+
+def test_prod_with_zeros(record):
+    """NaN at zero: the derivative of a product is found by dividing."""
+    check(
+        record,
+        lambda x: np.prod(x),
+        ([2, 3, 5], [15, 10, 6]),
+        ([7, 0, 5], [0, 35, 0]),
+        ([0, 0, 5], [0, 0, 0]),
+    )
+
+
+def test_powers_at_zero(record):
+    """NaN at zero: x**0, x**1 and x**2, with scalar and with array exponents."""
+    check(record, lambda x: np.sum(x**0 + x**1 + x**2), ([1, 2], [3, 5]), ([0, -3], [1, -5]))
+
+    def cubic(x):
+        return np.sum(arr([5, -2, 3, 7]) * x[0] ** np.arange(4))
+
+    check(record, cubic, ([2], [94]), ([0], [-2]))
+    close(rd.hessian(cubic, arr([0])), [[6]])
+    close(record(cubic, arr([2]), rd.HessianTape).hessian(arr([0])), [[6]])
+
+
+def test_norm_at_zero(record):
+    """NaN at zero: the norm, and its square, at the origin."""
+    check(record, lambda x: np.linalg.norm(x), ([3, -4], [0.6, -0.8]), ([0, 0], [0, 0]))
+    check(record, lambda x: np.linalg.norm(x) ** 2 + x[1], ([0, 0], [0, 1]), ([3, 4], [6, 9]))
+
+
+def test_ties_and_kinks(record):
+    """Ties: the derivative is doubled, lost, or given to one side."""
+
+    def f(x):
+        return np.maximum(x[0], x[1]) + 10 * np.minimum(x[1], x[2])
+
+    check(record, f, ([1, 2, 3], [0, 11, 0]), ([2, 2, 2], [0.5, 5.5, 5]))
+    check(record, lambda x: np.max(x), ([1, 2, 3], [0, 0, 1]), ([5, 5, 1], [0.5, 0.5, 0]))
+    check(record, lambda x: np.sum(np.abs(x)), ([1, 1, -1], [1, 1, -1]), ([0, -2, 3], [0, -1, 1]))
+
+
+def test_saturating_functions(record):
+    """Overflow: tanh, logaddexp and expit far out in their tails."""
+    mild, far = [0, 0, 0], [-800, 0, 800]
+    check(record, lambda x: np.sum(np.tanh(x)), (mild, [1, 1, 1]), (far, [0, 1, 0]))
+    check(record, lambda x: np.sum(np.logaddexp(0, x)), (mild, [0.5] * 3), (far, [0, 0.5, 1]))
+
+    check(record, lambda x: np.sum(special.expit(x)), (mild, [0.25] * 3), (far, [0, 0.25, 0]))
+
+
+def test_logsumexp_far_from_zero(record):
+    """Overflow: log-sum-exp with every entry huge or hugely negative."""
+
+    def f(x):
+        top = np.max(x)
+        return top + np.log(np.sum(np.exp(x - top)))
+
+    check(
+        record,
+        f,
+        ([0, math.log(2), math.log(5)], [0.125, 0.25, 0.625]),
+        ([800, 800, -800], [0.5, 0.5, 0]),
+        ([-800, -800 + math.log(3), -1600], [0.25, 0.75, 0]),
+    )
+
+    x = arr([800, -800, 800])
+    right_or_refused(lambda: record(special.logsumexp, np.zeros(3)).gradient(x), [0.5, 0, 0.5])
