@@ -33,7 +33,7 @@ def check_branchy(tape, x):
 
 
 def unsettle(tape, rng):
-    with pytest.warns(rd.ReverseDiffWarning, match=r"if element > 0:(.|\n)*np.where") as caught:
+    with pytest.warns(rd.ReverseDiffWarning, match=r"if element > 0(.|\n)*np.where") as caught:
         for _ in range(12):
             check_branchy(tape, rng.normal(size=20))
     assert len(caught) == 1

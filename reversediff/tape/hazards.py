@@ -1,10 +1,12 @@
 """What a function does, beside its arithmetic, that a replay would not do again."""
 
+import copy
 import pickle
 import sys
 import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,9 @@ from reversediff.sites import Site, user_site
 # Found by name, so that neither module need be imported for the sake of the question.
 _GENERATORS = frozenset({"Generator", "RandomState", "Random"})
 _RANDOM_MODULES = ("numpy.random", "random")
+
+# What every function that np.errstate decorates runs.
+_UNDER_ERRSTATE = np.errstate()(len).__code__
 
 
 class Source(NamedTuple):
@@ -63,7 +68,10 @@ class Hazards:
         """`callee`, or a stand-in for it, having noted any hazard in the call about to be made."""
         if callee is np.errstate or callee is np.seterr:
             return partial(self._set_errors, callee)
-        if self.drawing is None and _is_generator(type(getattr(callee, "__self__", None))):
+        if type(callee) is FunctionType and callee.__code__ is _UNDER_ERRSTATE:
+            if any(_would_raise(cell.cell_contents) for cell in callee.__closure__ or ()):
+                self.raising = user_site()
+        elif self.drawing is None and _is_generator(type(getattr(callee, "__self__", None))):
             self.drawing = user_site()
         return callee
 
@@ -75,6 +83,13 @@ class Hazards:
 
 def _address(array: Value) -> int:
     return int(array.__array_interface__["data"][0])
+
+
+def _would_raise(state: Any) -> bool:
+    if not isinstance(state, np.errstate):
+        return False
+    with copy.copy(state):
+        return raises_float_errors()
 
 
 def _is_generator(kind: type) -> bool:
