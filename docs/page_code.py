@@ -1,4 +1,4 @@
-"""The Python in the manual's pages. The tests run all of it, and Sphinx runs what draws a figure."""
+"""The Python in the pages. The tests run all of it, and Sphinx runs what draws a figure."""
 
 import os
 import re
