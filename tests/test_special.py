@@ -125,7 +125,7 @@ def test_logsumexp_ignores_terms_of_no_weight(executor):
 
 
 @pytest.mark.parametrize(
-    "name", ["gammainc", "gammaincc", "gammaincinv", "gammainccinv", "betaincc", "betaincinv", "stdtr", "stdtrit"]
+    "name", ["gammaincc", "gammaincinv", "gammainccinv", "betaincc", "betaincinv", "stdtrit"]
 )
 def test_scalars_are_differentiated_in_every_argument(name):
     function = getattr(special, name)

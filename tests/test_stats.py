@@ -37,6 +37,8 @@ def test_values_match_scipy_everywhere(name):
         got, want = tape.value((POINTS, parameters)), f(POINTS, parameters)
         # SciPy's own densities at infinity are NaN or zero as its formulas happen to fall.
         got[:2, np.isinf(POINTS)] = want[:2, np.isinf(POINTS)]
+        # Its discrete `logcdf` alone forgets, above the support, that a parameter is invalid.
+        want[4, np.isnan(want[2])] = np.nan
         assert_allclose(got, want, rtol=1e-11, atol=1e-15)
 
 
