@@ -42,7 +42,9 @@ CASES = {
     ),
     "svd": Case(lambda a: joined(*linalg.svd(a, full_matrices=False)), spread(2, 4, 2)),
     "full svd": Case(lambda a: joined(*linalg.svd(a), linalg.svdvals(a)), spread(2, 3)),
-    "part of a full svd": Case(lambda a: np.where([1, 1, 0, 0], linalg.svd(a).U, 0) ** 2, spread(4, 2)),
+    "part of a full svd": Case(
+        lambda a: np.where([1, 1, 0, 0], linalg.svd(a).U, 0) ** 2, spread(4, 2)
+    ),
     "hermitian svd": Case(lambda a: joined(*linalg.svd(-a, hermitian=True)), spread(2, 2)),
     "qr": Case(lambda a: joined(*linalg.qr(a)), spread(2, 3, 2)),
     "wide and complete qr": Case(

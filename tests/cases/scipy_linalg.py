@@ -36,6 +36,11 @@ def cholesky_solves(a, b):
     )
 
 
+def lu_solves(a, b):
+    factors = linalg.lu_factor(a[[1, 2, 0]])
+    return joined(*factors, linalg.lu_solve(factors, b), linalg.lu_solve(factors, b, trans=1))
+
+
 def special_matrices(c, r):
     return joined(
         linalg.block_diag(c[0], c[:, None] * r, r, np.eye(2)),
@@ -57,6 +62,12 @@ CASES = {
     "solve": Case(solves, spread(3, 3), real(3)),
     "solve_triangular": Case(triangular_solves, spread(3, 3), real(3, 2)),
     "cho_solve": Case(cholesky_solves, spread(3, 3), real(3)),
+    "lu_solve": Case(lu_solves, spread(3, 3), real(3)),
+    "solve_banded": Case(
+        lambda ab, b: linalg.solve_banded((2, 1), ab + np.array([[0], [7], [0], [0]]), b),
+        real(4, 4),
+        real(4, 2),
+    ),
     "expm": Case(linalg.expm, real(2, 2, 2)),
     "inv, det and norm": Case(
         lambda a: joined(linalg.inv(a), linalg.det(a), linalg.norm(a, 1)), spread(3, 3)

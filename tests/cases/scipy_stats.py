@@ -33,6 +33,24 @@ def frozen(x, a, scale):
     return joined(tracked.logpdf([1, 2]), tracked.cdf(x), plain.logsf(x), stats.poisson(a).pmf(2))
 
 
+def extremes(x, c):
+    frozen = stats.genextreme(np.array([[0], [1]]) * c)
+    return joined(frozen.logpdf(x), frozen.cdf(x), frozen.logsf(x))
+
+
+def truncated(x, loc, scale):
+    low, high = (np.array([[[0.95], [-1]], [[3], [np.inf]]]) - loc) / scale
+    frozen = stats.truncnorm(low, high, loc, scale)
+    return joined(frozen.logpdf(x), frozen.cdf(x), frozen.logsf(x))
+
+
+def moments(a, scale):
+    frozen = stats.gamma(a, 1, scale)
+    return joined(
+        frozen.mean(), frozen.var(), stats.poisson.std(a), stats.norm.entropy(a, scale=scale)
+    )
+
+
 def quantiles(q, a, scale):
     return joined(
         stats.norm.ppf(q, a, scale),
@@ -54,11 +72,15 @@ def multivariate_normal(x, mean, cov):
     )
 
 
-LISTED = "norm t gamma beta expon lognorm weibull_min cauchy laplace logistic"
+NAMES = "norm t gamma beta expon lognorm weibull_min cauchy laplace logistic fisk genpareto"
 
 CASES = {
-    **{name: continuous(getattr(stats, name)) for name in LISTED.split()},
+    **{name: continuous(getattr(stats, name)) for name in NAMES.split()},
     "by SciPy's own formulas": continuous(stats.invgamma, ("logpdf", "cdf")),
+    "skewnorm": continuous(stats.skewnorm, ["logpdf"]),
+    "genextreme": Case(extremes, unit(2), uniform(-0.3, 0.3)),
+    "truncnorm": Case(truncated, uniform(1, 2, 2), unit(), positive()),
+    "moments": Case(moments, positive(), positive()),
     "poisson": discrete(stats.poisson, [COUNTS], positive()),
     "bernoulli": discrete(stats.bernoulli, [0], unit(2)),
     "binom": discrete(stats.binom, [COUNTS, 5], unit()),

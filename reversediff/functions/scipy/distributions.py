@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from reversediff.functions.scipy.special import log_expit
+from reversediff.functions.scipy.special import log_expit, log_of_inverse_boxcox
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.special import beta_log_density, student_log_density
@@ -36,6 +36,15 @@ def log_of_tail(tail: Formula, other: Formula) -> Formula:
     return logarithm
 
 
+def _from_log_tail(tail: str, logarithm: Formula) -> dict[str, Formula]:
+    """Both tails, from the logarithm of one."""
+    return {
+        f"log{tail}": logarithm,
+        tail: _exp_of(logarithm),
+        "sf" if tail == "cdf" else "cdf": lambda *values: -np.expm1(logarithm(*values)),
+    }
+
+
 def _mirrored(formula: Formula) -> Formula:
     return lambda x, *shapes: formula(-x, *shapes)
 
@@ -44,17 +53,32 @@ def _declare(distribution: Any, *, is_symmetric: bool = False, **formulas: Formu
     """Register formulas, and those that follow from them."""
     density = "pdf" if isinstance(distribution, stats.rv_continuous) else "pmf"
     formulas.setdefault(density, _exp_of(formulas[f"log{density}"]))
+    FORMULAS[type(distribution)] = formulas
+    if "cdf" not in formulas:
+        return
     if is_symmetric:
         formulas["sf"] = _mirrored(formulas["cdf"])
     formulas.setdefault("logcdf", log_of_tail(formulas["cdf"], formulas["sf"]))
     if is_symmetric:
         formulas["logsf"] = _mirrored(formulas["logcdf"])
     formulas.setdefault("logsf", log_of_tail(formulas["sf"], formulas["cdf"]))
-    FORMULAS[type(distribution)] = formulas
 
 
 def _normal_log_density(x: Value) -> Value:
     return -0.5 * np.square(x) - _LOG_ROOT_TWO_PI
+
+
+def _normal_log_mass(a: Value, b: Value) -> Value:
+    """Of the interval from `a` to `b`, reflected into the left tail, where digits are kept."""
+    ends = where(a > 0, -b, a), where(a > 0, -a, b)
+    # An infinite end stays where it is, whatever its slope.
+    low, high = (special.log_ndtr(where(np.isinf(x), np.sign(x) * np.inf, x)) for x in ends)
+    return high + np.log(-np.expm1(where(low == -np.inf, -np.inf, low - high)))
+
+
+def _extreme_log_density(x: Value, c: Value) -> Value:
+    reduced = log_of_inverse_boxcox(x, -c)
+    return where(reduced == -np.inf, -np.inf, (c - 1) * reduced - np.exp(-reduced))
 
 
 def _laplace_cdf(x: Value) -> Value:
@@ -100,13 +124,7 @@ _declare(
     cdf=special.expit,
     logcdf=log_expit,
 )
-_declare(
-    stats.expon,
-    logpdf=np.negative,
-    cdf=lambda x: -np.expm1(-x),
-    sf=lambda x: np.exp(-x),
-    logsf=np.negative,
-)
+_declare(stats.expon, logpdf=np.negative, **_from_log_tail("sf", np.negative))
 _declare(
     stats.gamma,
     logpdf=lambda x, a: special.xlogy(a - 1, x) - x - special.gammaln(a),
@@ -132,9 +150,32 @@ _declare(
 _declare(
     stats.weibull_min,
     logpdf=lambda x, c: np.log(c) + special.xlogy(c - 1, x) - x**c,
-    cdf=lambda x, c: -np.expm1(-(x**c)),
-    sf=lambda x, c: np.exp(-(x**c)),
-    logsf=lambda x, c: -(x**c),
+    **_from_log_tail("sf", lambda x, c: -(x**c)),
+)
+_declare(
+    stats.fisk,
+    logpdf=lambda x, c: np.log(c) + special.xlogy(c - 1, x) + 2 * log_expit(-c * np.log(x)),
+    **_from_log_tail("sf", lambda x, c: log_expit(-c * np.log(x))),
+)
+_declare(
+    stats.genpareto,
+    logpdf=lambda x, c: -(1 + c) * log_of_inverse_boxcox(x, c),
+    **_from_log_tail("sf", lambda x, c: -log_of_inverse_boxcox(x, c)),
+)
+_declare(
+    stats.genextreme,
+    logpdf=_extreme_log_density,
+    **_from_log_tail("cdf", lambda x, c: -np.exp(-log_of_inverse_boxcox(x, -c))),
+)
+_declare(
+    stats.skewnorm,
+    logpdf=lambda x, a: math.log(2) + _normal_log_density(x) + special.log_ndtr(a * x),
+)
+_declare(
+    stats.truncnorm,
+    logpdf=lambda x, a, b: _normal_log_density(x) - _normal_log_mass(a, b),
+    cdf=lambda x, a, b: np.exp(_normal_log_mass(a, x) - _normal_log_mass(a, b)),
+    sf=lambda x, a, b: np.exp(_normal_log_mass(x, b) - _normal_log_mass(a, b)),
 )
 
 

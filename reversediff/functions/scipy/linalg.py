@@ -7,7 +7,7 @@ import scipy.linalg
 
 from reversediff.functions import linalg, norms
 from reversediff.functions.linalg import solved, square_matrices
-from reversediff.primitives import factorisations, matrix_functions
+from reversediff.primitives import elimination, factorisations, matrix_functions
 from reversediff.primitives import linalg as primitives
 from reversediff.primitives.coercion import as_array, promoted
 from reversediff.primitives.core import Value
@@ -98,7 +98,7 @@ def solve_triangular(
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     a, b = _square(a, check_finite), _checked(b, check_finite)
     if unit_diagonal:
-        a = where(np.eye(a.shape[-1], dtype=bool), 1, a)
+        a = elimination.with_unit_diagonal(a)
     if trans not in (0, "N"):
         a, lower = a.mT, not lower
     return solved(primitives.solve_triangular, a, b, lower=bool(lower))
@@ -130,6 +130,58 @@ def cho_solve(
     if lower.any() != lower.all():
         raise unsupported("cho_solve", "a stack of both upper and lower factors")
     return solved(_solve_by_factor, c if lower.all() else c.mT, _checked(b, check_finite))
+
+
+def _single(name: str, a: Value, b: Value) -> None:
+    if a.ndim != 2 or b.ndim > 2:
+        raise unsupported(name, "a stack of matrices")
+
+
+@implements(scipy.linalg.lu_factor)
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Value:
+    a = _checked(a, check_finite)
+    if a.ndim != 2 or a.shape[0] != a.shape[1]:
+        raise unsupported("lu_factor", "the argument is not one square matrix")
+    return elimination.lu(a)
+
+
+@implements(scipy.linalg.lu_solve)
+def lu_solve(
+    lu_and_piv: tuple[Any, Any],
+    b: Any,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Value:
+    def solver(factors: Value, b: Value) -> Value:
+        _single("lu_solve", factors, b)
+        order = elimination.row_order(as_array(lu_and_piv[1]))
+        unit = elimination.with_unit_diagonal(factors)
+        if trans:
+            half = primitives.solve_triangular(factors.mT, b, lower=True)
+            shuffled = primitives.solve_triangular(unit.mT, half, lower=False)
+            return elimination.take_rows(shuffled, np.argsort(order))
+        half = primitives.solve_triangular(unit, elimination.take_rows(b, order), lower=True)
+        return primitives.solve_triangular(factors, half, lower=False)
+
+    return solved(solver, lu_and_piv[0], _checked(b, check_finite))
+
+
+@implements(scipy.linalg.solve_banded)
+def solve_banded(
+    l_and_u: tuple[int, int],
+    ab: Any,
+    b: Any,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Value:
+    bands, b = promoted((_checked(ab, check_finite), _checked(b, check_finite)))
+    _single("solve_banded", bands, b)
+    if bands.shape != (sum(l_and_u) + 1, len(b)):
+        raise ValueError(f"bands of shape {bands.shape} do not match {l_and_u} and {b.shape}")
+    columns = b.reshape(len(b), -1)
+    return elimination.solve_banded(bands, columns, below=int(l_and_u[0])).reshape(b.shape)
 
 
 @implements(scipy.linalg.det)

@@ -127,7 +127,8 @@ def _boxcox_of_log(logarithm: Value, lmbda: Value) -> Value:
 
 
 @_quietly
-def _log_of_inverse_boxcox(y: Value, lmbda: Value) -> Value:
+def log_of_inverse_boxcox(y: Value, lmbda: Value) -> Value:
+    """`log1p(lmbda * y) / lmbda`, smooth through its limit at `lmbda = 0`."""
     t, series = lmbda * y, 0.0
     for k in range(10, 0, -1):
         series = 1 / k - t * series
@@ -136,8 +137,8 @@ def _log_of_inverse_boxcox(y: Value, lmbda: Value) -> Value:
 
 implements(special.boxcox)(_quietly(lambda x, lmbda: _boxcox_of_log(np.log(x), lmbda)))
 implements(special.boxcox1p)(_quietly(lambda x, lmbda: _boxcox_of_log(np.log1p(x), lmbda)))
-implements(special.inv_boxcox)(lambda y, lmbda: np.exp(_log_of_inverse_boxcox(y, lmbda)))
-implements(special.inv_boxcox1p)(lambda y, lmbda: np.expm1(_log_of_inverse_boxcox(y, lmbda)))
+implements(special.inv_boxcox)(lambda y, lmbda: np.exp(log_of_inverse_boxcox(y, lmbda)))
+implements(special.inv_boxcox1p)(lambda y, lmbda: np.expm1(log_of_inverse_boxcox(y, lmbda)))
 
 
 @implements(special.huber)

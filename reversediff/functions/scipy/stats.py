@@ -42,6 +42,8 @@ class _Parametrised:
     """A distribution with the parameters of one call."""
 
     def __init__(self, distribution: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if hasattr(distribution, "xk"):
+            raise unsupported("rv_discrete", "the distribution is a table of values")
         self.distribution = distribution
         shapes, loc, scale = distribution._parse_args(*args, **kwargs)
         *self.shapes, self.loc, self.scale = (
@@ -67,7 +69,7 @@ class _Parametrised:
     def inherits(self, name: str) -> bool:
         """Whether a method is SciPy's general one, which only takes plain arrays."""
         method = getattr(type(self.distribution), f"_{name}")
-        return method in (getattr(rv_generic, f"_{name}"), getattr(rv_continuous, f"_{name}"))
+        return any(method is getattr(base, f"_{name}") for base in (rv_continuous, rv_discrete))
 
     def standardised(self, x: Any) -> Value:
         x = as_dtype(as_array(x), FLOAT)
@@ -125,35 +127,58 @@ def _quantile(name: str, given: _Parametrised, q: Any) -> Value:
     return given.or_nan(_unless((q < 0) | (q > 1), np.nan, z) * given.scale + given.loc, q)
 
 
+def _summary(name: str) -> Method:
+    """The stand-in for a method that takes only the parameters."""
+
+    @np.errstate(all="ignore")
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Value:
+        given = _Parametrised(self, args, kwargs)
+        if name == "entropy":
+            if given.inherits(name):
+                raise unsupported(f"scipy.stats.{self.name}", "its entropy has no closed form")
+            result = given.own(name) + np.log(given.scale)
+        elif (moment := given.own("stats")[name != "mean"]) is None:
+            raise unsupported(f"scipy.stats.{self.name}", f"its {name} has no closed form")
+        elif name == "mean":
+            result = given.loc + given.scale * moment
+        else:
+            result = given.scale * (given.scale * moment if name == "var" else np.sqrt(moment))
+        return given.or_nan(as_array(result + np.zeros(given.loc.shape)))
+
+    return method
+
+
 def _method(compute: Method, name: str, point: str) -> Method:
     """The stand-in for a method whose first argument is called `point`."""
 
+    # The formulas also run outside the support, where their results are not selected.
+    @np.errstate(all="ignore")
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Value:
         if point in kwargs:
             args = kwargs.pop(point), *args
         if not args:
             raise TypeError(f"{name}() is missing its argument {point!r}")
-        if hasattr(self, "xk"):
-            raise unsupported(name, "the distribution is a table of values")
-        # The formulas also run outside the support, where their results are not selected.
-        with np.errstate(all="ignore"):
-            return compute(name, _Parametrised(self, args[1:], kwargs), args[0])
+        return compute(name, _Parametrised(self, args[1:], kwargs), args[0])
 
     return method
 
 
+_SUMMARIES = {name: _summary(name) for name in ("mean", "var", "std", "entropy")}
 _CONTINUOUS = {
+    **_SUMMARIES,
     **{name: _method(_density, name, "x") for name in ("pdf", "logpdf")},
     **{name: _method(_cumulative, name, "x") for name in _LIMITS},
     **{name: _method(_quantile, name, "q") for name in ("ppf", "isf")},
 }
 _DISCRETE = {
+    **_SUMMARIES,
     **{name: _method(_mass, name, "k") for name in ("pmf", "logpmf")},
     **{name: _method(_cumulative, name, "k") for name in _LIMITS},
 }
 
 
 def _frozen_method(name: str) -> Method:
+    # Both kinds of frozen distribution inherit most methods from one class.
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Value:
         methods = _DISCRETE if isinstance(self.dist, rv_discrete) else _CONTINUOUS
         if name not in methods:
