@@ -39,7 +39,7 @@ def test_third_derivative_of_det_at_a_singular_matrix(a, rng):
     direction = rng.normal(size=a.shape)
 
     def third(det):
-        return rd.grad(rd.grad(rd.grad(lambda t: det(a + t * direction))))(0.0)
+        return rd.gradient(lambda t: rd.hessian(lambda s: det(a + s * direction), t), 0.0)
 
     assert_close(third(np.linalg.det), third(leibniz_determinant), 1e-9)
 

@@ -45,10 +45,10 @@ def truncated(x, loc, scale):
 
 
 def moments(a, scale):
-    frozen = stats.gamma(a, 1, scale)
-    return joined(
-        frozen.mean(), frozen.var(), stats.poisson.std(a), stats.norm.entropy(a, scale=scale)
-    )
+    shapes = {"gamma": a, "t": a + 2, "lognorm": a / 2, "weibull_min": a + 1}
+    frozen = [getattr(stats, name)(shape, 1, scale) for name, shape in shapes.items()]
+    frozen += [stats.poisson(a), stats.nbinom(a, scale / 3)]
+    return joined(*([d.mean(), d.var(), d.std()] for d in frozen), stats.norm.entropy(a, scale))
 
 
 def quantiles(q, a, scale):

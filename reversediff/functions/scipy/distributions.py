@@ -1,6 +1,7 @@
 """The formulas of the univariate distributions, with no shift or scale, inside their support.
 
-Each takes the point and then the shape parameters, in SciPy's order.
+Each takes the point and then the shape parameters, in SciPy's order. The exception is
+`stats`, which maps the shapes alone to the mean and variance.
 """
 
 import math
@@ -81,6 +82,16 @@ def _extreme_log_density(x: Value, c: Value) -> Value:
     return where(reduced == -np.inf, -np.inf, (c - 1) * reduced - np.exp(-reduced))
 
 
+def _student_moments(df: Value) -> tuple[Value, Value]:
+    variance = where(df > 2, 1 / (1 - 2 / df), where(df > 1, np.inf, np.nan))
+    return where(df > 1, 0.0, np.inf), variance
+
+
+def _weibull_moments(c: Value) -> tuple[Value, Value]:
+    mean = special.gamma(1 + 1 / c)
+    return mean, special.gamma(1 + 2 / c) - mean * mean
+
+
 def _laplace_cdf(x: Value) -> Value:
     half = np.exp(where(x < 0, x, -x)) / 2
     return where(x < 0, half, 1 - half)
@@ -98,6 +109,7 @@ _declare(
     is_symmetric=True,
     logpdf=student_log_density,
     cdf=lambda x, df: special.stdtr(df, x),
+    stats=_student_moments,
 )
 _declare(
     stats.cauchy,
@@ -146,11 +158,13 @@ _declare(
     sf=lambda x, s: special.ndtr(-np.log(x) / s),
     logcdf=lambda x, s: special.log_ndtr(np.log(x) / s),
     logsf=lambda x, s: special.log_ndtr(-np.log(x) / s),
+    stats=lambda s: (np.exp(s * s / 2), np.exp(s * s) * np.expm1(s * s)),
 )
 _declare(
     stats.weibull_min,
     logpdf=lambda x, c: np.log(c) + special.xlogy(c - 1, x) - x**c,
     **_from_log_tail("sf", lambda x, c: -(x**c)),
+    stats=_weibull_moments,
 )
 _declare(
     stats.fisk,
@@ -214,6 +228,7 @@ _declare(
     pmf=_poisson_mass,
     cdf=lambda k, mu: special.gammaincc(k + 1, mu),
     sf=lambda k, mu: special.gammainc(k + 1, mu),
+    stats=lambda mu: (mu, mu),
 )
 _declare(
     stats.bernoulli,
@@ -239,4 +254,5 @@ _declare(
     ),
     cdf=lambda k, n, p: special.betainc(n, k + 1, p),
     sf=lambda k, n, p: special.betaincc(n, k + 1, p),
+    stats=lambda n, p: (n * (1 - p) / p, n * (1 - p) / (p * p)),
 )

@@ -59,12 +59,13 @@ class _Parametrised:
             label = f"scipy.stats.{self.distribution.name}"
             raise unsupported(label, f"its _{name} cannot take tracked values") from error
 
-    def formula(self, name: str, x: Value) -> Value:
+    def formula(self, name: str, *points: Value) -> Value:
         if formula := FORMULAS.get(type(self.distribution), {}).get(name):
-            return formula(x, *self.shapes)
+            return formula(*points, *self.shapes)
         if name in _TAILS and self.inherits(name):
-            return log_of_tail(*(partial(self.formula, tail) for tail in _TAILS[name]))(x)
-        return as_array(self.own(name, x))
+            return log_of_tail(*(partial(self.formula, tail) for tail in _TAILS[name]))(*points)
+        result = self.own(name, *points)
+        return as_array(result) if points else result
 
     def inherits(self, name: str) -> bool:
         """Whether a method is SciPy's general one, which only takes plain arrays."""
@@ -137,7 +138,7 @@ def _summary(name: str) -> Method:
             if given.inherits(name):
                 raise unsupported(f"scipy.stats.{self.name}", "its entropy has no closed form")
             result = given.own(name) + np.log(given.scale)
-        elif (moment := given.own("stats")[name != "mean"]) is None:
+        elif (moment := given.formula("stats")[name != "mean"]) is None:
             raise unsupported(f"scipy.stats.{self.name}", f"its {name} has no closed form")
         elif name == "mean":
             result = given.loc + given.scale * moment
