@@ -135,7 +135,9 @@ def test_a_copy_made_in_a_recording_keeps_the_derivative(w):
 
 def test_a_param_is_never_silently_made_plain(w):
     with pytest.raises(rd.LostDerivativeError):
-        rd.differentiate(lambda: np.ones(3).dot(w) + np.frombuffer(pickle.dumps(w)[:8])[0])
+        rd.differentiate(lambda: pickle.loads(pickle.dumps(w))[0])
+    with pytest.raises(rd.LostDerivativeError):
+        rd.differentiate(lambda: w.__array__()[0])
 
 
 def test_a_tape_reads_params_afresh(executor, w):

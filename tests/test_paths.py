@@ -22,9 +22,9 @@ def branchy(x):
     total = 0.0
     for element in x:
         if element > 0:
-            total = total + element * element
+            total += element * element
         else:
-            total = total - element
+            total -= element
     return total
 
 

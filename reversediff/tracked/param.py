@@ -147,6 +147,8 @@ class Param(Tracked):
         return getattr(ufunc, method)(*_opened(inputs), **_opened(kwargs))
 
     def __reduce__(self) -> Any:
+        if isinstance(self._snapshot(), Recorded):
+            return super().__reduce__()
         fields = {name: field for name, field in vars(self).items() if name != "_gradients"}
         return object.__new__, (type(self),), fields
 
