@@ -38,7 +38,7 @@ class Node(Operand):
 
     __slots__ = (
         *("primitive", "operands", "params", "spec", "shape", "dtype"),
-        *("site", "depth", "serial"),
+        *("site", "depth", "serial", "__weakref__"),
     )
     __hash__ = object.__hash__
 
