@@ -1,0 +1,107 @@
+"""What the wrappers around a user's function have in common."""
+
+import functools
+import operator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from reversediff.api.calls import Function
+from reversediff.graph.nodes import building
+from reversediff.primitives.coercion import as_operand, contains_traced
+from reversediff.primitives.core import Primitive, Traced, Value
+from reversediff.recording.structure import Structure, flatten
+from reversediff.tape.columns import Tape
+from reversediff.tracked.array import present
+from reversediff.tracked.base import Recorded, current_tape, record, sealed_level, snapshot
+
+
+class Annotation:
+    """A wrapper that stands in for a function, as a method and in a pickle too."""
+
+    def __init__(self, function: Function) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function, got a {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # As a decorator it has taken the function's name, so the function cannot go by that.
+        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
+        try:
+            is_named = self.__module__ != "__main__" and operator.attrgetter(name)(module) is self
+        except AttributeError:
+            is_named = False
+        return name if is_named else super().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._name}>"
+
+
+def array_leaf(value: Any, is_named: bool = False) -> Value:
+    """Arrays and tracked values. Python's own numbers are left as settings."""
+    if type(value) is np.ndarray and value.dtype.hasobject:
+        return as_operand(value) if contains_traced(value) else None
+    is_numpy = type(value) is np.ndarray or isinstance(value, np.floating)
+    is_numeric = is_numpy and value.dtype.kind in "fiub"
+    return as_operand(value) if is_numeric or isinstance(value, Traced) else None
+
+
+def _array_or_float_leaf(value: Any, is_named: bool) -> Value:
+    return np.float64(value) if type(value) is float else array_leaf(value)
+
+
+def is_narrow(value: Value) -> bool:
+    return bool(value.dtype.kind == "f" and value.dtype.itemsize < 8)
+
+
+def split_arguments(arguments: Any) -> tuple[list[Value], Structure]:
+    """The operands among a call's arguments. Floats count, so that calls in a loop are alike."""
+    leaves, structure = flatten(arguments, _array_or_float_leaf)
+    # As an operand, a Python float would no longer adapt to float32.
+    return flatten(arguments, array_leaf) if any(map(is_narrow, leaves)) else (leaves, structure)
+
+
+def recording_tape(snapshots: Iterable[Value]) -> Tape | None:
+    """The tape of the function being recorded, or else the one that a user tracks by hand."""
+    if (tape := current_tape.get()) is not None:
+        return tape
+    return next((x.tape for x in snapshots if isinstance(x, Recorded)), None)
+
+
+@contextmanager
+def sealed() -> Iterator[None]:
+    """Run the user's code as if nothing were being recorded, out of reach of existing tapes."""
+    tokens = current_tape.set(None), sealed_level.set(Tape().level)
+    try:
+        with building(None):
+            yield
+    finally:
+        current_tape.reset(tokens[0])
+        sealed_level.reset(tokens[1])
+
+
+def record_outcome(
+    primitive: Primitive, snapshots: Sequence[Value], params: dict[str, Any], outcome: Any
+) -> Value:
+    """Record, at every level of nesting, a call that has already given `outcome` or raised it."""
+
+    def compute(*values: Value, **_: Any) -> Value:
+        if any(isinstance(value, Traced) for value in values):
+            return record_outcome(primitive, [snapshot(x) for x in values], params, outcome)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    return present(record(primitive, snapshots, params, compute))

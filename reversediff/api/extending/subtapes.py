@@ -1,0 +1,259 @@
+"""Functions that are recorded once and then called, each call being one instruction."""
+
+import operator
+import warnings
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType, MethodType
+from typing import Any, ClassVar
+
+import numpy as np
+
+from reversediff.api.calls import as_graph
+from reversediff.api.extending.annotation import (
+    Annotation,
+    array_leaf,
+    is_narrow,
+    recording_tape,
+    split_arguments,
+)
+from reversediff.api.extending.called_graph import CalledGraph
+from reversediff.api.extending.watch import Watch
+from reversediff.api.programs import logger, optimise
+from reversediff.bounds import current_limits
+from reversediff.errors import ReverseDiffError, ReverseDiffWarning, at_user_line
+from reversediff.graph.nodes import is_building
+from reversediff.primitives.core import Value, is_float
+from reversediff.recording.interception import intercepted
+from reversediff.recording.recorder import record_call
+from reversediff.recording.structure import Structure, flatten
+from reversediff.tape.columns import Tape
+from reversediff.tracked.array import TrackedArray, present
+from reversediff.tracked.base import Recorded, current_tape, peek, record, snapshot
+from reversediff.tracked.real import TrackedReal
+
+_SIMPLE = frozenset({TrackedArray, TrackedReal, np.float64})
+
+
+class _NotCallable(Exception):
+    """No graph can stand for this call, so it must be recorded like any other code."""
+
+
+@dataclass(slots=True)
+class _Body:
+    """One recording of the function.
+
+    Attributes:
+        captured: The tracked values that it closes over, which follow its other operands.
+        form: That of its result. The graph's outputs are the leaves, then the `written` operands.
+        written: The positions of the operands that it changes in place.
+        returned: For each leaf of the result that is one of the operands, that one's position.
+    """
+
+    graph: CalledGraph
+    captured: list[Value]
+    watch: Watch
+    form: Structure
+    written: list[int]
+    returned: dict[int, int]
+
+    def call(self, snapshots: Sequence[Value]) -> list[Value]:
+        graph = self.graph
+        results = present(record(graph, [*snapshots, *self.captured], {}))
+        return [results] if graph.is_bare else list(results)
+
+    def deliver(self, results: list[Value], leaves: Sequence[Value]) -> Any:
+        for position in reversed(self.written):
+            leaves[position][...] = results.pop()
+        for index, position in self.returned.items():
+            results[index] = leaves[position]
+        return self.form.filled_with(results)
+
+    def accepts(self, leaves: Sequence[Value]) -> bool:
+        """Whether its writes would reach nothing but the operands that they are meant for."""
+        for position in self.written:
+            target = leaves[position]
+            arrays = [x for x in (*leaves, *self.watch.arrays) if type(x) is TrackedArray]
+            if type(target) is not TrackedArray:
+                return False
+            if sum(x._storage is target._storage for x in arrays) > 1:
+                return False
+        return True
+
+
+@dataclass(slots=True)
+class _Memo:
+    """What one recording knows about one function."""
+
+    function: Any
+    bodies: dict[Hashable, list[_Body]] = field(default_factory=dict)
+    inlined: set[Hashable] = field(default_factory=set)
+    recordings: int = 0
+    views: dict[int, tuple[TrackedArray, Value, Value]] = field(default_factory=dict)
+
+    def snapshot(self, position: int, leaf: Value) -> Value:
+        """Reading a view records an instruction, so one that is passed again is not read again."""
+        if type(leaf) is not TrackedArray:
+            return snapshot(leaf)
+        storage, known = leaf._storage, self.views.get(position)
+        if known and known[0] is leaf and known[1] is storage.version and not storage.writes:
+            return known[2]
+        contents = leaf._snapshot()
+        if isinstance(storage.version, Recorded) and contents is not storage.version:
+            self.views[position] = leaf, storage.version, contents
+        return contents
+
+
+def identity(function: Any) -> Hashable:
+    """The same for the methods and lambdas that each pass of a loop makes anew."""
+    if type(function) is MethodType:
+        return id(function.__self__), identity(function.__func__)
+    if type(function) is FunctionType and not function.__kwdefaults__:
+        parts = *(function.__closure__ or ()), *(function.__defaults__ or ())
+        return id(function.__code__), id(function.__globals__), *map(id, parts)
+    return id(function)
+
+
+class Subtape(Annotation):
+    """A function that is recorded once for each signature and path."""
+
+    _is_recomputed: ClassVar[bool] = False
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._label = f"{type(self).__name__.lower()} {self._name}"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function, leaves = self._function, args
+        key: Hashable
+        if kwargs or not _SIMPLE.issuperset(map(type, args)) or any(map(is_narrow, args)):
+            found, structure = split_arguments((args, kwargs))
+            leaves, key = tuple(found), structure.key
+        else:
+            key = tuple([(x.shape, x.dtype) for x in args])
+        tape = None if is_building() else recording_tape(map(snapshot, leaves))
+        if tape is None:
+            return function(*args, **kwargs)
+        if (memo := tape.memo.get(name := (type(self), identity(function)))) is None:
+            memo = tape.memo[name] = _Memo(function)
+        if key in memo.inlined:
+            return intercepted(function)(*args, **kwargs)
+
+        snapshots = [memo.snapshot(position, leaf) for position, leaf in enumerate(leaves)]
+        for body in memo.bodies.get(key, ()):
+            if body.watch.is_unchanged and body.accepts(leaves):
+                try:
+                    results = body.call(snapshots)
+                except Exception:
+                    continue  # It takes another path. If the function itself raises, it will again.
+                return body.deliver(results, leaves)
+        try:
+            body = self._record(memo, key, (args, kwargs), snapshots)
+            if not body.accepts(leaves):
+                raise _NotCallable("it writes into an argument that is plain, or shares memory")
+            results = body.call(snapshots)
+        except _EscapedWrite:
+            raise
+        except Exception as error:
+            reason = str(error) or "it lies on the edge of a branch"
+        else:
+            return body.deliver(results, leaves)
+        # Run on the caller's own tape, an error that `f` goes on to catch is guarded as usual.
+        result = intercepted(function)(*args, **kwargs)
+        memo.inlined.add(key)
+        self._warn(memo, reason)
+        return result
+
+    def _warn(self, memo: _Memo, reason: str) -> None:
+        if len(memo.inlined) == 1:
+            message = (
+                f"The {self._label} is recorded like any other code instead, because: {reason}"
+            )
+            warnings.warn(at_user_line(message), ReverseDiffWarning, stacklevel=3)
+
+    def _record(
+        self, memo: _Memo, key: Hashable, arguments: Any, snapshots: Sequence[Value]
+    ) -> _Body:
+        # Recorded at every call, a checkpoint still saves memory, but a subtape is only slow.
+        limit = current_limits().paths
+        if memo.recordings >= limit and not self._is_recomputed:
+            raise _NotCallable(
+                f"it has been recorded {limit} times. Its branches, its int arguments or what it "
+                "closes over keep changing"
+            )
+        memo.recordings += 1
+        structure = split_arguments(arguments)[1]
+        settings = structure.filled_with([None] * len(snapshots))
+        before = Watch(self._function, settings)
+        random_state = before.random_state()
+        run = _Run(self._function, structure, before)
+        current = [x for bodies in memo.bodies.values() for x in bodies if x.watch.is_unchanged]
+        values, flags = [peek(x) for x in snapshots], [is_float(x) for x in snapshots]
+        try:
+            recording = record_call(run, values, flags, keeps_values=False)
+        finally:
+            if run.tape is not None and before.reaches(run.tape):
+                raise _EscapedWrite(
+                    at_user_line(
+                        f"The {self._label} writes into an array that it closes over, which later",
+                        "calls would not. Create the array inside it, or pass it as an argument.",
+                    )
+                )
+        graph, inputs = as_graph(recording)
+        logger.debug("recorded %d instructions of the %s", len(recording.tape), self._label)
+        called = CalledGraph(self._label, optimise(graph), recomputed=self._is_recomputed)
+        captured = [snapshot(x) for x in inputs[len(snapshots) :]]
+        body = _Body(called, captured, before, run.form, run.written, run.returned)
+        # What the function itself changed, such as a count of its calls, dates no recording.
+        for each in (body, *current):
+            if not each.watch.is_unchanged:
+                each.watch = Watch(*each.watch.roots)
+        if before.random_state() == random_state:
+            others = [other for other in memo.bodies.get(key, ()) if other.watch.is_unchanged]
+            memo.bodies[key] = [body, *others][:limit]
+        return body
+
+
+class Checkpoint(Subtape):
+    """A subtape whose intermediate values are computed again for the reverse sweep."""
+
+    _is_recomputed = True
+
+
+class _EscapedWrite(ReverseDiffError):
+    """The failed recording has left its values in the caller's array, so nothing can go on."""
+
+
+class _Run:
+    """Calls the function on its own tape, and notes what it does to its arguments."""
+
+    form: Structure
+
+    def __init__(self, function: Any, structure: Structure, watch: Watch) -> None:
+        self._function, self._structure, self._watch = function, structure, watch
+        self.tape: Tape | None = None
+        self.written: list[int] = []
+        self.returned: dict[int, int] = {}
+
+    def __call__(self, inputs: list[Value]) -> list[Value]:
+        tape = self.tape = current_tape.get()
+        assert tape is not None
+        originals = [snapshot(x) for x in inputs]
+        args, kwargs = arguments = self._structure.filled_with(inputs)
+        given, signature = flatten(arguments, array_leaf)
+        results, self.form = flatten(intercepted(self._function)(*args, **kwargs), array_leaf)
+
+        left, signature_after = flatten(arguments, array_leaf)
+        if signature.key != signature_after.key or any(map(operator.is_not, given, left)):
+            raise _NotCallable("it changes a container or an object that it is given")
+        if Watch(self.form.filled_with([None] * len(results))).reaches(tape):
+            raise _NotCallable("it returns tracked values inside an object of another kind")
+        positions = {id(x): i for i, x in enumerate(inputs) if type(x) is TrackedArray}
+        self.returned = {i: positions[id(x)] for i, x in enumerate(results) if id(x) in positions}
+        shared = {id(x._storage) for x in (*inputs, *self._watch.arrays) if type(x) is TrackedArray}
+        for result in results:
+            is_new = type(result) is TrackedArray and id(result) not in positions
+            if is_new and id(result._storage) in shared:
+                raise _NotCallable("it returns a view of an array from outside")
+        self.written = [i for i in positions.values() if snapshot(inputs[i]) is not originals[i]]
+        return [*results, *(inputs[i] for i in self.written)]
