@@ -1,3 +1,0 @@
-"""Rules and annotations that users add."""
-
-__all__: list[str] = []
