@@ -3,6 +3,9 @@
 The names exported here are the public interface. Everything in the subpackages is private.
 """
 
+import importlib
+from types import ModuleType
+
 from reversediff.api.by_hand import InstructionTape, is_tracked, track, value
 from reversediff.api.compiling import compile
 from reversediff.api.extending import *  # noqa: F403
@@ -54,3 +57,10 @@ __all__ = [
     "value",
     "vjp",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These import SciPy or Dask, so they wait until they are asked for.
+    if name in ("optimize", "integrate", "distributed"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, Protocol, TypeAlias
 
@@ -12,7 +12,7 @@ from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, trace
 from reversediff.passes.simplify import simplify
 from reversediff.passes.vectorise import vectorise
-from reversediff.primitives.core import FLOAT, Value
+from reversediff.primitives.core import FLOAT, Spec, Value
 from reversediff.primitives.elementwise import scale, scale_either, silence
 from reversediff.replay.executor import Replay
 from reversediff.replay.steps import Array
@@ -66,6 +66,11 @@ class Program:
         if isinstance(compile, Tier):
             self.tier = compile
         self._primal_outputs = primal_outputs
+        self._is_gradient = (
+            primal_outputs == 1
+            and self.output_specs == [Spec((), FLOAT), *graph.input_specs]
+            and len(graph.inputs) == 1
+        )
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
         self.is_hopeful = any(node.primitive in (scale, scale_either, silence) for node, _ in nodes)
         self._executor: tuple[Any, bool] | None = None
@@ -101,7 +106,7 @@ class Program:
         from reversediff.native.executor import Native
 
         logger.debug("compiling a program of %d nodes", len(graph.nodes))
-        return Native(graph), is_hopeful
+        return Native(graph, is_gradient=self._is_gradient), is_hopeful
 
     def _hopeful_graph(self) -> Graph:
         def with_checksum(*inputs: Value) -> list[Value]:
@@ -118,12 +123,36 @@ class Program:
                 self.is_hopeful &= not careful
                 self._executor = None
 
+    def _count_calls(self, count: int) -> None:
+        self._calls += count
+        due = [tier for tier, calls in self._calls_before.items() if self._calls > calls]
+        if due and max(due) > self.tier:
+            self.switch(max(due))
+
+    @property
+    def direct(self) -> Callable[[int, int], float] | None:
+        """For a compiled gradient of one array, `direct(id(x), id(out))`: the value, or NaN."""
+        return getattr(self._executor[0], "direct", None) if self._executor else None
+
+    def run_rows(
+        self, batched: Sequence[Array], shared: Sequence[Array]
+    ) -> tuple[list[Array], Array] | None:
+        """Run at each row of the first inputs, unless that is not worth native code.
+
+        Returns the stacked outputs, and which rows are done. The others must be run one by one.
+        """
+        self._count_calls(len(batched[0]))
+        if self.tier is not Tier.NATIVE:
+            return None
+        from reversediff.native.rows import run_rows
+
+        executor, has_checksum = self.executor()
+        outputs, is_done = run_rows(executor, batched, shared)
+        return outputs, is_done & ~np.isnan(outputs.pop()) if has_checksum else is_done
+
     def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
         """The outputs, of which the last are written to `targets` wherever one is given."""
-        self._calls += 1
-        for tier, calls in self._calls_before.items():
-            if self._calls > calls and tier > self.tier:
-                self.switch(tier)
+        self._count_calls(1)
         padded = [*[None] * (len(self.output_specs) - len(targets)), *targets]
         outputs = [
             np.empty(*spec) if target is None else target
@@ -138,3 +167,13 @@ class Program:
             executor, _ = self.executor()
         executor.run(inputs, outputs)
         return outputs
+
+
+def as_numba_function(gradients: Sequence[Program]) -> Any:
+    """`native(x, out)` for numba, over the gradient programs of one function's paths."""
+    from reversediff.native import for_numba
+
+    # With no Python to fall back on, each must be right the first time.
+    for program in gradients:
+        program.switch(Tier.NATIVE, careful=True)
+    return for_numba.as_numba_function([program.executor()[0] for program in gradients])

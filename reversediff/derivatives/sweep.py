@@ -76,7 +76,7 @@ class Sweep:
         partials: Any = (1, 1)
         if primitive is not _ADD:
             partials = primitive.partials(*map(tape.value_of, references), tape.values[number])
-            if type(partials) is not tuple:
+            if len(references) == 1 and type(partials) is not tuple:
                 partials = (partials,)
         for reference, partial in zip(references, partials):  # noqa: B905  (the hottest loop)
             source = reference >> ELEMENT_BITS

@@ -61,7 +61,8 @@ class Block:
         `mend` removes the seams of a node that cannot be cut around. Returns the pieces cut.
         """
         unrolled = _unrolled_axes(shape)
-        pending, done = [tuple(map(range, shape))] if all(shape) else [], []
+        pending = [tuple(map(range, shape))] if all(shape) else []
+        done: list[Box] = []
         while pending:
             box = pending.pop()
             looped = [k for k, part in enumerate(box) if k not in unrolled and len(part) > 1]

@@ -27,7 +27,8 @@ def _field(name: str, kind: str, of: str, offset: int) -> str:
 
 def _table(pointers: list[str]) -> str:
     return "".join(
-        f"  %slot{k} = getelementptr ptr, ptr %table, i64 {k}\n  store ptr {pointer}, ptr %slot{k}\n"
+        f"  %slot{k} = getelementptr ptr, ptr %table, i64 {k}\n"
+        f"  store ptr {pointer}, ptr %slot{k}\n"
         for k, pointer in enumerate(pointers)
     )
 
@@ -72,7 +73,7 @@ def _check_array(name: str, spec: Spec, flags: int) -> str:
 
 
 def direct(spec: Spec, arena: int, threads: int, *, releases_gil: bool) -> str:
-    """`direct(x, out)`, the value and gradient for any two Python objects, with every check.
+    """`direct(id(x), id(out))`, the value and gradient for any two objects, with every check.
 
     It gives NaN for whatever it cannot serve, which sends the caller the long way round. The
     word before the arena says whether a call is using it.
@@ -109,34 +110,4 @@ define double @direct(ptr %x, ptr %out) nounwind {{
   ret double %result
 refuse:
   ret double {_NAN}
-}}"""
-
-
-def rows(strides: list[int]) -> str:
-    """`rows(pointers, statuses, count, arena)` runs `core` on `count` rows, one thread each call.
-
-    Each of the `pointers` moves on by its stride, in bytes, from one row to the next.
-    """
-    moves = "".join(
-        _field(f"first{k}", "ptr", "pointers", 8 * k)
-        + f"  %offset{k} = mul i64 %row, {stride}\n"
-        + f"  %data{k} = getelementptr i8, ptr %first{k}, i64 %offset{k}\n"
-        for k, stride in enumerate(strides)
-    )
-    return f"""
-define void @rows(ptr %pointers, ptr %statuses, i64 %count, ptr %arena, ptr %core) nounwind {{
-entry:
-  %table = alloca [{len(strides)} x ptr]
-  br label %each
-each:
-  %row = phi i64 [0, %entry], [%next, %each]
-{moves}{_table([f"%data{k}" for k in range(len(strides))])}
-  %status = call i32 %core(ptr %arena, ptr %table, i64 1)
-  %status.at = getelementptr i32, ptr %statuses, i64 %row
-  store i32 %status, ptr %status.at
-  %next = add i64 %row, 1
-  %has_more = icmp slt i64 %next, %count
-  br i1 %has_more, label %each, label %done
-done:
-  ret void
 }}"""

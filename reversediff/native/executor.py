@@ -24,7 +24,8 @@ Array = np.ndarray[Any, Any]
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64)
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
-_DIRECT = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.py_object, ctypes.py_object)
+# ctypes passes an object's id faster than it passes the object.
+_DIRECT = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p)
 
 # In the units of `nests`: some tens of microseconds. Shorter calls keep the GIL.
 _LONG_CALL = 1e5
@@ -65,7 +66,7 @@ class _Callbacks:
 
 
 def _array_at(address: int, spec: Spec) -> Array:
-    memory = (ctypes.c_char * (spec.size * spec.dtype.itemsize)).from_address(address or 1)
+    memory: Any = (ctypes.c_char * (spec.size * spec.dtype.itemsize)).from_address(address or 1)
     return np.ndarray(spec.shape, spec.dtype, memory)
 
 
@@ -74,16 +75,17 @@ class Native:
 
     Attributes:
         direct: For a gradient of one float64 array, see `entry_points.direct`. Otherwise None.
+        cost: An estimate of one call's work, in simple vector operations.
         returns_to_python: Whether any primitive had no lowering.
     """
 
     def __init__(self, graph: Graph, *, is_gradient: bool = False) -> None:
         statements, failed, pool = lower(graph)
-        statements, cost = schedule(fuse(statements, failed), pool, vector_lanes())
+        statements, self.cost = schedule(fuse(statements, failed), pool, vector_lanes())
         arena = plan_arena(statements)
         self.bytes = arena.size
         self.specs = [node.spec for node in (*graph.inputs, *graph.outputs)]
-        self._threads = thread_count()
+        self.threads = thread_count()
         self._idle: list[Workspace] = []
         self._callbacks = _Callbacks()
         self._trampoline = _CALLBACK(self._callbacks)
@@ -94,19 +96,19 @@ class Native:
 
         entries = [entry_points.from_tuple(len(self.specs))]
         x = self.specs[0]
-        has_direct = is_gradient and len(graph.inputs) == 1 and not module.callbacks
+        has_direct = is_gradient and not module.callbacks
         has_direct = (
             has_direct and bool(x.shape) and x.size > 0 and x.dtype == self.specs[1].dtype == FLOAT
         )
         if has_direct:
             self._own = Workspace(arena.size)
-            is_long = cost > _LONG_CALL
+            is_long = self.cost > _LONG_CALL
             entries.append(
-                entry_points.direct(x, self._own.address, self._threads, releases_gil=is_long)
+                entry_points.direct(x, self._own.address, self.threads, releases_gil=is_long)
             )
         self.code = MachineCode(module.text(*entries))
         self._call = _CALL(self.code.address_of("call"))
-        self.direct: Callable[[Any, Any], float] | None = None
+        self.direct: Callable[[int, int], float] | None = None
         if has_direct:
             self.direct = _DIRECT(self.code.address_of("direct"))
             # Whoever holds the function must hold what it runs on.
@@ -119,7 +121,7 @@ class Native:
             space = self._idle.pop()
         except IndexError:
             space = Workspace(self.bytes)
-        status = self._call(arrays, space.address, self._threads)
+        status = self._call(arrays, space.address, self.threads)
         self._idle.append(space)
         if status == Status.LEFT_THE_PATH:
             raise GuardFailed

@@ -98,27 +98,27 @@ class Expr:
     # both compute has the same bits in each. Comparing it with its own maximum relies on that.
 
     def __add__(self, other: Any) -> "Expr":
-        other = self.like(other)
-        if self._is(0) or other._is(0):
-            return other if self._is(0) else self
-        if other._is_product():
-            return other.args[0].apply("muladd", other.args[1], self)
-        return other + self if self._is_product() else self.apply("add", other)
+        right = self.like(other)
+        if self._is(0) or right._is(0):
+            return right if self._is(0) else self
+        if right._is_product():
+            return right.args[0].apply("muladd", right.args[1], self)
+        return right + self if self._is_product() else self.apply("add", right)
 
     def __sub__(self, other: Any) -> "Expr":
-        other = self.like(other)
-        if other._is(0):
+        right = self.like(other)
+        if right._is(0):
             return self
         # Of two equal products, fusing one would leave its rounding error instead of zero.
-        if other._is_product() and not self._is_product():
-            return (-other.args[0]).apply("muladd", other.args[1], self)
-        return self.apply("sub", other)
+        if right._is_product() and not self._is_product():
+            return (-right.args[0]).apply("muladd", right.args[1], self)
+        return self.apply("sub", right)
 
     def __mul__(self, other: Any) -> "Expr":
-        other = self.like(other)
-        if self._is(1) or other._is(1):
-            return other if self._is(1) else self
-        return self.apply("mul", other)
+        right = self.like(other)
+        if self._is(1) or right._is(1):
+            return right if self._is(1) else self
+        return self.apply("mul", right)
 
     def __neg__(self) -> "Expr":
         if self.dtype.kind != "f":

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from functools import cache
 from typing import Any
 
@@ -41,21 +42,23 @@ class MachineCode:
                 cpu=cpu, features=features.flatten(), opt=2 if is_optimised else 0, jit=True
             )
             # A context keeps every constant it has seen, so each module has its own.
-            self._context = llvm.create_context()
-            module = llvm.parse_assembly(text, self._context)
+            context = llvm.create_context()
+            module = llvm.parse_assembly(text, context)
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             if is_optimised:
                 _tidy(module, machine)
             self._engine = llvm.create_mcjit_compiler(module, machine)
             self._engine.finalize_object()
+        weakref.finalize(self, _free, self._engine, context).atexit = False
 
     def address_of(self, function: str) -> int:
         return int(self._engine.get_function_address(function))
 
-    def __del__(self) -> None:
-        # The engine must go before the context that its module lives in.
-        if engine := getattr(self, "_engine", None):
-            engine.close()
+
+def _free(engine: Any, context: Any) -> None:
+    # The engine must go before the context that its module lives in.
+    engine.close()
+    context.close()
 
 
 def _tidy(module: Any, machine: Any) -> None:

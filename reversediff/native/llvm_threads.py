@@ -52,7 +52,8 @@ done:
   ret ptr null
 }}
 
-define internal void @share(ptr %f, ptr %arena, ptr %arguments, i64 %chunks, i64 %threads) nounwind {{
+define internal void @share(ptr %f, ptr %arena, ptr %arguments, i64 %chunks,
+                            i64 %threads) nounwind {{
 entry:
   %job = alloca [5 x i64]
   %handles = alloca [{MOST_THREADS} x ptr]

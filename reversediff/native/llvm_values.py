@@ -165,7 +165,8 @@ class ValueWriter:
             if kind == "f":
                 op = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
             else:
-                op = f"icmp {'' if relation in ('eq', 'ne') else 's' if kind == 'i' else 'u'}{relation}"
+                sign = "" if relation in ("eq", "ne") else "s" if kind == "i" else "u"
+                op = f"icmp {sign}{relation}"
         elif kind == "f":
             op = f"f{op}"
         elif op == "div":

@@ -68,7 +68,7 @@ def lower_pack(arrays: Arrays, node: Node) -> None:
 
 
 def lower_update(arrays: Arrays, node: Node) -> None:
-    base, where, values = node.operands
+    _, where, values = node.operands
     combine = "add" if "add" in node.primitive.name else None
     layout = Layout(0, values.shape, node.params["strides"]) if node.params else None
     if where.is_constant and node.size <= TINY:

@@ -72,6 +72,10 @@ def is_out_of_range(index: Expr, length: int) -> Expr:
     return (index < -length) | (index >= length)
 
 
+def _zero_times(x: Expr, y: Expr, logarithm: Expr) -> Expr:
+    return (x.eq(0) & y.eq(y)).select(0, x * logarithm)
+
+
 def _logical(form: Form) -> Form:
     return lambda *args: form(*(x.cast(BOOL) for x in args))
 
@@ -120,6 +124,8 @@ _FLOAT: dict[str, Form] = {
     "scale": lambda a, b: a.eq(0).select(0, a * b),
     "scale_either": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
     "silence": lambda used, x, zero: (used | (abs(x) < np.inf)).select(x, zero),
+    "xlogy": lambda x, y: _zero_times(x, y, _in_double(vector_maths.log)(y)),
+    "xlog1py": lambda x, y: _zero_times(x, y, _in_double(vector_maths.log1p)(y)),
     "isinf": lambda x: abs(x).eq(np.inf),
     "isfinite": lambda x: abs(x) < np.inf,
     "signbit": lambda x: x.like(1).apply("copysign", x) < 0,

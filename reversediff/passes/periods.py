@@ -118,7 +118,7 @@ def _periods(tokens: Table) -> list[int]:
     return sorted(set(candidates))
 
 
-def _true_stretches(flags: np.ndarray[Any, Any]) -> Table:
+def _true_stretches(flags: Any) -> Table:
     """The start and end of each stretch of true flags, as rows."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 

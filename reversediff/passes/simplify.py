@@ -103,7 +103,7 @@ def _uniform_row(sequence: Value) -> Value:
     return _broadcast(_reshape(core, core.shape[core.ndim == sequence.ndim :]), sequence.shape[1:])
 
 
-def _apply(primitive: Primitive, *operands: Value, **params: Any) -> Value:
+def _apply(primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
     if isinstance(primitive, Elementwise):
         return _apply_elementwise(primitive, operands, params)
     if not any(isinstance(operand, Traced) for operand in operands):
@@ -222,7 +222,7 @@ def _window(base: Value, offset: Value, *, shape: Shape, strides: Shape) -> Valu
     inner = _layout_of(base)
     if isinstance(offset, Traced):
         if inner and inner[1].is_contiguous:
-            shifted = offset + inner[1].offset if inner[1].offset else offset
+            shifted = _apply(PRIMITIVES["add"], offset, np.int64(inner[1].offset))
             return window(inner[0], shifted, shape=shape, strides=strides)
         return None
     layout = Layout(int(offset), shape, tuple(s * (n > 1) for n, s in zip(shape, strides)))  # noqa: B905

@@ -91,7 +91,7 @@ class Elementwise(Primitive):
         partials = self.partials(*floats, out)
         if len(operands) == 1 and type(partials) is not tuple:
             partials = (partials,)
-        terms = []
+        terms: list[Value] = []
         for position, (derivative, partial) in enumerate(zip(derivatives, partials, strict=True)):
             if derivative is not None and callable(partial):
                 partial = partial()
@@ -178,7 +178,8 @@ scale_either.chains = (scale_either, scale_either)
 
 
 def _where(condition: Value, x: Value, y: Value) -> Value:
-    return np.where(condition, x, y)[()]
+    chosen: Value = np.where(condition, x, y)
+    return chosen[()]
 
 
 def _resolve_where(condition: Any, x: Any, y: Any) -> tuple[DType, ...]:

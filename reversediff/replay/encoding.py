@@ -48,7 +48,7 @@ class _ScalarRun:
         self._iterations = iterations
         opcodes, addresses, strides = [], [], []
         for step in steps:
-            arrays = [step.out, *step.operands, *step.operands[:1] * 2][:4]
+            arrays = [step.out, *step.operands, step.operands[0], step.operands[0]][:4]
             columns = np.broadcast_arrays(*map(_addresses, arrays))
             addresses.append(np.stack(columns, axis=-1).reshape(-1, 4))
             opcodes += [_opcode(step)] * len(addresses[-1])

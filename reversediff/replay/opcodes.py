@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 # An opcode is named for its step and the dtype codes of its operands and result.
-Opcode = IntEnum(  # type: ignore[misc]
+Opcode = IntEnum(
     "Opcode",
     """
     add_ddd subtract_ddd multiply_ddd convert_dd square_dd negative_dd divide_ddd scale_ddd
