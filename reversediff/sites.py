@@ -4,7 +4,7 @@ import linecache
 import sys
 from types import CodeType, FrameType
 
-_LIBRARIES = frozenset({"reversediff", "numpy", "scipy"})
+_LIBRARIES = frozenset({"reversediff", "numpy", "scipy", "pandas"})
 
 
 class Site:
@@ -30,10 +30,18 @@ class Site:
         return f"{self.filename}:{self.lineno}: {self.line}".rstrip(": ")
 
 
+class _IsLibrary(dict[str | None, bool]):
+    def __missing__(self, module: str | None) -> bool:
+        return self.setdefault(module, (module or "").partition(".")[0] in _LIBRARIES)
+
+
+_is_library = _IsLibrary()
+
+
 def user_frame(frame: FrameType) -> FrameType:
-    """Walk out from `frame` to the first caller outside this package, NumPy and SciPy."""
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
-        frame = frame.f_back
+    """Walk out from `frame` to the first caller outside this package and those it covers."""
+    while _is_library[frame.f_globals.get("__name__")] and (caller := frame.f_back):
+        frame = caller
     return frame
 
 

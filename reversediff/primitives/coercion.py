@@ -12,6 +12,23 @@ from reversediff.primitives.core import Shape, Traced, Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.movement import pack
 
+_NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
+
+
+class Labelled:
+    """A pandas Series or DataFrame whose numbers are traced."""
+
+    __slots__ = ()
+    values: Value
+
+    def _arrays(self) -> list[Value]:
+        """The traced arrays that it is made of."""
+        raise NotImplementedError
+
+    def _as_pandas(self) -> Any:
+        """The plain pandas object, to whose contents and labels replays are then held."""
+        raise NotImplementedError
+
 
 def as_operand(value: Any) -> Value:
     """`value` as something that a primitive accepts, or NotImplemented.
@@ -25,6 +42,8 @@ def as_operand(value: Any) -> Value:
         return _real_array(value)
     if isinstance(value, list | tuple):
         return _assemble(value)
+    if isinstance(value, Labelled):
+        return value.values
     # These subclasses change what arithmetic means, so their bare data would mislead.
     if isinstance(value, np.matrix) or (isinstance(value, np.ndarray) and hasattr(value, "mask")):
         raise TypeError(at_user_line(f"expected a plain array, got a {kind.__name__}"))
@@ -46,24 +65,32 @@ def as_array(value: Any) -> Value:
 def promoted(values: Iterable[Any]) -> list[Value]:
     """The values as arrays of their common dtype."""
     arrays = [as_array(value) for value in values]
-    dtype = np.result_type(*{array.dtype for array in arrays})
+    if len(dtypes := {array.dtype for array in arrays}) == 1:
+        return arrays
+    dtype = np.result_type(*dtypes)
     return [as_dtype(array, dtype) for array in arrays]
 
 
 def contains_traced(value: Any) -> bool:
     """Whether a traced value lies anywhere in nested lists, tuples, dicts or object arrays."""
-    if isinstance(value, list | tuple):
-        return any(map(contains_traced, value))
+    if isinstance(value, (Traced, Labelled)):
+        return True
+    if isinstance(value, (list, tuple)):
+        is_data = len(value) > 4 and _NUMBERS.issuperset(map(type, value))
+        return not is_data and any(map(contains_traced, value))
     if type(value) is np.ndarray:
         return value.dtype.hasobject and any(map(contains_traced, value.flat))
-    if type(value) is dict:
-        return any(map(contains_traced, value.values()))
-    return isinstance(value, Traced)
+    return type(value) is dict and any(map(contains_traced, value.values()))
 
 
 def is_sparse(value: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(value))
+
+
+def is_table(value: Any) -> bool:
+    """Whether `value` is a pandas Series or DataFrame, plain or traced."""
+    return isinstance(value, Labelled) or hasattr(type(value), "iloc")
 
 
 def _real_array(array: Value) -> Value:
@@ -79,6 +106,8 @@ def _assemble(nested: Any) -> Value:
     if not contains_traced(nested):
         array = np.asarray(nested)
         return _real_array(array.astype(float) if array.dtype.hasobject else array)
+    if all(isinstance(item, Traced) and not item.shape for item in nested):  # type: ignore[attr-defined]
+        return pack(*promoted(nested), shape=(len(nested),))
     parts: list[Value] = []
 
     def collect(item: Any) -> Shape:

@@ -25,6 +25,22 @@ class View(NamedTuple):
     is_scalar: bool = False
 
 
+def element_position(layout: Layout, key: Any) -> int | None:
+    """Where one element lies, if `key` is a plain integer in range for every axis."""
+    position, shape, strides = layout
+    indices = key if type(key) is tuple else (key,)
+    if len(indices) != len(shape):
+        return None
+    for axis, index in enumerate(indices):
+        if type(index) is np.int64:
+            index = int(index)
+        length = shape[axis]
+        if type(index) is not int or not -length <= index < length:
+            return None
+        position += index % length * strides[axis]
+    return position
+
+
 def locate(layout: Layout, key: Any) -> View | Value:
     """A View for a basic key, or an array of positions for an advanced one."""
     items = [_normalise(item) for item in (key if type(key) is tuple else (key,))]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from reversediff.errors import LostDerivativeError, at_user_line
-from reversediff.primitives.coercion import as_array, as_operand, is_sparse
+from reversediff.primitives.coercion import as_array, as_operand, is_sparse, is_table
 from reversediff.primitives.core import DType, Shape, Traced, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.indexing import View, locate
@@ -27,9 +27,13 @@ def _unary(ufunc: np.ufunc) -> Method:
 
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
     def method(self: Value, other: Any) -> Value:
-        if (operand := as_operand(other)) is NotImplemented:
+        operand = other
+        if type(other) is not float and not isinstance(other, Traced):
             pair = (other, self) if reflected else (self, other)
-            return _with_sparse(ufunc, *pair) if is_sparse(other) else NotImplemented
+            if is_table(other):
+                return IMPLEMENTATIONS["labelled_ufunc"](ufunc, *pair)
+            if (operand := as_operand(other)) is NotImplemented:
+                return _with_sparse(ufunc, *pair) if is_sparse(other) else NotImplemented
         implementation = IMPLEMENTATIONS[ufunc]
         return implementation(operand, self) if reflected else implementation(self, operand)
 
@@ -43,9 +47,7 @@ def _with_sparse(ufunc: np.ufunc, left: Any, right: Any) -> Value:
     is_old = sys.modules["scipy.sparse"].isspmatrix(matrix)
     if ufunc is np.matmul or (ufunc is np.multiply and is_old and traced.shape):
         return call_implementation("sparse_product", (left, right), {}, "a sparse product")
-    if is_old:
-        raise unsupported(ufunc.__name__, "its result would be a matrix; use a sparse array")
-    return ufunc(*(x.toarray() if x is matrix else x for x in (left, right)))
+    raise unsupported(ufunc.__name__, "of sparse constants, only matrix products are covered")
 
 
 def _both_ways(ufunc: np.ufunc) -> tuple[Method, Method]:
@@ -62,19 +64,24 @@ def as_shape(shape: Any) -> Shape:
     return (operator.index(shape),)
 
 
+def lost_write() -> LostDerivativeError:
+    return LostDerivativeError(
+        at_user_line(
+            "This writes tracked values into a plain array that other code can reach, which would",
+            "drop their derivative. Create that array inside the function, with np.zeros or",
+            ".copy(), or assign the result to a new name.",
+        )
+    )
+
+
 def store(out: Any, result: Value) -> Value:
     """Honour an `out=` argument."""
     if not isinstance(out, Traced) and not out.dtype.hasobject:
-        raise LostDerivativeError(
-            at_user_line(
-                "This writes tracked values into a plain array, which would drop their derivative.",
-                "Create that array inside the function, or assign the result to a new name.",
-            )
-        )
+        raise lost_write()
     target: Value = out
-    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+    if result.dtype != target.dtype and not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise TypeError(f"cannot cast the result from {result.dtype} to {target.dtype}")
-    if np.broadcast_shapes(result.shape, target.shape) != target.shape:
+    if result.shape != target.shape != np.broadcast_shapes(result.shape, target.shape):
         raise ValueError(f"an output of shape {target.shape} cannot hold shape {result.shape}")
     if isinstance(out, Traced):
         target[...] = result
@@ -162,7 +169,18 @@ class Operand(Traced):
     def flatten(self, order: str = "C") -> Value:
         return self.reshape(-1, order=order).copy()
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Value:
+    def astype(
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Value:
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(
+                f"cannot cast {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}"
+            )
         dtype = self.dtype if np.dtype(dtype).hasobject else np.dtype(dtype)
         if dtype.kind not in "fiub":
             raise TypeError(at_user_line(f"a tracked value must stay real, not become {dtype}"))
@@ -191,9 +209,14 @@ class Operand(Traced):
         if method != "__call__":
             result = call_implementation(getattr(np.ufunc, method), (ufunc, *inputs), kwargs)
             return store(outs[0], result) if outs else result
+        if not outs and not kwargs and any(map(is_table, inputs)):
+            return IMPLEMENTATIONS["labelled_ufunc"](ufunc, *inputs)
         operands = [as_operand(value) for value in inputs]
         if any(operand is NotImplemented for operand in operands):
             return NotImplemented
+        if ufunc.signature and kwargs:
+            result = call_implementation(ufunc, operands, kwargs)
+            return store(outs[0], result) if outs else result
         mask = kwargs.pop("where", True)
         if (dtype := kwargs.pop("dtype", None)) is not None:
             operands = [as_array(operand).astype(dtype) for operand in operands]
@@ -230,7 +253,7 @@ _FUNCTIONS_AS_METHODS = (
     *(np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min, np.any, np.all),
     *(np.argmax, np.argmin, np.argsort, np.cumsum, np.cumprod, np.nonzero, np.searchsorted),
     *(np.dot, np.trace, np.diagonal, np.clip, np.round),
-    *(np.squeeze, np.swapaxes, np.repeat, np.take),
+    *(np.squeeze, np.swapaxes, np.repeat, np.take, np.put, np.choose, np.argpartition),
 )
 for _function in _FUNCTIONS_AS_METHODS:
     setattr(Operand, _function.__name__, _as_method(_function))

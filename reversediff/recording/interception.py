@@ -1,91 +1,193 @@
-"""Swapping the callables that NumPy's dispatch cannot reach, and following calls into Python."""
+"""Swapping the callables that NumPy's dispatch cannot reach, and following calls into Python.
 
-import sys
-import weakref
+`np.zeros(n)`, `math.exp(x)` and `float(x)` never ask their arguments what to do. So the user's
+function runs as a copy in which each `g(...)` is `intercepted(g)(...)`. Nothing shared is
+patched, and outside a recording every hook hands back what it was given.
+"""
+
+import copy
+import functools
+import inspect
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from reversediff.primitives.coercion import contains_traced
-from reversediff.primitives.core import Traced, Value
-from reversediff.primitives.operand import store
-from reversediff.primitives.registry import call_implementation, find_implementation
-from reversediff.recording.rewrite import Hooks, with_hooks
-from reversediff.tracked.array import _TRACKED, call_on_blanks, present
+from reversediff.primitives.core import Value
+from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation
+from reversediff.recording import operators, writes
+from reversediff.recording.following import Follower, Home, home_of
+from reversediff.recording.hooks import Hooks
+from reversediff.recording.libraries import (
+    DISPATCHER,
+    call_array_method,
+    call_library,
+    call_ufunc,
+    call_ufunc_method,
+)
+from reversediff.recording.operators import class_attribute, is_users
+from reversediff.recording.stand_ins import Function, stand_ins
 from reversediff.tracked.base import current_tape
+from reversediff.tracked.plain import DECLINED, call_on_blanks
 
-_ALLOCATORS = frozenset({np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.array})
-_NOT_FOLLOWED = frozenset({"reversediff", "numpy", "pandas"})
-
-_rewritten: weakref.WeakKeyDictionary[CodeType, CodeType] = weakref.WeakKeyDictionary()
+_CACHED = type(functools.cache(len))
 
 
 def intercepted(callee: Any) -> Any:
     """What to call in place of `callee` during a recording."""
-    kind = type(callee)
-    if kind is MethodType:
-        return MethodType(intercepted(callee.__func__), callee.__self__)
-    if kind is np.ufunc or current_tape.get() is None:
+    if (tape := current_tape.get()) is None:
         return callee
-    if kind.__hash__ is not None and (callee in _ALLOCATORS or find_implementation(callee)):
-        return partial(_call_numpy, callee)
-    if kind is FunctionType:
-        package = callee.__globals__.get("__name__", "").partition(".")[0]
-        if package == "scipy":
-            return partial(_call_scipy, callee)
-        return callee if package in _NOT_FOLLOWED else _followed(callee)
-    if callable(callee) and type(kind.__call__) is FunctionType and not isinstance(callee, type):
-        return MethodType(intercepted(kind.__call__), callee)
-    return callee
+    kind = type(callee)
+    if kind is np.ufunc:
+        return MethodType(call_ufunc, callee)
+    if id(callee) in _STAND_INS:
+        return _STAND_INS[id(callee)]
+    if kind is FunctionType and callee is not np.seterr:
+        return _for_function(callee)
+    if kind is DISPATCHER:
+        return MethodType(_call_numerical, callee)
+    if tape.hazards is not None and (watched := tape.hazards.watching(callee)) is not callee:
+        return watched
+    return _ROUTES.get(kind, _for_object)(callee)
 
 
-def _call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Value:
-    if not contains_traced((args, kwargs)):
-        result = function(*args, **kwargs)
-        return present(result) if function in _ALLOCATORS else result
-    if (result := call_on_blanks(function, args, kwargs)) is not _TRACKED:
-        return result
-    out = kwargs.pop("out", None)
-    result = call_implementation(function, args, kwargs)
-    return result if out is None else store(out, result)
+def _for_function(function: FunctionType) -> Function:
+    home = home_of(function.__globals__.get("__name__"))
+    if home is not Home.USER and _decorates_users_function(function):
+        home = Home.USER
+    if home is Home.NUMERICAL or function in IMPLEMENTATIONS:
+        return MethodType(_call_numerical, function)
+    return _follower.function(function) if home is Home.USER else function
 
 
-def _call_scipy(function: Any, /, *args: Any, **kwargs: Any) -> Value:
-    return (_followed(function) if contains_traced((args, kwargs)) else function)(*args, **kwargs)
+def _decorates_users_function(function: FunctionType) -> bool:
+    """As what `np.errstate` makes of one does. Our own decorators follow it by themselves."""
+    is_ours = function.__globals__.get("__name__", "").startswith("reversediff.")
+    return not is_ours and is_users(function.__dict__.get("__wrapped__"))
 
 
-def _followed(function: FunctionType) -> FunctionType:
-    """A copy with hooked calls that shares the function's globals and closure cells."""
-    code = function.__code__
-    if code not in _rewritten:
-        _rewritten[code] = with_hooks(code, _HOOKS)
-    copy = FunctionType(
-        _rewritten[code], function.__globals__, None, function.__defaults__, function.__closure__
+def _for_method(method: MethodType) -> Function:
+    function = intercepted(method.__func__)
+    return method if function is method.__func__ else MethodType(function, method.__self__)
+
+
+def _for_builtin(builtin: BuiltinFunctionType) -> Function:
+    owner = builtin.__self__
+    if type(owner) is np.ndarray:
+        return MethodType(call_array_method, builtin)
+    if type(owner) is np.ufunc:
+        return MethodType(call_ufunc_method, builtin)
+    if owner is not None and type(owner) is not ModuleType:
+        return builtin
+    is_foreign = builtin.__module__ is not None and home_of(builtin.__module__) is not Home.TOOL
+    return (
+        partial(call_library, None, builtin)
+        if is_foreign or builtin in IMPLEMENTATIONS
+        else builtin
     )
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
 
 
-class _Sparse:
-    def __init__(self, matrix: Any) -> None:
-        self.matrix = matrix
-
-    def __matmul__(self, other: Value) -> Value:
-        return other.__rmatmul__(self.matrix)
-
-    def __mul__(self, other: Value) -> Value:
-        return other.__rmul__(self.matrix)
+def _for_partial(bound: partial[Any]) -> Function:
+    return partial(intercepted(bound.func), *bound.args, **bound.keywords)
 
 
-def _operand(left: Any, right: Any) -> Any:
-    sparse = sys.modules.get("scipy.sparse")
-    return _Sparse(left) if isinstance(right, Traced) and sparse and sparse.issparse(left) else left
+def _for_cached(cached: Any) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # A cache would hand tracked results to later recordings, and miss on every replay.
+        is_tracked = contains_traced((args, kwargs))
+        return (intercepted(cached.__wrapped__) if is_tracked else cached)(*args, **kwargs)
+
+    return call
 
 
-def _same(first: Any, *rest: Any) -> Any:
-    return first
+def _for_object(callee: Any) -> Any:
+    """A class, or an instance that can be called."""
+    kind = type(callee)
+    if isinstance(callee, np.vectorize):
+        return MethodType(_call_vectorized, callee)
+    if kind.__module__.startswith("numba.") and hasattr(callee, "py_func"):
+        return MethodType(_call_jitted, callee)
+    method = class_attribute(kind, "__call__")
+    if type(method) is FunctionType:
+        is_tool = home_of(method.__module__) is Home.TOOL
+        return callee if is_tool else MethodType(intercepted(method), callee)
+    if isinstance(callee, type):
+        if home_of(callee.__module__) is Home.NUMERICAL:
+            return MethodType(_call_numerical, callee)
+        is_followed = is_users(callee.__new__) or is_users(class_attribute(callee, "__init__"))
+        return MethodType(_construct, callee) if is_followed else callee
+    is_compiled = kind.__name__ in ("cython_function_or_method", "fortran")
+    return partial(call_library, None, callee) if is_compiled else callee
 
 
-_HOOKS = Hooks(intercepted, _same, _operand, _same, _same, _same, _same)
+_ROUTES: dict[type, Function] = {
+    MethodType: _for_method,
+    BuiltinFunctionType: _for_builtin,
+    partial: _for_partial,
+    _CACHED: _for_cached,
+}
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `type.__call__` does, with `__new__` and `__init__` followed."""
+    create, initialise = kind.__new__, class_attribute(kind, "__init__")
+    if FunctionType not in (type(create), type(initialise)):
+        return kind(*args, **kwargs)
+    instance = intercepted(create)(kind, *args, **kwargs)
+    if isinstance(instance, kind):
+        intercepted(class_attribute(type(instance), "__init__"))(instance, *args, **kwargs)
+    return instance
+
+
+def _entered(function: Any) -> Function:
+    """A numerical library's function as Python code that we follow, where it has any."""
+    if isinstance(function, type):
+        return MethodType(_construct, function)
+    function = getattr(function, "_implementation", function)
+    return _follower.function(function) if type(function) is FunctionType else function
+
+
+_call_numerical = MethodType(call_library, _entered)
+
+
+def _call_vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Value:
+    """Even given plain arguments, the function inside may close over tracked values."""
+    if not _sees_traced(vectorized.pyfunc, args, kwargs):
+        return vectorized(*args, **kwargs)
+    followed = copy.copy(vectorized)
+    followed.pyfunc = intercepted(vectorized.pyfunc)
+    return call_implementation(np.vectorize.__call__, (followed, *args), kwargs, "numpy.vectorize")
+
+
+def _sees_traced(function: Any, *arguments: Any) -> bool:
+    """Whether tracked values are among the arguments, or the variables it closes over."""
+    if type(function) is not FunctionType:
+        return contains_traced(arguments)
+    return contains_traced((arguments, dict(inspect.getclosurevars(function).nonlocals)))
+
+
+def _call_jitted(jitted: Any, /, *args: Any, **kwargs: Any) -> Value:
+    if (result := call_on_blanks(jitted, args, kwargs)) is not DECLINED:
+        return result
+    return intercepted(jitted.py_func)(*args, **kwargs)
+
+
+_follower = Follower(
+    Hooks(
+        callee=intercepted,
+        owner=MethodType(operators.owner, intercepted),
+        operand=MethodType(operators.operand, intercepted),
+        container=MethodType(operators.container, intercepted),
+        accumulator=writes.accumulator,
+        target=MethodType(writes.target, intercepted),
+        local_target=writes.local_target,
+        attribute_target=MethodType(writes.attribute_target, intercepted),
+        global_value=writes.global_value,
+        caught=writes.caught,
+    )
+)
+
+# Keyed by identity, since not everything that can be called can be hashed.
+_STAND_INS = {id(original): ours for original, ours in stand_ins(intercepted, _follower.code)}

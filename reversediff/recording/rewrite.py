@@ -5,45 +5,23 @@ hook never performs the operation. It only swaps the callee or the left operand,
 instruction then runs in the user's frame, on the user's line.
 """
 
+import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from bytecode import BinaryOp, Bytecode, CellVar, Instr, Label
 
-KNOWN_VERSIONS = ((3, 11), (3, 12), (3, 13), (3, 14))
+from reversediff.recording.hooks import Hook, Hooks
 
 _HAS_PRECALL = sys.version_info < (3, 12)
 # From 3.13 the callee lies under its `self` slot. Before that it lies over it.
 _CALLEE_IS_LOWEST = sys.version_info >= (3, 13)
 
 _CALLS = frozenset({"PRECALL" if _HAS_PRECALL else "CALL", "CALL_KW", "CALL_FUNCTION_EX"})
+_JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _HAS_PRECALL else "POP_JUMP_IF_FALSE"
 _COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
-
-
-class Hooks(NamedTuple):
-    """What rewritten code calls. Each returns its first argument, or a substitute for it.
-
-    Attributes:
-        callee: `(g)`, before `g(...)`.
-        owner: `(a, name)`, before `a.name`.
-        operand: `(a, b)`, before `a + b`, `a < b` and their kin.
-        container: `(a, key)`, before `a[key]`.
-        accumulator: `(a, b)`, before `a += b` where the result is stored back into a local
-            variable, an attribute or an item.
-        target: `(a, key, value)`, before `a[key] = value`.
-        local_target: `(a, key, value)`, likewise, where `a` came from a local variable. A
-            substitute is stored in that variable too.
-    """
-
-    callee: Callable[..., Any]
-    owner: Callable[..., Any]
-    operand: Callable[..., Any]
-    container: Callable[..., Any]
-    accumulator: Callable[..., Any]
-    target: Callable[..., Any]
-    local_target: Callable[..., Any]
 
 
 def with_hooks(code: CodeType, hooks: Hooks) -> CodeType:
@@ -74,10 +52,11 @@ class _Rewriter:
                 keyword_names.append(item)
                 continue
             if name == "LOAD_CONST" and isinstance(argument, CodeType):
-                if argument.co_name in _COMPREHENSIONS:
+                # Nested functions are rewritten when called, so those that escape stay plain.
+                is_class_body = not argument.co_flags & inspect.CO_OPTIMIZED
+                if is_class_body or argument.co_name in _COMPREHENSIONS:
                     item = self.make(name, with_hooks(argument, self.hooks))
-                elif argument.co_name != "<lambda>":
-                    is_defining = True
+                is_defining |= argument.co_name not in (*_COMPREHENSIONS, "<lambda>")
             elif name.startswith("STORE_"):
                 is_defining = False
             # A decorator is called with what it decorates lying where a callee would.
@@ -89,6 +68,8 @@ class _Rewriter:
                 yield from keyword_names
                 keyword_names.clear()
             yield item
+            if name == "PUSH_EXC_INFO":
+                yield from self.substitute(self.hooks.caught, 1)
 
     def before_call(self, name: str, argument: Any) -> Iterator[Instr]:
         if name == "CALL_FUNCTION_EX":
@@ -100,41 +81,37 @@ class _Rewriter:
     def before_operation(self, position: int, name: str, argument: Any) -> Iterator[Any]:
         hooks = self.hooks
         if name == "LOAD_ATTR":
-            yield self.make("LOAD_CONST", hooks.owner)
-            yield self.make("SWAP", 2)
-            yield self.make("LOAD_CONST", argument if _HAS_PRECALL else argument[1])
-            yield from self.call(2)
+            yield from self.substitute(
+                hooks.owner, 1, name=argument if _HAS_PRECALL else argument[1]
+            )
+        elif name == "STORE_ATTR":
+            yield from self.substitute(hooks.attribute_target, 1, 2, name=argument)
+        elif name == "STORE_GLOBAL":
+            yield from self.substitute(hooks.global_value, 1, name=argument)
         elif name in ("BINARY_SUBSCR", "BINARY_OP", "COMPARE_OP"):
             operation = BinaryOp(argument).name if name == "BINARY_OP" else name
             if operation.endswith("SUBSCR"):
                 yield from self.substitute(hooks.container, 2, 1)
-            elif operation.startswith("INPLACE") and self.is_stored_back(position):
+                return
+            if operation.startswith("INPLACE") and self.is_stored_back(position):
                 yield from self.substitute(hooks.accumulator, 2, 1)
-            else:
-                yield from self.substitute(hooks.operand, 2, 1)
+            yield from self.substitute(hooks.operand, 2, 1)
         elif name == "STORE_SUBSCR":
             yield from self.before_store(position)
 
     def before_store(self, position: int) -> Iterator[Any]:
-        source = self.source_of_target(position)
-        if source is None:
-            yield from self.substitute(self.hooks.target, 2, 1, 3)
-            return
-        # A walrus in the key, or a call in the value, may have rebound the variable meanwhile.
-        rebound, done = Label(), Label()
-        yield self.make("COPY", 2)
-        yield self.make(source.name, source.arg)
-        yield self.make("IS_OP", 0)
-        yield self.make(
-            "POP_JUMP_FORWARD_IF_FALSE" if _HAS_PRECALL else "POP_JUMP_IF_FALSE", rebound
-        )
-        yield from self.substitute(self.hooks.local_target, 2, 1, 3)
-        yield self.make("COPY", 2)
-        yield self.make("STORE_DEREF" if source.name == "LOAD_DEREF" else "STORE_FAST", source.arg)
-        yield self.make("JUMP_FORWARD", done)
-        yield rebound
+        if (source := self.source_of_target(position)) is not None:
+            # A walrus in the key, or a call in the value, may have rebound the variable since.
+            rebound = Label()
+            yield self.make("COPY", 2)
+            yield self.make(source.name, source.arg)
+            yield self.make("IS_OP", 0)
+            yield self.make(_JUMP_IF_FALSE, rebound)
+            yield from self.substitute(self.hooks.local_target, 2, 1, 3)
+            yield self.make("COPY", 2)
+            yield self.make(source.name.replace("LOAD", "STORE").removesuffix("_CHECK"), source.arg)
+            yield rebound
         yield from self.substitute(self.hooks.target, 2, 1, 3)
-        yield done
 
     def source_of_target(self, position: int) -> Instr | None:
         """The instruction that loaded `a` for `a[key] = value`, if `a` is a local variable."""
@@ -157,20 +134,20 @@ class _Rewriter:
                 return _is_local(item) or item.name.startswith(("STORE_ATTR", "STORE_SUBSCR"))
         return False
 
-    def substitute(self, hook: Any, *depths: int) -> Iterator[Instr]:
+    def substitute(self, hook: Hook, *depths: int, name: str | None = None) -> Iterator[Instr]:
         """Pass the values at these depths of the stack to `hook`, and replace the first."""
         yield self.make("LOAD_CONST", hook)
         for count, depth in enumerate(depths, 1):
             yield self.make("COPY", depth + count)
-        yield from self.call(len(depths))
+        if name is not None:
+            yield self.make("LOAD_CONST", name)
+        # The first argument lies in the `self` slot, which is spelt alike in every version.
+        count = len(depths) - (name is None)
+        if _HAS_PRECALL:
+            yield self.make("PRECALL", count)
+        yield self.make("CALL", count)
         yield self.make("SWAP", depths[0] + 1)
         yield self.make("POP_TOP")
-
-    def call(self, count: int) -> Iterator[Instr]:
-        # The first argument lies in the `self` slot, which is spelt alike in every version.
-        if _HAS_PRECALL:
-            yield self.make("PRECALL", count - 1)
-        yield self.make("CALL", count - 1)
 
     def make(self, *parts: Any) -> Instr:
         return Instr(*parts, location=self.location)

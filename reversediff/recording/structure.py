@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import hashlib
+import io
 import numbers
 import pickle
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -11,8 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reversediff.primitives.coercion import as_operand
+from reversediff.primitives.coercion import Labelled, as_operand, is_table
 from reversediff.primitives.core import FLOAT, Traced, Value
+from reversediff.recording.table_arguments import open_table
+from reversediff.tracked.param import Param
+from reversediff.tracked.real import TrackedReal, as_python_float
 
 # Gives the array that an item stands for, or None if it is a container or a setting. Its second
 # argument says whether the item is a named field.
@@ -25,13 +29,20 @@ class Structure(NamedTuple):
     Attributes:
         key: Equal for two values only if a recording made with one serves the other.
         build: Makes a value of this form from an iterator over its leaves.
+        is_float: Whether it is a Python float, which `type` should go on reporting.
     """
 
     key: Hashable
     build: Callable[[Iterator[Value]], Any]
+    is_float: bool = False
 
     def filled_with(self, leaves: Sequence[Value]) -> Any:
-        return self.build(iter(leaves))
+        return self.filled_from(iter(leaves))
+
+    def filled_from(self, supply: Iterator[Value]) -> Any:
+        value = self.build(supply)
+        is_double = type(value) is TrackedReal and value.dtype == FLOAT
+        return as_python_float(value) if self.is_float and is_double else value
 
 
 def flatten(value: Any, leaf_rule: LeafRule) -> tuple[list[Value], Structure]:
@@ -42,13 +53,13 @@ def flatten(value: Any, leaf_rule: LeafRule) -> tuple[list[Value], Structure]:
 def _walk(value: Any, leaf_rule: LeafRule, is_named: bool, leaves: list[Value]) -> Structure:
     if (leaf := leaf_rule(value, is_named)) is not None:
         leaves.append(leaf)
-        return Structure((leaf.shape, leaf.dtype), next)
+        return Structure((leaf.shape, leaf.dtype), next, type(value) is float)
     if (container := _open(value)) is None:
         return Structure(fingerprint(value), lambda _: value)
     names, items, rebuild = container
     children = [_walk(item, leaf_rule, names is not None, leaves) for item in items]
     key = type(value), names, *(child.key for child in children)
-    return Structure(key, lambda supply: rebuild([child.build(supply) for child in children]))
+    return Structure(key, lambda supply: rebuild([child.filled_from(supply) for child in children]))
 
 
 def _open(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] | None:
@@ -58,6 +69,8 @@ def _open(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] |
         return None, value, kind
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
         return kind._fields, value, kind._make
+    if is_table(value):
+        return open_table(value)
     if isinstance(value, dict):
         names, assign = tuple(value), kind.__setitem__
         items = list(value.values())
@@ -81,13 +94,27 @@ def fingerprint(value: Any) -> Hashable:
     """A key that changes when a setting does, even if it was changed in place."""
     if value is None or isinstance(value, str | bytes | numbers.Integral | np.bool_):
         return type(value), value
-    if isinstance(value, type | FunctionType | ModuleType):
+    if isinstance(value, type | FunctionType | ModuleType | Param):
         return _Identity(value)
     try:
-        return type(value), hashlib.blake2b(pickle.dumps(value)).digest()
+        pickler = _ParamPickler(contents := io.BytesIO())
+        pickler.dump(value)
+        return type(value), hashlib.blake2b(contents.getbuffer()).digest(), *pickler.params
     except Exception:  # Pickling runs the object's own code, which may raise anything.
         fields = getattr(value, "__dict__", {})
         return _Identity(value), *((name, fingerprint(field)) for name, field in fields.items())
+
+
+class _ParamPickler(pickle.Pickler):
+    """Notes each Param by identity, since replays read its contents afresh."""
+
+    params: tuple["_Identity", ...] = ()
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, Param):
+            return NotImplemented
+        self.params += (_Identity(value),)
+        return tuple, ()
 
 
 class _Identity:
@@ -132,6 +159,6 @@ def argument_leaf(value: Any, is_named: bool) -> Value:
 
 def result_leaf(value: Any, is_named: bool) -> Value:
     """What a function returns that may depend on its inputs."""
-    if type(value) is np.ndarray and value.dtype.hasobject:
+    if isinstance(value, Labelled) or (type(value) is np.ndarray and value.dtype.hasobject):
         return as_operand(value)
     return argument_leaf(value, is_named)

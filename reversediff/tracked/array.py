@@ -1,28 +1,51 @@
 """Tracked arrays, whose views and writes behave as NumPy's do."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.coercion import as_array, as_operand
-from reversediff.primitives.core import Shape, Traced, Update, Value
+from reversediff.errors import MissingRuleError
+from reversediff.primitives.coercion import as_array, as_operand, contains_traced
+from reversediff.primitives.core import Shape, Update, Value
 from reversediff.primitives.elementwise import as_dtype, where
-from reversediff.primitives.indexing import View, locate
+from reversediff.primitives.indexing import View, element_position, locate
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import scatter, strided
-from reversediff.primitives.operand import Method, as_shape, store
+from reversediff.primitives.operand import Method, Operand, as_shape, store
 from reversediff.primitives.registry import IMPLEMENTATIONS, missing_rule
 from reversediff.tracked.base import Recorded, Tracked, current_tape, peek, plain_value, snapshot
+from reversediff.tracked.flat import FlatView
+from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded
 from reversediff.tracked.real import TrackedReal
-from reversediff.tracked.storage import Storage
+from reversediff.tracked.storage import Storage, whole_layout
 
 
 def _in_place(ufunc: np.ufunc) -> Method:
     def method(self: "TrackedArray", other: Any) -> Value:
         if (other := as_operand(other)) is NotImplemented:
             return NotImplemented
+        if self._is_blank and not isinstance(other, Operand):
+            ufunc(plain := self._plain_view(), other, out=plain)
+            return self
         return store(self, IMPLEMENTATIONS[ufunc](self, other))
+
+    return method
+
+
+def _plain_while_blank(name: str, compute: Callable[[Any, Any], Any]) -> Method:
+    """An operator that NumPy itself applies to a blank array, whatever plain thing it meets."""
+    general = getattr(Operand, name)
+
+    def method(self: "TrackedArray", other: Any) -> Value:
+        if type(self._storage.version) is np.ndarray and self._is_blank:
+            if type(other) is TrackedArray and other._is_blank:
+                other = other._plain_view()
+            if not contains_traced(other):
+                return adopted(compute(self._plain_view(), other))
+        return general(self, other)
 
     return method
 
@@ -34,7 +57,7 @@ class TrackedArray(Tracked):
     nothing and passes to any code as the plain array that it is.
     """
 
-    __slots__ = ("_is_writeable", "_layout", "_shift", "_storage", "dtype", "shape")
+    __slots__ = ("_is_writeable", "_layout", "_shift", "_storage")
     __hash__ = None  # type: ignore[assignment]
     _layout: Layout
 
@@ -45,8 +68,15 @@ class TrackedArray(Tracked):
         self._layout = layout
         self._shift = shift
         self._is_writeable = is_writeable
-        self.shape = layout.shape
-        self.dtype = storage.dtype
+
+    def _set_shape(self, shape: Any) -> None:
+        reshaped = self.reshape(shape)
+        if reshaped._storage is not self._storage:
+            raise AttributeError("this shape cannot be set in place; use .reshape()")
+        self._layout = reshaped._layout
+
+    shape = property(operator.attrgetter("_layout.shape"), _set_shape)  # type: ignore[assignment]
+    dtype = property(operator.attrgetter("_storage.dtype"))  # type: ignore[assignment]
 
     @property
     def _is_blank(self) -> bool:
@@ -79,24 +109,13 @@ class TrackedArray(Tracked):
             return TrackedArray(self._storage, layout, shift, self._is_writeable)
         if shift is not None:
             return present(self._storage.read(layout, shift))
-        return self._storage.element(layout.offset, self, self._flat_index(layout.offset))
+        return self._storage.element(layout.offset, self)
 
     def _flat_index(self, position: int) -> int:
-        layout = self._layout
-        if layout.is_contiguous:
-            return position - layout.offset
-        index, remainder = [0] * self.ndim, position - layout.offset
-        for axis in sorted(range(self.ndim), key=lambda axis: -abs(layout.strides[axis])):
-            if (stride := layout.strides[axis]) and self.shape[axis] > 1:
-                # Smaller strides reach less than one step of this one, in either direction.
-                reach = sum(
-                    (n - 1) * s * (s * stride < 0)
-                    for n, s in zip(self.shape, layout.strides, strict=True)
-                    if abs(s) < abs(stride)
-                )
-                index[axis] = (remainder - reach) // stride
-                remainder -= index[axis] * stride
-        return int(np.ravel_multi_index(index, self.shape, mode="clip"))
+        """The index in C order of the element at this position of the storage."""
+        if self._layout.is_contiguous:
+            return position - self._layout.offset
+        return int(np.argmax(self._layout.positions() == position))
 
     def _gathered(self, positions: Value) -> Value:
         return present(self._storage.gather(self._shifted(positions)))
@@ -108,18 +127,23 @@ class TrackedArray(Tracked):
         offset, shape, strides = layout = self._layout
         if self._shift is None:
             if type(key) is int and len(shape) == 1 and 0 <= key < shape[0]:
-                return self._storage.element(offset + key * strides[0], self, key)
+                return self._storage.element(offset + key * strides[0], self)
             if shape and (type(key) is slice or (type(key) is int and len(shape) > 1)):
                 return TrackedArray(self._storage, layout.sliced((key,)), None, self._is_writeable)
+            if (position := element_position(layout, key)) is not None:
+                return self._storage.element(position, self)
         return self._index(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._check_writeable()
-        offset, shape, strides = self._layout
-        is_element = type(key) is int and len(shape) == 1 and 0 <= key < shape[0]
-        is_ready = type(value) is TrackedReal and value.primal.dtype == self.dtype
-        if is_element and is_ready and self._shift is None:
-            self._storage.write_element(offset + key * strides[0], value._snapshot())
+        shape = self.shape
+        if type(value) is TrackedReal:
+            position = element_position(self._layout, key)
+            if position is not None and self._shift is None and value.primal.dtype == self.dtype:
+                self._storage.write_element(position, value._snapshot())
+                return
+        elif self._is_blank and not contains_traced((key, value)):
+            self._plain_view()[key] = value
             return
         value = as_array(value)
         is_mask = isinstance(key, Tracked) and key.dtype == bool and key.shape == shape
@@ -187,8 +211,19 @@ class TrackedArray(Tracked):
     def sort(self, axis: int = -1, kind: Any = None) -> None:
         self[...] = np.sort(self, axis)
 
-    def view(self) -> Value:
-        return self[...]
+    def partition(self, kth: Any, axis: int = -1) -> None:
+        self[...] = np.partition(self, kth, axis)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Value:
+        return np.compress(condition, self, axis)
+
+    def view(self, dtype: Any = np.ndarray) -> Value:
+        is_same = dtype is np.ndarray or np.dtype(dtype) == self.dtype
+        return self[...] if is_same else self._call_plain_method("view", dtype)
+
+    def setflags(self, write: bool | None = None) -> None:
+        if write is not None:
+            self._is_writeable = write
 
     def item(self, *index: Any) -> Value:
         if not index and self.size != 1:
@@ -200,13 +235,30 @@ class TrackedArray(Tracked):
         return [part.tolist() for part in self] if self.shape else self.item()
 
     @property
-    def flat(self) -> "FlatView":
+    def flat(self) -> FlatView:
         return FlatView(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
 
     def _plain_view(self) -> Value:
         plain = strided(self._storage.version, *self._layout)
         plain.flags.writeable = self._is_writeable
         return plain
+
+    def _as_own_view(self, plain: Value) -> Value:
+        """A plain view of this blank array's storage as a tracked one, or None for any other."""
+        buffer = self._storage.version
+        if plain.base is not buffer or plain.dtype != buffer.dtype:
+            return None
+        start = plain.__array_interface__["data"][0] - buffer.__array_interface__["data"][0]
+        offset, *strides = (n // plain.itemsize for n in (start, *plain.strides))
+        layout = Layout(offset, plain.shape, tuple(strides))
+        return TrackedArray(self._storage, layout, None, plain.flags.writeable)
+
+    def _adopted(self, plain: Value) -> Value:
+        return adopted(plain)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Value:
         if self._is_blank:
@@ -221,59 +273,75 @@ class TrackedArray(Tracked):
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Value:
-        if self._is_blank and (result := call_on_blanks(function, args, kwargs)) is not _TRACKED:
+        if self._is_blank and (result := call_on_blanks(function, args, kwargs)) is not DECLINED:
             return result
-        return super().__array_function__(function, types, args, kwargs)
+        try:
+            return Operand.__array_function__(self, function, types, args, kwargs)
+        except MissingRuleError:
+            if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
+                raise
+            return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Value:
         function = getattr(ufunc, method)
-        if self._is_blank and (result := call_on_blanks(function, inputs, kwargs)) is not _TRACKED:
+        if self._is_blank and (result := call_on_blanks(function, inputs, kwargs)) is not DECLINED:
             return result
-        return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+        try:
+            return Operand.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)
+        except MissingRuleError:
+            if (result := call_on_guarded(function, inputs, kwargs)) is DECLINED:
+                raise
+            return result
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+        if callable(getattr(np.ndarray, name)):
+            return partial(self._call_plain_method, name)
         if self._is_blank:
             return getattr(self._plain_view(), name)
-        if name in ("itemsize", "nbytes", "device"):
-            return getattr(np.broadcast_to(self.dtype.type(0), self.shape), name)
+        if name in ("itemsize", "nbytes", "device", "strides", "flags"):
+            return getattr(strided(np.empty(self._storage.size, self.dtype), *self._layout), name)
+        raise missing_rule(f"numpy.ndarray.{name}")
+
+    def _call_plain_method(self, name: str, *args: Any, **kwargs: Any) -> Value:
+        for call in (call_on_blanks, call_on_guarded):
+            if (result := call(getattr(np.ndarray, name), (self, *args), kwargs)) is not DECLINED:
+                return result
         raise missing_rule(f"numpy.ndarray.{name}")
 
 
-class FlatView:
-    """The `flat` attribute of a tracked array."""
+def _reflected(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: compute(b, a)
 
-    def __init__(self, array: TrackedArray) -> None:
-        self._array = array
 
-    def __len__(self) -> int:
-        return self._array.size
-
-    def __iter__(self) -> Iterator[Value]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __getitem__(self, key: Any) -> Value:
-        return self._array.reshape(-1)[key].copy()
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        flat = self._array.flatten()
-        flat[key] = value
-        self._array[...] = flat.reshape(self._array.shape)
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
+    _compute = getattr(operator, _name)
+    for _method, _how in ((f"__{_name}__", _compute), (f"__r{_name}__", _reflected(_compute))):
+        setattr(TrackedArray, _method, _plain_while_blank(_method, _how))
 
 
 def as_tracked_array(contents: Value) -> TrackedArray:
     """A new array holding a snapshot. Plain contents are copied, and give a blank array."""
     if not isinstance(contents, Recorded):
         contents = np.array(contents, order="C")
-    return TrackedArray(Storage(contents), Layout.contiguous(contents.shape))
+    return TrackedArray(Storage(contents), whole_layout(contents.shape))
+
+
+def adopted(plain: Any) -> Value:
+    """During a recording, a float array as a blank one on the same memory, where that can be."""
+    if type(plain) is np.ndarray and plain.dtype.kind == "f" and current_tape.get() is not None:
+        flags = plain.flags
+        if flags.owndata and flags.c_contiguous and flags.writeable and plain.dtype.isnative:
+            return TrackedArray(Storage(plain), whole_layout(plain.shape))
+    return plain
 
 
 def present(result: Value) -> Value:
     """A snapshot as the user should see it."""
     if isinstance(result, Recorded):
-        if result.primal.shape:
-            return TrackedArray(Storage(result), Layout.contiguous(result.primal.shape))
+        if shape := result.primal.shape:
+            return TrackedArray(Storage(result), whole_layout(shape))
         return TrackedReal(result.tape, result.reference, result.primal)
     if type(result) is tuple:
         return tuple(map(present, result))
@@ -283,38 +351,3 @@ def present(result: Value) -> Value:
 
 
 Tracked._present = present
-_TRACKED = object()
-
-
-def call_on_blanks(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
-    """Call `function` on plain arrays if nothing tracked is among its arguments."""
-    blanks: list[TrackedArray] = []
-    found_tracked = False
-
-    def unwrap(value: Any) -> Any:
-        nonlocal found_tracked
-        if type(value) in (list, tuple):
-            return type(value)(map(unwrap, value))
-        if type(value) is TrackedArray and value._is_blank:
-            blanks.append(value)
-            return value._plain_view()
-        found_tracked |= isinstance(value, Traced)
-        return value
-
-    def rewrap(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(rewrap, value))
-        if type(value) is not np.ndarray:
-            return value
-        for blank in blanks:
-            buffer = blank._storage.version
-            if value.base is buffer and value.dtype == buffer.dtype:
-                start = value.__array_interface__["data"][0] - buffer.__array_interface__["data"][0]
-                offset, *strides = (n // value.itemsize for n in (start, *value.strides))
-                layout = Layout(offset, value.shape, tuple(strides))
-                return TrackedArray(blank._storage, layout, None, value.flags.writeable)
-        return present(value) if value.flags.owndata else value
-
-    plain_args = unwrap(tuple(args))
-    plain_kwargs = {name: unwrap(value) for name, value in kwargs.items()}
-    return _TRACKED if found_tracked else rewrap(function(*plain_args, **plain_kwargs))

@@ -12,6 +12,7 @@ from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.primitives.operand import Operand
 from reversediff.tape.columns import Tape
+from reversediff.tracked.aftermath import current_aftermath, is_blank
 
 # The innermost tape that is recording a function in this thread.
 current_tape: ContextVar[Tape | None] = ContextVar("current_tape", default=None)
@@ -39,7 +40,7 @@ class Tracked(Operand):
     def _apply(
         self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]
     ) -> Value:
-        return Tracked._present(record(primitive, [snapshot(x) for x in operands], params))
+        return Tracked._present(record(primitive, list(map(snapshot, operands)), params))
 
     @property
     def value(self) -> Value:
@@ -60,7 +61,7 @@ class Tracked(Operand):
         return outcome
 
     def __int__(self) -> int:
-        return int(guarded_value(np.trunc(self) if is_float(self) else self).item())
+        return int(guarded_value(np.trunc(self) if is_float(self) else self))
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:
@@ -68,16 +69,16 @@ class Tracked(Operand):
         return int(self)
 
     def __float__(self) -> float:
-        return float(plain_value(self, "float").item())
+        return float(plain_value(self, "float"))
 
     def __complex__(self) -> complex:
-        return complex(plain_value(self, "complex number").item())
+        return complex(plain_value(self, "complex number"))
 
     def __format__(self, spec: str) -> str:
-        return format(peek(self), spec)
+        return printed(self, format(peek(self), spec))
 
     def __str__(self) -> str:
-        return str(peek(self))
+        return printed(self, str(peek(self)))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({peek(self)})"
@@ -136,6 +137,26 @@ class Recorded(Tracked):
                 )
             )
         return snapshot(self.primal)
+
+
+class _Printed(str):
+    """The text of a tracked value. Parsed again, it would be a constant of the tape."""
+
+    __slots__ = ()
+
+    def __float__(self) -> float:
+        refuse_conversion("float by way of text")
+
+    def __reduce__(self) -> Any:
+        return str, ("".join(self),)
+
+
+def printed(value: Value, text: str) -> str:
+    """`text`, which displays `value`, marked so that it is not read back as a constant."""
+    if (aftermath := current_aftermath.get()) is None or is_blank(value):
+        return text
+    aftermath.printed.add(text)
+    return _Printed(text)
 
 
 def snapshot(value: Value) -> Value:

@@ -3,6 +3,7 @@
 import numbers
 import operator
 from collections.abc import Callable
+from functools import cache
 from sys import _getframe
 from threading import get_ident
 from typing import Any
@@ -11,18 +12,30 @@ import numpy as np
 from numpy import float64
 
 from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
-from reversediff.primitives.core import FLOAT, PRIMITIVES, Spec, Value
+from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, Spec, Value
+from reversediff.primitives.elementwise import Elementwise
+from reversediff.primitives.guards import guard
 from reversediff.primitives.indexing import View
 from reversediff.primitives.operand import Method, Operand
+from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
 from reversediff.tracked.base import Recorded, plain_value
 
 _SCALAR = Spec((), FLOAT)
+_TRUTH = Spec((), BOOL)
+_GUARDS = [Kind(guard, {"expected": outcome}, [_TRUTH], _TRUTH) for outcome in (False, True)]
+_CONSTANTS = frozenset({float, float64, int})
 _new = object.__new__
 
 
+@cache
+def _kind_of(primitive: Elementwise, arity: int) -> Kind:
+    specs = [_SCALAR] * arity
+    return Kind(primitive, {}, specs, primitive.infer(*specs))
+
+
 def _scalar_kind(name: str, arity: int) -> Kind:
-    return Kind(PRIMITIVES[name], {}, [_SCALAR] * arity, _SCALAR)
+    return _kind_of(PRIMITIVES[name], arity)
 
 
 def _append(tape: Tape, kind: Kind, primal: Value) -> "TrackedReal":
@@ -75,7 +88,7 @@ def _reflected(name: str, compute: Callable[[Any, Any], Any], general: Method) -
     return method
 
 
-_CONSTANTS = frozenset({float, float64, int})
+_power = _arithmetic("power", operator.pow, Operand.__pow__)
 _SQUARE = _scalar_kind("square", 1)
 _NEGATIVE = _scalar_kind("negative", 1)
 
@@ -88,7 +101,8 @@ class TrackedReal(Recorded):
         index: Its flat position in `origin`, in C order.
     """
 
-    __slots__ = ("_position", "origin")
+    # `_is_float` is set where the user's code would have held a Python float, not NumPy's.
+    __slots__ = ("_is_float", "_position", "origin")
     shape = ()  # type: ignore[assignment]
     ndim = 0
     size = 1
@@ -104,7 +118,7 @@ class TrackedReal(Recorded):
 
     @property
     def index(self) -> int | None:
-        return None if self.origin is None else self._position
+        return None if self.origin is None else self.origin._flat_index(self._position)
 
     __add__ = _arithmetic("add", operator.add, Operand.__add__)
     __sub__ = _arithmetic("subtract", operator.sub, Operand.__sub__)
@@ -114,6 +128,33 @@ class TrackedReal(Recorded):
     __rsub__ = _reflected("subtract", operator.sub, Operand.__rsub__)
     __rmul__ = _reflected("multiply", operator.mul, Operand.__rmul__)
     __rtruediv__ = _reflected("divide", operator.truediv, Operand.__rtruediv__)
+    __rpow__ = _reflected("power", operator.pow, Operand.__rpow__)
+    __lt__ = _arithmetic("less", operator.lt, Operand.__lt__)
+    __le__ = _arithmetic("less_equal", operator.le, Operand.__le__)
+    __gt__ = _arithmetic("greater", operator.gt, Operand.__gt__)
+    __ge__ = _arithmetic("greater_equal", operator.ge, Operand.__ge__)
+    __eq__ = _arithmetic("equal", operator.eq, Operand.__eq__)
+    __ne__ = _arithmetic("not_equal", operator.ne, Operand.__ne__)
+
+    def __bool__(self) -> bool:
+        tape, truth = self.tape, self.primal
+        if tape.writer != get_ident() or type(truth) is not np.bool_:
+            return Recorded.__bool__(self)
+        outcome = bool(truth)
+        tape.operands.append(self.reference)
+        _append(tape, _GUARDS[outcome], np.True_)
+        return outcome
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Value:
+        tape, x, primitive = self.tape, self.primal, IMPLEMENTATIONS.get(ufunc)
+        if method == "__call__" and not kwargs and type(x) is float64:
+            if len(inputs) == 2 and type(inputs[0]) is float64 and ufunc in _REFLECTIONS:
+                return _REFLECTIONS[ufunc](self, inputs[0])
+            if len(inputs) == 1 and type(primitive) is Elementwise and tape.writer == get_ident():
+                kind, primal = _kind_of(primitive, 1), primitive.evaluate(x)
+                tape.operands.append(self.reference)
+                return _append(tape, kind, primal)
+        return Recorded.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)
 
     def __neg__(self) -> Value:
         tape, x = self.tape, self.primal
@@ -124,9 +165,10 @@ class TrackedReal(Recorded):
 
     def __pow__(self, exponent: Any) -> Value:
         tape, x = self.tape, self.primal
-        is_square = type(exponent) in _CONSTANTS and exponent == 2
+        if type(exponent) not in _CONSTANTS or exponent not in (1, 2):
+            return _power(self, exponent)
         has_kink = self.reference & ~ELEMENT_MASK in tape.squares
-        if not is_square or has_kink or tape.writer != get_ident() or type(x) is not float64:
+        if exponent == 1 or has_kink or tape.writer != get_ident() or type(x) is not float64:
             return Operand.__pow__(self, exponent)
         primal = x * x
         tape.operands.append(self.reference)
@@ -152,7 +194,7 @@ class TrackedReal(Recorded):
         return int(np.ceil(self))
 
     def item(self) -> Value:
-        return self.astype(FLOAT) if self.dtype.kind == "f" else self
+        return as_python_float(self) if self.dtype.kind == "f" else self
 
     tolist = item
 
@@ -165,3 +207,23 @@ class TrackedReal(Recorded):
 
 
 numbers.Real.register(TrackedReal)
+
+# NumPy's scalars hand their operators to `__array_ufunc__`, not to the reflected methods.
+_REFLECTIONS = {
+    np.add: TrackedReal.__radd__,
+    np.subtract: TrackedReal.__rsub__,
+    np.multiply: TrackedReal.__rmul__,
+    np.divide: TrackedReal.__rtruediv__,
+}
+
+
+def as_python_float(x: Value) -> Value:
+    """A scalar in double precision, which `type` will report to be a float."""
+    if not isinstance(x, TrackedReal):
+        return float(x)
+    x = x if x.primal.dtype == FLOAT else x.astype(FLOAT)
+    if not isinstance(x, TrackedReal):  # Its recording had ended.
+        return float(x)
+    result = TrackedReal(x.tape, x.reference, x.primal)
+    result._is_float = True
+    return result

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from reversediff.tracked.real import TrackedReal
 # passes them from one iteration to the next instead of carrying the whole array.
 _FEW = 16
 
+# Shared objects, so that the commonest view is recognised by identity.
+whole_layout = lru_cache(maxsize=1024)(Layout.contiguous)
+
 
 class Storage:
     """An unchanging value plus the scalars written since, addressed by flat position.
@@ -29,8 +33,9 @@ class Storage:
 
     def __init__(self, version: Value) -> None:
         self.version = version
-        self.size = version.size
-        self.dtype = version.dtype
+        contents = version.primal if isinstance(version, Recorded) else version
+        self.size = contents.size
+        self.dtype = contents.dtype
         self.writes: dict[int, Value] = {}
         # True while no instruction can need the array in `version` again, so it may be reused.
         self._is_private = False
@@ -39,7 +44,7 @@ class Storage:
     def is_plain(self) -> bool:
         return not self.writes and type(self.version) is np.ndarray
 
-    def element(self, position: int, origin: Any = None, index: int = 0) -> Value:
+    def element(self, position: int, origin: Any = None) -> Value:
         if self.writes and position in self.writes:
             return self.writes[position]
         version = self.version
@@ -47,11 +52,11 @@ class Storage:
             return version.flat[position]
         tape, primal = version.tape, version.primal
         if not primal.shape:
-            return TrackedReal(tape, version.reference, primal, origin, index)
+            return TrackedReal(tape, version.reference, primal, origin, position)
         if tape.keeps_values:
             self._is_private = False
         reference = version.reference + position + 1
-        return TrackedReal(tape, reference, primal.flat[position], origin, index)
+        return TrackedReal(tape, reference, primal.flat[position], origin, position)
 
     def look(self, layout: Layout, through: Callable[[Value], Value]) -> Value:
         """A view's elements, as `through` makes them plain, with nothing recorded."""
@@ -63,6 +68,9 @@ class Storage:
 
     def read(self, layout: Layout, shift: Value = None) -> Value:
         """A snapshot of a view."""
+        if shift is None and not self.writes and self._is_recorded_as(layout):
+            self._is_private = False
+            return self.version
         is_whole = shift is None and layout.covers(self.size)
         if self.writes and shift is None and not is_whole and 0 < layout.size <= _FEW:
             return self._packed(layout)
@@ -74,6 +82,12 @@ class Storage:
         params = {"shape": layout.shape, "strides": layout.strides}
         compute = _copy_of_window if self._is_private else None
         return record(window, [version, _offset(layout, shift)], params, compute)
+
+    def _is_recorded_as(self, layout: Layout) -> bool:
+        """Whether `version` is current, and is this very view."""
+        version = self.version
+        is_whole = type(version) is Recorded and layout is whole_layout(version.primal.shape)
+        return is_whole and version._snapshot() is version
 
     def gather(self, positions: Value) -> Value:
         return record(gather, [self._settled(), snapshot(positions)], {})

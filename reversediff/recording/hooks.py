@@ -1,0 +1,35 @@
+"""The points at which rewritten code asks whether a value should be swapped for another."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Hook = Callable[..., Any]
+
+
+class Hooks(NamedTuple):
+    """What rewritten code calls. Each returns its first argument, or a substitute for it.
+
+    Attributes:
+        callee: `(g)`, before `g(...)`.
+        owner: `(a, name)`, before `a.name`.
+        operand: `(a, b)`, before `a + b`, `a < b` and their kin.
+        container: `(a, key)`, before `a[key]`.
+        accumulator: `(a, b)`, before `operand`, for an `a += b` whose result goes back into a
+            local variable, an attribute or an item.
+        target: `(a, key, value)`, before `a[key] = value`.
+        local_target: Before `target`, where `a` is a local variable, which a substitute replaces.
+        attribute_target: `(a, value, name)`, before `a.name = value`.
+        global_value: `(value, name)`, before a global variable is assigned.
+        caught: `(error)`, on entering an `except` or `finally` clause.
+    """
+
+    callee: Hook
+    owner: Hook
+    operand: Hook
+    container: Hook
+    accumulator: Hook
+    target: Hook
+    local_target: Hook
+    attribute_target: Hook
+    global_value: Hook
+    caught: Hook

@@ -1,0 +1,142 @@
+"""Calls into NumPy, SciPy, pandas and compiled extensions from intercepted code."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from reversediff.errors import LostDerivativeError, MissingRuleError
+from reversediff.functions.tables import Table, as_table
+from reversediff.primitives.coercion import Labelled, as_operand, contains_traced, is_table
+from reversediff.primitives.core import Traced, Value
+from reversediff.primitives.operand import lost_write, store
+from reversediff.primitives.registry import (
+    IMPLEMENTATIONS,
+    call_implementation,
+    find_implementation,
+    missing_rule,
+)
+from reversediff.tracked.aftermath import current_aftermath
+from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
+from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded, has_derivative
+from reversediff.tracked.real import TrackedReal
+
+DISPATCHER = type(np.sum)
+
+# What these give is often filled in afterwards, so it comes out blank.
+_ALLOCATORS = frozenset(
+    {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.copy, np.tile, np.diag}
+    | {np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.repeat, np.ndarray}
+    | {np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.fromiter, np.concatenate}
+    | {np.ndarray.copy, np.ndarray.astype, np.ndarray.flatten}
+)
+_ALWAYS_NEW = frozenset(
+    {np.zeros, np.ones, np.empty, np.full, np.eye, np.copy, np.ndarray.copy}
+    | {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
+)
+
+
+def call_ufunc(ufunc: Any, /, *args: Any, **kwargs: Any) -> Value:
+    """NumPy's dispatch finds tracked operands by itself, unless they lie in lists."""
+    if len(args) == 1 and type(args[0]) is TrackedReal and not kwargs:
+        return args[0].__array_ufunc__(ufunc, "__call__", args[0])
+    return ufunc(*map(_assembled, args), **kwargs)
+
+
+def call_ufunc_method(method: Any, /, *args: Any, **kwargs: Any) -> Value:
+    if method.__name__ != "at":
+        return method(*map(_assembled, args), **kwargs)
+    if type(args[0]) is np.ndarray and has_derivative(args[2:]):
+        raise lost_write()
+    return method(*args[:2], *map(_assembled, args[2:]))
+
+
+def _assembled(value: Any) -> Any:
+    is_nested = type(value) in (list, tuple, np.ndarray) and contains_traced(value)
+    return as_operand(value) if is_nested else value
+
+
+def call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Value:
+    """A method of a plain array, as in `data.copy()` or `X.dot(w)`."""
+    array, name = method.__self__, method.__name__
+    if not contains_traced((array, args, kwargs)):
+        result = method(*args, **kwargs)
+        return _allocated(getattr(np.ndarray, name, None), result, (array,))
+    if contains_traced(array):
+        is_numeric = name in ("astype", "mean", "std", "var", "max", "min", "round", "clip")
+        return getattr(as_operand(array) if is_numeric else array, name)(*args, **kwargs)
+    if name in ("dot", "take", "clip", "searchsorted", "repeat", "choose"):
+        return call_library(None, getattr(np, name), array, *args, **kwargs)
+    return method(*args, **kwargs)
+
+
+def call_library(
+    follow: Callable[[Any], Any] | None, function: Any, /, *args: Any, **kwargs: Any
+) -> Value:
+    """Call the stand-in for `function` if it is given anything tracked, or else the original."""
+    first = args[0] if args else None
+    if type(first) is not TrackedReal and (type(first) is not TrackedArray or first._is_blank):
+        if not contains_traced(args) and not contains_traced(kwargs):
+            if follow is None or not _holds_traced(function, first):
+                return _allocated(function, function(*args, **kwargs), args)
+        elif (result := call_on_blanks(function, args, kwargs)) is not DECLINED:
+            return result
+        elif type(function) is DISPATCHER and _dispatches_itself(first):
+            return function(*args, **kwargs)
+    if function not in IMPLEMENTATIONS and find_implementation(function) is None:
+        return _without_stand_in(follow, function, args, kwargs)
+    try:
+        options = {name: value for name, value in kwargs.items() if name != "out"}
+        result = call_implementation(function, args, options)
+    except MissingRuleError:
+        if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
+            raise
+        return result
+    return result if kwargs.get("out") is None else store(kwargs["out"], result)
+
+
+def _dispatches_itself(value: Any) -> bool:
+    """Params and tables have their own answers to NumPy's functions."""
+    return isinstance(value, Traced | Labelled) and type(value) is not TrackedArray
+
+
+def _holds_traced(function: Any, instance: Any) -> bool:
+    """Whether `function` is a method of an object that was built from tracked values."""
+    is_method = type(function) is FunctionType and "." in function.__qualname__
+    return is_method and contains_traced(getattr(instance, "__dict__", None))
+
+
+def _allocated(function: Any, result: Any, args: tuple[Any, ...]) -> Value:
+    if type(result) is not np.ndarray or function not in _ALLOCATORS:
+        return result
+    if args and result is args[0]:
+        return result
+    if function in (np.empty, np.empty_like) and result.dtype.kind in "fiub":
+        result.fill(0)  # Or two recordings would disagree about their constants.
+    if function in _ALWAYS_NEW and result.dtype.kind == "f" and not result.flags.c_contiguous:
+        return as_tracked_array(result.T).T
+    return adopted(result)
+
+
+def _without_stand_in(
+    follow: Callable[[Any], Any] | None, function: Any, args: Any, kwargs: dict[str, Any]
+) -> Value:
+    """Follow the function into its Python code, or give it plain values if that loses nothing."""
+    module, name = getattr(function, "__module__", None), getattr(function, "__name__", "this")
+    is_pandas = (module or "").startswith("pandas")
+    if is_pandas and args and is_table(args[0]) and name in vars(Table):
+        return getattr(as_table(args[0]), name)(*args[1:], **kwargs)
+    aftermath = current_aftermath.get()
+    refusal, failure = aftermath and aftermath.refusal, None
+    if follow is not None and not is_pandas:
+        try:
+            return follow(function)(*args, **kwargs)
+        except (LostDerivativeError, MissingRuleError, TypeError, AttributeError) as error:
+            failure = error
+    if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
+        public = [part for part in (module or "").split(".") if part and part[0] != "_"]
+        raise missing_rule(".".join([*public, name])) from failure
+    if aftermath is not None:
+        aftermath.refusal = refusal or None
+    return _allocated(function, result, args)

@@ -1,0 +1,133 @@
+"""The builtins and their kin that intercepted code swaps whatever they are given."""
+
+import functools
+import itertools
+import math
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from reversediff.functions.scalars import as_float
+from reversediff.primitives.coercion import contains_traced
+from reversediff.primitives.core import Value
+from reversediff.primitives.registry import IMPLEMENTATIONS
+from reversediff.recording import introspection
+from reversediff.recording.libraries import call_library
+from reversediff.recording.operators import Follow, class_attribute, is_users, owner
+from reversediff.tracked.aftermath import current_aftermath
+from reversediff.tracked.base import Tracked, refuse_conversion
+
+Function = Callable[..., Any]
+
+# Compiled functions that call what they are given, and which of their arguments that is.
+_CALLING_BACK = {
+    map: 0,
+    filter: 0,
+    functools.reduce: 0,
+    itertools.starmap: 0,
+    itertools.accumulate: 1,
+}
+_MAPPING = {np.apply_along_axis: 0, np.apply_over_axes: 0, np.piecewise: 2}
+
+
+def stand_ins(
+    follow: Follow, follow_code: Callable[[CodeType], CodeType]
+) -> Iterator[tuple[Any, Function]]:
+    """Each callable, with what to call in its place."""
+    yield from {
+        float: partial(_float, follow),
+        type: introspection.type_of,
+        isinstance: introspection.is_instance,
+        hasattr: introspection.has_attribute,
+        getattr: lambda a, name, /, *default: getattr(owner(follow, a, name), name, *default),
+        eval: _running(follow_code, eval),
+        exec: _running(follow_code, exec),
+        np.fromiter: _from_iterator,
+    }.items()
+    for function in (max, min, sorted, math.fsum):
+        yield function, _consuming(follow, function)
+    for function in (*filter(callable, vars(math).values()), sum, any, all):
+        if function in IMPLEMENTATIONS and function not in (math.fsum, math.dist):
+            yield function, _on_tracked(function)
+    for function, position in _CALLING_BACK.items():
+        yield function, _calling_back(follow, function, position)
+    for function, position in _MAPPING.items():
+        yield function, _calling_back(follow, partial(call_library, None, function), position)
+
+
+def _calling_back(follow: Follow, function: Any, position: int) -> Function:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        given = list(args)
+        if position < len(given):
+            callback = given[position]
+            is_several = type(callback) in (list, tuple)
+            given[position] = list(map(follow, callback)) if is_several else follow(callback)
+        return function(*given, **kwargs)
+
+    return stand_in
+
+
+def _consuming(follow: Follow, function: Any) -> Function:
+    """A stand-in for a function of an iterable, whose items cannot be seen until it is run."""
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("key") is not None:
+            kwargs["key"] = follow(kwargs["key"])
+        if len(args) == 1 and not isinstance(args[0], Tracked | list | tuple):
+            args = (list(args[0]),)
+        is_tracked = contains_traced(args)
+        return (IMPLEMENTATIONS[function] if is_tracked else function)(*args, **kwargs)
+
+    return stand_in
+
+
+def _from_iterator(iter: Any, dtype: Any, count: int = -1, **options: Any) -> Value:
+    items = list(itertools.islice(iter, count if count >= 0 else None))
+    return call_library(None, np.fromiter, items, dtype, count, **options)
+
+
+def _on_tracked(function: Function) -> Function:
+    """A stand-in that costs little, for functions of scalars that loops call again and again."""
+    ours = IMPLEMENTATIONS[function]
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        for argument in args:
+            if isinstance(argument, Tracked):
+                return ours(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return stand_in
+
+
+def _float(follow: Follow, x: Any = 0.0, /) -> Value:
+    if isinstance(x, Tracked):
+        return as_float(x)
+    method = class_attribute(type(x), "__float__")
+    return follow(method)(x) if is_users(method) else float(x)
+
+
+def _running(follow_code: Callable[[CodeType], CodeType], run: Function) -> Function:
+    """A stand-in for `eval` or `exec`, which take their namespaces from the caller's frame."""
+
+    def stand_in(source: Any, globals: Any = None, locals: Any = None, **options: Any) -> Any:
+        if globals is None:
+            frame = sys._getframe(1)
+            globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
+        if isinstance(source, str):
+            aftermath = current_aftermath.get()
+            if aftermath and any(text in source for text in aftermath.printed):
+                refuse_conversion("piece of source code")
+            source = _compiled(source, run.__name__)
+        code = follow_code(source) if isinstance(source, CodeType) else source
+        return run(code, globals, locals, **options)
+
+    return stand_in
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(source: str, mode: str) -> CodeType:
+    return compile(source.lstrip(" \t") if mode == "eval" else source, "<string>", mode)

@@ -1,0 +1,74 @@
+"""What the user's function leaves behind it, to be dealt with when the recording ends."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from reversediff.errors import ReverseDiffError
+
+
+@dataclass
+class Aftermath:
+    """The loose ends of the outermost recording in this thread.
+
+    Attributes:
+        refusal: One of our errors that the function caught, perhaps by `except Exception`.
+        kept: The namespaces and keys under which it stored blank arrays.
+        printed: The text of the tracked values that it formatted.
+    """
+
+    refusal: ReverseDiffError | None = None
+    kept: dict[tuple[int, Any], dict[Any, Any]] = field(default_factory=dict)
+    printed: set[str] = field(default_factory=set)
+
+
+current_aftermath: ContextVar[Aftermath | None] = ContextVar("current_aftermath", default=None)
+
+
+@contextmanager
+def tidied() -> Iterator[None]:
+    """Around a recording: restore the plain arrays it kept, and raise a refusal it swallowed."""
+    outer = current_aftermath.get()
+    aftermath = outer or Aftermath()
+    token = current_aftermath.set(aftermath)
+    try:
+        yield
+    finally:
+        current_aftermath.reset(token)
+        refusal, aftermath.refusal = aftermath.refusal, None
+        if outer is None:
+            for (_, key), namespace in aftermath.kept.items():
+                if key in namespace:
+                    namespace[key] = _restored(namespace[key])
+    if refusal is not None:
+        # Run plainly, the function would not have taken the path through its handler.
+        raise refusal
+
+
+def is_blank(value: Any) -> bool:
+    """Whether `value` is a TrackedArray into which nothing tracked has been written."""
+    return hasattr(type(value), "_plain_view") and bool(value._is_blank)
+
+
+def note_if_blank(namespace: dict[Any, Any], key: Any, value: Any) -> None:
+    """Remember that `namespace[key]` may outlive the recording with blank arrays in it."""
+    if _holds_blank(value) and (aftermath := current_aftermath.get()):
+        aftermath.kept[id(namespace), key] = namespace
+
+
+def _holds_blank(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        # Data tends to be all of a kind, and a long list of numbers is not worth searching.
+        return any(map(_holds_blank, value[:8]))
+    return is_blank(value)
+
+
+def _restored(value: Any) -> Any:
+    if not _holds_blank(value):
+        return value
+    if type(value) is list:
+        value[:] = map(_restored, value)
+        return value
+    return tuple(map(_restored, value)) if type(value) is tuple else value._plain_view()

@@ -1,0 +1,86 @@
+"""Calling code that needs plain arrays, where no derivative is lost by doing so."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from reversediff.primitives.coercion import Labelled, as_array, contains_traced
+from reversediff.primitives.core import Value
+from reversediff.tracked.aftermath import is_blank
+from reversediff.tracked.base import Tracked, carries_derivative, guarded_value
+
+# What the calls below return when the arguments cannot be made plain.
+DECLINED = object()
+
+
+def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
+    """Nested lists, tuples and dicts, with each traced value in them converted."""
+    kind = type(value)
+    if kind in (list, tuple) and contains_traced(value):
+        return kind([mapped(convert, item) for item in value])
+    if kind is dict and contains_traced(value):
+        return {key: mapped(convert, item) for key, item in value.items()}
+    return convert(value) if contains_traced(value) else value
+
+
+def traced_in(value: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(found.append, value)
+    return found
+
+
+def call_on_blanks(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Value:
+    """Call `function` on plain arrays if every traced value among its arguments is blank."""
+    arguments = tuple(args), dict(kwargs)
+    blanks = traced_in(arguments)
+    if not all(map(is_blank, blanks)):
+        return DECLINED
+
+    def rewrap(result: Any) -> Any:
+        if type(result) in (list, tuple):
+            return type(result)(map(rewrap, result))
+        if type(result) is not np.ndarray or any(result is given for given in args):
+            return result
+        for blank in blanks:
+            if (view := blank._as_own_view(result)) is not None:
+                return view
+        return blanks[0]._adopted(result) if blanks else result
+
+    plain_args, plain_kwargs = mapped(lambda blank: blank._plain_view(), arguments)
+    return rewrap(function(*plain_args, **plain_kwargs))
+
+
+def call_on_guarded(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Value:
+    """Call `function` on guarded plain values if none of its arguments has a derivative."""
+    arguments = tuple(args), dict(kwargs)
+    if has_derivative(arguments):
+        return DECLINED
+    plain_args, plain_kwargs = mapped(as_guarded, arguments)
+    return function(*plain_args, **plain_kwargs)
+
+
+def has_derivative(value: Any) -> bool:
+    """Whether making a nested value plain would drop a derivative."""
+    for item in traced_in(value):
+        if isinstance(item, Labelled):
+            parts = item._arrays()
+        else:
+            parts = item.ravel().tolist() if type(item) is np.ndarray else [item]
+        if any(isinstance(part, Tracked) and carries_derivative(part) for part in parts):
+            return True
+    return False
+
+
+def as_guarded(value: Any) -> Any:
+    """The plain form of something with no derivative. Replays are held to its contents."""
+    if isinstance(value, Labelled):
+        return value._as_pandas()
+    value = as_array(value)
+    if is_blank(value):
+        return value._plain_view()
+    plain = guarded_value(value)
+    if type(plain) is np.ndarray:
+        # A write into this copy would never reach the tracked array.
+        plain.flags.writeable = False
+    return plain
