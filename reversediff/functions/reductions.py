@@ -1,17 +1,22 @@
-"""Sums, extremes and the statistics built on them."""
+"""Totals, products and extremes, whole or running."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
+from reversediff.functions.arguments import with_axis
+from reversediff.functions.joining import concatenate
+from reversediff.functions.selecting import as_mask
+from reversediff.functions.shaping import broadcast_to, fresh, moveaxis
+from reversediff.primitives import elementwise
 from reversediff.primitives.coercion import as_array
-from reversediff.primitives.core import INDEX, Primitive, Shape, Value
-from reversediff.primitives.elementwise import as_dtype, where
+from reversediff.primitives.core import INDEX, Primitive, Shape, Value, filled
+from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.reductions import (
-    argsort,
+    Reduction,
     cumsum,
     keep_axes,
     reduce_max,
@@ -20,53 +25,40 @@ from reversediff.primitives.reductions import (
 )
 from reversediff.primitives.registry import implements
 
+Combine = Callable[[Value, Value], Value]
+
 
 def axes_of(a: Value, axis: Any) -> Shape:
-    return tuple(range(a.ndim) if axis is None else sorted(normalize_axis_tuple(axis, a.ndim)))
+    # NumPy lets a scalar be reduced along the first or last axis, which it lacks.
+    if axis is None or (not a.ndim and axis in (0, -1)):
+        return tuple(range(a.ndim))
+    return tuple(sorted(normalize_axis_tuple(axis, a.ndim)))
 
 
 def reduced(primitive: Primitive, a: Value, axis: Any, keepdims: bool) -> Value:
     axes = axes_of(a, axis)
-    result = primitive(a, axes=axes) if axes else a.copy()
+    result = primitive(a, axes=axes) if axes else fresh(a)
     return keep_axes(result, a.shape, axes) if keepdims else result
 
 
 def for_totals(a: Any, dtype: Any) -> Value:
     """`a` in the dtype that NumPy would accumulate it in."""
     a = as_array(a)
-    return as_dtype(a, np.dtype(dtype or (INDEX if a.dtype.kind in "ib" else a.dtype)))
+    if dtype is not None:
+        return a.astype(dtype, copy=False)
+    kind = a.dtype.kind
+    return a if kind == "f" else as_dtype(a, np.dtype(np.uint64) if kind == "u" else INDEX)
 
 
-@implements(np.sum)
-def sum_(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
-    return reduced(reduce_sum, for_totals(a, dtype), axis, keepdims)
+def in_dtype_of(a: Value, value: Any) -> Value:
+    return as_dtype(as_array(value), a.dtype)
 
 
-@implements(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
-    a = as_array(a)
-    count = math.prod(a.shape[axis] for axis in axes_of(a, axis))
-    return sum_(a, axis, dtype, keepdims=keepdims) / count
-
-
-@implements(np.max, np.amax)
-def max_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
-    return reduced(reduce_max, as_array(a), axis, keepdims)
-
-
-@implements(np.min, np.amin)
-def min_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
-    return reduced(reduce_min, as_array(a), axis, keepdims)
-
-
-@implements(np.any)
-def any_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
-    return sum_(as_array(a).astype(bool, copy=False), axis, keepdims=keepdims) > 0
-
-
-@implements(np.all)
-def all_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
-    return sum_(~as_array(a).astype(bool, copy=False), axis, keepdims=keepdims) == 0
+def masked(a: Value, mask: Any, neutral: Any) -> Value:
+    """`a` with `neutral` in place of the elements that a `where=` argument leaves out."""
+    if mask is True:
+        return a
+    return elementwise.where(broadcast_to(as_mask(mask), a.shape), a, in_dtype_of(a, neutral))
 
 
 def along_first_axis(a: Value, axis: Any) -> Value:
@@ -77,7 +69,7 @@ def along_first_axis(a: Value, axis: Any) -> Value:
     return a.transpose([*axes, *others]).reshape(length, *(a.shape[axis] for axis in others))
 
 
-def fold(combine: Callable[[Value, Value], Value], rows: Value) -> Value:
+def fold(combine: Combine, rows: Value) -> Value:
     """Reduce a non-empty first axis by halving it, in a logarithmic number of instructions."""
     spare = []
     while (length := rows.shape[0]) > 1:
@@ -90,13 +82,87 @@ def fold(combine: Callable[[Value, Value], Value], rows: Value) -> Value:
     return result
 
 
+def scan(combine: Combine, a: Value, axis: int) -> Value:
+    """The running results of an associative operation, each pass doubling how far they reach."""
+    rows, reach = moveaxis(a, axis, 0), 1
+    while reach < rows.shape[0]:
+        rows = concatenate([rows[:reach], combine(rows[:-reach], rows[reach:])])
+        reach *= 2
+    return moveaxis(rows, 0, axis).copy()
+
+
+@implements(np.sum)
+def sum_(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Value:
+    total = reduced(reduce_sum, masked(for_totals(a, dtype), where, 0), axis, keepdims)
+    return total if initial is None else total + in_dtype_of(total, initial)
+
+
 @implements(np.prod)
-def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Value:
     # Products of pairs need no division, so zeros are differentiated like any other factor.
-    a = for_totals(a, dtype)
+    a = masked(for_totals(a, dtype), where, 1)
     rows = along_first_axis(a, axis)
     result = fold(np.multiply, rows) if rows.shape[0] else np.ones(rows.shape[1:], a.dtype)[()]
+    result = result if initial is None else result * in_dtype_of(a, initial)
     return keep_axes(result, a.shape, axes_of(a, axis)) if keepdims else result
+
+
+def _extreme(primitive: Reduction) -> Callable[..., Value]:
+    def extreme(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Value:
+        a = as_array(a)
+        if initial is None:
+            if where is not True:
+                raise ValueError(f"{primitive.name} has no identity, so where= needs initial=")
+            return reduced(primitive, a, axis, keepdims)
+        rows = along_first_axis(masked(a, where, initial), axis)
+        first = broadcast_to(in_dtype_of(a, initial), (1, *rows.shape[1:]))
+        result = primitive(concatenate([first, rows]), axes=(0,))
+        return keep_axes(result, a.shape, axes_of(a, axis)) if keepdims else result
+
+    return extreme
+
+
+max_ = implements(np.max, np.amax)(_extreme(reduce_max))
+min_ = implements(np.min, np.amin)(_extreme(reduce_min))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
+    a = as_array(a)
+    return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
+    return sum_(as_mask(a), axis, keepdims=keepdims)
+
+
+@implements(np.any)
+def any_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Value:
+    return sum_(as_mask(a), axis, keepdims=keepdims, where=where) > 0
+
+
+@implements(np.all)
+def all_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Value:
+    return sum_(~as_mask(a), axis, keepdims=keepdims, where=where) == 0
 
 
 def _position_of(extreme: Primitive) -> Callable[..., Value]:
@@ -106,7 +172,7 @@ def _position_of(extreme: Primitive) -> Callable[..., Value]:
         length = rows.shape[0]
         winners = (rows == extreme(rows, axes=(0,))) | (rows != rows)
         order = np.arange(length).reshape((length,) + (1,) * (rows.ndim - 1))
-        first = reduce_min(where(winners, order, length - 1), axes=(0,))
+        first = reduce_min(elementwise.where(winners, order, length - 1), axes=(0,))
         return keep_axes(first, a.shape, axes_of(a, axis)) if keepdims else first
 
     return position
@@ -118,19 +184,30 @@ implements(np.argmin)(_position_of(reduce_min))
 
 @implements(np.cumsum)
 def cumsum_(a: Any, axis: int | None = None, dtype: Any = None) -> Value:
-    a = for_totals(a, dtype)
-    a = a.reshape(-1) if axis is None else a
-    return cumsum(a, axis=normalize_axis_index(axis or 0, a.ndim))
+    a, axis = with_axis(for_totals(a, dtype), axis)
+    return cumsum(a, axis=axis)
 
 
-@implements(np.argsort)
-def argsort_(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    # Every kind allows the stable order.
-    a = as_array(a).reshape(-1) if axis is None else as_array(a)
-    return argsort(a, axis=normalize_axis_index(axis or 0, a.ndim))
+@implements(np.cumprod)
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Value:
+    return scan(np.multiply, *with_axis(for_totals(a, dtype), axis))
 
 
-@implements(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    a = as_array(a).reshape(-1) if axis is None else as_array(a)
-    return np.take_along_axis(a, argsort_(a, axis or 0), axis or 0)
+def _cumulative(accumulate: Callable[..., Value], identity: int) -> Callable[..., Value]:
+    def cumulative(
+        x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    ) -> Value:
+        if axis is None and np.ndim(x) > 1:
+            raise ValueError("an array with several axes needs axis=")
+        x, axis = with_axis(x, axis)
+        result = accumulate(x, axis, dtype)
+        if not include_initial:
+            return result
+        first = filled((*x.shape[:axis], 1, *x.shape[axis + 1 :]), identity, result.dtype)
+        return concatenate([first, result], axis)
+
+    return cumulative
+
+
+implements(np.cumulative_sum)(_cumulative(cumsum_, 0))
+implements(np.cumulative_prod)(_cumulative(cumprod, 1))

@@ -1,0 +1,49 @@
+"""Reading the arguments that many of NumPy's functions have in common."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from reversediff.primitives.coercion import as_array
+from reversediff.primitives.core import FLOAT, INDEX, Value, is_float
+from reversediff.primitives.elementwise import as_dtype
+
+
+def inexact(a: Any) -> Value:
+    """`a` as floats: its own kind if it has one, otherwise float64."""
+    a = as_array(a)
+    return a if is_float(a) else as_dtype(a, FLOAT)
+
+
+def as_indices(indices: Any) -> Value:
+    indices = as_array(indices)
+    if indices.size and is_float(indices):
+        raise TypeError(f"expected integers, got {indices.dtype}")
+    return as_dtype(indices, INDEX)
+
+
+def known(setting: Any) -> Any:
+    """The plain value of an argument that decides a shape. If it was tracked, this guards it."""
+    return np.asarray(as_array(setting))
+
+
+def ghost(a: Value) -> Any:
+    """A plain array with the shape and dtype of `a`, on which NumPy can answer for both."""
+    return np.broadcast_to(a.dtype.type(0), a.shape)
+
+
+def with_axis(a: Any, axis: int | None) -> tuple[Value, int]:
+    """An array and a non-negative axis, where no axis means the flattened array."""
+    a = as_array(a)
+    a = a.reshape(-1) if axis is None or not a.ndim else a
+    return a, normalize_axis_index(axis or 0, a.ndim)
+
+
+def cast(a: Value, dtype: Any, casting: Any) -> Value:
+    """`a` in `dtype`, if one is given and the `casting` rule allows it."""
+    if dtype is None:
+        return a
+    if not np.can_cast(a.dtype, dtype, casting):
+        raise TypeError(f"cannot cast from {a.dtype} to {np.dtype(dtype)} by the rule {casting!r}")
+    return a.astype(dtype, copy=False)
