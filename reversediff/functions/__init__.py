@@ -1,5 +1,28 @@
 """NumPy, SciPy and `math`, composed from primitives. Importing this registers them."""
 
-from reversediff.functions import creation, linalg, products, reductions, scipy, shaping, ufuncs
-
-__all__ = ["creation", "linalg", "products", "reductions", "scipy", "shaping", "ufuncs"]
+from reversediff.functions import (  # noqa: F401
+    calculus,
+    creation,
+    einsum,
+    joining,
+    linalg,
+    mapping,
+    missing,
+    norms,
+    pointwise,
+    polynomials,
+    predicates,
+    products,
+    quantiles,
+    reductions,
+    repeating,
+    scipy,
+    selecting,
+    shaping,
+    sorting,
+    statistics,
+    triangles,
+    ufunc_methods,
+    ufuncs,
+    writing,
+)

@@ -201,7 +201,7 @@ def interp(
 
 
 def _vectors(a: Any, v: Any) -> list[Value]:
-    vectors = [np.atleast_1d(x) for x in promoted((a, v))]
+    vectors = promoted((a, v))
     if any(x.ndim != 1 or not x.size for x in vectors):
         raise ValueError("expected two vectors, neither of them empty")
     return vectors
@@ -214,9 +214,17 @@ def _slide(signal: Value, kernel: Value, mode: Any) -> Value:
     if mode not in margins:
         raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}")
     padded = signal if mode == "valid" else np.pad(signal, margins[mode])
+    is_real = sliding_window_view(np.pad(np.ones(signal.size, bool), margins[mode]), kernel.size)
+    # The padding must add nothing, even against a weight that is infinite or NaN.
+    is_safe = mode == "valid" or (type(kernel) is np.ndarray and np.isfinite(kernel).all())
+
+    def weights(k: Any) -> Value:
+        return kernel[k] if is_safe else where(is_real[:, k], kernel[k], kernel.dtype.type(0))
+
     if kernel.size > _SHORT_KERNEL:
-        return sliding_window_view(padded, kernel.size) @ kernel
-    terms = [padded[k : padded.size - reach + k] * kernel[k] for k in range(kernel.size)]
+        windows = sliding_window_view(padded, kernel.size)
+        return windows @ kernel if is_safe else np.vecdot(windows, weights(slice(None)))
+    terms = [padded[k : padded.size - reach + k] * weights(k) for k in range(kernel.size)]
     return sum(terms[1:], terms[0])
 
 
@@ -228,5 +236,5 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Value:
 
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Value:
-    signal, kernel = sorted(_vectors(a, v), key=lambda x: -x.size)
+    signal, kernel = sorted(_vectors(*np.atleast_1d(a, v)), key=lambda x: -x.size)
     return _slide(signal, kernel[::-1], mode)

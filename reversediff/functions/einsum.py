@@ -101,7 +101,11 @@ def _split(arguments: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Any]
     """The operands, their subscripts and the output's (or None), from either way of calling."""
     if isinstance(arguments[0], str):
         inputs, arrow, output = arguments[0].partition("->")
-        return arguments[1:], list(map(_parse, inputs.split(","))), _parse(output) if arrow else None
+        return (
+            arguments[1:],
+            list(map(_parse, inputs.split(","))),
+            _parse(output) if arrow else None,
+        )
     if len(arguments) % 2:
         return arguments[:-1:2], arguments[1::2], arguments[-1]
     return arguments[::2], arguments[1::2], None

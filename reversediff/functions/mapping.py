@@ -57,7 +57,7 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Value:
     arrays = broadcast_arrays(*(given[name] for name in names))
     shape, results = arrays[0].shape, []
     for key in np.ndindex(shape):
-        given.update({name: index(a, key).item() for name, a in zip(names, arrays, strict=True)})
+        given.update({name: index(a, key) for name, a in zip(names, arrays, strict=True)})
         positional = (given[position] for position in range(len(args)))
         results.append(vectorized.pyfunc(*positional, **{name: given[name] for name in kwargs}))
     dtypes = vectorized.otypes

@@ -68,7 +68,8 @@ def _quantile(function: Any, whole: int, skips_nan: bool) -> None:
         if not np.all((levels >= 0) & (levels <= whole)):
             raise ValueError(f"q must be between 0 and {whole}")
         like_q = np.zeros(levels.shape, levels.dtype) if contains_traced(q) else q
-        dtype = function(np.zeros(1, a.dtype), like_q, method=method).dtype
+        sample = np.zeros(int(all(a.shape[k] for k in axes_of(a, axis))), a.dtype)
+        dtype = function(sample, like_q, method=method).dtype
         ranked = _Ranking(as_dtype(a, dtype), axis, skips_nan)
         levels = levels.reshape(levels.shape + (1,) * (ranked.rows.ndim - 1))
         if method == "linear":
