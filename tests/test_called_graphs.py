@@ -348,3 +348,25 @@ def test_forward_lets_an_error_out(executor):
     tape = executor(rd.GradientTape(lambda x: np.sum(rd.forward(checked)(x)), X))
     with pytest.raises(KeyError, match="negative"):
         tape.gradient(-Y)
+
+
+def tiny_step(a, v):
+    w = np.zeros(2)
+    w[1:] = np.sqrt(v[0]) / v[1]
+    m = (a.T @ a)[::-1] + np.where(v > 0.5, np.exp(v), abs(v) ** v)
+    return np.sum(m * np.tanh(a), axis=0) + np.log(v[[1, 0]]) + w, np.cos(np.sum(m))
+
+
+@pytest.mark.parametrize("v", [[0.3, 0.9], [-1.0, 2.0], [1.0, 0.0], [800.0, 1.0]])
+def test_tiny_subtape_gives_numpys_values_even_where_python_would_raise(v):
+    def f(a, v, step):
+        vector, number = step(a, v)
+        return np.concatenate([vector, [number]])
+
+    x = np.array([[0.1, 0.2], [0.4, 0.3]]), np.array(v)
+    with np.errstate(all="ignore"):
+        value, pullback = rd.vjp(f, x, (rd.subtape(tiny_step),))
+        np.testing.assert_allclose(value, f(*x, tiny_step), rtol=1e-13)
+        if np.isfinite(value).all():
+            expected = central_differences(lambda a: X @ f(a, x[1], tiny_step), x[0])
+            assert_close(pullback(X)[0], expected)

@@ -80,6 +80,12 @@ def recording_tape(snapshots: Iterable[Value]) -> Tape | None:
     return next((x.tape for x in snapshots if isinstance(x, Recorded)), None)
 
 
+def note_hidden_branch(tape: Tape) -> None:
+    """Two recordings may now differ with no guard on their tapes to account for it."""
+    if tape.hazards is not None:
+        tape.hazards.hides_branches = True
+
+
 @contextmanager
 def sealed() -> Iterator[None]:
     """Run the user's code as if nothing were being recorded, out of reach of existing tapes."""

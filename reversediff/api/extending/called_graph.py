@@ -1,7 +1,7 @@
 """Graphs that a tape calls as one instruction."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress
 from typing import Any
 
@@ -12,6 +12,7 @@ from reversediff.derivatives.reverse import linearise
 from reversediff.graph.checkpoints import barrier, marker, without_markers
 from reversediff.graph.nodes import Graph, Node, is_building, trace
 from reversediff.graph.source import as_function
+from reversediff.graph.unrolled import as_unrolled
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Primitive, Spec, Value, is_float
 
@@ -44,7 +45,9 @@ class CalledGraph(Primitive):
 
     @cached_property
     def _function(self) -> Callable[..., tuple[Value, ...]]:
-        return as_function(without_markers(self.body))
+        graph = without_markers(self.body)
+        general = cache(lambda: as_function(graph))
+        return as_unrolled(graph, general) or general()
 
     def _evaluate(self, *operands: Value) -> Value:
         outputs = self._function(*operands)

@@ -15,6 +15,7 @@ import numpy as np
 from reversediff.api.calls import Function, array_result, as_graph
 from reversediff.api.extending.annotation import (
     Annotation,
+    note_hidden_branch,
     record_outcome,
     recording_tape,
     sealed,
@@ -199,12 +200,15 @@ class Forward(Annotation):
         try:
             if (known := tape.memo.get(key)) is None or not known.watch.is_unchanged:
                 graph, captured = _recorded(self._function, [x.flat[0] for x in plain])
+                if graph.effects:
+                    note_hidden_branch(tape)
                 if captured:
                     return self._with_captured(graph, snapshots, captured)
                 known = tape.memo[key] = _Piecewise(self._function, self._name, graph)
             outcome = known.evaluate((), *plain)
         except Exception:
             # On the caller's own tape, branches and errors are guarded like any others.
+            note_hidden_branch(tape)
             return self._one_by_one(arrays, shape)
         return record_outcome(known.primitive(()), snapshots, {}, outcome)
 

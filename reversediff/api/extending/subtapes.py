@@ -14,6 +14,7 @@ from reversediff.api.extending.annotation import (
     Annotation,
     array_leaf,
     is_narrow,
+    note_hidden_branch,
     recording_tape,
     split_arguments,
 )
@@ -157,7 +158,10 @@ class Subtape(Annotation):
         except Exception as error:
             reason = str(error) or "it lies on the edge of a branch"
         else:
+            if body.graph.body.effects:
+                note_hidden_branch(tape)
             return body.deliver(results, leaves)
+        note_hidden_branch(tape)
         # Run on the caller's own tape, an error that `f` goes on to catch is guarded as usual.
         result = intercepted(function)(*args, **kwargs)
         memo.inlined.add(key)

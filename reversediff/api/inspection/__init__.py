@@ -7,6 +7,7 @@ from reversediff.api.calls import Call
 from reversediff.api.inspection.nan_search import NanSource, find_nan
 from reversediff.api.inspection.timing import Profile, profile
 from reversediff.api.paths import Path, PathCache, Product
+from reversediff.derivatives import products
 from reversediff.errors import ReverseDiffError, at_user_line
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.listing import as_dot, as_listing
@@ -28,7 +29,6 @@ class Inspectable:
         @property
         def _main_product(self) -> Product: ...
         def _call(self, x: Any, args: tuple[Any, ...]) -> Call: ...
-        def _run(self, product: Product, call: Call) -> list[Value]: ...
 
     def source(self) -> str:
         """The derivative as a module of plain NumPy, whose last definition is `derivative`.
@@ -99,7 +99,7 @@ class Inspectable:
         call = self._call(x, args)
         if call.is_tracked:
             raise ReverseDiffError(at_user_line("A tape can be inspected only at plain inputs."))
-        self._run(self._main_product, call)
+        self._cache.run(call, products.value)
         path = self._path
         return self._derivative(path), len(path.graph.outputs), path.inputs(call)
 
