@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import subprocess
 import sys
 import tracemalloc
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 import reversediff as rd
-from tests.pitfalls.support import in_threads
+from tests.pitfalls.support import in_threads, peak_bytes
 from tests.support import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::reversediff.ReverseDiffWarning")
@@ -186,34 +185,30 @@ def test_an_endless_loop_meets_the_instruction_limit(step, start):
     assert_close(rd.gradient(np.sum, X), np.ones(3))
 
 
-ENDLESS = """
-import numpy as np, reversediff as rd
-
-def arithmetic(x):
+def endless_arithmetic(x):
     while True:
         x = np.negative(x)
 
-def constants(x):
+
+def endless_constants(x):
     for step in range(10**9):
         x = x + np.full(x.shape, step)
 
-def norms(x):
+
+def endless_norms(x):
     while np.linalg.norm(x) > 0:
         x = -x
 
-rd.tape.columns._ALLOWANCE = 2**27
-for start, f in (rd.gradient, arithmetic), (rd.GradientTape, constants), (rd.GradientTape, norms):
-    try:
-        with rd.limits(dense_bytes=1, instructions=2000):
-            start(f, np.ones(500_000))
-    except rd.TapeLimitError as error:
-        print("bytes of arrays" in str(error))
-"""
 
+@pytest.mark.parametrize("f", [endless_arithmetic, endless_constants, endless_norms])
+@pytest.mark.parametrize("start", [rd.gradient, rd.GradientTape])
+def test_an_endless_loop_over_large_arrays_stops_before_memory_runs_short(monkeypatch, start, f):
+    def record():
+        with rd.limits(dense_bytes=1), pytest.raises(rd.TapeLimitError, match="bytes of arrays"):
+            start(f, np.ones(20_000))
 
-def test_an_endless_loop_over_large_arrays_stops_before_memory_runs_short():
-    done = subprocess.run([sys.executable, "-c", ENDLESS], capture_output=True, text=True)
-    assert done.stdout.split() == ["True"] * 3, done.stderr
+    monkeypatch.setattr("reversediff.tape.columns._ALLOWANCE", 2**22)
+    assert peak_bytes(record) < 2**23
 
 
 def test_limits_are_checked_and_restored():

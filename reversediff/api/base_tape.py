@@ -1,17 +1,14 @@
 """What every reusable tape does: check a call, find its path, and deliver the results."""
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Self
-
-import numpy as np
 
 from reversediff.api.afresh import Vectors, evaluate_afresh, verify_replay
 from reversediff.api.calls import Call, Function, ResultRule, plain_signature
-from reversediff.api.destinations import destinations, fill
+from reversediff.api.destinations import destinations, direct_target, fill, unboxed
+from reversediff.api.examples import Wants, as_shapes, container_of, wants_beyond
 from reversediff.api.inspection import Inspectable
 from reversediff.api.paths import Extras, Outcome, Path, PathCache, Product
 from reversediff.api.pickling import dump_paths, library_version, load_paths
@@ -42,24 +39,6 @@ class Stats(NamedTuple):
     bytes: int
 
 
-def _as_shapes(x: Any) -> Any:
-    """Stand-in arrays if `x` is a shape or a tuple of shapes, and otherwise None."""
-
-    def is_length(item: Any) -> bool:
-        return isinstance(item, int | np.integer) and not isinstance(item, bool)
-
-    def is_shape(item: Any) -> bool:
-        return type(item) is tuple and all(map(is_length, item))
-
-    if is_length(x) or is_shape(x):
-        return np.broadcast_to(0.0, x)
-    if type(x) is not tuple or not any(is_shape(item) or is_length(item) for item in x):
-        return None
-    if not all(map(is_shape, x)):
-        raise TypeError(f"expected either shapes, as tuples, or example inputs, got a mix: {x!r}")
-    return tuple(np.broadcast_to(0.0, shape) for shape in x)
-
-
 class BaseTape(Inspectable):
     """A function recorded once and replayed at new inputs."""
 
@@ -86,22 +65,22 @@ class BaseTape(Inspectable):
             raise ValueError(f"expected compile to be True, False or 'auto', got {compile!r}")
         self._f, self._verify = f, verify
         self._cache = PathCache(f, type(self)._rule, compile)
-        stand_in = _as_shapes(x)
+        stand_in = as_shapes(x)
         example = Call(x if stand_in is None else stand_in)
         self._shapes = [spec.shape for spec in example.specs]
-        self._container = _container_of(example)
+        self._container = container_of(example)
         if stand_in is None and not example.is_tracked and current_tape.get() is None:
             self._record_example(Call(x, args, reads_args=True))
 
     def _record_example(self, call: Call) -> None:
         """Record now, unless the function is still owed `args` that the first call will bring."""
-        wants = _Wants.NOTHING if call.args else _wants_beyond(self._f, call.x)
-        if wants is _Wants.MORE or call.is_tracked:
+        wants = Wants.NOTHING if call.args else wants_beyond(self._f, call.x)
+        if wants is Wants.MORE or call.is_tracked:
             return
         try:
             self._cache.record(call)
         except (TypeError, ValueError, IndexError):
-            if wants is _Wants.NOTHING:
+            if wants is Wants.NOTHING:
                 raise
         else:
             self._build()
@@ -175,7 +154,7 @@ class BaseTape(Inspectable):
         return call
 
     def _check(self, call: Call) -> None:
-        if (container := _container_of(call)) != self._container:
+        if (container := container_of(call)) != self._container:
             raise TypeError(f"expected x to be {self._container}, got {container}")
         shapes = [spec.shape for spec in call.specs]
         if shapes != self._shapes:
@@ -207,7 +186,7 @@ class BaseTape(Inspectable):
             specs = path.program(product).output_specs
             specs = specs[len(specs) - len(arrays) :]
             others = [*path.inputs(call), *inputs]
-            return inputs, [_direct(a, s, others) for a, s in zip(arrays, specs, strict=True)]
+            return inputs, [direct_target(a, s, others) for a, s in zip(arrays, specs, strict=True)]
 
         is_bare = vectors is None and out is None
         outputs = self._evaluate(product, call, vectors, None if is_bare else extras).outputs
@@ -273,44 +252,3 @@ class BaseTape(Inspectable):
         if state["version"] == library_version():
             self._cache.paths = load_paths(state["paths"])
             self._cache.recordings = len(self._cache.paths)
-
-
-def unboxed(outputs: Sequence[Value]) -> list[Value]:
-    """The outputs with a scalar for each array that has no axes."""
-    return [x[()] if type(x) is np.ndarray and not x.shape else x for x in outputs]
-
-
-def _container_of(call: Call) -> str:
-    """What kind of thing `x` is, in words."""
-    if not isinstance(call.x, tuple | dict) and call.structure.build is next:
-        return "an array or a number"
-    return "a dict" if isinstance(call.x, dict) else f"a {type(call.x).__name__} of arrays"
-
-
-def _direct(array: Value, spec: Spec, inputs: Sequence[Value]) -> Array | None:
-    """`array`, if an executor can write straight into it."""
-    is_plain = type(array) is np.ndarray and array.dtype == spec.dtype and array.flags.carray
-    return array if is_plain and not any(np.may_share_memory(array, x) for x in inputs) else None
-
-
-class _Wants(Enum):
-    NOTHING = auto()
-    MORE = auto()
-    UNKNOWN = auto()
-
-
-def _wants_beyond(f: Function, x: Any) -> _Wants:
-    """Whether the signature of `f` asks for arguments after `x`."""
-    try:
-        signature = inspect.signature(f)
-    except (TypeError, ValueError):
-        return _Wants.UNKNOWN
-    try:
-        bound = signature.bind_partial(*(x if type(x) is tuple else (x,)))
-    except TypeError:
-        return _Wants.NOTHING
-    rest = [p for name, p in signature.parameters.items() if name not in bound.arguments]
-    if any(p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in rest):
-        return _Wants.MORE
-    is_open = any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values())
-    return _Wants.UNKNOWN if is_open else _Wants.NOTHING

@@ -11,7 +11,7 @@ from reversediff.primitives.coercion import as_operand, contains_traced
 from reversediff.primitives.core import FLOAT, Spec, Traced, Value, is_float, spec_of
 from reversediff.recording.interception import intercepted
 from reversediff.recording.recorder import Recording, record_call
-from reversediff.recording.structure import argument_leaf, flatten, input_leaf
+from reversediff.recording.structure import Structure, argument_leaf, flatten, input_leaf
 from reversediff.tape.columns import Purpose
 from reversediff.tracked.base import Recorded, snapshot
 
@@ -64,7 +64,10 @@ class Call:
         if not leaves and not isinstance(x, dict | tuple):
             raise TypeError(f"expected numbers or arrays to differentiate, got {x!r}")
         self.count = len(leaves)
-        more, self._args_structure = flatten(self.args, argument_leaf) if reads_args else ([], None)
+        more: list[Value] = []
+        self._args_structure: Structure | None = None
+        if reads_args:
+            more, self._args_structure = flatten(self.args, argument_leaf)
         self.leaves = [_settled(leaf) for leaf in (*leaves, *more)]
         self.key: Hashable = self.structure.key, self._args_structure and self._args_structure.key
         self.is_tracked = contains_traced(self.leaves)

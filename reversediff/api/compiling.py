@@ -2,8 +2,9 @@
 
 from typing import Any, TypeVar, overload
 
-from reversediff.api.base_tape import BaseTape, Stats, unboxed
+from reversediff.api.base_tape import BaseTape, Stats
 from reversediff.api.calls import Call, Function, scalar_result
+from reversediff.api.destinations import unboxed
 from reversediff.api.functional import Gradient, Rearranged, Wrapper, require_leaves
 from reversediff.api.paths import PathCache, Product
 from reversediff.api.results import nested_result, scalar_and_aux_result

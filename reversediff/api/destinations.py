@@ -1,12 +1,13 @@
-"""Checking and filling `out=`."""
+"""Handing results over, and checking and filling `out=`."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.core import Shape, Traced, Value
+from reversediff.primitives.core import Shape, Spec, Traced, Value
 from reversediff.recording.structure import flatten
+from reversediff.replay.steps import Array
 
 
 def _array_leaf(value: Any, is_named: bool) -> Value:
@@ -36,3 +37,14 @@ def fill(arrays: Sequence[Value], results: Sequence[Value]) -> None:
     for array, result in zip(arrays, results, strict=True):
         if array is not result:
             array[...] = result
+
+
+def direct_target(array: Value, spec: Spec, inputs: Sequence[Value]) -> Array | None:
+    """`array`, if an executor can write straight into it."""
+    is_plain = type(array) is np.ndarray and array.dtype == spec.dtype and array.flags.carray
+    return array if is_plain and not any(np.may_share_memory(array, x) for x in inputs) else None
+
+
+def unboxed(outputs: Sequence[Value]) -> list[Value]:
+    """The outputs with a scalar for each array that has no axes."""
+    return [x[()] if type(x) is np.ndarray and not x.shape else x for x in outputs]

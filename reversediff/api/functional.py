@@ -11,8 +11,8 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from reversediff.api.base_tape import unboxed
 from reversediff.api.calls import Call, Function, ResultRule, scalar_result
+from reversediff.api.destinations import unboxed
 from reversediff.api.one_call import swept
 from reversediff.api.parameters import differentiate, params, zero_grad
 from reversediff.api.results import scalar_and_aux_result
@@ -96,7 +96,7 @@ class Wrapper:
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         # As a decorator it has taken the function's name, by which alone that could be pickled.
         name = vars(self).get("__qualname__", "")
-        holder = sys.modules.get(self.__module__)
+        holder: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             holder = getattr(holder, part, None)
         return name if holder is self else super().__reduce_ex__(protocol)

@@ -185,8 +185,11 @@ class PathCache:
 
     def check_sources(self, call: Call) -> None:
         """Raise if `f` would now read other closed-over arrays than the latest path holds."""
-        if self.paths and changed_sources(self.paths[0].sources):
-            self._observe(call)
+        for path in self.paths[:1]:
+            if changed := changed_sources(path.sources):
+                self._observe(call)
+                # They made no difference, and to go on checking them would double each call.
+                path.sources = {key: s for key, s in path.sources.items() if key not in changed}
 
     def warn_once(self, topic: str, *lines: str) -> None:
         if topic not in self._warned:
@@ -267,7 +270,9 @@ def _attempt(path: Path, call: Call, product: Product, extras: Extras | None) ->
     program = path.program(product)
     try:
         return program.run([*path.inputs(call), *vectors], targets)
-    except (GuardFailed, *path.exits):
+    except GuardFailed:
+        return None
+    except path.exits:
         return None
 
 

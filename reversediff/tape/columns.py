@@ -33,6 +33,11 @@ _WORTH_SHARING = 64
 # The bytes of arrays that any recording may hold. A higher limit on dense_bytes raises this too.
 _ALLOWANCE = 2**31
 
+# Results that are dropped count too, at a discount, or an endless loop over large arrays would
+# take hours to reach the limit on instructions.
+_DROPPED_PER_HELD = 64
+
+_ARRAY_HEADER = 128
 _STEPS_IN_A_NORM = 8
 
 _levels = itertools.count(1)
@@ -62,6 +67,7 @@ class Kind:
         is_shared = primitive is pick or primitive is window
         results = [] if is_shared else spec if type(spec) is list else [spec]
         self.bytes: int = sum(part.size * part.dtype.itemsize for part in results)
+        self.bytes += _ARRAY_HEADER if type(spec) is list or spec.shape else 0
 
 
 class Tape:
@@ -147,7 +153,7 @@ class Tape:
 
     def _add_copy(self, value: Value) -> int:
         if value.size <= _WORTH_SHARING:
-            self._hold(value.nbytes)
+            self._hold(value.nbytes + _ARRAY_HEADER)
             return self.add_leaf(value.copy() if value.ndim else value[()])
         key = value.__array_interface__["data"][0], value.shape, value.strides, value.dtype
         known = self._copies.get(key)
@@ -175,10 +181,9 @@ class Tape:
         if (kind := self._known_kinds.get(key)) is None:
             specs = [spec_of(operand) for operand in operands]
             kind = self._known_kinds[key] = Kind(primitive, params, specs, spec_of(result))
-        if self.keeps_values:
-            if kind.bytes and result is not operands[0]:
-                self._hold(kind.bytes)
-        elif len(self.squares) > self._counted_squares:
+        if result is not operands[0]:
+            self._hold(kind.bytes if self.keeps_values else kind.bytes // _DROPPED_PER_HELD)
+        if not self.keeps_values and len(self.squares) > self._counted_squares:
             # A way to square holds the argument of its abs or norm, a few instructions back.
             self._counted_squares = len(self.squares)
             self._hold(max(recent.bytes for recent in self.kinds[-_STEPS_IN_A_NORM:]))
@@ -203,8 +208,8 @@ class Tape:
         if self._bytes_left < 0:
             raise TapeLimitError(
                 at_user_line(
-                    f"The recording holds {self._byte_limit:,} bytes of arrays. Is a loop endless?",
-                    "If not, wrap the loop's body in reversediff.checkpoint,",
+                    f"The recording has outgrown its {self._byte_limit:,} bytes of arrays.",
+                    "Is this loop endless? If not, wrap its body in reversediff.checkpoint,",
                     "or raise the limit: with reversediff.limits(dense_bytes=...).",
                 )
             )

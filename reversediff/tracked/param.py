@@ -125,7 +125,8 @@ class Param(Tracked):
         return len(self._array)
 
     def __iter__(self) -> Iterator[Value]:
-        return iter(self._current())
+        rows: Iterator[Value] = iter(self._current())
+        return rows
 
     def __contains__(self, value: Any) -> bool:
         return value in self._current()
