@@ -121,9 +121,12 @@ def compare_dense(peers) -> None:
     print("Dense matrices: ratio to the best peer, then microseconds")
     for name, build in DENSE.items():
         w = build()
-        matrices = {"reversediff": dense_matrix(name, w)} | peers.dense(name, w)
+        ours = dense_matrix(name, w)
+        # CasADi writes into a buffer that it is given, so `out` is the like-for-like call.
+        matrices = {"reversediff": partial(ours, out=ours(w.x)), "reversediff without out": ours}
+        matrices |= peers.dense(name, w)
         for matrix in matrices.values():
-            np.testing.assert_allclose(matrix(w.x), matrices["reversediff"](w.x), 1e-9, 1e-9)
+            np.testing.assert_allclose(matrix(w.x), ours(w.x), 1e-9, 1e-9)
         report(name, best_times({k: partial(matrix, w.x) for k, matrix in matrices.items()}))
 
 

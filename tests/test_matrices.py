@@ -133,6 +133,29 @@ def test_args_are_read_afresh_and_out_is_filled(executor):
     assert_close(out, [[12, 6], [6, 0]])
 
 
+def test_repeated_calls_still_check_every_input(executor):
+    def f(x, scale=1):
+        return scale * np.sum(x**3) if x[0] > 0 else np.sum(np.where(x > 0, np.sqrt(x), x**2))
+
+    tape, x = executor(rd.HessianTape(f, np.ones(2))), np.array([1.0, 2.0])
+    earlier = [tape.hessian(x) for _ in range(50)]
+    assert not np.shares_memory(earlier[-1], earlier[-2])
+    assert_close(tape.hessian(x[::-1]), np.diag([12, 6]))
+    assert_close(tape.hessian(x, 2), np.diag([12, 24]))
+    assert_close(tape.hessian(x), np.diag([6, 12]))
+    with pytest.raises(ValueError, match="shape"):
+        tape.hessian(np.ones(3))
+    with np.errstate(invalid="ignore"):
+        assert_close(tape.hessian(np.array([-1.0, 4.0])), np.diag([2, -1 / 32]))
+
+
+def test_the_input_may_lie_within_out(executor):
+    tape, out = executor(rd.JacobianTape(lambda x: x * x[::-1] ** 2, 2)), np.empty((2, 2))
+    for _ in range(50):
+        out[1] = 1, 2
+        assert_close(tape.jacobian(out[1], out=out), [[4, 4], [4, 1]])
+
+
 @pytest.mark.parametrize("shape", [(0,), (3,)])
 def test_empty_inputs_and_results(shape):
     assert rd.jacobian(lambda x: x[:0], np.ones(shape)).shape == (0, *shape)

@@ -1,8 +1,11 @@
 """The tapes for Jacobians and Hessians."""
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from reversediff.api.base_tape import BaseTape
 from reversediff.api.calls import Function, array_result, fitted, scalar_result
@@ -30,11 +33,22 @@ def _fits_densely(height: int, shapes: list[Shape]) -> bool:
     return 8 * height * sum(map(math.prod, shapes)) <= current_limits().dense_bytes
 
 
+class _Entry(NamedTuple):
+    direct: Callable[[int, int], float]
+    spec: Spec
+    can_fail: bool
+
+
 class MatrixTape(BaseTape):
     """What Jacobian and Hessian tapes share."""
 
     _matrix: ClassVar[type[matrices.Jacobian]]
     _sparse: bool
+
+    _SHORT_CUTS = (*BaseTape._SHORT_CUTS, "_entry")
+
+    # For one array and no `args`, the way straight into the latest path's machine code.
+    _entry: _Entry | None = None
 
     @property
     def sparsity(self) -> Any:
@@ -46,8 +60,35 @@ class MatrixTape(BaseTape):
 
     def _prefer_sparse(self) -> None:
         """Give sparse matrices from now on, if the latest path's has few enough non-zeros."""
-        matrix = self._matrix(self._path.graph, self._path.count)
-        self._sparse = self._sparse or matrix.thin_pattern(_WORTH_SPARSE) is not None
+        if self._cache.paths and not self._sparse:
+            matrix = self._matrix(self._path.graph, self._path.count)
+            self._sparse = matrix.thin_pattern(_WORTH_SPARSE) is not None
+
+    def _matrix_alone(
+        self, general: Function, product: Product, x: Any, args: tuple[Any, ...], out: Any
+    ) -> Any:
+        """The last result of `general`, without its cost once the program is compiled."""
+        entry = self._entry
+        # A call that fails part of the way must not spoil `out`.
+        if entry and not args and (out is None or not entry.can_fail) and self._cache.is_replaying:
+            matrix = np.empty(*entry.spec) if out is None else out
+            if not math.isnan(entry.direct(id(x), id(matrix))):
+                return matrix
+        matrix = general(x, *args, out=out)[-1]
+        is_plain = type(x) is np.ndarray and not (args or self._sparse or self._verify)
+        self._entry = self._find_entry(product, x) if is_plain else None
+        return matrix
+
+    def _find_entry(self, product: Product, x: Any) -> _Entry | None:
+        cache = self._cache
+        if not cache.is_replaying or cache.churn.debt or not (paths := cache.paths):
+            return None
+        program = paths[0].programs.get(product)
+        if program is None or (direct := program.direct) is None:
+            return None
+        if paths[0].key != self._call(x, ()).key:  # Another thread's call came in between.
+            return None
+        return _Entry(direct, program.output_specs[-1], bool(paths[0].exits))
 
 
 class JacobianTape(MatrixTape):
@@ -101,7 +142,8 @@ class JacobianTape(MatrixTape):
 
     def jacobian(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The Jacobian of `f(x, *args)`."""
-        return self.value_and_jacobian(x, *args, out=out)[1]
+        product = _JACOBIANS[self._mode, self._sparse]
+        return self._matrix_alone(self.value_and_jacobian, product, x, args, out)
 
     def jvp(self, x: Any, v: Any, *args: Any) -> tuple[Any, Any]:
         """The value, and the Jacobian times `v`, which has the form of `x`."""
@@ -170,7 +212,8 @@ class HessianTape(MatrixTape):
 
     def hessian(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The Hessian of `f(x, *args)`, exactly symmetric, in blocks for several inputs."""
-        return self.value_gradient_and_hessian(x, *args, out=out)[2]
+        product = _HESSIANS[self._sparse]
+        return self._matrix_alone(self.value_gradient_and_hessian, product, x, args, out)
 
     def hvp(self, x: Any, v: Any, *args: Any) -> Any:
         """The Hessian times `v`, with no matrix formed."""
