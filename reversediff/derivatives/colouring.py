@@ -32,7 +32,7 @@ def _columns(pattern: Pattern) -> Iterator[tuple[int, list[int]]]:
 
 
 def _numbered(bits: list[int]) -> Ints:
-    return np.array([bit.bit_length() - 1 for bit in bits], np.int64)
+    return np.fromiter(map(int.bit_length, bits), np.int64, len(bits)) - 1
 
 
 def colour_columns(pattern: Pattern) -> Ints:
