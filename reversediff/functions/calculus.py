@@ -114,7 +114,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Value:
 def _slopes(f: Value, spacing: Value, edge_order: int) -> Value:
     """The derivative along the first axis, from parabolas through neighbouring samples."""
     if f.shape[0] <= edge_order:
-        raise ValueError(f"a gradient of edge order {edge_order} needs more than so many samples")
+        raise ValueError(f"a gradient of edge order {edge_order} needs {edge_order + 1} samples")
     if not spacing.ndim:
         secants = diff(f, axis=0) / spacing
         middle, left, right = (f[2:] - f[:-2]) / (2 * spacing), secants[0], secants[-1]

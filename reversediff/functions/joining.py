@@ -106,7 +106,7 @@ def concatenate_subscript(concatenator: Any, key: Any) -> Value:
         if items[0] in ("r", "c"):
             raise unsupported("numpy.r_", "its result would be a matrix")
         given = [int(field) for field in items.pop(0).split(",")]
-        axis, ndim, placement = *given, *(axis, ndim, placement)[len(given) :]
+        axis, ndim, placement = given + [axis, ndim, placement][len(given) :]
 
     def shaped(a: Value) -> Value:
         added = max(ndim - a.ndim, 0)

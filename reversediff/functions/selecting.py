@@ -97,10 +97,6 @@ def compress(condition: Any, a: Any, axis: int | None = None) -> Value:
     return take(a, flat_nonzero(mask), axis)
 
 
-implements(np.extract)(lambda condition, arr: take(arr, flatnonzero(condition)))
-implements(np.argwhere)(lambda a: stack(nonzero(np.atleast_1d(a)), 1)[:, : np.ndim(a)])
-
-
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Value:
     return flat_nonzero(as_mask(a))
@@ -118,6 +114,10 @@ def nonzero(a: Any) -> tuple[Value, ...]:
     if not (a := as_array(a)).ndim:
         raise ValueError("nonzero needs an array with at least one axis")
     return _coordinates(flatnonzero(a), a.shape)
+
+
+implements(np.extract)(lambda condition, arr: take(arr, flatnonzero(condition)))
+implements(np.argwhere)(lambda a: stack(nonzero(np.atleast_1d(a)), 1)[:, : np.ndim(a)])
 
 
 @implements(np.unravel_index)

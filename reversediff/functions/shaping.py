@@ -55,9 +55,6 @@ implements(np.size)(lambda a, axis=None: np.size(ghost(as_array(a)), axis))
 implements(np.reshape)(lambda a, shape, order="C": as_array(a).reshape(shape, order=order))
 implements(np.ravel)(lambda a, order="C": as_array(a).ravel(order))
 implements(np.transpose)(lambda a, axes=None: as_array(a).transpose(axes))
-implements(np.matrix_transpose)(lambda x: swapaxes(x, -1, -2))
-implements(np.flipud)(lambda m: flip(m, 0))
-implements(np.fliplr)(lambda m: flip(m, 1))
 
 
 @implements(np.broadcast_to)
@@ -108,6 +105,11 @@ def flip(m: Any, axis: Any = None) -> Value:
     m = as_array(m)
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return index(m, tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim)))
+
+
+implements(np.matrix_transpose)(lambda x: swapaxes(x, -1, -2))
+implements(np.flipud)(lambda m: flip(m, 0))
+implements(np.fliplr)(lambda m: flip(m, 1))
 
 
 @implements(np.rollaxis)

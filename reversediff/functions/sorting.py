@@ -113,6 +113,17 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
+def _unique_with(function: Any, *extras: bool) -> None:
+    named = type(function(np.zeros(0)))
+    implements(function)(lambda x: named(*unique(x, *extras)))
+
+
+implements(np.unique_values)(lambda x: unique(x))
+_unique_with(np.unique_all, True, True, True)
+_unique_with(np.unique_inverse, False, True, False)
+_unique_with(np.unique_counts, False, False, True)
+
+
 @implements(np.isin)
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False

@@ -96,6 +96,7 @@ ROWS = {
     "orders": lambda a, v: (
         *(np.partition(v, 2)[2], v[np.argpartition(v, 1)[1]], np.lexsort((v, v > 0))),
         *np.unique(np.append(v, v[1]), True, True, True),
+        *(*np.unique_counts(a), np.sum(np.unique_values(v))),
     ),
     "sets": lambda a, v: (np.union1d(v, a), np.setdiff1d(v, v[:1]), np.intersect1d(v, v[1:])),
     "views": lambda a, v: (
@@ -107,6 +108,9 @@ ROWS = {
         *(np.hstack([v, v[0], 1]), np.hstack([a, a]), np.vstack([a, v[1:]]), np.dstack([a, a])),
         *(np.column_stack([a, v[:2]]), np.stack([v, KNOTS], -1), np.append(a, v)),
         np.block([[a, a[:, :1]], [v]]),
+    ),
+    "subscripts": lambda a, v: (
+        *(np.r_[v, 1, v[0], 0:3], np.c_[v, KNOTS], np.c_[a, v[:2]], np.r_["0,2", v, v * v]),
     ),
     "splits": lambda a, v: (
         *(*np.split(v, 2), *np.array_split(v, 3), *np.hsplit(a, [1]), *np.vsplit(a, 2)),
