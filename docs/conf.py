@@ -11,7 +11,7 @@ import reversediff  # noqa: E402
 project = html_title = "reversediff"
 release = reversediff.__version__
 
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "page_code"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "page_code", "supported"]
 myst_heading_anchors = 3
 
 default_role = "literal"

@@ -1,8 +1,7 @@
 """The tables of supported.md, which Sphinx fills in from the registry at each build."""
 
-import builtins
-import importlib
 import inspect
+import pkgutil
 
 from reversediff.functions.scipy.distributions import FORMULAS
 from reversediff.primitives.registry import IMPLEMENTATIONS, load_waiting
@@ -14,12 +13,6 @@ MODULES = (
     *("numpy.polynomial.hermite", "numpy.polynomial.hermite_e", "numpy.polynomial.laguerre"),
     *("scipy.special", "scipy.linalg", "scipy.integrate", "scipy.spatial.distance", "scipy.stats"),
 )
-
-
-def module_named(name):
-    package, _, attribute = name.rpartition(".")
-    # `numpy.emath` is an attribute, and cannot be imported.
-    return getattr(importlib.import_module(package), attribute, None) if name == "numpy.emath" else importlib.import_module(name)
 
 
 def supported_in(module):
@@ -53,7 +46,7 @@ def table(headings, rows):
 
 
 def tables():
-    modules = {name: module_named(name) for name in MODULES}
+    modules = {name: pkgutil.resolve_name(name) for name in MODULES}
     load_waiting(everything=True)
     found = {name: supported_in(module) for name, module in modules.items()}
     refusals = [
@@ -63,7 +56,7 @@ def tables():
         if (refused := refused_arguments(function))
     ]
     families = [
-        (f"`{name}`", code(formulas))
+        (f"`{name}`", code(sorted(set(formulas) - {"stats"})))
         for name, family in sorted(vars(modules["scipy.stats"]).items())
         if (formulas := FORMULAS.get(type(family)))
     ]
@@ -73,7 +66,7 @@ def tables():
             "## Functions",
             table(("Module", "Functions"), functions),
             "## Distributions of `scipy.stats`",
-            table(("Distribution", "Formulas"), families),
+            table(("Distribution", "Methods with formulas of their own"), families),
             "## Arguments that are refused",
             table(("Function", "Arguments"), refusals),
         ]
@@ -90,3 +83,7 @@ def setup(app):
     # The page depends on the package, which Sphinx does not watch.
     app.connect("env-get-outdated", lambda *_: ["supported"])
     return {"parallel_read_safe": True}
+
+
+if __name__ == "__main__":
+    print(tables())

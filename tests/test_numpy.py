@@ -89,7 +89,7 @@ def test_lists_of_tracked_scalars_are_arrays(name):
     [
         lambda x: np.pad(x, 1, "linear_ramp"),
         lambda x: np.pad(x, 1, "reflect", reflect_type="odd"),
-        lambda x: np.unique(x, axis=0),
+        lambda x: np.unique(x.reshape(2, 2), axis=0),
         lambda x: np.quantile(x, 0.5, weights=np.ones(4), method="inverted_cdf"),
         lambda x: np.nanquantile(x, 0.5, method="hazen"),
         lambda x: np.histogram(x, "auto"),
@@ -146,6 +146,21 @@ def test_replayed_extremes_keep_nan(f, executor):
     tape = executor(rd.GradientTape(lambda x: f(x[0], x[1]), np.array([1.0, 2.0])))
     assert np.isnan(tape.value(np.array([np.nan, 1.0])))
     assert np.isnan(tape.value(np.array([1.0, np.nan])))
+
+
+@pytest.mark.parametrize("mode", ["valid", "same", "full"])
+@pytest.mark.parametrize("function", [np.convolve, np.correlate])
+def test_long_convolutions_are_numpys(function, mode, rng):
+    for lengths in (17, 17), (40, 18), (19, 33):
+        a, v = (rng.normal(size=length) for length in lengths)
+        assert_like_numpy(lambda a, v: function(a, v, mode), a, v)
+        a[3] = np.inf
+        assert_like_numpy(lambda a, v: function(a, v, mode), a, v)
+
+
+def test_reshape_copies_when_told_and_only_then():
+    assert_like_numpy(lambda a: [np.reshape(a, 6, copy=copy) for copy in (True, False)], MATRIX)
+    assert_like_numpy(lambda a: np.reshape(a.T, 6, copy=False), MATRIX)
 
 
 def test_squared_spread_is_smooth_where_all_are_equal():

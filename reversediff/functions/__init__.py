@@ -2,6 +2,7 @@
 
 from reversediff.functions import (  # noqa: F401
     calculus,
+    convolution,
     creation,
     einsum,
     joining,

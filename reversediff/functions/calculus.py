@@ -1,25 +1,21 @@
-"""Functions known at sample points: grids, differences, integrals, interpolation, convolution."""
+"""Functions known at sample points: grids, differences, integrals and interpolation."""
 
 import operator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
 
 from reversediff.functions.arguments import inexact
 from reversediff.functions.joining import concatenate
 from reversediff.functions.selecting import take
 from reversediff.functions.shaping import along, broadcast_arrays, broadcast_to, moveaxis
 from reversediff.functions.sorting import searchsorted
-from reversediff.primitives.coercion import as_array, as_operand, promoted
+from reversediff.primitives.coercion import as_array, as_operand
 from reversediff.primitives.core import BOOL, FLOAT, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.movement import gather
 from reversediff.primitives.registry import implements
-
-# A kernel up to this long is applied as a sum of shifted slices, which needs no index table.
-_SHORT_KERNEL = 16
 
 
 def _in_common_precision(*values: Any) -> list[Value]:
@@ -198,43 +194,3 @@ def interp(
     inside = gather(slopes, segment) * (x - gather(xp, segment)) + gather(fp, segment)
     result = where(x > xp[-1], fp[-1] if right is None else as_operand(right), inside)
     return where(x < xp[0], fp[0] if left is None else as_operand(left), result)
-
-
-def _vectors(a: Any, v: Any) -> list[Value]:
-    vectors = promoted((a, v))
-    if any(x.ndim != 1 or not x.size for x in vectors):
-        raise ValueError("expected two vectors, neither of them empty")
-    return vectors
-
-
-def _slide(signal: Value, kernel: Value, mode: Any) -> Value:
-    """The correlation of a signal with a kernel that is no longer."""
-    reach = kernel.size - 1
-    margins = {"valid": (0, 0), "same": (reach - reach // 2, reach // 2), "full": (reach, reach)}
-    if mode not in margins:
-        raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}")
-    padded = signal if mode == "valid" else np.pad(signal, margins[mode])
-    is_real = sliding_window_view(np.pad(np.ones(signal.size, bool), margins[mode]), kernel.size)
-    # The padding must add nothing, even against a weight that is infinite or NaN.
-    is_safe = mode == "valid" or (type(kernel) is np.ndarray and np.isfinite(kernel).all())
-
-    def weights(k: Any) -> Value:
-        return kernel[k] if is_safe else where(is_real[:, k], kernel[k], kernel.dtype.type(0))
-
-    if kernel.size > _SHORT_KERNEL:
-        windows = sliding_window_view(padded, kernel.size)
-        return windows @ kernel if is_safe else np.vecdot(windows, weights(slice(None)))
-    terms = [padded[k : padded.size - reach + k] * weights(k) for k in range(kernel.size)]
-    return sum(terms[1:], terms[0])
-
-
-@implements(np.correlate)
-def correlate(a: Any, v: Any, mode: str = "valid") -> Value:
-    a, v = _vectors(a, v)
-    return _slide(a, v, mode) if a.size >= v.size else _slide(v, a, mode)[::-1].copy()
-
-
-@implements(np.convolve)
-def convolve(a: Any, v: Any, mode: str = "full") -> Value:
-    signal, kernel = sorted(_vectors(*np.atleast_1d(a, v)), key=lambda x: -x.size)
-    return _slide(signal, kernel[::-1], mode)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
 
 from reversediff.functions.arguments import inexact
-from reversediff.functions.calculus import convolve
+from reversediff.functions.convolution import convolve
 from reversediff.functions.joining import concatenate, stack
 from reversediff.functions.shaping import broadcast_to, fresh
 from reversediff.primitives.coercion import as_array, as_operand, promoted

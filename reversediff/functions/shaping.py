@@ -52,9 +52,17 @@ def read_only(a: Value) -> Value:
 implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)
 implements(np.size)(lambda a, axis=None: np.size(ghost(as_array(a)), axis))
-implements(np.reshape)(lambda a, shape, order="C": as_array(a).reshape(shape, order=order))
 implements(np.ravel)(lambda a, order="C": as_array(a).ravel(order))
 implements(np.transpose)(lambda a, axes=None: as_array(a).transpose(axes))
+
+
+@implements(np.reshape)
+def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Value:
+    a = as_array(a)
+    result = a.reshape(shape, order=order)
+    if copy is False and a.ndim and a.size and not np.shares_memory(a, result):
+        raise ValueError("this reshape cannot avoid a copy")
+    return result.copy() if copy else result
 
 
 @implements(np.broadcast_to)

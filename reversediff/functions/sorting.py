@@ -13,7 +13,7 @@ from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.indexing import flat_nonzero
 from reversediff.primitives.movement import gather
 from reversediff.primitives.reductions import argsort
-from reversediff.primitives.registry import implements
+from reversediff.primitives.registry import implements, unsupported
 
 # Up to this many comparisons, making them all is cheaper than the steps of a binary search.
 _FEW_COMPARISONS = 256
@@ -95,9 +95,15 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Value:
 
 @implements(np.unique)
 def unique(
-    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
 ) -> Value:
     a = as_array(ar)
+    if axis is not None and (a.ndim, axis) not in ((1, 0), (1, -1)):
+        raise unsupported("numpy.unique", "axis= is honoured only for a vector")
     order = argsort_(a, None)
     ordered = take(a, order)
     earlier, later = ordered[:-1], ordered[1:]
