@@ -55,7 +55,7 @@ IDIOMS = {
     "filter": lambda x: sum(filter(lambda v: math.sin(v) > 0.5, x)),
     "reduce": lambda x: functools.reduce(lambda a, b: math.exp(a) * b, x),
     "accumulate": lambda x: sum(itertools.accumulate(x, math.hypot)),
-    "builtins": lambda x: abs(x[0] - 1) * pow(x[1], 3) + round(x[2], 1) + divmod(x[0], 0.4)[1],
+    "builtins": lambda x: abs(x[0] - 1) * pow(x[1], 3) + round(x[2] / 3, 1) + divmod(x[0], 0.4)[1],
     "round": lambda x: round(x[0]) * x[1] + int(x[2]) * x[0],
     "sum": lambda x: sum(x * x) * sum(x, 2.0) + sum(x > 0.5) + sum(np.outer(x, x))[1],
     "max and min": lambda x: max(x) * min(x[0], x[1]) + max(0.5, x[2]) + min(v * v for v in x),
@@ -75,6 +75,13 @@ IDIOMS = {
     "list at tracked": lambda x: [1.0, 5.0, x[0]][np.argmax(x)] * x[1],
     "scalar subscripts": lambda x: x[0][()] * x[1][None][0] * x[2][..., None].sum(),
     "sparse": lambda x: (SPARSE @ x) @ (x @ SPARSE) + SPARSE.dot(x)[0],
+    "sparse multiple": lambda x: np.sum((SPARSE + x[0] * SPARSE.T - SPARSE / x[1]) @ x),
+    "callback over data": lambda x: np.apply_along_axis(lambda r: r * x[0], 0, MATRIX).prod(1)[1],
+    "pieces of data": lambda x: np.piecewise(DATA, [DATA > 0], [lambda t: t * x[0], 0]) @ x,
+    "absent keyword": lambda x: (
+        np.sum(x, keepdims=np._NoValue) ** 2 * np.sum(x, keepdims=np._NoValue).ndim + x[0]
+    ),
+    "arguments by position": lambda x: np.var(x, None, None, None, 1) + np.clip(x, 0, 1, x * 1)[0],
     "sparse matrix": lambda x: np.sum((scipy.sparse.csr_matrix(MATRIX) * x) ** 2),
     "blank meets complex": lambda x: np.abs(np.ones(3) * 1j + 1) @ x,
     "blank meets sparse": lambda x: (scipy.sparse.csr_array(np.eye(3)) @ np.ones(3)) @ x,
@@ -170,6 +177,7 @@ def checking_types(x):
 @idiom
 def importing_inside(x):
     import math as m
+
     from numpy import array, exp
 
     return exp(array([m.sin(x[0]), builtins.float(x[1])])).sum()

@@ -1,9 +1,11 @@
 """The face of an ndarray, shared by tracked values and graph nodes."""
 
+import inspect
 import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,9 @@ def _with_sparse(ufunc: np.ufunc, left: Any, right: Any) -> Value:
     is_old = sys.modules["scipy.sparse"].isspmatrix(matrix)
     if ufunc is np.matmul or (ufunc is np.multiply and is_old and traced.shape):
         return call_implementation("sparse_product", (left, right), {}, "a sparse product")
+    if not traced.shape and (ufunc is np.multiply or (ufunc is np.divide and left is matrix)):
+        factor = traced if ufunc is np.multiply else 1 / traced
+        return call_implementation("sparse_multiple", (factor, matrix), {}, "a sparse product")
     raise unsupported(ufunc.__name__, "of sparse constants, only matrix products are covered")
 
 
@@ -88,6 +93,29 @@ def store(out: Any, result: Value) -> Value:
     else:
         target.flat = list(np.broadcast_to(result, target.shape).flat)
     return out
+
+
+def call_with_out(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
+    """Call the stand-in for a library's function, and honour `out`, which stand-ins leave to us."""
+    if (position := _position_of_out(function)) < len(args):
+        names = list(inspect.signature(function).parameters)[position:]
+        args, kwargs = args[:position], dict(zip(names, args[position:], strict=False)) | kwargs
+    if not kwargs:
+        return call_implementation(function, args, kwargs)
+    # Wrappers pass NumPy's marker for an absent argument along.
+    options = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}  # type: ignore[attr-defined]
+    result = call_implementation(function, args, options)
+    return result if kwargs.get("out") is None else store(kwargs["out"], result)
+
+
+@cache
+def _position_of_out(function: Any) -> int:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return sys.maxsize
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names.index("out") if "out" in names else sys.maxsize
 
 
 class Operand(Traced):
@@ -198,11 +226,7 @@ class Operand(Traced):
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Value:
-        out = kwargs.get("out")
-        kwargs = {name: value for name, value in kwargs.items() if name != "out"}
-        name = f"{function.__module__}.{function.__name__}"
-        result = call_implementation(function, args, kwargs, name)
-        return result if out is None else store(out, result)
+        return call_with_out(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Value:
         outs = kwargs.pop("out", ())

@@ -53,15 +53,22 @@ def call_implementation(
     """Call the stand-in for `function`, refusing any argument that it does not honour."""
     implementation = find_implementation(function)
     if implementation is None:
-        raise missing_rule(name or function.__name__)
+        raise missing_rule(name or public_name(function))
     try:
         return implementation(*args, **kwargs)
     except TypeError:
         try:
             inspect.signature(implementation).bind(*args, **kwargs)
         except TypeError as mismatch:
-            raise unsupported(name or function.__name__, str(mismatch)) from None
+            raise unsupported(name or public_name(function), str(mismatch)) from None
         raise
+
+
+def public_name(function: Any) -> str:
+    """A function as the user would write it, such as `numpy.linalg.solve`."""
+    module = getattr(function, "__module__", None) or ""
+    public = [part for part in module.split(".") if part[:1] not in ("", "_")]
+    return ".".join([*public, getattr(function, "__name__", repr(function))])
 
 
 def unsupported(name: str, what: str) -> MissingRuleError:

@@ -5,9 +5,7 @@ function runs as a copy in which each `g(...)` is `intercepted(g)(...)`. Nothing
 patched, and outside a recording every hook hands back what it was given.
 """
 
-import copy
 import functools
-import inspect
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -16,7 +14,7 @@ import numpy as np
 
 from reversediff.primitives.coercion import contains_traced
 from reversediff.primitives.core import Value
-from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation
+from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.recording import operators, writes
 from reversediff.recording.following import Follower, Home, home_of
 from reversediff.recording.hooks import Hooks
@@ -28,7 +26,7 @@ from reversediff.recording.libraries import (
     call_ufunc_method,
 )
 from reversediff.recording.operators import class_attribute, is_users
-from reversediff.recording.stand_ins import Function, stand_ins
+from reversediff.recording.stand_ins import Function, call_vectorized, stand_ins
 from reversediff.tracked.base import current_tape
 from reversediff.tracked.plain import DECLINED, call_on_blanks
 
@@ -106,7 +104,7 @@ def _for_object(callee: Any) -> Any:
     """A class, or an instance that can be called."""
     kind = type(callee)
     if isinstance(callee, np.vectorize):
-        return MethodType(_call_vectorized, callee)
+        return partial(call_vectorized, intercepted, callee)
     if kind.__module__.startswith("numba.") and hasattr(callee, "py_func"):
         return MethodType(_call_jitted, callee)
     method = class_attribute(kind, "__call__")
@@ -150,22 +148,6 @@ def _entered(function: Any) -> Function:
 
 
 _call_numerical = MethodType(call_library, _entered)
-
-
-def _call_vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Value:
-    """Even given plain arguments, the function inside may close over tracked values."""
-    if not _sees_traced(vectorized.pyfunc, args, kwargs):
-        return vectorized(*args, **kwargs)
-    followed = copy.copy(vectorized)
-    followed.pyfunc = intercepted(vectorized.pyfunc)
-    return call_implementation(np.vectorize.__call__, (followed, *args), kwargs, "numpy.vectorize")
-
-
-def _sees_traced(function: Any, *arguments: Any) -> bool:
-    """Whether tracked values are among the arguments, or the variables it closes over."""
-    if type(function) is not FunctionType:
-        return contains_traced(arguments)
-    return contains_traced((arguments, dict(inspect.getclosurevars(function).nonlocals)))
 
 
 def _call_jitted(jitted: Any, /, *args: Any, **kwargs: Any) -> Value:

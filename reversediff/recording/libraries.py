@@ -10,12 +10,12 @@ from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.tables import Table, as_table
 from reversediff.primitives.coercion import Labelled, as_operand, contains_traced, is_table
 from reversediff.primitives.core import Traced, Value
-from reversediff.primitives.operand import lost_write, store
+from reversediff.primitives.operand import call_with_out, lost_write
 from reversediff.primitives.registry import (
     IMPLEMENTATIONS,
-    call_implementation,
     find_implementation,
     missing_rule,
+    public_name,
 )
 from reversediff.tracked.aftermath import current_aftermath
 from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
@@ -87,13 +87,11 @@ def call_library(
     if function not in IMPLEMENTATIONS and find_implementation(function) is None:
         return _without_stand_in(follow, function, args, kwargs)
     try:
-        options = {name: value for name, value in kwargs.items() if name != "out"}
-        result = call_implementation(function, args, options)
+        return call_with_out(function, args, kwargs)
     except MissingRuleError:
         if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
             raise
         return result
-    return result if kwargs.get("out") is None else store(kwargs["out"], result)
 
 
 def _dispatches_itself(value: Any) -> bool:
@@ -123,8 +121,8 @@ def _without_stand_in(
     follow: Callable[[Any], Any] | None, function: Any, args: Any, kwargs: dict[str, Any]
 ) -> Value:
     """Follow the function into its Python code, or give it plain values if that loses nothing."""
-    module, name = getattr(function, "__module__", None), getattr(function, "__name__", "this")
-    is_pandas = (module or "").startswith("pandas")
+    package, name = public_name(function).split(".")[0], getattr(function, "__name__", "")
+    is_pandas = package == "pandas"
     if is_pandas and args and is_table(args[0]) and name in vars(Table):
         return getattr(as_table(args[0]), name)(*args[1:], **kwargs)
     aftermath = current_aftermath.get()
@@ -135,8 +133,7 @@ def _without_stand_in(
         except (LostDerivativeError, MissingRuleError, TypeError, AttributeError) as error:
             failure = error
     if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
-        public = [part for part in (module or "").split(".") if part and part[0] != "_"]
-        raise missing_rule(".".join([*public, name])) from failure
+        raise missing_rule(public_name(function)) from failure
     if aftermath is not None:
         aftermath.refusal = refusal or None
     return _allocated(function, result, args)

@@ -14,12 +14,12 @@ import numpy as np
 
 from reversediff.functions.shaping import index
 from reversediff.functions.tables import as_table
-from reversediff.primitives.coercion import Labelled, as_array, contains_traced, is_sparse, is_table
+from reversediff.primitives.coercion import Labelled, contains_traced, is_sparse, is_table
 from reversediff.primitives.core import Traced, Value
 from reversediff.recording.following import Home, home_of
 from reversediff.tracked.array import TrackedArray
-from reversediff.tracked.base import Tracked, current_tape, peek, printed
-from reversediff.tracked.plain import as_guarded, mapped
+from reversediff.tracked.base import Tracked, current_tape, printed
+from reversediff.tracked.plain import as_guarded, mapped, shown
 from reversediff.tracked.real import TrackedReal
 
 Follow = Callable[[Any], Any]
@@ -105,7 +105,7 @@ def operand(follow: Follow, a: Any, b: Any) -> Any:
 def _on_text(text: str, name: str, values: Any) -> Any:
     if name not in ("mod", "imod"):
         return getattr(operator, f"__{name}__")(text, values)
-    result = text % mapped(lambda value: peek(as_array(value)), values)
+    result = text % mapped(shown, values)
     return printed(values, result) if isinstance(values, Tracked) else result
 
 

@@ -1,12 +1,15 @@
 """The builtins and their kin that intercepted code swaps whatever they are given."""
 
+import copy
 import functools
+import inspect
 import itertools
+import logging
 import math
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,12 +17,13 @@ import numpy as np
 from reversediff.functions.scalars import as_float
 from reversediff.primitives.coercion import contains_traced
 from reversediff.primitives.core import Value
-from reversediff.primitives.registry import IMPLEMENTATIONS
+from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation
 from reversediff.recording import introspection
 from reversediff.recording.libraries import call_library
 from reversediff.recording.operators import Follow, class_attribute, is_users, owner
 from reversediff.tracked.aftermath import current_aftermath
 from reversediff.tracked.base import Tracked, refuse_conversion
+from reversediff.tracked.plain import mapped, shown
 
 Function = Callable[..., Any]
 
@@ -47,6 +51,7 @@ def stand_ins(
         eval: _running(follow_code, eval),
         exec: _running(follow_code, exec),
         np.fromiter: _from_iterator,
+        logging.Logger.makeRecord: _make_record,
     }.items()
     for function in (max, min, sorted, math.fsum):
         yield function, _consuming(follow, function)
@@ -56,7 +61,7 @@ def stand_ins(
     for function, position in _CALLING_BACK.items():
         yield function, _calling_back(follow, function, position)
     for function, position in _MAPPING.items():
-        yield function, _calling_back(follow, partial(call_library, None, function), position)
+        yield function, _calling_back(follow, partial(_map_over_array, function), position)
 
 
 def _calling_back(follow: Follow, function: Any, position: int) -> Function:
@@ -69,6 +74,33 @@ def _calling_back(follow: Follow, function: Any, position: int) -> Function:
         return function(*given, **kwargs)
 
     return stand_in
+
+
+def _map_over_array(function: Function, /, *args: Any, **kwargs: Any) -> Value:
+    callbacks = args[_MAPPING[function] : _MAPPING[function] + 1]
+    if _closes_over_traced(callbacks):
+        return call_implementation(function, args, kwargs)
+    return call_library(None, function, *args, **kwargs)
+
+
+def call_vectorized(follow: Follow, vectorized: Any, /, *args: Any, **kwargs: Any) -> Value:
+    if not contains_traced((args, kwargs)) and not _closes_over_traced(vectorized.pyfunc):
+        return vectorized(*args, **kwargs)
+    followed = copy.copy(vectorized)
+    followed.pyfunc = follow(vectorized.pyfunc)
+    return call_implementation(np.vectorize.__call__, (followed, *args), kwargs, "numpy.vectorize")
+
+
+def _closes_over_traced(callback: Any) -> bool:
+    if type(callback) in (list, tuple):
+        return any(map(_closes_over_traced, callback))
+    if type(callback) is partial:
+        bound = callback.args, callback.keywords
+        return contains_traced(bound) or _closes_over_traced(callback.func)
+    if type(callback) is not FunctionType:
+        return False
+    cells = dict(inspect.getclosurevars(callback).nonlocals)
+    return contains_traced((cells, callback.__defaults__))
 
 
 def _consuming(follow: Follow, function: Any) -> Function:
@@ -88,6 +120,11 @@ def _consuming(follow: Follow, function: Any) -> Function:
 def _from_iterator(iter: Any, dtype: Any, count: int = -1, **options: Any) -> Value:
     items = list(itertools.islice(iter, count if count >= 0 else None))
     return call_library(None, np.fromiter, items, dtype, count, **options)
+
+
+def _make_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+    """Handlers format a record in code of their own, perhaps after the recording has ended."""
+    return logging.Logger.makeRecord(*mapped(shown, args), **kwargs)
 
 
 def _on_tracked(function: Function) -> Function:

@@ -8,7 +8,7 @@ import numpy as np
 from reversediff.primitives.coercion import Labelled, as_array, contains_traced
 from reversediff.primitives.core import Value
 from reversediff.tracked.aftermath import is_blank
-from reversediff.tracked.base import Tracked, carries_derivative, guarded_value
+from reversediff.tracked.base import Tracked, carries_derivative, guarded_value, peek
 
 # What the calls below return when the arguments cannot be made plain.
 DECLINED = object()
@@ -22,6 +22,11 @@ def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
     if kind is dict and contains_traced(value):
         return {key: mapped(convert, item) for key, item in value.items()}
     return convert(value) if contains_traced(value) else value
+
+
+def shown(value: Any) -> Value:
+    """The plain numbers with no guard, fit only for display."""
+    return peek(as_array(value)).copy()
 
 
 def traced_in(value: Any) -> list[Any]:
