@@ -15,6 +15,7 @@ from tests.support import assert_close, central_differences
 
 N = 24
 BAND = np.eye(N) + 2 * np.eye(N, k=3)
+SPARSE_BAND = scipy.sparse.csr_array(BAND)
 SHUFFLE = np.random.default_rng(0).integers(N, size=30)
 
 
@@ -65,6 +66,9 @@ EXACT = {
     "time steps": time_steps,
     "arrow": arrow,
     "block solves": block_solves,
+    "block eigenvalues": lambda x: np.linalg.eigvalsh(x.reshape(6, 2, 2) + np.eye(2)[::-1]),
+    "checkpoint": rd.checkpoint(lambda x: x[1:] * np.sin(x[:-1])),
+    "sparse matrix": lambda x: SPARSE_BAND @ x**2,
     "index table": lambda x: x[SHUFFLE] * x[SHUFFLE[::-1]],
     "constant matrix": lambda x: BAND @ np.sin(x) + x**2 @ BAND,
     "constant mask": lambda x: np.where(np.arange(N) % 2, x**3, x[::-1] ** 2) * (np.arange(N) > 3),
@@ -186,6 +190,11 @@ def test_mistakes_are_named():
         rd.HessianTape(np.sum, 3).sparsity  # noqa: B018
     with pytest.raises(rd.TapeLimitError, match="far from sparse"):
         rd.jacobian(lambda x: x / np.sum(x), np.ones(50_000), sparse=True)
+
+
+def test_a_checkpoint_keeps_a_hessian_sparse():
+    block = rd.checkpoint(lambda x: x[1:] * np.sin(x[:-1]))
+    assert rd.hessian(lambda x: np.sum(block(x) ** 2), np.ones(50), sparse=True).nnz == 148
 
 
 def test_a_dense_row_and_column_cost_a_sweep_each():

@@ -15,18 +15,24 @@ import numpy as np
 
 from reversediff.derivatives.index_sets import EMPTY, IndexSets, Ints
 from reversediff.derivatives.reverse import passes_derivative
+from reversediff.graph.checkpoints import barrier, marker
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node, building
-from reversediff.primitives import linalg
 from reversediff.primitives.core import INDEX, PRIMITIVES, Shape, Update, Value
 from reversediff.primitives.elementwise import Elementwise, scale, scale_either, silence, where
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.primitives.layout import Layout
+from reversediff.primitives.linalg import matmul
 from reversediff.primitives.movement import add_window, gather, pack, scatter_add, window
 from reversediff.primitives.reductions import Reduction, cumsum
 
 _PRODUCTS = (PRIMITIVES["multiply"], scale, scale_either)
-_MATRIX_BY_MATRIX = (linalg.solve, linalg.solve_triangular, linalg.cholesky, linalg.log_abs_det)
+
+# These take stacks of matrices, and mix only what lies within one matrix.
+_MATRIX_BY_MATRIX = frozenset(
+    {"solve", "solve_triangular", "pinv", "det", "log_abs_det", "cofactors", "expm"}
+    | {"cholesky", "eigh", "svd", "qr"}
+)
 
 
 class Pattern(NamedTuple):
@@ -99,6 +105,17 @@ def _row(sequence: Value, t: int) -> Value:
     return sequence[t] if _is_known(sequence) else _Unknown(sequence.sets[t])
 
 
+def _broadcast(value: Value, shape: Shape) -> Value:
+    if _is_known(value):
+        return np.broadcast_to(value, shape)
+    return _Unknown(np.broadcast_to(value.sets, shape))
+
+
+def _over(sets: Ints, shape: Shape) -> Ints:
+    """Repeat a set for each leading index along the remaining axes."""
+    return np.broadcast_to(sets.reshape(sets.shape + (1,) * (len(shape) - sets.ndim)), shape)
+
+
 def _stacked(rows: Sequence[Value]) -> Value:
     if all(map(_is_known, rows)):
         return np.array(rows)
@@ -115,15 +132,19 @@ class _Tracer:
         primitive = node.primitive
         if primitive is LOOP:
             return self._loop(node.params["loop"], operands)
+        if primitive is marker:
+            return tuple(operands[: len(node.spec)])
+        if primitive is barrier:
+            return operands[0]
         if primitive is silence:
-            return self._silenced(operands[1], node.shape)
+            return _broadcast(operands[1], node.shape)
         is_ours = primitive.name in PRIMITIVES and primitive not in (guard, expect_error)
         if is_ours and all(map(_is_known, operands)):
             return primitive.evaluate(*operands, **node.params)
         if node.has_several_results:
-            everything = self._everything(operands if passes_derivative(node) else [])
+            mixed = self._mixed(node, operands) if passes_derivative(node) else _nothing(())
             return tuple(
-                _Unknown(np.full(shape, everything if dtype.kind == "f" else EMPTY))
+                _Unknown(_over(mixed, shape) if dtype.kind == "f" else _nothing(shape))
                 for shape, dtype in node.spec
             )
         if not passes_derivative(node) or not node.size:
@@ -145,13 +166,16 @@ class _Tracer:
             return pack.evaluate(*sets, **node.params)
         if primitive is cumsum:
             return self._accumulated(sets[0], node.params["axis"])
-        if primitive is linalg.matmul:
+        if primitive is matmul:
             return self._product(operands[0], operands[1], node.shape)
-        if primitive in _MATRIX_BY_MATRIX:
-            each = [self._reduced(x, (x.ndim - 2, x.ndim - 1)) for x in sets]
-            stack = reduce(self.table.merge, each)
-            return stack.reshape(stack.shape + (1,) * (node.ndim - stack.ndim))
-        return self._everything(operands)
+        return _over(self._mixed(node, operands), node.shape)
+
+    def _mixed(self, node: Node, operands: Sequence[Value]) -> Ints:
+        """The one set that all of a result varies with, or one for each matrix of a stack."""
+        if node.primitive.name not in _MATRIX_BY_MATRIX:
+            return self._everything(operands)
+        each = [self._reduced(x, (x.ndim - 2, x.ndim - 1)) for x in map(_sets, operands)]
+        return reduce(self.table.merge, each)
 
     def _loop(self, loop: Loop, operands: Sequence[Value]) -> tuple[Value, ...]:
         state, sequences, captured = loop.split_inputs(operands)
@@ -161,13 +185,6 @@ class _Tracer:
             outputs = loop.body(*state, *rows, *captured, visit=self.visit)
             state, results[t] = loop.split_outputs(outputs)
         return (*state, *map(_stacked, zip(*results, strict=True)))
-
-    @staticmethod
-    def _silenced(factor: Value, shape: Shape) -> Value:
-        """Silencing only adds zeros, so a constant factor keeps those that it had."""
-        if _is_known(factor):
-            return np.broadcast_to(factor, shape)
-        return _Unknown(np.broadcast_to(factor.sets, shape))
 
     def _elementwise(self, primitive: Elementwise, operands: Sequence[Value]) -> Ints:
         if primitive is where:
