@@ -156,3 +156,11 @@ def test_wrappers_pass_for_their_function_and_bind_as_methods(made):
     assert_close(Model().gradient(3.0), 12)
     function = made(rd.grad(weighted))
     assert (function.__name__, function.__doc__) == ("weighted", "A docstring.")
+
+
+def test_a_compiled_gradient_shows_its_source():
+    gradient = rd.compile(rd.grad(weighted, 1))
+    gradient(X, X)
+    exec(gradient.source(), namespace := {})
+    assert_close(namespace["derivative"](X, 2 * X)[1], 4 * X**2)
+    assert gradient.to_dot().startswith("digraph")

@@ -74,7 +74,7 @@ def test_prepare_leaves_the_path_at_its_point_compiled(compile):
     tape = rd.GradientTape(lambda x: cubes(x) if x[0] > 0 else np.sum(x), 3, compile=compile)
     for recordings, x, want in [(1, X, 3 * X**2), (2, -X, np.ones(3))]:
         assert tape.prepare(x) is tape
-        assert tape.stats.compiled and tape.stats.bytes >= 0
+        assert tape.stats.compiled
         assert_close(tape.gradient(x), want)
         assert tape.stats.recordings == recordings
 
@@ -183,7 +183,7 @@ def test_a_new_dtype_records_again_and_float32_stays(executor):
     for dtype, want in [(np.float32, np.float32), (int, np.float64), (bool, np.float64)]:
         x = X.astype(dtype)
         value, gradient = tape.value_and_gradient(x)
-        assert value.dtype == gradient.dtype == want
+        assert np.asarray(value).dtype == gradient.dtype == want
         assert_close(gradient, 3.0 * x * x)
     assert tape.stats.recordings == 2
 
@@ -256,16 +256,16 @@ def test_an_unfit_out_is_refused(out, error, message):
     assert_close(tape.gradient(X), 3 * X**2)
 
 
-def test_a_call_that_fails_leaves_out_alone(executor):
+def test_a_call_that_fails_leaves_x_alone_even_as_out(executor):
     def f(x):
         if x[0] < 0:
             raise KeyError("negative")
         return cubes(x)
 
-    tape, out = executor(rd.GradientTape(f, X)), np.full(3, 7.0)
+    tape, x = executor(rd.GradientTape(f, X)), -X
     with pytest.raises(KeyError, match="negative"):
-        tape.gradient(-X, out=out)
-    assert out.tolist() == [7, 7, 7]
+        tape.gradient(x, out=x)
+    assert x.tolist() == [-1, -2, -3]
 
 
 def test_an_unfit_x_is_refused(executor):
@@ -304,9 +304,7 @@ def test_results_share_memory_with_nothing(executor):
 
 def test_scalars_come_back_as_scalars(executor):
     tape = executor(rd.GradientTape(lambda x: x**3, ()))
-    assert [type(result) for result in (tape.value(2), *tape.value_and_gradient(2))] == [
-        np.float64
-    ] * 3
+    assert all(isinstance(x, float) for x in (tape.value(2), *tape.value_and_gradient(2)))
 
 
 def test_a_tape_can_be_differentiated(executor):

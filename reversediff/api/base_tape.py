@@ -101,6 +101,7 @@ class BaseTape(Inspectable):
         if self._cache.compile is True or self._cache.compile == "auto":
             self._path.program(self._main_product).switch(Tier.NATIVE)
         self._run(self._main_product, call)
+        self._build()
         return self
 
     def reset(self) -> None:
@@ -180,9 +181,6 @@ class BaseTape(Inspectable):
             if out is None:
                 return inputs, ()
             arrays = destinations(out, out_shapes(result))
-            # A path may yet raise after it has written, and a failed call must spoil nothing.
-            if path.exits or self._verify:
-                return inputs, ()
             specs = path.program(product).output_specs
             specs = specs[len(specs) - len(arrays) :]
             others = [*path.inputs(call), *inputs]

@@ -37,8 +37,8 @@ class Churn:
     def is_on_trial(self) -> bool:
         return self._trial_limit is not None
 
-    def replayed(self) -> None:
-        self.debt = max(self.debt - 1 / _REPLAYS_PER_MISS, 0)
+    def replayed(self, count: int) -> None:
+        self.debt = max(self.debt - count / _REPLAYS_PER_MISS, 0)
         if not self.debt:
             self._trial_limit, self._wait = None, _FIRST_WAIT
 

@@ -76,6 +76,14 @@ class CompiledFunction(Wrapper):
         """As for a tape, counting the recordings of every signature."""
         return self._tape.stats
 
+    def source(self) -> str:
+        """As for a tape: the latest recording as plain NumPy, differentiated arguments first."""
+        return self._tape.source()
+
+    def to_dot(self) -> str:
+        """As for a tape: the latest recording as a drawing."""
+        return self._tape.to_dot()
+
     def __repr__(self) -> str:
         return f"compile({self._gradient or self._tape._f!r})"
 

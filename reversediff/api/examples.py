@@ -8,6 +8,8 @@ import numpy as np
 
 from reversediff.api.calls import Call, Function
 
+ARRAY = "an array or a number"
+
 
 def as_shapes(x: Any) -> Any:
     """Stand-in arrays if `x` is a shape or a tuple of shapes, and otherwise None."""
@@ -30,7 +32,7 @@ def as_shapes(x: Any) -> Any:
 def container_of(call: Call) -> str:
     """What kind of thing `x` is, in words."""
     if not isinstance(call.x, tuple | dict) and call.structure.build is next:
-        return "an array or a number"
+        return ARRAY
     return "a dict" if isinstance(call.x, dict) else f"a {type(call.x).__name__} of arrays"
 
 

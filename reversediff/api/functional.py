@@ -36,6 +36,7 @@ class Rearranged:
 
     def __init__(self, f: Function, argnums: int | tuple[int, ...]) -> None:
         self.f = f
+        self.__name__ = getattr(f, "__name__", type(f).__name__)
         self._argnums = argnums
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:

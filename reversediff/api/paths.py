@@ -140,7 +140,7 @@ class PathCache:
             if path.key == key and (outputs := _attempt(path, call, product, extras)) is not None:
                 self._put_first(path)
                 if self.churn.debt:
-                    self._count_replay()
+                    self.count_replays(1)
                 return Outcome(outputs, path.form, path)
         # If `f` would raise here, it does so now.
         path = self.record(call)
@@ -229,9 +229,9 @@ class PathCache:
                 forks.append(fork)
         self._last_fork = trail.sites[max(forks)] if forks else None
 
-    def _count_replay(self) -> None:
+    def count_replays(self, count: int) -> None:
         was_on_trial = self.churn.is_on_trial
-        self.churn.replayed()
+        self.churn.replayed(count)
         if was_on_trial and not self.churn.is_on_trial:
             self.paths = tuple(
                 p if p.compile == self.compile else replace(p, compile=self.compile, programs={})

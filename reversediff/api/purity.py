@@ -36,7 +36,8 @@ class Trail:
 
     def __init__(self, tape: Tape) -> None:
         forks = {kind for kind in set(tape.kinds) if kind.primitive.raises}
-        length = len(tape) if forks else 0
+        is_hidden = tape.hazards is not None and tape.hazards.hides_branches
+        length = len(tape) if forks and not is_hidden else 0
         while length and tape.kinds[length - 1] not in forks:
             length -= 1
         self.kinds, self.sites = tape.kinds[:length], tape.sites[:length]

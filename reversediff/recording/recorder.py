@@ -9,6 +9,7 @@ import reversediff.functions  # noqa: F401  (registers what tracked values can d
 from reversediff.graph.nodes import building
 from reversediff.primitives.core import Value
 from reversediff.tape.columns import ELEMENT_BITS, Purpose, Tape
+from reversediff.tracked.aftermath import tidied
 from reversediff.tracked.array import TrackedArray, as_tracked_array, present
 from reversediff.tracked.base import Recorded, Tracked, current_tape, snapshot
 
@@ -75,7 +76,7 @@ def record_call(
     tracked = [track_input(tape, leaf, differentiated=flag) for leaf, flag in pairs]
     token = current_tape.set(tape)
     try:
-        with building(None):
+        with building(None), tidied():
             results = run(tracked)
             outputs = [_reference_on(tape, snapshot(result)) for result in results]
     finally:

@@ -5,6 +5,7 @@ import pickle
 import sys
 import weakref
 from collections.abc import Callable, Hashable
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -44,12 +45,14 @@ class Hazards:
     Attributes:
         drawing: A line that drew random numbers.
         raising: A line that ran while NumPy was set to raise floating-point errors.
+        hides_branches: Whether a called graph branched, which its one instruction does not show.
         sources: For each piece of memory that a constant came from, its first copy.
     """
 
     def __init__(self) -> None:
         self.drawing: Site | None = None
         self.raising: Site | None = None
+        self.hides_branches = False
         self.sources: dict[Hashable, Source] = {}
 
     def note_source(self, array: Value, copy: Value) -> None:
@@ -111,4 +114,16 @@ def random_states() -> dict[str, Any]:
 
 def raises_float_errors() -> bool:
     """Whether NumPy is set to raise FloatingPointError here."""
-    return "raise" in np.geterr().values()
+    return error_settings(None) is not None and "raise" in np.geterr().values()
+
+
+def _find_error_settings() -> ContextVar[Any]:
+    with np.errstate(all="ignore"):
+        (variable,) = copy_context()
+    return variable
+
+
+# NumPy keeps its settings for floating-point errors in a context variable. This gives an object
+# that stays the same until they change, or its argument if they were never set, and does so many
+# times faster than np.geterr.
+error_settings = Context().run(_find_error_settings).get

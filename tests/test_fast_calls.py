@@ -1,0 +1,198 @@
+"""The routes that keep Python out of the way: direct calls, batches and numba."""
+
+import gc
+import pickle
+
+import numba
+import numpy as np
+import pytest
+
+import reversediff as rd
+from tests.support import assert_close
+
+X = np.array([1.0, 2.0, 3.0])
+
+
+def forked(x):
+    return np.sum(x**3) if x[0] > 0 else np.sum(x**2)
+
+
+def forked_gradient(xs):
+    return np.where(xs[..., :1] > 0, 3 * xs**2, 2 * xs)
+
+
+def is_direct(tape, x):
+    """Whether a call at `x` is served with none of the general route."""
+    tape._value_and_gradient = lambda *arguments: (None, None)
+    try:
+        return tape.value_and_gradient(x)[0] is not None and tape.gradient(x) is not None
+    finally:
+        del tape._value_and_gradient
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: rd.compile(rd.GradientTape(forked, X)),
+        lambda: rd.GradientTape(forked, X, compile=True),
+        lambda: rd.GradientTape(forked, 3).prepare(X),
+    ],
+)
+def test_a_compiled_tape_is_called_directly_and_follows_the_path(make):
+    tape = make()
+    assert is_direct(tape, X) and not is_direct(tape, -X)
+    assert tape.value_and_gradient(X)[0] == 36
+    assert_close(tape.gradient(-X), -2 * X)
+    assert_close(tape.gradient(X), 3 * X**2)
+    assert_close(pickle.loads(pickle.dumps(tape)).gradient(X), 3 * X**2)
+    for _ in range(10):
+        assert type(tape.value_and_gradient(X)[0]) is float
+    assert is_direct(tape, X)
+    tape.reset()
+    assert not is_direct(tape, X)
+
+
+def test_the_direct_route_is_closed_where_it_would_mislead():
+    state = {"scale": 1.0}
+
+    def f(x, power=1):
+        return state["scale"] * np.sum(x**power / np.exp(x))
+
+    tape = rd.GradientTape(f, X, compile=True)
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        tape.gradient(1000 * X)
+    tape.gradient(X)
+    with np.errstate(over="ignore"):
+        assert is_direct(tape, X)
+
+    def outer(scale):
+        state["scale"] = scale
+        return tape.value_and_gradient(X)[0]
+
+    assert_close(rd.gradient(outer, 1.0), np.sum(X / np.exp(X)))
+    state["scale"] = 1.0
+    for _ in range(10):
+        assert_close(tape.gradient(X, 0), -np.exp(-X))
+    assert_close(tape.gradient(X), (1 - X) * np.exp(-X))
+    assert not is_direct(rd.GradientTape(f, X, compile=True, verify=True), X)
+    assert not is_direct(rd.GradientTape(lambda d: f(d["x"]), {"x": X}, compile=True), X)
+
+
+def test_rare_changes_of_path_never_add_up_to_a_warning(recwarn):
+    tape = rd.GradientTape(lambda x: int(x[0]) * x[1], X, compile=True)
+    with rd.limits(paths=2):
+        for step in np.repeat(np.arange(5), 20):
+            assert_close(tape.gradient(X + step), [0, 1 + step, 0])
+    assert not recwarn and tape.stats.recordings == 5
+
+
+@pytest.mark.parametrize("count", [0, 1, 50])
+def test_a_batch_follows_each_row_down_its_own_path(executor, rng, count):
+    tape, xs = executor(rd.GradientTape(forked, 3)), rng.normal(size=(count, 3))
+    for given in (xs, np.asfortranarray(xs)):
+        values, gradients = tape.batch(given)
+        assert_close(values, list(map(forked, xs)))
+        assert_close(gradients, forked_gradient(xs))
+    assert tape.stats.recordings == min(count, 2)
+
+
+def test_a_large_batch_compiles_by_itself_and_runs_few_rows_singly(rng, monkeypatch):
+    tape, xs = rd.GradientTape(forked, X), rng.normal(size=(100_000, 3))
+    singles, call = [], tape._call
+    monkeypatch.setattr(tape, "_call", lambda *arguments: singles.append(1) or call(*arguments))
+    assert_close(tape.batch(xs)[1], forked_gradient(xs))
+    assert len(singles) == 2
+
+
+def test_a_batch_takes_structures_args_and_params(executor, rng):
+    w = rd.Param(X)
+
+    def f(model, y, scale):
+        return scale * np.sum(w * y * model["a"] ** model["power"]) * model["b"]
+
+    tape = executor(rd.GradientTape(f, {"a": X, "b": 1.0, "power": 2}))
+    a, b = rng.normal(size=(5, 3)).astype(np.float32), rng.normal(size=5)
+    for _ in range(2):
+        w *= 2
+        values, found = tape.batch({"a": a, "b": b, "power": 2}, X, 0.5)
+        assert found["a"].dtype == np.float32 and found["power"] == 2
+        assert_close(found["a"], w * X * a * b[:, None], 1e-6)
+        assert_close(found["b"], values / b)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_batch_keeps_nan_to_its_own_rows(executor):
+    tape = executor(rd.GradientTape(lambda x: np.where(x > 0, np.sqrt(x), x * x), ()))
+    values, gradients = tape.batch([4, -1, np.nan, -2, 1])
+    np.testing.assert_allclose(values, [2, 1, np.nan, 4, 1])
+    np.testing.assert_allclose(gradients, [0.25, -2, np.nan, -4, 0.5])
+
+
+def test_a_batch_raises_what_a_row_would(executor):
+    tape = executor(rd.GradientTape(lambda x: x[x[0].astype(int)], X))
+    with pytest.raises(IndexError):
+        tape.batch([X, X, 5 * X])
+    assert_close(tape.batch([X, 2 * X])[1], np.eye(3)[1:])
+
+
+def test_a_batch_of_the_wrong_form_is_refused():
+    tape = rd.GradientTape(forked, X)
+    for xs in (X, 1.0, np.ones((2, 4))):
+        with pytest.raises(ValueError, match=r"expected xs of shape \(n, 3\), got shape"):
+            tape.batch(xs)
+    with pytest.raises(TypeError, match="got a dict"):
+        tape.batch({"x": np.ones((2, 3))})
+    with pytest.raises(ValueError, match=r"\(2, 3\), \(1, 3\)"):
+        rd.GradientTape(np.dot, (X, X)).batch((np.ones((2, 3)), np.ones((1, 3))))
+
+
+def test_a_batch_with_more_paths_than_the_cache_holds(executor):
+    tape = executor(rd.GradientTape(lambda x: int(x) * x, ()))
+    with rd.limits(paths=2), pytest.warns(rd.ReverseDiffWarning):
+        assert_close(tape.batch(np.arange(20) + 0.5)[1], np.arange(20))
+
+
+def test_a_batch_is_verified_and_can_be_differentiated():
+    state = {"scale": 1.0}
+    tape = rd.GradientTape(
+        lambda x: forked(x) * (state["scale"] if x[0] < 0 else 1), X, verify=True
+    )
+    xs = np.array([X, -X])
+    assert_close(rd.gradient(lambda xs: np.sum(tape.batch(xs)[1]), xs), [6 * X, np.full(3, 2)])
+    tape = rd.compile(tape)
+    tape.batch(xs)
+    state["scale"] = 2.0
+    with pytest.raises(rd.ImpureFunctionError):
+        tape.batch(xs)
+
+
+def test_native_serves_the_recorded_paths_inside_numba_and_outlives_its_tape():
+    tape = rd.compile(rd.GradientTape(forked, X))
+    first, out = tape.native, np.empty(3)
+    assert tape.native is first
+    with pytest.raises(rd.PathChangedError):
+        first(-X, out)
+    tape.gradient(-X)
+    native = tape.native
+    del tape
+    gc.collect()
+    call = numba.njit(lambda x, out: native(x, out))
+    for x in (2 * X, -X):
+        assert_close(call(x, out), forked(x))
+        assert_close(out, forked_gradient(x))
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda: rd.GradientTape(forked, X), rd.ReverseDiffError, "compile"),
+        (lambda: rd.GradientTape(forked, 3, compile=True), rd.ReverseDiffError, "prepare"),
+        (lambda: rd.GradientTape(np.dot, X, (X,), compile=True), TypeError, "no args"),
+        (lambda: rd.GradientTape(np.dot, (X, X), compile=True), TypeError, "one float64 array"),
+        (lambda: rd.GradientTape(np.sin, 1.0, compile=True), TypeError, "one axis"),
+        (lambda: rd.GradientTape(rd.Param(X).__matmul__, X, compile=True), TypeError, "Params"),
+    ],
+)
+def test_native_is_refused_where_it_cannot_serve(make, error, message):
+    with pytest.raises(error, match=message):
+        make().native  # noqa: B018
