@@ -16,11 +16,13 @@ myst_heading_anchors = 3
 
 default_role = "literal"
 autodoc_typehints = "none"
-autodoc_member_order = "groupwise"
+autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
 add_module_names = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
+# Small enough that a line of 100 characters needs no scrolling.
+html_theme_options = {"light_css_variables": {"code-font-size": "0.74rem"}}
 html_show_copyright = False

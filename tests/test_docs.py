@@ -1,11 +1,13 @@
 """Every Python block in the README and the manual runs, each page as a script of its own."""
 
+import re
 import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
 
+import reversediff as rd
 from docs.page_code import code_of
 
 ROOT = Path(__file__).parents[1]
@@ -27,3 +29,8 @@ def test_page_runs(page, tmp_path, monkeypatch):
         runpy.run_path(str(script), run_name="__main__")
     finally:
         plt.close("all")
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^\.\. auto\w+:: (\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert set(rd.__all__) <= set(listed)
