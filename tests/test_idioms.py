@@ -6,11 +6,13 @@ import functools
 import itertools
 import math
 import numbers
+import warnings
 from math import exp as math_exp
 
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.stats
 from numpy import zeros
 
 import reversediff as rd
@@ -82,6 +84,8 @@ IDIOMS = {
         np.sum(x, keepdims=np._NoValue) ** 2 * np.sum(x, keepdims=np._NoValue).ndim + x[0]
     ),
     "arguments by position": lambda x: np.var(x, None, None, None, 1) + np.clip(x, 0, 1, x * 1)[0],
+    "followed into SciPy": lambda x: scipy.stats.entropy(x) + scipy.stats.zscore(x)[0],
+    "frozen meets blank": lambda x: scipy.stats.gamma(x[0], scale=x[1]).pdf(np.ones(2)).sum(),
     "sparse matrix": lambda x: np.sum((scipy.sparse.csr_matrix(MATRIX) * x) ** 2),
     "blank meets complex": lambda x: np.abs(np.ones(3) * 1j + 1) @ x,
     "blank meets sparse": lambda x: (scipy.sparse.csr_array(np.eye(3)) @ np.ones(3)) @ x,
@@ -155,7 +159,8 @@ def integers_that_are_tracked(x):
 @idiom
 def setting_the_shape(x):
     y = np.outer(x, DATA)
-    y.shape = (9,)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # NumPy 2.5's
+        y.shape = (9,)
     return y[4] * y[8]
 
 

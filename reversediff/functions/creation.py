@@ -1,5 +1,6 @@
 """Making arrays out of tracked values, or in their likeness."""
 
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -79,6 +80,8 @@ def array(
 ) -> Value:
     if dtype is not None and np.dtype(dtype).hasobject and isinstance(object, list | tuple):
         return np.array(object, dtype, order=order, ndmin=ndmin)  # type: ignore[call-overload]
+    if isinstance(copy, Enum):  # SciPy's array API layer passes NumPy's private `_CopyMode`.
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     source = result = as_array(object)
     if dtype is not None:
         result = result.astype(dtype, copy=False)

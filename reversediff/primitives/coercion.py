@@ -103,11 +103,12 @@ def _real_array(array: Value) -> Value:
 
 
 def _assemble(nested: Any) -> Value:
+    if nested and all(isinstance(item, Traced) and not item.shape for item in nested):  # type: ignore[attr-defined]
+        dtypes = {item.dtype for item in nested}
+        return pack(*(nested if len(dtypes) == 1 else promoted(nested)), shape=(len(nested),))
     if not contains_traced(nested):
         array = np.asarray(nested)
         return _real_array(array.astype(float) if array.dtype.hasobject else array)
-    if all(isinstance(item, Traced) and not item.shape for item in nested):  # type: ignore[attr-defined]
-        return pack(*promoted(nested), shape=(len(nested),))
     parts: list[Value] = []
 
     def collect(item: Any) -> Shape:

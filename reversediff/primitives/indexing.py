@@ -14,6 +14,7 @@ from reversediff.primitives.movement import gather, scatter
 from reversediff.primitives.reductions import cumsum
 
 _EVERYTHING = slice(None)
+_BASIC = frozenset({int, slice, type(None)})
 _VALID = "only integers, slices, ellipsis, None and integer or boolean arrays are valid indices"
 
 
@@ -43,7 +44,11 @@ def element_position(layout: Layout, key: Any) -> int | None:
 
 def locate(layout: Layout, key: Any) -> View | Value:
     """A View for a basic key, or an array of positions for an advanced one."""
-    items = [_normalise(item) for item in (key if type(key) is tuple else (key,))]
+    given = key if type(key) is tuple else (key,)
+    if _BASIC.issuperset(map(type, given)) and len(given) - given.count(None) <= len(layout.shape):
+        rest = layout.sliced(given)
+        return View(rest, None, not rest.shape)
+    items = list(map(_normalise, given))
     has_ellipsis = any(item is Ellipsis for item in items)
     basic: list[Any] = []
     arrays: list[tuple[Value, int]] = []

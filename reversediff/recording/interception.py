@@ -156,16 +156,21 @@ def _call_jitted(jitted: Any, /, *args: Any, **kwargs: Any) -> Value:
     return intercepted(jitted.py_func)(*args, **kwargs)
 
 
+def _following(hook: Any) -> Function:
+    """A hook with its last parameter bound. Python calls this far quicker than a `partial`."""
+    return FunctionType(hook.__code__, hook.__globals__, None, (intercepted,))
+
+
 _follower = Follower(
     Hooks(
         callee=intercepted,
-        owner=MethodType(operators.owner, intercepted),
-        operand=MethodType(operators.operand, intercepted),
-        container=MethodType(operators.container, intercepted),
+        owner=_following(operators.owner),
+        operand=_following(operators.operand),
+        container=_following(operators.container),
         accumulator=writes.accumulator,
-        target=MethodType(writes.target, intercepted),
+        target=_following(writes.target),
         local_target=writes.local_target,
-        attribute_target=MethodType(writes.attribute_target, intercepted),
+        attribute_target=_following(writes.attribute_target),
         global_value=writes.global_value,
         caught=writes.caught,
     )

@@ -76,13 +76,12 @@ def call_library(
 ) -> Value:
     """Call the stand-in for `function` if it is given anything tracked, or else the original."""
     first = args[0] if args else None
-    if type(first) is not TrackedReal and (type(first) is not TrackedArray or first._is_blank):
+    if not _is_surely_tracked(first) and (follow is None or not _holds_traced(function, first)):
         if not contains_traced(args) and not contains_traced(kwargs):
-            if follow is None or not _holds_traced(function, first):
-                return _allocated(function, function(*args, **kwargs), args)
-        elif (result := call_on_blanks(function, args, kwargs)) is not DECLINED:
+            return _allocated(function, function(*args, **kwargs), args)
+        if (result := call_on_blanks(function, args, kwargs)) is not DECLINED:
             return result
-        elif type(function) is DISPATCHER and _dispatches_itself(first):
+        if type(function) is DISPATCHER and _dispatches_itself(first):
             return function(*args, **kwargs)
     if function not in IMPLEMENTATIONS and find_implementation(function) is None:
         return _without_stand_in(follow, function, args, kwargs)
@@ -92,6 +91,13 @@ def call_library(
         if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
             raise
         return result
+
+
+def _is_surely_tracked(value: Any) -> bool:
+    """A quick test that settles the commonest calls."""
+    if type(value) is TrackedArray:
+        return not value._is_blank
+    return type(value[0] if type(value) is list and value else value) is TrackedReal
 
 
 def _dispatches_itself(value: Any) -> bool:

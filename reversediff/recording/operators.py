@@ -83,7 +83,7 @@ def is_users(function: Any) -> bool:
     return type(function) is FunctionType and home_of(function.__module__) is Home.USER
 
 
-def operand(follow: Follow, a: Any, b: Any) -> Any:
+def operand(a: Any, b: Any, follow: Follow) -> Any:
     left, right = type(a), type(b)
     if left in _SIMPLE and right in _SIMPLE:
         # NumPy takes twice as long as a Python float does to pass the operation on.
@@ -139,7 +139,7 @@ def _overrides(child: Any, parent: Any, name: str) -> bool:
     return mine is not theirs
 
 
-def container(follow: Follow, a: Any, key: Any) -> Any:
+def container(a: Any, key: Any, follow: Follow) -> Any:
     kind = type(a)
     if kind in _SIMPLE_CONTAINERS or (kind is np.ndarray and type(key) is int):
         return a
@@ -175,7 +175,7 @@ def _subscripted(scalar: Traced, key: Any) -> Value:
     return np.copy(scalar)[key]
 
 
-def owner(follow: Follow, a: Any, name: str) -> Any:
+def owner(a: Any, name: str, follow: Follow) -> Any:
     kind = type(a)
     if kind in _SIMPLE or current_tape.get() is None:
         return a

@@ -130,7 +130,7 @@ class _Rewriter:
 
     def is_stored_back(self, position: int) -> bool:
         for item in self.original[position + 1 :]:
-            if isinstance(item, Instr) and item.name != "SWAP":
+            if isinstance(item, Instr) and item.name not in ("SWAP", "BUILD_SLICE"):
                 return _is_local(item) or item.name.startswith(("STORE_ATTR", "STORE_SUBSCR"))
         return False
 

@@ -47,7 +47,7 @@ def stand_ins(
         type: introspection.type_of,
         isinstance: introspection.is_instance,
         hasattr: introspection.has_attribute,
-        getattr: lambda a, name, /, *default: getattr(owner(follow, a, name), name, *default),
+        getattr: lambda a, name, /, *default: getattr(owner(a, name, follow), name, *default),
         eval: _running(follow_code, eval),
         exec: _running(follow_code, exec),
         np.fromiter: _from_iterator,

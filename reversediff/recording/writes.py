@@ -59,7 +59,7 @@ def local_target(a: Any, key: Any, value: Any) -> Any:
     return a
 
 
-def target(follow: Follow, a: Any, key: Any, value: Any) -> Any:
+def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
     kind = type(a)
     if kind is TrackedArray or kind is list or current_tape.get() is None:
         return a
@@ -97,7 +97,7 @@ def _with_plain_values(a: Any, b: Any) -> Any:
     return Detour(lambda name, b: getattr(operator, f"__{name}__")(a, mapped(as_guarded, b)))
 
 
-def attribute_target(follow: Follow, a: Any, value: Any, name: str) -> Any:
+def attribute_target(a: Any, value: Any, name: str, follow: Follow) -> Any:
     if current_tape.get() is None:
         return a
     kind = type(a)

@@ -32,12 +32,13 @@ def tidied() -> Iterator[None]:
     """Around a recording: restore the plain arrays it kept, and raise a refusal it swallowed."""
     outer = current_aftermath.get()
     aftermath = outer or Aftermath()
+    earlier, aftermath.refusal = aftermath.refusal, None
     token = current_aftermath.set(aftermath)
     try:
         yield
     finally:
         current_aftermath.reset(token)
-        refusal, aftermath.refusal = aftermath.refusal, None
+        refusal, aftermath.refusal = aftermath.refusal, earlier
         if outer is None:
             for (_, key), namespace in aftermath.kept.items():
                 if key in namespace:

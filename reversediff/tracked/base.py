@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -103,8 +104,8 @@ class Recorded(Tracked):
         self.reference = reference
         self.primal = primal
 
-    shape = property(lambda self: self.primal.shape)  # type: ignore[assignment]
-    dtype = property(lambda self: self.primal.dtype)  # type: ignore[assignment]
+    shape = property(attrgetter("primal.shape"))  # type: ignore[assignment]
+    dtype = property(attrgetter("primal.dtype"))  # type: ignore[assignment]
 
     def _primal(self) -> Value:
         return self.tape.value_of(self.reference) if self.tape.is_replayed else self.primal
@@ -182,7 +183,10 @@ def record(
         )
     references, values = [], []
     for operand in operands:
-        if not isinstance(operand, Recorded):
+        if isinstance(operand, np.generic):
+            references.append(tape.add_leaf(operand))
+            values.append(operand)
+        elif not isinstance(operand, Recorded):
             references.append(tape.add_constant(operand))
             values.append(tape.value_of(references[-1]))
         elif operand.tape is tape:

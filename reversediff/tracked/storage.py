@@ -18,6 +18,8 @@ from reversediff.tracked.real import TrackedReal
 # passes them from one iteration to the next instead of carrying the whole array.
 _FEW = 16
 
+_new = object.__new__
+
 # Shared objects, so that the commonest view is recognised by identity.
 whole_layout = lru_cache(maxsize=1024)(Layout.contiguous)
 
@@ -51,12 +53,16 @@ class Storage:
         if type(version) is np.ndarray:
             return version.flat[position]
         tape, primal = version.tape, version.primal
-        if not primal.shape:
+        if not (shape := primal.shape):
             return TrackedReal(tape, version.reference, primal, origin, position)
         if tape.keeps_values:
             self._is_private = False
-        reference = version.reference + position + 1
-        return TrackedReal(tape, reference, primal.flat[position], origin, position)
+        # Loops come here for every `x[i]`, and a call of the constructor would double the cost.
+        scalar = _new(TrackedReal)
+        scalar.tape, scalar.reference = tape, version.reference + position + 1
+        scalar.primal = primal[position] if len(shape) == 1 else primal.flat[position]
+        scalar.origin, scalar._position = origin, position
+        return scalar
 
     def look(self, layout: Layout, through: Callable[[Value], Value]) -> Value:
         """A view's elements, as `through` makes them plain, with nothing recorded."""
