@@ -196,3 +196,13 @@ def test_native_serves_the_recorded_paths_inside_numba_and_outlives_its_tape():
 def test_native_is_refused_where_it_cannot_serve(make, error, message):
     with pytest.raises(error, match=message):
         make().native  # noqa: B018
+
+
+def test_a_compiled_gradient_function_is_direct_for_its_latest_shape():
+    gradient, both = rd.compile(rd.grad(forked)), rd.compile(rd.value_and_grad(forked))
+    for x in (X, X[:2].copy(), -X):
+        for _ in range(10):
+            value, found = both(x)
+            assert type(value) is np.float64 and value == forked(x)
+            assert_close([found, gradient(x)], [forked_gradient(x)] * 2)
+        assert is_direct(gradient._tape, x)

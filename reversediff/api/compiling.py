@@ -2,10 +2,13 @@
 
 from typing import Any, TypeVar, overload
 
+import numpy as np
+
 from reversediff.api.base_tape import BaseTape, Stats
 from reversediff.api.calls import Call, Function, scalar_result
 from reversediff.api.destinations import unboxed
 from reversediff.api.functional import Gradient, Rearranged, Wrapper, require_leaves
+from reversediff.api.gradient_tape import GradientTape
 from reversediff.api.paths import PathCache, Product
 from reversediff.api.results import nested_result, scalar_and_aux_result
 from reversediff.derivatives import products
@@ -30,7 +33,7 @@ class _FunctionTape(BaseTape):
         """Another signature is just another path."""
 
 
-class _GradientFunctionTape(_FunctionTape):
+class _GradientFunctionTape(_FunctionTape, GradientTape):
     _rule = scalar_result  # type: ignore[assignment]
 
     @property
@@ -52,16 +55,23 @@ class CompiledFunction(Wrapper):
         super().__init__(function)
         # A gradient is better derived from the graph of its function than recorded as it is swept.
         self._gradient = function if isinstance(function, Gradient) else None
+        # Whether a call with one array is just what a GradientTape does, by its direct route.
+        self._is_simple = False
         if self._gradient is None:
             self._tape = _FunctionTape(Rearranged(function, ()))
         else:
             kind = _AuxFunctionTape if self._gradient.has_aux else _GradientFunctionTape
             self._tape = kind(self._gradient.rearranged)
+            self._is_simple = not self._gradient.has_aux and self._gradient.rearranged.argnums == 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tape = self._tape
-        rearranged: Any = tape._f
-        call = tape._call(*rearranged.arguments(args, kwargs))
+        tape: Any = self._tape
+        if self._is_simple and len(args) == 1 and not kwargs and type(args[0]) is np.ndarray:
+            if self._gradient is not None and not self._gradient.with_value:
+                return tape.gradient(args[0])
+            value, gradient = tape.value_and_gradient(args[0])
+            return np.float64(value) if type(value) is float else value, gradient
+        call = tape._call(*tape._f.arguments(args, kwargs))
         outputs, form, _ = tape._evaluate(tape._main_product, call)
         if self._gradient is None:
             return form.filled_with(unboxed(outputs))

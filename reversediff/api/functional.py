@@ -37,7 +37,7 @@ class Rearranged:
     def __init__(self, f: Function, argnums: int | tuple[int, ...]) -> None:
         self.f = f
         self.__name__ = getattr(f, "__name__", type(f).__name__)
-        self._argnums = argnums
+        self.argnums = argnums
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
         """The `x` and `args` that stand for a call of `f`."""
@@ -51,7 +51,7 @@ class Rearranged:
         """The gradient for one argument, or a tuple of them, as `argnums` was given."""
         found = call.structure.filled_with(leaves)
         found = found if type(call.x) is tuple else (found,)
-        return found if type(self._argnums) is tuple else found[0]
+        return found if type(self.argnums) is tuple else found[0]
 
     def __call__(self, *given: Any) -> Any:
         kwargs: dict[str, Any] = {}
@@ -68,17 +68,17 @@ class Rearranged:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Rearranged":
         f = copy.deepcopy(self.f, memo)
-        return self if f is self.f else Rearranged(f, self._argnums)
+        return self if f is self.f else Rearranged(f, self.argnums)
 
     def _positions(self, count: int) -> list[int]:
-        argnums = self._argnums if isinstance(self._argnums, tuple) else (self._argnums,)
+        argnums = self.argnums if isinstance(self.argnums, tuple) else (self.argnums,)
         if not all(-count <= number < count for number in argnums):
             raise TypeError(
-                f"argnums={self._argnums} needs more positional arguments than the {count} given"
+                f"argnums={self.argnums} needs more positional arguments than the {count} given"
             )
         positions = [number % count for number in argnums]
         if len(set(positions)) < len(positions):
-            raise ValueError(f"argnums={self._argnums} names an argument twice")
+            raise ValueError(f"argnums={self.argnums} names an argument twice")
         return positions
 
 

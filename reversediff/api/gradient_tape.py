@@ -34,11 +34,12 @@ class GradientTape(BaseTape):
     """
 
     _rule = scalar_result
-    _SHORT_CUTS = (*BaseTape._SHORT_CUTS, "_direct", "_error_settings", "_native")
+    _SHORT_CUTS = (*BaseTape._SHORT_CUTS, "_direct", "_direct_shape", "_error_settings", "_native")
 
-    # The latest path's `Program.direct`, for calls with one bare array, and NumPy's settings for
-    # floating-point errors at a time when they were known to allow it.
+    # The latest path's `Program.direct`, for calls with one bare array of this shape, and NumPy's
+    # settings for floating-point errors at a time when they were known to allow it.
     _direct: Callable[[int, int], float] | None = None
+    _direct_shape: Shape = ()
     _error_settings: Any = None
 
     _native: tuple[frozenset[Path], Any] | None = None
@@ -63,7 +64,7 @@ class GradientTape(BaseTape):
             and _recording() is None
             and (error_settings(None) is self._error_settings or not raises_float_errors())
         ):
-            gradient = empty(self._shapes[0]) if out is None else out
+            gradient = empty(self._direct_shape) if out is None else out
             value = direct(id(x), id(gradient))
             if value == value:
                 return value, gradient
@@ -78,7 +79,7 @@ class GradientTape(BaseTape):
             and _recording() is None
             and (error_settings(None) is self._error_settings or not raises_float_errors())
         ):
-            gradient = empty(self._shapes[0]) if out is None else out
+            gradient = empty(self._direct_shape) if out is None else out
             value = direct(id(x), id(gradient))
             if value == value:
                 return gradient
@@ -106,7 +107,7 @@ class GradientTape(BaseTape):
             raise ReverseDiffError(
                 "only a compiled tape has .native; use reversediff.compile(tape)"
             )
-        paths = [path for path in cache.paths if self._takes_one_array(path)]
+        paths = [path for path in cache.paths if _takes_one_array(path)]
         if not paths or not self._shapes[0]:
             raise TypeError(
                 "expected a tape of one float64 array with at least one axis, and no args or "
@@ -142,13 +143,14 @@ class GradientTape(BaseTape):
         path = cache.paths[0]
         program = path.programs.get(products.gradient)
         direct = None if program is None else program.direct
-        if direct is not None and cache.is_replaying and self._takes_one_array(path):
+        if direct is not None and cache.is_replaying and _takes_one_array(path):
+            self._direct_shape = path.graph.inputs[0].shape
             self._error_settings, self._direct = error_settings(None), direct
 
-    def _takes_one_array(self, path: Path) -> bool:
-        return len(path.graph.inputs) == path.count == 1 and path.key == _key_of_array(
-            self._shapes[0]
-        )
+
+def _takes_one_array(path: Path) -> bool:
+    inputs = path.graph.inputs
+    return len(inputs) == path.count == 1 and path.key == _key_of_array(inputs[0].shape)
 
 
 @lru_cache(maxsize=64)
