@@ -137,6 +137,11 @@ def test_expm_is_accurate_for_a_large_adjoint(rng):
     assert_close(gradient / 1e150, scipy.linalg.expm_frechet(a.T, weights)[1], 1e-12)
 
 
+def test_a_complex_root_is_refused():
+    with pytest.raises(rd.MissingRuleError, match="complex"):
+        rd.gradient(lambda a: np.sum(scipy.linalg.sqrtm(a)), -np.eye(2))
+
+
 def test_a_keyword_that_is_not_honoured_is_refused():
     with pytest.raises(rd.MissingRuleError, match="pivoting"):
         rd.gradient(lambda a: np.sum(scipy.linalg.qr(a, pivoting=True)[1]), np.eye(2))
@@ -149,6 +154,18 @@ def test_sparse_products_in_every_format(form, rng):
     assert_close(rd.jacobian(lambda x: matrix @ x, rng.normal(size=3)), dense)
     assert_close(rd.jacobian(lambda x: matrix.T.dot(x), rng.normal(size=4)), dense.T)
     assert_close(rd.jacobian(lambda x: x @ matrix, rng.normal(size=4)), dense.T)
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.csr_matrix])
+def test_sparse_constants_with_tracked_factors(kind, executor, rng):
+    a, b = kind(np.tri(3, k=-1)), kind(np.diag([1.0, 0, 2]))
+
+    def f(x):
+        matrix = a - 2 * (x[0] * b + a / x[1]).T / 3
+        return joined(matrix @ x, x @ (b @ matrix @ a), np.ones(3) @ matrix, matrix.toarray())
+
+    tape, point = executor(rd.JacobianTape(f, np.ones(3))), rng.uniform(1, 2, 3)
+    assert_close(tape.jacobian(point), central_differences(f, point))
 
 
 def test_float32_stays_float32(rng):

@@ -259,3 +259,14 @@ def tensorinv(a: Any, ind: int = 2) -> Value:
 def tensorsolve(a: Any, b: Any) -> Value:
     a, b = as_array(a), as_array(b)
     return solve(a.reshape(b.size, -1), b.ravel()).reshape(a.shape[b.ndim :])
+
+
+# The array API's spellings of functions in NumPy's main namespace.
+implements(np.linalg.matmul)(lambda x1, x2, /: np.matmul(x1, x2))
+implements(np.linalg.outer)(lambda x1, x2, /: np.outer(x1, x2))
+implements(np.linalg.cross)(lambda x1, x2, /, *, axis=-1: np.cross(x1, x2, axis=axis))
+implements(np.linalg.vecdot)(lambda x1, x2, /, *, axis=-1: np.vecdot(x1, x2, axis=axis))
+implements(np.linalg.tensordot)(lambda x1, x2, /, *, axes=2: np.tensordot(x1, x2, axes))
+implements(np.linalg.trace)(lambda x, /, *, offset=0: np.trace(x, offset, -2, -1))
+implements(np.linalg.diagonal)(lambda x, /, *, offset=0: np.diagonal(x, offset, -2, -1))
+implements(np.linalg.matrix_transpose)(lambda x, /: np.swapaxes(x, -2, -1))

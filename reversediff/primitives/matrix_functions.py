@@ -1,4 +1,4 @@
-"""The determinant, differentiable at singular matrices too, and the matrix exponential."""
+"""The determinant, differentiable at singular matrices too, and analytic functions of matrices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from reversediff.primitives.core import Primitive, Spec, Value
 from reversediff.primitives.elementwise import scale, stop_gradient, where
 from reversediff.primitives.linalg import stacked
 from reversediff.primitives.reductions import sum_to
+from reversediff.primitives.registry import unsupported
 
 det = stacked(Primitive("det", np.linalg.det, lambda a: Spec(a.shape[:-2], a.dtype)))
 
@@ -84,25 +85,33 @@ def _cofactors_vjp(
     ]
 
 
-def _expm(a: Value) -> Value:
-    import scipy.linalg
+def _matrix_function(name: str) -> Primitive:
+    """The primitive for one of the analytic functions of a matrix in `scipy.linalg`."""
 
-    return scipy.linalg.expm(a)
+    def evaluate(a: Value) -> Value:
+        import scipy.linalg
+
+        # Some of these would raise for a NaN that is only passing through a derivative.
+        finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
+        result = getattr(scipy.linalg, name)(np.where(finite, a, np.eye(a.shape[-1], dtype=bool)))
+        if np.iscomplexobj(result):
+            raise unsupported(name, "its result is complex")
+        return np.where(finite, result, np.nan).astype(a.dtype, copy=False)
+
+    def along(a: Value, direction: Value) -> Value:
+        """The derivative is a corner of the function of `[[a, direction], [0, a]]`."""
+        size = a.shape[-1]
+        # A large direction would cost squarings or roots, and with them accuracy.
+        largest = stop_gradient(np.max(abs(direction), axis=(-2, -1), keepdims=True))
+        largest = where(largest > 0, largest, 1)
+        top = np.concatenate([a, direction / largest], axis=-1)
+        bottom = np.concatenate([np.zeros(a.shape, a.dtype), a], axis=-1)
+        return largest * primitive(np.concatenate([top, bottom], axis=-2))[..., :size, size:]
+
+    primitive = stacked(Primitive(name, evaluate, lambda a: a))
+    primitive.define_vjp(lambda adjoint, out, operands, wanted: (along(operands[0].mT, adjoint),))
+    primitive.define_jvp(lambda tangents, out, operands: along(*operands, *tangents))
+    return primitive
 
 
-expm = stacked(Primitive("expm", _expm, lambda a: a))
-
-
-def _expm_along(a: Value, direction: Value) -> Value:
-    """The derivative is a corner of the exponential of `[[a, direction], [0, a]]`."""
-    size = a.shape[-1]
-    # A large direction would cost squarings, and with them accuracy.
-    largest = stop_gradient(np.max(abs(direction), axis=(-2, -1), keepdims=True))
-    largest = where(largest > 0, largest, 1)
-    top = np.concatenate([a, direction / largest], axis=-1)
-    bottom = np.concatenate([np.zeros(a.shape, a.dtype), a], axis=-1)
-    return largest * expm(np.concatenate([top, bottom], axis=-2))[..., :size, size:]
-
-
-expm.define_vjp(lambda adjoint, out, operands, wanted: (_expm_along(operands[0].mT, adjoint),))
-expm.define_jvp(lambda tangents, out, operands: _expm_along(*operands, *tangents))
+expm, logm, sqrtm = map(_matrix_function, ("expm", "logm", "sqrtm"))

@@ -24,6 +24,13 @@ def rank_two(u, v):
     return u @ v + np.outer([1, 0, 2, 0], [0, 1, 1])
 
 
+def array_api_names(a, v):
+    return joined(
+        *(linalg.matmul(a, linalg.matrix_transpose(a)), linalg.tensordot(a, a), linalg.trace(a)),
+        *(linalg.diagonal(a), linalg.outer(v, v), linalg.cross(v, v**2), linalg.vecdot(v, v)),
+    )
+
+
 CASES = {
     "inv": Case(linalg.inv, spread(2, 2, 2)),
     "det": Case(lambda a: joined(*(linalg.det(a[:, :n, :n]) for n in (1, 2, 3))), real(2, 3, 3)),
@@ -64,6 +71,7 @@ CASES = {
     "cond and rank": Case(
         lambda a: joined(linalg.cond(a), linalg.cond(a, 1), linalg.matrix_rank(a)), spread(2, 2)
     ),
+    "array API names": Case(array_api_names, real(2, 2, 2), real(3)),
     "tensor equations": Case(
         lambda a, b: joined(linalg.tensorinv(a[None]), linalg.tensorsolve(a[..., None], b)),
         spread(2, 2),

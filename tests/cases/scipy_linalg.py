@@ -69,6 +69,7 @@ CASES = {
         real(4, 2),
     ),
     "expm": Case(linalg.expm, real(2, 2, 2)),
+    "logm and sqrtm": Case(lambda a: joined(linalg.logm(a), linalg.sqrtm(a)), spread(2, 2)),
     "inv, det and norm": Case(
         lambda a: joined(linalg.inv(a), linalg.det(a), linalg.norm(a, 1)), spread(3, 3)
     ),

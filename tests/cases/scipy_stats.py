@@ -88,5 +88,6 @@ CASES = {
     "frozen": Case(frozen, positive(2), positive(), positive()),
     "quantiles": Case(quantiles, uniform(0.3, 0.7, 2), positive(), positive()),
     "multivariate_normal": Case(multivariate_normal, real(3), real(3), spread(3, 3)),
+    "multinomial": Case(lambda w: stats.multinomial.pmf(COUNTS, [4, 5], w / w.sum()), positive(3)),
     "dirichlet": Case(lambda x, a: stats.dirichlet.logpdf(x / 2, a), unit(2, 2), positive(3)),
 }

@@ -195,6 +195,10 @@ def expm(A: Any) -> Value:
     return matrix_functions.expm(a) if a.shape[-1] > 1 else np.exp(a)
 
 
+implements(scipy.linalg.logm)(lambda A: matrix_functions.logm(square_matrices(A)))
+implements(scipy.linalg.sqrtm)(lambda A: matrix_functions.sqrtm(square_matrices(A)))
+
+
 @implements(scipy.linalg.norm)
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True

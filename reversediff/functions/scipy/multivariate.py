@@ -15,7 +15,7 @@ from reversediff.primitives.coercion import as_array
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.linalg import cholesky, solve_triangular
-from reversediff.primitives.registry import implements, missing_rule
+from reversediff.primitives.registry import implements, missing_rule, unsupported
 
 # SciPy takes an eigenvalue for zero below this fraction of the largest.
 _SINGULAR = 1e6 * float(np.finfo(float).eps)
@@ -157,3 +157,21 @@ def dirichlet_logpdf(self: Any, x: Any, alpha: Any) -> Value:
 @implements(type(stats.dirichlet).pdf)
 def dirichlet_pdf(self: Any, x: Any, alpha: Any) -> Value:
     return np.exp(dirichlet_logpdf(self, x, alpha))
+
+
+@implements(type(stats.multinomial).logpmf)
+def multinomial_logpmf(self: Any, x: Any, n: Any, p: Any) -> Value:
+    x, n, p = _doubles(x), _doubles(n), _doubles(p)
+    if x.shape[-1:] != p.shape[-1:] or np.any(x != np.floor(x)):
+        raise ValueError(f"expected whole counts that match probabilities of shape {p.shape}")
+    if np.any(abs(np.sum(p, axis=-1) - 1) > 1e-12):
+        raise unsupported("multinomial", "the probabilities do not add up to one")
+    terms = special.xlogy(x, p) - special.gammaln(x + 1)
+    result = special.gammaln(n + 1) + np.sum(terms, axis=-1)
+    result = where(np.any(x < 0, axis=-1) | (np.sum(x, axis=-1) != n), -np.inf, result)
+    return where(np.any(p < 0, axis=-1) | (n < 0), np.nan, result)
+
+
+@implements(type(stats.multinomial).pmf)
+def multinomial_pmf(self: Any, x: Any, n: Any, p: Any) -> Value:
+    return np.exp(multinomial_logpmf(self, x, n, p))

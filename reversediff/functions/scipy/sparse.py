@@ -1,12 +1,13 @@
 """Products with constant `scipy.sparse` matrices."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from reversediff.primitives.coercion import as_array, promoted
+from reversediff.primitives.coercion import as_array, as_operand, promoted
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.movement import gather, scatter_add
 from reversediff.primitives.registry import implements, unsupported
@@ -36,3 +37,61 @@ def product(left: Any, right: Any) -> Value:
 @implements(sparse.csr_array.dot, sparse.coo_array.dot)
 def dot(self: Any, other: Any) -> Value:
     return product(self, other)
+
+
+class Combination:
+    """A sum of sparse constants with tracked factors, as in `(A + weight * B) @ x`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, terms: Iterable[tuple[Value, Any]]) -> None:
+        self._terms = list(terms)
+        self.shape = self._terms[0][1].shape
+
+    @property
+    def T(self) -> "Combination":
+        return Combination((factor, matrix.T) for factor, matrix in self._terms)
+
+    def toarray(self) -> Value:
+        return sum(factor * matrix.toarray() for factor, matrix in self._terms)
+
+    def __add__(self, other: Any) -> "Combination":
+        other = multiple(1, other) if sparse.issparse(other) else other
+        if not isinstance(other, Combination):
+            raise unsupported("A tracked sparse matrix", "it is added to something not sparse")
+        if other.shape != self.shape:
+            raise ValueError(f"cannot add matrices of shapes {self.shape} and {other.shape}")
+        return Combination(self._terms + other._terms)
+
+    def __mul__(self, other: Any) -> "Combination":
+        if (other := as_operand(other)) is NotImplemented or np.ndim(other):
+            raise unsupported("A tracked sparse matrix", "`*` takes a number; products need `@`")
+        return Combination((factor * other, matrix) for factor, matrix in self._terms)
+
+    def __matmul__(self, other: Any) -> Value:
+        if sparse.issparse(other):
+            return Combination((factor, matrix @ other) for factor, matrix in self._terms)
+        return sum(factor * product(matrix, other) for factor, matrix in self._terms)
+
+    def __rmatmul__(self, other: Any) -> Value:
+        return (self.T @ (other if sparse.issparse(other) else as_array(other)).T).T
+
+    def __neg__(self) -> "Combination":
+        return self * -1
+
+    def __sub__(self, other: Any) -> "Combination":
+        return self + -other
+
+    def __rsub__(self, other: Any) -> "Combination":
+        return -self + other
+
+    def __truediv__(self, other: Any) -> "Combination":
+        return self * (1 / other)
+
+    __radd__, __rmul__, dot = __add__, __mul__, __matmul__
+
+
+@implements("sparse_multiple")
+def multiple(factor: Value, matrix: Any) -> Combination:
+    # Multiplying copies both, so later writes to either go unseen, as they would in SciPy.
+    return Combination([(factor * 1, matrix * 1)])
