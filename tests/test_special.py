@@ -156,6 +156,14 @@ def test_an_argument_with_no_rule_is_refused_at_the_users_line(name):
         rd.gradient(lambda v: function(v, 2.0), 1.5)
 
 
+def test_an_argument_with_no_rule_can_be_held_constant():
+    def f(p):
+        return special.kv(rd.stop_gradient(p[0]), p[1])
+
+    for gradient in rd.gradient(f, [1.5, 2.0]), rd.GradientTape(f, 2).gradient([1.5, 2.0]):
+        assert_close(gradient, [0, special.kvp(1.5, 2.0)], 1e-14)
+
+
 def test_scipy_is_loaded_only_by_the_user():
     script = (
         "import sys, reversediff as rd; assert 'scipy' not in sys.modules;"

@@ -265,7 +265,9 @@ def tensorsolve(a: Any, b: Any) -> Value:
 implements(np.linalg.matmul)(lambda x1, x2, /: np.matmul(x1, x2))
 implements(np.linalg.outer)(lambda x1, x2, /: np.outer(x1, x2))
 implements(np.linalg.cross)(lambda x1, x2, /, *, axis=-1: np.cross(x1, x2, axis=axis))
-implements(np.linalg.vecdot)(lambda x1, x2, /, *, axis=-1: np.vecdot(x1, x2, axis=axis))
+implements(np.linalg.vecdot)(
+    lambda x1, x2, /, *, axis=-1: np.vecdot(np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1))
+)
 implements(np.linalg.tensordot)(lambda x1, x2, /, *, axes=2: np.tensordot(x1, x2, axes))
 implements(np.linalg.trace)(lambda x, /, *, offset=0: np.trace(x, offset, -2, -1))
 implements(np.linalg.diagonal)(lambda x, /, *, offset=0: np.diagonal(x, offset, -2, -1))

@@ -34,8 +34,10 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
         return root_of_squares(np.sum(np.square(x), axis, keepdims=keepdims))
     if ord == 0:
         return np.sum(as_dtype(x != 0, x.dtype), axis, keepdims=keepdims)
-    if reduce := {1: np.sum, np.inf: np.max, -np.inf: np.min}.get(ord):
-        return reduce(abs(x), axis, keepdims=keepdims)
+    if ord == 1:
+        return np.sum(abs(x), axis, keepdims=keepdims)
+    if abs(ord) == np.inf:
+        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     total = np.sum(abs(x) ** ord, axis, keepdims=keepdims)
     return where(total == 0, 0, total ** (1 / ord))
 

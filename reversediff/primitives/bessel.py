@@ -10,8 +10,6 @@ from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import elementwise
 from reversediff.primitives.polygamma import no_partial
 
-_BY_ORDER = no_partial("A Bessel function", "order")
-
 
 @elementwise(special.j0)
 def j0_partial(x: Value, out: Value) -> Value:
@@ -25,7 +23,7 @@ def j1_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.jv)
 def jv_partials(v: Value, x: Value, out: Value) -> Value:
-    return _BY_ORDER, (special.jv(v - 1, x) - special.jv(v + 1, x)) / 2
+    return no_partial(v), (special.jv(v - 1, x) - special.jv(v + 1, x)) / 2
 
 
 @elementwise(special.y0)
@@ -40,7 +38,7 @@ def y1_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.yv)
 def yv_partials(v: Value, x: Value, out: Value) -> Value:
-    return _BY_ORDER, (special.yv(v - 1, x) - special.yv(v + 1, x)) / 2
+    return no_partial(v), (special.yv(v - 1, x) - special.yv(v + 1, x)) / 2
 
 
 @elementwise(special.i0)
@@ -55,7 +53,7 @@ def i1_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.iv)
 def iv_partials(v: Value, x: Value, out: Value) -> Value:
-    return _BY_ORDER, (special.iv(v - 1, x) + special.iv(v + 1, x)) / 2
+    return no_partial(v), (special.iv(v - 1, x) + special.iv(v + 1, x)) / 2
 
 
 @elementwise(special.i0e)
@@ -70,7 +68,7 @@ def i1e_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.ive)
 def ive_partials(v: Value, x: Value, out: Value) -> Value:
-    return _BY_ORDER, (special.ive(v - 1, x) + special.ive(v + 1, x)) / 2 - np.sign(x) * out
+    return no_partial(v), (special.ive(v - 1, x) + special.ive(v + 1, x)) / 2 - np.sign(x) * out
 
 
 @elementwise(special.k0)
@@ -85,7 +83,7 @@ def k1_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.kv)
 def kv_partials(v: Value, x: Value, out: Value) -> Value:
-    return _BY_ORDER, -(special.kv(v - 1, x) + special.kv(v + 1, x)) / 2
+    return no_partial(v), -(special.kv(v - 1, x) + special.kv(v + 1, x)) / 2
 
 
 @elementwise(special.k0e)
@@ -100,4 +98,4 @@ def k1e_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.kve)
 def kve_partials(v: Value, x: Value, out: Value) -> Value:
-    return _BY_ORDER, out - (special.kve(v - 1, x) + special.kve(v + 1, x)) / 2
+    return no_partial(v), out - (special.kve(v - 1, x) + special.kve(v + 1, x)) / 2

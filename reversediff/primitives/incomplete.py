@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.core import DType, Value
+from reversediff.primitives.core import DType, Rule, Value
 from reversediff.primitives.elementwise import Elementwise, scale
 from reversediff.primitives.polygamma import polygamma
 
@@ -90,7 +90,7 @@ class Family:
         def partials(*values: Value) -> Sequence[Value]:
             operands = values[:-1]
             higher = [self.derivative(*_stepped(orders, k, 1)) for k in range(len(orders))]
-            by_u = functools.partial(self.density, orders)
+            by_u: Rule = functools.partial(self.density, orders)
             return tuple(functools.partial(function, *operands) for function in (by_u, *higher))
 
         evaluate.__name__ = f"{self.name}_derivative_{'_'.join(map(str, orders))}"

@@ -4,7 +4,7 @@ import math
 
 from scipy import special
 
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import Elementwise, elementwise
 from reversediff.primitives.registry import unsupported
 
@@ -13,24 +13,28 @@ def _hurwitz_zeta(s: Value, q: Value) -> Value:
     return special.zeta(s, q)
 
 
-def no_partial(function: str, argument: str) -> Value:
-    """A partial derivative that is an error to ask for."""
+def no_partial(parameter: Value) -> Value:
+    """The partial in a parameter that has no rule, which is an error to ask for.
+
+    A sweep over plain values asks for every partial, even behind `stop_gradient`. It gets none,
+    since a parameter that carries a derivative was refused when it was recorded.
+    """
 
     def refuse() -> Value:
-        raise unsupported(function, f"there is no rule for its {argument}")
+        raise unsupported("A special function", "only its last argument has a derivative rule")
 
-    return refuse
+    return refuse if isinstance(parameter, Traced) else None
 
 
-def resolve_floats(*dtypes: Value) -> Value:
+def _resolve_floats(*dtypes: Value) -> Value:
     """The dtypes in which SciPy computes a function of two real numbers."""
     return special.beta.resolve_dtypes((*dtypes, None))
 
 
-hurwitz_zeta = Elementwise(
+hurwitz_zeta: Elementwise = Elementwise(
     _hurwitz_zeta,
-    lambda s, q, out: (no_partial("zeta", "exponent"), lambda: -s * hurwitz_zeta(s + 1, q)),
-    resolve=resolve_floats,
+    lambda s, q, out: (no_partial(s), lambda: -s * hurwitz_zeta(s + 1, q)),
+    resolve=_resolve_floats,
 )
 
 

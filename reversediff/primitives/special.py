@@ -279,14 +279,12 @@ def exp1_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.hyp1f1)
 def hyp1f1_partials(a: Value, b: Value, x: Value, out: Value) -> Value:
-    missing = no_partial("hyp1f1", "parameters")
-    return missing, missing, lambda: scale(a / b, special.hyp1f1(a + 1, b + 1, x))
+    return no_partial(a), no_partial(b), scale(a / b, special.hyp1f1(a + 1, b + 1, x))
 
 
 @elementwise(special.hyp2f1)
 def hyp2f1_partials(a: Value, b: Value, c: Value, x: Value, out: Value) -> Value:
-    missing = no_partial("hyp2f1", "parameters")
-    return *(missing,) * 3, lambda: scale(a * b / c, special.hyp2f1(a + 1, b + 1, c + 1, x))
+    return *map(no_partial, (a, b, c)), scale(a * b / c, special.hyp2f1(a + 1, b + 1, c + 1, x))
 
 
 @elementwise(special.ellipk)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.registry import implements, unsupported
 
 
+def _minkowski(u: Value, v: Value, p: float = 2) -> Value:
+    return vector_norm(u - v, axis=-1, ord=p)
+
+
 def _cosine(u: Value, v: Value) -> Value:
     return 1 - np.sum(u * v, axis=-1) / (vector_norm(u, axis=-1) * vector_norm(v, axis=-1))
 
@@ -24,11 +29,11 @@ def _centred(x: Value) -> Value:
 
 # Each measures along the last axis, and broadcasts the others.
 _METRICS: dict[str, Callable[..., Value]] = {
-    "euclidean": lambda u, v: vector_norm(u - v, axis=-1),
+    "euclidean": _minkowski,
     "sqeuclidean": lambda u, v: np.sum(np.square(u - v), axis=-1),
-    "cityblock": lambda u, v: vector_norm(u - v, axis=-1, ord=1),
-    "chebyshev": lambda u, v: vector_norm(u - v, axis=-1, ord=np.inf),
-    "minkowski": lambda u, v, p=2: vector_norm(u - v, axis=-1, ord=p),
+    "cityblock": partial(_minkowski, p=1),
+    "chebyshev": partial(_minkowski, p=np.inf),
+    "minkowski": _minkowski,
     "cosine": _cosine,
     "correlation": lambda u, v: _cosine(_centred(u), _centred(v)),
 }

@@ -46,23 +46,21 @@ def _from_log_tail(tail: str, logarithm: Formula) -> dict[str, Formula]:
     }
 
 
-def _mirrored(formula: Formula) -> Formula:
-    return lambda x, *shapes: formula(-x, *shapes)
-
-
-def _declare(distribution: Any, *, is_symmetric: bool = False, **formulas: Formula) -> None:
+def _declare(distribution: Any, **formulas: Formula) -> None:
     """Register formulas, and those that follow from them."""
     density = "pdf" if isinstance(distribution, stats.rv_continuous) else "pmf"
     formulas.setdefault(density, _exp_of(formulas[f"log{density}"]))
+    if "cdf" in formulas:
+        formulas.setdefault("logcdf", log_of_tail(formulas["cdf"], formulas["sf"]))
+        formulas.setdefault("logsf", log_of_tail(formulas["sf"], formulas["cdf"]))
     FORMULAS[type(distribution)] = formulas
-    if "cdf" not in formulas:
-        return
-    if is_symmetric:
-        formulas["sf"] = _mirrored(formulas["cdf"])
-    formulas.setdefault("logcdf", log_of_tail(formulas["cdf"], formulas["sf"]))
-    if is_symmetric:
-        formulas["logsf"] = _mirrored(formulas["logcdf"])
-    formulas.setdefault("logsf", log_of_tail(formulas["sf"], formulas["cdf"]))
+
+
+def _declare_symmetric(distribution: Any, **formulas: Formula) -> None:
+    formulas["sf"] = lambda x, *shapes: formulas["cdf"](-x, *shapes)
+    if "logcdf" in formulas:
+        formulas["logsf"] = lambda x, *shapes: formulas["logcdf"](-x, *shapes)
+    _declare(distribution, **formulas)
 
 
 def _normal_log_density(x: Value) -> Value:
@@ -97,23 +95,20 @@ def _laplace_cdf(x: Value) -> Value:
     return where(x < 0, half, 1 - half)
 
 
-_declare(
+_declare_symmetric(
     stats.norm,
-    is_symmetric=True,
     logpdf=_normal_log_density,
     cdf=special.ndtr,
     logcdf=special.log_ndtr,
 )
-_declare(
+_declare_symmetric(
     stats.t,
-    is_symmetric=True,
     logpdf=student_log_density,
     cdf=lambda x, df: special.stdtr(df, x),
     stats=_student_moments,
 )
-_declare(
+_declare_symmetric(
     stats.cauchy,
-    is_symmetric=True,
     # Beyond this size the square could overflow, and the one beside it is lost anyway.
     logpdf=lambda x: (
         -math.log(math.pi) - where(abs(x) < 1e100, np.log1p(x * x), 2 * np.log(abs(x)))
@@ -122,16 +117,14 @@ _declare(
     ppf=lambda q: -1 / np.tan(np.pi * q),
     isf=lambda q: 1 / np.tan(np.pi * q),
 )
-_declare(
+_declare_symmetric(
     stats.laplace,
-    is_symmetric=True,
     logpdf=lambda x: -abs(x) - math.log(2),
     cdf=_laplace_cdf,
     logcdf=lambda x: where(x < 0, x - math.log(2), np.log1p(-np.exp(-x) / 2)),
 )
-_declare(
+_declare_symmetric(
     stats.logistic,
-    is_symmetric=True,
     logpdf=lambda x: log_expit(x) + log_expit(-x),
     cdf=special.expit,
     logcdf=log_expit,

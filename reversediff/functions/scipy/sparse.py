@@ -79,13 +79,13 @@ class Combination:
     def __neg__(self) -> "Combination":
         return self * -1
 
-    def __sub__(self, other: Any) -> "Combination":
+    def __sub__(self, other: Any) -> Value:
         return self + -other
 
-    def __rsub__(self, other: Any) -> "Combination":
+    def __rsub__(self, other: Any) -> Value:
         return -self + other
 
-    def __truediv__(self, other: Any) -> "Combination":
+    def __truediv__(self, other: Any) -> Value:
         return self * (1 / other)
 
     __radd__, __rmul__, dot = __add__, __mul__, __matmul__
