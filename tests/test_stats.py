@@ -93,6 +93,16 @@ def test_data_in_args_needs_one_recording(executor, rng):
     assert tape.stats.recordings == 1
 
 
+def test_methods_with_no_rule_serve_parameters_with_no_derivative():
+    def f(x, s):
+        normal = stats.multivariate_normal([s], 2.0)
+        return x * (stats.ncx2(2, s).cdf(1.0) + stats.poisson(s).ppf(0.3) + normal.cdf(0.0))
+
+    assert_close(rd.GradientTape(f, 1.0, args=(1.5,)).gradient(1.0, 4.0), f(1.0, 4.0))
+    with pytest.raises(rd.MissingRuleError, match=r"multivariate_normal\.cdf"):
+        rd.gradient(lambda s: stats.multivariate_normal([s], 2.0).cdf(0.0), 1.0)
+
+
 def test_a_subclass_is_differentiated_through_its_own_formulas():
     class Doubled(type(stats.expon)):
         def _logpdf(self, x):

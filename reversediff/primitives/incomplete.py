@@ -89,7 +89,9 @@ class Family:
 
         def partials(*values: Value) -> Sequence[Value]:
             operands = values[:-1]
-            higher = [self.derivative(*_stepped(orders, k, 1)) for k in range(len(orders))]
+            higher: list[Rule] = [
+                self.derivative(*_stepped(orders, k, 1)) for k in range(len(orders))
+            ]
             by_u: Rule = functools.partial(self.density, orders)
             return tuple(functools.partial(function, *operands) for function in (by_u, *higher))
 

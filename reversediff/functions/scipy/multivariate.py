@@ -1,6 +1,7 @@
 """The multivariate distributions of `scipy.stats`."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.linalg import cholesky, solve_triangular
 from reversediff.primitives.registry import implements, missing_rule, unsupported
+from reversediff.tracked.plain import DECLINED, call_on_guarded
 
 # SciPy takes an eigenvalue for zero below this fraction of the largest.
 _SINGULAR = 1e6 * float(np.finfo(float).eps)
@@ -39,7 +41,10 @@ def _clearly_regular_factor(cov: Value) -> Value:
 class Normal:
     """A frozen multivariate normal. Like SciPy, it reads the covariance's lower triangle."""
 
-    def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> None:
+    def __init__(
+        self, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None
+    ) -> None:
+        self._arguments = mean, cov, allow_singular, seed
         if isinstance(cov, stats.Covariance):
             cov, allow_singular = cov.covariance, True
             mean = np.broadcast_to(_doubles(0 if mean is None else mean), len(cov))
@@ -97,18 +102,24 @@ class Normal:
     def entropy(self) -> Value:
         return 0.5 * (self._rank * (_LOG_TWO_PI + 1) + self._log_det)
 
+    @cached_property
+    def _original(self) -> Any:
+        return call_on_guarded(stats.multivariate_normal, self._arguments, {})
+
     def __getattr__(self, name: str) -> Any:
+        """SciPy's other methods serve as long as the parameters have no derivative to lose."""
         if name.startswith("_") or not hasattr(multivariate_normal_frozen, name):
             raise AttributeError(name)
-        raise missing_rule(f"scipy.stats.multivariate_normal.{name}")
+        if self._original is DECLINED:
+            raise missing_rule(f"scipy.stats.multivariate_normal.{name}")
+        return getattr(self._original, name)
 
 
 @implements(multivariate_normal_gen.__call__)
 def freeze(
     self: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None
 ) -> Normal:
-    # The seed serves only methods that are refused.
-    return Normal(mean, cov, allow_singular)
+    return Normal(mean, cov, allow_singular, seed)
 
 
 @implements(multivariate_normal_gen.logpdf)

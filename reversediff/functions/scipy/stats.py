@@ -1,7 +1,8 @@
-"""The methods of the univariate distributions in `scipy.stats`, frozen or not.
+"""The methods of the univariate distributions in `scipy.stats`.
 
 Shifting, scaling and the support are handled here by selection, so they need no guards. A
-distribution with no formulas of ours is tried with those that its class gives to SciPy.
+distribution with no formulas of ours is tried with those that its class gives to SciPy. A frozen
+one needs nothing here, since interception follows its methods to these.
 """
 
 from collections.abc import Callable
@@ -10,11 +11,6 @@ from typing import Any
 
 import numpy as np
 from scipy.stats import rv_continuous, rv_discrete
-from scipy.stats._distn_infrastructure import (
-    rv_continuous_frozen,
-    rv_discrete_frozen,
-    rv_generic,
-)
 
 from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.scipy.distributions import FORMULAS, log_of_tail
@@ -164,46 +160,14 @@ def _method(compute: Method, name: str, point: str) -> Method:
     return method
 
 
-_SUMMARIES = {name: _summary(name) for name in ("mean", "var", "std", "entropy")}
-_CONTINUOUS = {
-    **_SUMMARIES,
-    **{name: _method(_density, name, "x") for name in ("pdf", "logpdf")},
-    **{name: _method(_cumulative, name, "x") for name in _LIMITS},
-    **{name: _method(_quantile, name, "q") for name in ("ppf", "isf")},
-}
-_DISCRETE = {
-    **_SUMMARIES,
-    **{name: _method(_mass, name, "k") for name in ("pmf", "logpmf")},
-    **{name: _method(_cumulative, name, "k") for name in _LIMITS},
-}
-
-
-def _frozen_method(name: str) -> Method:
-    # Both kinds of frozen distribution inherit most methods from one class.
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Value:
-        methods = _DISCRETE if isinstance(self.dist, rv_discrete) else _CONTINUOUS
-        if name not in methods:
-            raise unsupported(name, "the distribution is discrete")
-        return methods[name](self.dist, *args, *self.args, **kwargs, **self.kwds)
-
-    return method
-
-
-def _register(family: type, frozen: type, methods: dict[str, Method]) -> type:
-    """Register stand-ins, and make the class of frozen distributions that always use them."""
-    on_frozen = {name: _frozen_method(name) for name in methods}
-    for name, method in methods.items():
-        implements(getattr(family, name))(method)
-        implements(getattr(frozen, name))(on_frozen[name])
-    return type(frozen.__name__, (frozen,), on_frozen)
-
-
-_FrozenContinuous = _register(rv_continuous, rv_continuous_frozen, _CONTINUOUS)
-_FrozenDiscrete = _register(rv_discrete, rv_discrete_frozen, _DISCRETE)
-
-
-@implements(rv_generic.__call__, rv_generic.freeze)
-def freeze(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    # Its methods must use the stand-ins even for plain points, as the parameters are tracked.
-    frozen = _FrozenDiscrete if isinstance(self, rv_discrete) else _FrozenContinuous
-    return frozen(self, *args, **kwargs)
+for _name in ("pdf", "logpdf"):
+    implements(getattr(rv_continuous, _name))(_method(_density, _name, "x"))
+for _name in ("pmf", "logpmf"):
+    implements(getattr(rv_discrete, _name))(_method(_mass, _name, "k"))
+for _name in _LIMITS:
+    implements(getattr(rv_continuous, _name))(_method(_cumulative, _name, "x"))
+    implements(getattr(rv_discrete, _name))(_method(_cumulative, _name, "k"))
+for _name in ("ppf", "isf"):
+    implements(getattr(rv_continuous, _name))(_method(_quantile, _name, "q"))
+for _name in ("mean", "var", "std", "entropy"):
+    implements(getattr(rv_continuous, _name), getattr(rv_discrete, _name))(_summary(_name))
