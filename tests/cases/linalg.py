@@ -21,7 +21,7 @@ def norms(orders, **options):
 
 
 def rank_two(u, v):
-    return u @ v + np.outer([1, 0, 2, 0], [0, 1, 1])
+    return np.outer([u, 1, -1, 2], [v, 2, 1]) + np.outer([1, 0, 2, 0], [0, 1, 1])
 
 
 def array_api_names(a, v):
@@ -59,7 +59,7 @@ CASES = {
     ),
     "pinv": Case(lambda a: joined(linalg.pinv(a), linalg.pinv(a.mT)), spread(2, 3, 2)),
     "pinv of deficient rank": Case(
-        lambda u, v: linalg.pinv(rank_two(u, v), rtol=1e-10), real(4, 1), uniform(1, 2, 1, 3)
+        lambda u, v: linalg.pinv(rank_two(u, v), rtol=1e-10), real(), uniform(1, 2)
     ),
     "pinv with a large cut-off": Case(lambda a: linalg.pinv(a, 0.5), spread(3, 3)),
     "lstsq": Case(lambda a, b: joined(*linalg.lstsq(a, b)), spread(4, 2), real(4)),

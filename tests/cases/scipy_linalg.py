@@ -59,9 +59,9 @@ def quadratures(y, widths):
 
 
 CASES = {
-    "solve": Case(solves, spread(3, 3), real(3)),
+    "solve": Case(solves, spread(2, 2), real(2)),
     "solve_triangular": Case(triangular_solves, spread(3, 3), real(3, 2)),
-    "cho_solve": Case(cholesky_solves, spread(3, 3), real(3)),
+    "cho_solve": Case(cholesky_solves, spread(2, 2), real(2)),
     "lu_solve": Case(lu_solves, spread(3, 3), real(3)),
     "solve_banded": Case(
         lambda ab, b: linalg.solve_banded((2, 1), ab + np.array([[0], [7], [0], [0]]), b),

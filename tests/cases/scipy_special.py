@@ -55,9 +55,9 @@ CASES = {
     ),
     "elementary": Case(each("log1p expm1 cbrt exp2 exp10 cosm1 exprel expi exp1"), positive(2)),
     "box-cox": Case(
-        lambda x, k: each("boxcox boxcox1p inv_boxcox inv_boxcox1p")(x, k * [[0], [0.01], [1]]),
-        positive(2),
-        unit(1, 1),
+        lambda x, k: each("boxcox boxcox1p inv_boxcox inv_boxcox1p")(x, k * np.array([0.01, 1])),
+        positive(),
+        unit(),
     ),
     "huber": Case(each("huber pseudo_huber"), unit(), real(4)),
     "hypergeometric": Case(

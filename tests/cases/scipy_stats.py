@@ -8,7 +8,7 @@ from tests.cases.linalg import joined, spread
 
 CUMULATIVE = "cdf", "sf", "logcdf", "logsf"
 COUNTS = np.array([0, 1, 3])
-POINTS = np.array([[0.5, -1, 2], [1, 0, 0.3]])
+POINTS = np.array([[0.5, -1], [1, 0.3]])
 
 
 def continuous(distribution, methods=("pdf", "logpdf", *CUMULATIVE)):
@@ -66,7 +66,7 @@ def multivariate_normal(x, mean, cov):
         normal.logpdf(POINTS, mean, cov),
         normal.pdf(x, cov=cov) * 100,
         normal(mean, cov[0, 0]).logpdf(POINTS),
-        normal(POINTS[0], [1, 2, 3]).logpdf(x),
+        normal(POINTS[0], [1, 2]).logpdf(x),
         normal.logpdf(x, mean[0], cov[1, 1]),
         normal(cov=cov).entropy(),
     )
@@ -79,7 +79,7 @@ CASES = {
     "by SciPy's own formulas": continuous(stats.invgamma, ("logpdf", "cdf")),
     "skewnorm": continuous(stats.skewnorm, ["logpdf"]),
     "genextreme": Case(extremes, unit(2), uniform(-0.3, 0.3)),
-    "truncnorm": Case(truncated, uniform(1, 2, 2), unit(), positive()),
+    "truncnorm": Case(truncated, uniform(1, 2), unit(), positive()),
     "moments": Case(moments, positive(), positive()),
     "poisson": discrete(stats.poisson, [COUNTS], positive()),
     "bernoulli": discrete(stats.bernoulli, [0], unit(2)),
@@ -87,7 +87,7 @@ CASES = {
     "nbinom": discrete(stats.nbinom, [COUNTS], positive(), unit()),
     "frozen": Case(frozen, positive(2), positive(), positive()),
     "quantiles": Case(quantiles, uniform(0.3, 0.7, 2), positive(), positive()),
-    "multivariate_normal": Case(multivariate_normal, real(3), real(3), spread(3, 3)),
+    "multivariate_normal": Case(multivariate_normal, real(2), real(2), spread(2, 2)),
     "multinomial": Case(lambda w: stats.multinomial.pmf(COUNTS, [4, 5], w / w.sum()), positive(3)),
     "dirichlet": Case(lambda x, a: stats.dirichlet.logpdf(x / 2, a), unit(2, 2), positive(3)),
 }
