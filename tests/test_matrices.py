@@ -149,6 +149,14 @@ def test_repeated_calls_still_check_every_input(executor):
         assert_close(tape.hessian(np.array([-1.0, 4.0])), np.diag([2, -1 / 32]))
 
 
+def test_a_warm_tape_still_raises_floating_point_errors(executor):
+    tape = executor(rd.JacobianTape(np.exp, np.ones(1)))
+    for _ in range(50):
+        tape.jacobian(np.ones(1))
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        tape.jacobian(np.array([1e4]))
+
+
 def test_the_input_may_lie_within_out(executor):
     tape, out = executor(rd.JacobianTape(lambda x: x * x[::-1] ** 2, 2)), np.empty((2, 2))
     for _ in range(50):

@@ -15,6 +15,8 @@ from reversediff.api.sparse_blocks import boolean_matrix
 from reversediff.bounds import current_limits
 from reversediff.derivatives import matrices, products
 from reversediff.primitives.core import Shape, Spec
+from reversediff.tape.hazards import error_settings
+from reversediff.tracked.base import current_tape
 
 # The share of non-zeros below which sparse factorisations beat dense ones.
 _WORTH_SPARSE = 0.05
@@ -34,9 +36,12 @@ def _fits_densely(height: int, shapes: list[Shape]) -> bool:
 
 
 class _Entry(NamedTuple):
+    """A `Program.direct`, with NumPy's error settings at a time when they allowed replays."""
+
     direct: Callable[[int, int], float]
     spec: Spec
     can_fail: bool
+    error_settings: Any
 
 
 class MatrixTape(BaseTape):
@@ -70,7 +75,13 @@ class MatrixTape(BaseTape):
         """The last result of `general`, without its cost once the program is compiled."""
         entry = self._entry
         # A call that fails part of the way must not spoil `out`.
-        if entry and not args and (out is None or not entry.can_fail) and self._cache.is_replaying:
+        if (
+            entry is not None
+            and not args
+            and (out is None or not entry.can_fail)
+            and current_tape.get() is None
+            and (error_settings(None) is entry.error_settings or self._cache.is_replaying)
+        ):
             matrix = np.empty(*entry.spec) if out is None else out
             if not math.isnan(entry.direct(id(x), id(matrix))):
                 return matrix
@@ -88,7 +99,7 @@ class MatrixTape(BaseTape):
             return None
         if paths[0].key != self._call(x, ()).key:  # Another thread's call came in between.
             return None
-        return _Entry(direct, program.output_specs[-1], bool(paths[0].exits))
+        return _Entry(direct, program.output_specs[-1], bool(paths[0].exits), error_settings(None))
 
 
 class JacobianTape(MatrixTape):
