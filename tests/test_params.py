@@ -152,6 +152,12 @@ def test_a_tape_reads_params_afresh(executor, w):
     assert_close(tape.gradient(X, out=w.value), -0.75 * X)
 
 
+def test_the_plain_value_of_a_param_is_guarded(executor, w):
+    tape = executor(rd.GradientTape(lambda x: w.value @ x, X))
+    w *= 2
+    assert_close(tape.gradient(X), 2 * X)
+
+
 def test_params_in_args_are_read_afresh_and_told_apart(executor):
     first, second = Model(), Model()
     tape = executor(rd.GradientTape(lambda x, model, bare: (model.w * bare) @ x, 3))

@@ -70,12 +70,12 @@ def test_memory_stays_flat_while_paths_change(rng):
     with rd.limits(paths=4):
         unsettle(tape, rng)
         tracemalloc.start()
-        for x in rng.normal(size=(200, 20)):
+        for x in rng.normal(size=(100, 20)):
             tape.gradient(x)
         gc.collect()
         held = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
-    assert held < 100_000
+    assert held < 50_000
 
 
 def test_replays_resume_once_paths_settle(executor, rng):

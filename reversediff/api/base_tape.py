@@ -115,7 +115,7 @@ class BaseTape(Inspectable):
 
     @property
     def stats(self) -> Stats:
-        """What the tape has done and holds: `recordings`, `instructions`, `compiled`, `bytes`."""
+        """The tape's `recordings`, `instructions`, `compiled` and `bytes`, as a named tuple."""
         paths = self._cache.paths
         current = list(paths[0].programs.values()) if paths else []
         return Stats(

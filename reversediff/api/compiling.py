@@ -83,7 +83,7 @@ class CompiledFunction(Wrapper):
 
     @property
     def stats(self) -> Stats:
-        """As for a tape, counting the recordings of every signature."""
+        """As for a tape, but counting the recordings of every signature."""
         return self._tape.stats
 
     def source(self) -> str:

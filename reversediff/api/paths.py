@@ -177,7 +177,7 @@ class PathCache:
             closed_over=[*tape.params, *map(tape.value_of, recording.captured)],
             form=recording.form,
             trail=trail,
-            sources={k: s for k, s in hazards.sources.items() if s.owner() is not None},
+            sources=hazards.lasting_sources(but=map(peek, tape.params)),
         )
         logger.debug("recorded %d instructions of %r", path.instructions, self.f)
         self._put_first(path)

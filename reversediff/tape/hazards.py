@@ -4,7 +4,7 @@ import copy
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from types import FunctionType
@@ -66,6 +66,11 @@ class Hazards:
         known = self.sources.get(key)
         if known is None or known.owner() is not owner:
             self.sources[key] = Source(weakref.ref(owner), offset, array.strides, copy)
+
+    def lasting_sources(self, but: Iterable[Value]) -> dict[Hashable, Source]:
+        """The sources that outlive the recording, `but` for arrays that are meant to change."""
+        passed_over = {id(None), *map(id, but)}
+        return {key: s for key, s in self.sources.items() if id(s.owner()) not in passed_over}
 
     def watching(self, callee: Any) -> Any:
         """`callee`, or a stand-in for it, having noted any hazard in the call about to be made."""
