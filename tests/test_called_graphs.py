@@ -304,7 +304,7 @@ def huber(a, b):
 
 def halvings(a, b):
     a = 1e4 * a * a
-    while a > b:
+    while a > b + 0.5:
         a = math.sqrt(a) / 2 - 0.05 * math.tanh(a) ** 2
     return a
 
