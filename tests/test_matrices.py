@@ -149,6 +149,16 @@ def test_repeated_calls_still_check_every_input(executor):
         assert_close(tape.hessian(np.array([-1.0, 4.0])), np.diag([2, -1 / 32]))
 
 
+def test_repeated_products_still_check_the_vector(executor):
+    tape, x = executor(rd.HessianTape(lambda x: np.sum(x**3), 2)), np.array([1.0, 2.0])
+    for k in range(50):
+        assert_close(tape.hvp(x, k * x), [6 * k, 24 * k])
+    for v in [2, 1], np.array([2, 1]), x[::-1]:
+        assert_close(tape.hvp(x, v), [12, 12])
+    with pytest.raises(ValueError, match="v of shape"):
+        tape.hvp(x, np.ones(3))
+
+
 def test_a_warm_tape_still_raises_floating_point_errors(executor):
     tape = executor(rd.JacobianTape(np.exp, np.ones(1)))
     for _ in range(50):

@@ -204,8 +204,11 @@ def test_root(method):
         return [x[0] + 0.5 * (x[0] - x[1]) ** 3 - c, 0.1 * (x[1] - x[0]) ** 3 + x[1]]
 
     found = root(equations, [0, 0], 1.0, method)
-    assert_close(found.x, scipy.optimize.root(equations, [0, 0], 1.0, method).x)
-    assert ("njev" in found) == (method in ("hybr", "lm"))
+    if method in ("hybr", "lm"):
+        assert found.njev > 0
+        assert_close(equations(found.x, 1), [0, 0])
+    else:
+        assert np.array_equal(found.x, scipy.optimize.root(equations, [0, 0], 1.0, method).x)
 
 
 def oscillator(t, y, mu):

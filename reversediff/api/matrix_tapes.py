@@ -15,7 +15,7 @@ from reversediff.api.sparse_blocks import boolean_matrix
 from reversediff.bounds import current_limits
 from reversediff.derivatives import matrices, products
 from reversediff.primitives.core import Shape, Spec
-from reversediff.tape.hazards import error_settings
+from reversediff.tape.hazards import error_settings, raises_float_errors
 from reversediff.tracked.base import current_tape
 
 # The share of non-zeros below which sparse factorisations beat dense ones.
@@ -38,10 +38,16 @@ def _fits_densely(height: int, shapes: list[Shape]) -> bool:
 class _Entry(NamedTuple):
     """A `Program.direct`, with NumPy's error settings at a time when they allowed replays."""
 
-    direct: Callable[[int, int], float]
+    direct: Callable[..., float]
     spec: Spec
     can_fail: bool
     error_settings: Any
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a replay may serve a call made now."""
+        is_quiet = error_settings(None) is self.error_settings or not raises_float_errors()
+        return is_quiet and current_tape.get() is None
 
 
 class MatrixTape(BaseTape):
@@ -75,31 +81,27 @@ class MatrixTape(BaseTape):
         """The last result of `general`, without its cost once the program is compiled."""
         entry = self._entry
         # A call that fails part of the way must not spoil `out`.
-        if (
-            entry is not None
-            and not args
-            and (out is None or not entry.can_fail)
-            and current_tape.get() is None
-            and (error_settings(None) is entry.error_settings or self._cache.is_replaying)
-        ):
+        if entry and not args and (out is None or not entry.can_fail) and entry.is_open:
             matrix = np.empty(*entry.spec) if out is None else out
             if not math.isnan(entry.direct(id(x), id(matrix))):
                 return matrix
         matrix = general(x, *args, out=out)[-1]
-        is_plain = type(x) is np.ndarray and not (args or self._sparse or self._verify)
-        self._entry = self._find_entry(product, x) if is_plain else None
+        self._entry = None if args or self._sparse else self._find_entry(product, x)
         return matrix
 
     def _find_entry(self, product: Product, x: Any) -> _Entry | None:
+        """The entry to the program that has just served a call with no `args`, if it has one."""
         cache = self._cache
-        if not cache.is_replaying or cache.churn.debt or not (paths := cache.paths):
+        # The direct route counts nothing, so it waits until replays have paid for the paths built.
+        if type(x) is not np.ndarray or self._verify or cache.churn.debt or not cache.paths:
             return None
-        program = paths[0].programs.get(product)
-        if program is None or (direct := program.direct) is None:
+        path = cache.paths[0]
+        program = path.programs.get(product)
+        if program is None or (direct := program.direct) is None or not cache.is_replaying:
             return None
-        if paths[0].key != self._call(x, ()).key:  # Another thread's call came in between.
+        if len(path.graph.inputs) > 1 or path.key != self._call(x, ()).key:
             return None
-        return _Entry(direct, program.output_specs[-1], bool(paths[0].exits), error_settings(None))
+        return _Entry(direct, program.output_specs[-1], bool(path.exits), error_settings(None))
 
 
 class JacobianTape(MatrixTape):
@@ -181,6 +183,8 @@ class HessianTape(MatrixTape):
 
     _rule = scalar_result
     _matrix = matrices.Hessian
+    _SHORT_CUTS = (*MatrixTape._SHORT_CUTS, "_hvp_entry")
+    _hvp_entry: _Entry | None = None
 
     def __init__(
         self,
@@ -228,8 +232,14 @@ class HessianTape(MatrixTape):
 
     def hvp(self, x: Any, v: Any, *args: Any) -> Any:
         """The Hessian times `v`, with no matrix formed."""
+        entry = self._hvp_entry
+        if entry and not args and entry.is_open:
+            product = np.empty(*entry.spec)
+            if not math.isnan(entry.direct(id(x), id(v), id(product))):
+                return product
         call = self._call(x, args)
         found = self._run(products.hvp, call, lambda _: call.like_x(v, "v"))
+        self._hvp_entry = None if args else self._find_entry(products.hvp, x)
         return call.structure.filled_with(found[1 + call.count :])
 
 
