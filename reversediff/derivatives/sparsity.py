@@ -211,7 +211,8 @@ class _Tracer:
         return found.reshape([n for axis, n in enumerate(sets.shape) if axis not in axes])
 
     def _accumulated(self, sets: Ints, axis: int) -> Value:
-        return np.stack(list(accumulate(np.moveaxis(sets, axis, 0), self.table.merge)), axis)
+        totals = list(accumulate(np.moveaxis(sets, axis, 0), self.table.merge))
+        return np.stack(totals, axis)
 
     def _updated(
         self, update: Update, base: Ints, place: Value, values: Ints, params: dict[str, Any]
@@ -243,7 +244,7 @@ class _Tracer:
             self._reduced(left, (left.ndim - 1,)),
             self._reduced(right, (right.ndim - 2,)),
         )
-        return self.table.merge(rows[..., None], columns[..., None, :])
+        return self.table.merge(np.expand_dims(rows, -1), np.expand_dims(columns, -2))
 
     def _fixed_product(self, matrix: Value, sets: Ints, shape: Shape) -> Ints:
         """A constant matrix with zeros in it, times a varying one."""
