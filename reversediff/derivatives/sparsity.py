@@ -231,7 +231,7 @@ class _Tracer:
                 touched,
                 self.table.collect(groups.ravel(), values.ravel(), touched.size),
             )
-        result.put(place, self.table.merge(result.take(place), values))
+        result.put(place, self.table.merge(np.asarray(result.take(place)), values))
         return result
 
     def _product(self, a: Value, b: Value, shape: Shape) -> Ints:
