@@ -4,7 +4,7 @@ import linecache
 import sys
 from types import CodeType, FrameType
 
-_LIBRARIES = frozenset({"reversediff", "numpy", "scipy", "pandas"})
+_LIBRARIES = frozenset({"reversediff", "numpy", "scipy", "pandas", "statistics"})
 
 
 class Site:

@@ -53,6 +53,9 @@ LABELLED = {
     "frame and series": lambda w, df: (
         (df[["u", "v"]] * w - df[["v", "u"]].mean()).abs().max().sum()
     ),
+    "made inside": lambda w, df: (
+        pd.Series(w, ["b", "a"]).mul(df.y).var() + pd.DataFrame({"p": w, "q": [1, 2]}).prod().p
+    ),
     "left to pandas": lambda w, df: (df.y.rolling(2).mean() * w[0]).sum() * df.u.rank().iloc[0],
 }
 CASES = LABEL_FREE | LABELLED

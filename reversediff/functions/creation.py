@@ -1,5 +1,6 @@
 """Making arrays out of tracked values, or in their likeness."""
 
+from collections.abc import Iterator
 from enum import Enum
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from reversediff.primitives.coercion import as_array
 from reversediff.primitives.core import Value
 from reversediff.primitives.operand import as_shape
-from reversediff.primitives.registry import IMPLEMENTATIONS, implements
+from reversediff.primitives.registry import IMPLEMENTATIONS, implements, unsupported
 from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import Tracked, snapshot
 from reversediff.tracked.real import TrackedReal
@@ -138,6 +139,19 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Value:
     if len(iter) < count:
         raise ValueError(f"iterator too short: expected {count} but it had only {len(iter)} items")
     return array(list(iter)[: count if count >= 0 else None], dtype)
+
+
+@implements(np.ndenumerate)
+def ndenumerate(arr: Any) -> Iterator[tuple[Any, Value]]:
+    array = asarray(arr)
+    return zip(np.ndindex(array.shape), array.flat, strict=True)
+
+
+@implements(np.nditer)
+def nditer(op: Any) -> Iterator[Value]:
+    if isinstance(op, list | tuple) or not (array := asarray(op))._layout.is_contiguous:
+        raise unsupported("numpy.nditer", "its order depends on the layout in memory")
+    return iter(array.flat)
 
 
 def _converted(kind: type, x: Any) -> Value:

@@ -12,10 +12,12 @@ import numpy as np
 from reversediff.primitives.coercion import as_array, contains_traced
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.registry import IMPLEMENTATIONS, implements
+from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, peek
 from reversediff.tracked.real import TrackedReal, as_python_float
+
+load_after("statistics", "reversediff.functions.standard_statistics")
 
 
 @implements(float)

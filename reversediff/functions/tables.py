@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.coercion import Labelled, as_array, contains_traced, is_table
+from reversediff.primitives.coercion import Labelled, as_array, contains_traced, is_table, promoted
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.movement import take_positions
 from reversediff.primitives.registry import implements, missing_rule, unsupported
-from reversediff.tracked.plain import as_guarded, has_derivative, mapped
+from reversediff.tracked.plain import DECLINED, as_guarded, call_on_guarded, has_derivative, mapped
 
 _REDUCTIONS = ("sum", "prod", "mean", "median", "var", "std", "min", "max")
 _MOVES = ("head", "tail", "shift", "reindex", "reset_index", "transpose", "squeeze", "to_frame")
@@ -106,7 +106,7 @@ class Table(Labelled):
         """The elements that pandas picked out of `_positions`, with NaN where it found none."""
         if not is_table(found):
             return self.values.flat[int(found)]
-        positions = found.to_numpy()
+        positions = found.to_numpy(float)
         is_missing = np.isnan(positions)
         values = take_positions(self.values, np.where(is_missing, 0, positions).astype(INDEX))
         values = np.where(is_missing, np.nan, values) if is_missing.any() else values.copy()
@@ -185,9 +185,13 @@ class Table(Labelled):
         raise unsupported("Assignment into a pandas object", "it holds tracked values")
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and self.ndim == 2 and name in ("columns", *self._axes[1]):
-            return self._axes[1] if name == "columns" else self[name]
-        if name.startswith("_") or not hasattr(self._positions(), name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name == "columns" and self.ndim == 2:
+            return self._axes[1]
+        if not hasattr(type(self._positions()), name):
+            if name in self:
+                return self[name]
             raise AttributeError(f"a pandas object has no attribute {name!r}")
         if has_derivative(self):
             raise missing_rule(f"pandas.{type(self._positions()).__name__}.{name}")
@@ -245,6 +249,25 @@ def as_table(value: Any) -> Any:
     if not is_table(value):
         return value
     return Table(as_array(value), value.axes, None, value.name if value.ndim == 1 else None)
+
+
+def new_table(kind: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
+    """`Series(data, ...)` or `DataFrame(data, ...)`, of an array or a dict of arrays."""
+    parts = list(data.values()) if type(data) is dict else [data]
+    if any(map(is_table, parts)) or "dtype" in kwargs or not contains_traced(parts):
+        given = call_on_guarded(kind, (data, *args), kwargs)
+        if given is DECLINED:
+            raise unsupported(f"pandas.{kind.__name__}", "give it bare arrays, and no dtype")
+        return given
+    arrays = promoted(parts)
+    starts = np.cumsum([0] + [array.size for array in arrays])
+    positions = [
+        s + np.arange(a.size).reshape(a.shape) for s, a in zip(starts, arrays, strict=False)
+    ]
+    template = dict(zip(data, positions, strict=True)) if type(data) is dict else positions[0]
+    pool = np.concatenate([array.reshape(-1) for array in arrays])
+    found = kind(template, *args, **kwargs)
+    return Table(pool, [range(pool.size)])._at(found)
 
 
 def _shared_rows(a: Table, b: Table) -> Value:

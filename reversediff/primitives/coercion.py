@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.errors import at_user_line
+from reversediff.errors import MissingRuleError, at_user_line
 from reversediff.primitives.core import Shape, Traced, Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.movement import pack
 
 _NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
+
+
+class NotRealError(MissingRuleError, TypeError):
+    """Something that NumPy would accept, such as a complex number, where only real arrays do."""
 
 
 class Labelled:
@@ -46,7 +50,7 @@ def as_operand(value: Any) -> Value:
         return value.values
     # These subclasses change what arithmetic means, so their bare data would mislead.
     if isinstance(value, np.matrix) or (isinstance(value, np.ndarray) and hasattr(value, "mask")):
-        raise TypeError(at_user_line(f"expected a plain array, got a {kind.__name__}"))
+        raise NotRealError(at_user_line(f"expected a plain array, got a {kind.__name__}"))
     if isinstance(value, bool | complex | range) or hasattr(value, "__array__"):
         return _real_array(np.asarray(value))
     if isinstance(value, numbers.Real):
@@ -99,7 +103,7 @@ def _real_array(array: Value) -> Value:
         return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
     if dtype.kind == "O":
         return _assemble(array.tolist()) if array.ndim else as_array(array[()])
-    raise TypeError(at_user_line(f"expected real numbers, got {dtype}"))
+    raise NotRealError(at_user_line(f"expected real numbers, got {dtype}"))
 
 
 def _assemble(nested: Any) -> Value:

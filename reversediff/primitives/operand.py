@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from reversediff.errors import LostDerivativeError, at_user_line
-from reversediff.primitives.coercion import as_array, as_operand, is_sparse, is_table
+from reversediff.primitives.coercion import NotRealError, as_array, as_operand, is_sparse, is_table
 from reversediff.primitives.core import DType, Shape, Traced, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.indexing import View, locate
@@ -211,7 +211,7 @@ class Operand(Traced):
             )
         dtype = self.dtype if np.dtype(dtype).hasobject else np.dtype(dtype)
         if dtype.kind not in "fiub":
-            raise TypeError(at_user_line(f"a tracked value must stay real, not become {dtype}"))
+            raise NotRealError(at_user_line(f"a tracked value must stay real, not become {dtype}"))
         return self.copy() if copy and dtype == self.dtype else as_dtype(self, dtype)
 
     def conj(self) -> Value:
@@ -222,6 +222,9 @@ class Operand(Traced):
     imag = property(np.zeros_like)
 
     # NumPy's protocols.
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np
 
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]

@@ -11,7 +11,7 @@ from reversediff.recording.hooks import Hooks
 # Bytecode changes with every release. On a later one, functions run as they are.
 CAN_REWRITE = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
 
-_NUMERICAL = frozenset({"numpy", "scipy", "pandas"})
+_NUMERICAL = frozenset({"numpy", "scipy", "pandas", "statistics"})
 _TOOLS = frozenset({"reversediff", "bytecode", "numba", "llvmlite", "pytest", "_pytest"})
 # The rest of the standard library neither calls back into the user's code nor formats numbers.
 _STANDARD_BUT_FOLLOWED = frozenset({"functools", "contextlib", "dataclasses", "logging"})

@@ -20,6 +20,7 @@ class Hooks(NamedTuple):
         local_target: Before `target`, where `a` is a local variable, which a substitute replaces.
         attribute_target: `(a, value, name)`, before `a.name = value`.
         global_value: `(value, name)`, before a global variable is assigned.
+        pattern: `(kind, subject)`, before `case kind():`.
         caught: `(error)`, on entering an `except` or `finally` clause.
     """
 
@@ -32,4 +33,5 @@ class Hooks(NamedTuple):
     local_target: Hook
     attribute_target: Hook
     global_value: Hook
+    pattern: Hook
     caught: Hook

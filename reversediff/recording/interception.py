@@ -7,7 +7,7 @@ patched, and outside a recording every hook hands back what it was given.
 
 import functools
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from reversediff.primitives.coercion import contains_traced
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS
-from reversediff.recording import operators, writes
+from reversediff.recording import introspection, operators, writes
 from reversediff.recording.following import Follower, Home, home_of
 from reversediff.recording.hooks import Hooks
 from reversediff.recording.libraries import (
@@ -44,6 +44,8 @@ def intercepted(callee: Any) -> Any:
         return _STAND_INS[id(callee)]
     if kind is FunctionType and callee is not np.seterr:
         return _for_function(callee)
+    if kind is BuiltinFunctionType and type(callee.__self__) in (list, dict, str):
+        return callee
     if kind is DISPATCHER:
         return MethodType(_call_numerical, callee)
     if tape.hazards is not None and (watched := tape.hazards.watching(callee)) is not callee:
@@ -87,6 +89,18 @@ def _for_builtin(builtin: BuiltinFunctionType) -> Function:
     )
 
 
+def _for_descriptor(method: MethodDescriptorType) -> Function:
+    """As in `np.ndarray.sum(x)`."""
+    if method.__objclass__ is not np.ndarray:
+        return method
+
+    def call(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        bound = getattr(array, method.__name__) if contains_traced(array) else method.__get__(array)
+        return intercepted(bound)(*args, **kwargs)
+
+    return call
+
+
 def _for_partial(bound: partial[Any]) -> Function:
     return partial(intercepted(bound.func), *bound.args, **bound.keywords)
 
@@ -123,6 +137,7 @@ def _for_object(callee: Any) -> Any:
 _ROUTES: dict[type, Function] = {
     MethodType: _for_method,
     BuiltinFunctionType: _for_builtin,
+    MethodDescriptorType: _for_descriptor,
     partial: _for_partial,
     _CACHED: _for_cached,
 }
@@ -172,6 +187,7 @@ _follower = Follower(
         local_target=writes.local_target,
         attribute_target=_following(writes.attribute_target),
         global_value=writes.global_value,
+        pattern=introspection.pattern,
         caught=writes.caught,
     )
 )

@@ -10,7 +10,7 @@ from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.real import TrackedReal
 
 
-def _plain_type(value: Any) -> type:
+def plain_type(value: Any) -> type:
     kind = type(value)
     if kind is TrackedReal:
         return float if getattr(value, "_is_float", False) else value.dtype.type  # type: ignore[no-any-return]
@@ -22,7 +22,7 @@ def _plain_type(value: Any) -> type:
 
 def type_of(value: Any, /, *rest: Any, **options: Any) -> type:
     if not rest:
-        return _plain_type(value)
+        return plain_type(value)
     bases, namespace = rest
     # `type` would take the module's name from this frame.
     module = sys._getframe(1).f_globals.get("__name__")
@@ -30,13 +30,20 @@ def type_of(value: Any, /, *rest: Any, **options: Any) -> type:
 
 
 def is_instance(value: Any, kinds: Any, /) -> bool:
-    if (kind := _plain_type(value)) is type(value):
+    if (kind := plain_type(value)) is type(value):
         return isinstance(value, kinds)
     # TrackedReal is registered as a `numbers.Real`, which a tracked truth value is not.
     asks_for_ours = isinstance(value, kinds) and not isinstance(0.0, kinds)
     return asks_for_ours or isinstance(kind([0]) if isinstance(value, Labelled) else kind(0), kinds)
 
 
+def pattern(kind: Any, subject: Any) -> Any:
+    """The class to match `subject` against, for `case kind():`."""
+    if plain_type(subject) is type(subject):
+        return kind
+    return type(subject) if is_instance(subject, kind) else type(None)
+
+
 def has_attribute(value: Any, name: str, /) -> bool:
-    kind = _plain_type(value)
+    kind = plain_type(value)
     return hasattr(value if kind is type(value) or isinstance(value, Labelled) else kind, name)

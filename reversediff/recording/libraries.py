@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import LostDerivativeError, MissingRuleError
-from reversediff.functions.tables import Table, as_table
+from reversediff.functions.tables import Table, as_table, new_table
 from reversediff.primitives.coercion import Labelled, as_operand, contains_traced, is_table
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.operand import call_with_out, lost_write
@@ -131,6 +131,8 @@ def _without_stand_in(
     is_pandas = package == "pandas"
     if is_pandas and args and is_table(args[0]) and name in vars(Table):
         return getattr(as_table(args[0]), name)(*args[1:], **kwargs)
+    if is_pandas and name in ("Series", "DataFrame") and args:
+        return new_table(function, *args, **kwargs)
     aftermath = current_aftermath.get()
     refusal, failure = aftermath and aftermath.refusal, None
     if follow is not None and not is_pandas:

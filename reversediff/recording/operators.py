@@ -17,6 +17,7 @@ from reversediff.functions.tables import as_table
 from reversediff.primitives.coercion import Labelled, contains_traced, is_sparse, is_table
 from reversediff.primitives.core import Traced, Value
 from reversediff.recording.following import Home, home_of
+from reversediff.recording.introspection import plain_type
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, current_tape, printed
 from reversediff.tracked.plain import as_guarded, mapped, shown
@@ -36,6 +37,8 @@ _SIMPLE = frozenset(
     {TrackedReal, TrackedArray, np.ndarray, np.float64, np.int64, np.bool_}
     | {int, float, bool, list, tuple, dict, type(None), ModuleType}
 )
+# Code that asks for these, as `getattr(x, "value", x)` does, expects a plain array's answer.
+_TELLING = frozenset({"__class__", "value", "deriv", "origin", "index"})
 _SIMPLE_CONTAINERS = frozenset({TrackedArray, list, tuple, dict, str})
 
 
@@ -177,8 +180,10 @@ def _subscripted(scalar: Traced, key: Any) -> Value:
 
 def owner(a: Any, name: str, follow: Follow) -> Any:
     kind = type(a)
-    if kind in _SIMPLE or current_tape.get() is None:
+    if (kind in _SIMPLE and name not in _TELLING) or current_tape.get() is None:
         return a
+    if kind is TrackedReal or kind is TrackedArray:
+        return AttributeDetour(lambda: getattr(plain_type(a)(0), name))
     found = class_attribute(kind, name)
     if type(found) is property and is_users(found.fget):
         return AttributeDetour(partial(_get_property, follow(found.fget), a, name))

@@ -86,6 +86,8 @@ class _Rewriter:
             )
         elif name == "STORE_ATTR":
             yield from self.substitute(hooks.attribute_target, 1, 2, name=argument)
+        elif name == "MATCH_CLASS":
+            yield from self.substitute(hooks.pattern, 2, 3)
         elif name == "STORE_GLOBAL":
             yield from self.substitute(hooks.global_value, 1, name=argument)
         elif name in ("BINARY_SUBSCR", "BINARY_OP", "COMPARE_OP"):

@@ -53,6 +53,9 @@ def stand_ins(
         np.fromiter: _from_iterator,
         logging.Logger.makeRecord: _make_record,
     }.items()
+    # These need no help, and listing them spares loops the search for it.
+    for function in (len, range, abs, int, list, tuple, zip, enumerate, pow, round):
+        yield function, function
     for function in (max, min, sorted, math.fsum):
         yield function, _consuming(follow, function)
     for function in (*filter(callable, vars(math).values()), sum, any, all):

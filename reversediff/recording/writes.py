@@ -68,6 +68,8 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
     elif kind is np.ndarray:
         if a.dtype.kind == "f" and has_derivative(value):
             raise lost_write()
+        if contains_traced(key):
+            return Detour(lambda _, key, value: operator.setitem(a, mapped(as_guarded, key), value))
     elif is_users(method := class_attribute(kind, "__setitem__")):
         return Detour(lambda _, key, value: follow(method)(a, key, value))
     elif is_table(a) and contains_traced((key, value)) and not contains_traced(a):

@@ -148,6 +148,9 @@ class _Printed(str):
     def __float__(self) -> float:
         refuse_conversion("float by way of text")
 
+    def __int__(self) -> int:
+        refuse_conversion("integer by way of text")
+
     def __reduce__(self) -> Any:
         return str, ("".join(self),)
 

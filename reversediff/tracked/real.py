@@ -104,6 +104,7 @@ class TrackedReal(Recorded):
     # `_is_float` is set where the user's code would have held a Python float, not NumPy's.
     __slots__ = ("_is_float", "_position", "origin")
     shape = ()  # type: ignore[assignment]
+    __match_args__ = ("real",)  # So that `case float(v)` binds the number itself.
     ndim = 0
     size = 1
 
