@@ -14,9 +14,20 @@ from reversediff.primitives.core import DType, Primitive, Shape, Value, compact
 from reversediff.primitives.layout import Layout
 
 OPERATORS = {
-    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@",
-    "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=",
-    "equal": "==", "not_equal": "!=", "bitwise_and": "&", "bitwise_or": "|",
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "power": "**",
+    "matmul": "@",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
 }
 
 # Operands are numbered fields. Parameters are named ones, as is the result's `dtype`.

@@ -62,7 +62,7 @@ def _array_or_float_leaf(value: Any, is_named: bool) -> Value:
     return np.float64(value) if type(value) is float else array_leaf(value)
 
 
-def is_narrow(value: Value) -> bool:
+def _is_narrow(value: Value) -> bool:
     return bool(value.dtype.kind == "f" and value.dtype.itemsize < 8)
 
 
@@ -70,7 +70,7 @@ def split_arguments(arguments: Any) -> tuple[list[Value], Structure]:
     """The operands among a call's arguments. Floats count, so that calls in a loop are alike."""
     leaves, structure = flatten(arguments, _array_or_float_leaf)
     # As an operand, a Python float would no longer adapt to float32.
-    return flatten(arguments, array_leaf) if any(map(is_narrow, leaves)) else (leaves, structure)
+    return flatten(arguments, array_leaf) if any(map(_is_narrow, leaves)) else (leaves, structure)
 
 
 def recording_tape(snapshots: Iterable[Value]) -> Tape | None:

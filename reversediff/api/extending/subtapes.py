@@ -4,6 +4,7 @@ import operator
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import FunctionType, MethodType
 from typing import Any, ClassVar
 
@@ -13,7 +14,6 @@ from reversediff.api.calls import as_graph
 from reversediff.api.extending.annotation import (
     Annotation,
     array_leaf,
-    is_narrow,
     note_hidden_branch,
     recording_tape,
     split_arguments,
@@ -32,6 +32,7 @@ from reversediff.tape.columns import Tape
 from reversediff.tracked.array import TrackedArray, present
 from reversediff.tracked.base import Recorded, current_tape, peek, record, snapshot
 from reversediff.tracked.real import TrackedReal
+from reversediff.tracked.shortcut import record_again, whole_contents
 
 _SIMPLE = frozenset({TrackedArray, TrackedReal, np.float64})
 
@@ -59,8 +60,14 @@ class _Body:
     returned: dict[int, int]
 
     def call(self, snapshots: Sequence[Value]) -> list[Value]:
-        graph = self.graph
-        results = present(record(graph, [*snapshots, *self.captured], {}))
+        graph, operands = self.graph, [*snapshots, *self.captured]
+        is_quick = graph.is_bare and operands and isinstance(operands[0], Recorded)
+        if (
+            is_quick
+            and (one := record_again(operands[0], graph, operands, graph.evaluate)) is not None
+        ):
+            return [present(one)]
+        results = present(record(graph, operands, {}))
         return [results] if graph.is_bare else list(results)
 
     def deliver(self, results: list[Value], leaves: Sequence[Value]) -> Any:
@@ -96,6 +103,8 @@ class _Memo:
         """Reading a view records an instruction, so one that is passed again is not read again."""
         if type(leaf) is not TrackedArray:
             return snapshot(leaf)
+        if (whole := whole_contents(leaf)) is not None and whole.tape.is_open:
+            return whole._snapshot()
         storage, known = leaf._storage, self.views.get(position)
         if known and known[0] is leaf and known[1] is storage.version and not storage.writes:
             return known[2]
@@ -124,10 +133,17 @@ class Subtape(Annotation):
         super().__init__(function)
         self._label = f"{type(self).__name__.lower()} {self._name}"
 
+    @cached_property
+    def _identity(self) -> Hashable:
+        return type(self), identity(self._function)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_identity"}
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function, leaves = self._function, args
         key: Hashable
-        if kwargs or not _SIMPLE.issuperset(map(type, args)) or any(map(is_narrow, args)):
+        if kwargs or not _SIMPLE.issuperset(map(type, args)):
             found, structure = split_arguments((args, kwargs))
             leaves, key = tuple(found), structure.key
         else:
@@ -135,8 +151,8 @@ class Subtape(Annotation):
         tape = None if is_building() else recording_tape(map(snapshot, leaves))
         if tape is None:
             return function(*args, **kwargs)
-        if (memo := tape.memo.get(name := (type(self), identity(function)))) is None:
-            memo = tape.memo[name] = _Memo(function)
+        if (memo := tape.memo.get(self._identity)) is None:
+            memo = tape.memo[self._identity] = _Memo(function)
         if key in memo.inlined:
             return intercepted(function)(*args, **kwargs)
 
