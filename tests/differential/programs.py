@@ -1,0 +1,197 @@
+"""Random NumPy programs, as source text.
+
+A program is grown line by line against a sample input. A line that NumPy rejects is dropped,
+so the generator needs no rules of its own about shapes.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+# On either side of where arrays stop being taken apart into scalars, and of a vector's width.
+LENGTHS = [0, 1, 2, 2, 3, 3, 4, 5, 6, 9, 17, 20, 37]
+UNARY = [
+    *("np.sin({})", "np.cos({})", "np.tanh({})", "np.exp(np.sin({}))", "np.log(2 + np.cos({}))"),
+    *("np.sqrt(1 + {} ** 2)", "absolute({} - 0.137)", "-{}", "0.5 * {}", "np.sin({}) ** 3"),
+]
+BINARY = [
+    *("{} + {}", "{} - {}", "{} * np.cos({})", "{} / (1 + {} ** 2)", "np.maximum({}, {} - 0.21)"),
+    *("np.where({0} > 0.313, {1}, np.sin({0}))", "0.3 * {} @ np.sin({})"),
+]
+
+
+def weights(shape):
+    return np.cos(np.arange(math.prod(shape))).reshape(shape)
+
+
+ON_REALS = {"double": np.float64, "single": np.float32, "absolute": np.abs}
+ON_COMPLEX = {"double": complex, "single": complex, "absolute": lambda z: z * np.sign(z.real)}
+
+
+class Program(NamedTuple):
+    source: str
+    size: int
+
+    def function(self, names=ON_REALS):
+        namespace = {"np": np, "weights": weights, **names}
+        exec(self.source, namespace)
+        return namespace["f"]
+
+    def slope(self, x, direction):
+        """By the complex step, which is exact to rounding. NumPy orders by the real part."""
+        return np.imag(self.function(ON_COMPLEX)(x + 1e-100j * direction)) * 1e100
+
+    def __repr__(self):
+        return f"size {self.size}:\n{self.source}"
+
+
+class Writer:
+    def __init__(self, random):
+        self.random = random
+        self.pick = random.choice
+        self.size = self.pick([1, 4, 6, 12, 20, 40, 60])
+        self.values = {"x": np.linspace(-1, 1, self.size)}
+        self.counters = []
+        self.lines = []
+        self.depth = 1
+
+    def program(self):
+        for _ in range(self.pick([2, 2, 3, 3, 4, 5, 6, 10])):
+            self.statement()
+        kept = [name for name in self.values if self.random.random() < 0.5] or list(self.values)
+        terms = (f"np.sum({name} * weights(np.shape({name})))" for name in kept)
+        lines = ["def f(x):", *self.lines, f"    return {' + '.join(terms)}"]
+        return Program("\n".join(lines), self.size)
+
+    def emit(self, line):
+        """Keep `line` if it runs, changes no shape and makes nothing large."""
+        names = {"np": np, "weights": weights, **ON_REALS, **dict.fromkeys(self.counters, 0)}
+        local = dict(self.values)
+        try:
+            exec(line, names, local)
+        except (ValueError, IndexError, TypeError, ZeroDivisionError):
+            return
+        keeps_shapes = all(np.shape(local[name]) == self.shape(name) for name in self.values)
+        if keeps_shapes and all(np.size(value) <= 1500 for value in local.values()):
+            self.values = local
+            self.lines.append("    " * self.depth + line)
+
+    def any(self):
+        names = list(self.values)
+        return self.pick(names + names[-2:] * 2)
+
+    def shape(self, name):
+        return np.shape(self.values[name])
+
+    def position(self, length):
+        if self.counters and self.random.random() < 0.8:
+            step, start = self.pick([1, 1, 1, 2, 7]), self.pick([0, 0, 1, -1, -2])
+            return f"({step} * {self.pick(self.counters)} + {start}) % {length}"
+        return str(self.random.randint(-length, max(length - 1, -length)))
+
+    def key(self, name, kinds="::ssiiwan"):
+        parts = []
+        for length in self.shape(name)[: self.random.randint(1, 3)]:
+            kind = self.pick(kinds)
+            if kind == "i":
+                parts.append(self.position(length))
+            elif kind == "w" and length > 2:
+                width = self.random.randint(1, length - 1)
+                start = f"({self.position(length)}) % {length - width + 1}"
+                parts.append(f"{start} : {start} + {width}")
+            elif kind == "a" and length:
+                count = self.pick([1, 3, 3, 20])
+                parts.append(str([self.random.randrange(length) for _ in range(count)]))
+            elif kind == "s":
+                parts.append(self.pick(["1:", ":-1", "1:-1", "::2", "::-1", "2:", "1::3"]))
+            else:
+                parts.append("None, :" if kind == "n" else ":")
+        return ", ".join(parts) or "..."
+
+    def operand(self):
+        name = self.any()
+        is_indexed = self.shape(name) and self.random.random() < 0.4
+        return f"{name}[{self.key(name)}]" if is_indexed else name
+
+    def expression(self):
+        a, pick = self.any(), self.pick
+        shape = self.shape(a)
+        axis = pick([None, *range(len(shape)), *range(len(shape))])
+        size = math.prod(shape)
+        rows = pick([n for n in range(1, size + 1) if size % n == 0] or [0])
+        fresh = tuple(pick(LENGTHS) for _ in range(pick([0, 1, 1, 2])))
+        makers = [
+            lambda: pick(UNARY).format(self.operand()),
+            lambda: pick(BINARY).format(self.operand(), self.operand()),
+            lambda: pick(BINARY).format(a, pick(UNARY).format(a)),
+            lambda: pick(BINARY).format(f"{a}[1:]", f"{a}[:-1]"),
+            lambda: pick(BINARY).format(f"np.reshape({a}, {(*shape, 1)})", self.operand()),
+            lambda: f"np.reshape({a}, {shape + (1,) * len(fresh)}) * weights({fresh})",
+            self.operand,
+            lambda: f"np.transpose({a})",
+            lambda: f"np.reshape({a}, ({rows}, -1)).copy()",
+            lambda: f"0.3 * np.{pick(['sum', 'sum', 'max', 'min', 'cumsum'])}({a}, axis={axis})",
+            lambda: f"np.sum({a}, axis={axis}, keepdims=True) * 0.1 - {a}",
+            lambda: f"np.sort({a} + weights({shape}), axis={axis})",
+            lambda: f"0.3 * np.transpose({a}) @ np.sin({a})",
+            lambda: f"np.concatenate([{self.operand()}, {a}], axis={axis})",
+            lambda: f"np.array([{a}, {pick(UNARY).format(a)}], dtype=double)",
+            lambda: f"np.zeros({fresh}, dtype=double)",
+            lambda: f"np.array({a}, dtype={pick(['double', 'double', 'single'])})",
+            lambda: f"np.ravel({a})[np.argmax({a} + weights({shape}))]",
+            lambda: f"np.sum(np.sin({a}[{a} > 0.313]))",
+        ]
+        return pick(makers[:3] + makers)()
+
+    def write(self):
+        name = self.any()
+        if not self.shape(name):
+            return
+        key, other = self.key(name), self.key(name)
+        source = self.pick([self.operand(), f"{name}[{other}]", f"np.sum({self.any()})"])
+        source = self.pick([source, source, f"{name}[{key}] * np.sum({self.any()})"])
+        forms = ["{0}[{1}] = np.sin({2})", "{0}[{1}] += 0.2 * np.sin({2})", "{0}[{1}] = {2}"]
+        forms += ["{0}[{1}] *= np.cos({2})", "{0}[1:] -= 0.3 * {0}[:-1]", "{0}[1:] = {0}[:-1]"]
+        forms += ["np.add.at({0}, np.s_[{1}], 0.2 * np.sin({2}))", "{0}[{0} > 0.513] = 0.1"]
+        self.emit(self.pick(forms).format(name, key, source))
+
+    def reassign(self, names):
+        name = self.pick(names)
+        change = self.pick([self.operand(), f"np.sum({self.any()})"])
+        form = self.pick(
+            ["np.sin({0} + 0.5 * {1})", "{0} + 0.1 * np.sin({1})", "{0} * np.cos({1})"]
+        )
+        if self.random.random() < 0.15:
+            change, form = self.any(), "{1}"
+        self.emit(f"{name} = {form.format(name, change)}")
+
+    def block(self, header, counter=None):
+        outer = list(self.values)
+        self.lines += ["    " * self.depth + header, "    " * (self.depth + 1) + "pass"]
+        self.depth += 1
+        self.counters += [counter] if counter else []
+        for _ in range(self.random.randint(1, 4)):
+            self.statement()
+        for _ in range(self.random.randint(1, 2)):
+            self.reassign(outer)
+        self.counters = [name for name in self.counters if name != counter]
+        self.depth -= 1
+        self.values = {name: self.values[name] for name in outer}
+
+    def statement(self):
+        kind = self.pick("eeeeeewwwllb" if self.depth < 3 else "eew")
+        if kind == "e":
+            self.emit(f"v{len(self.lines)} = {self.expression()}")
+        elif kind == "w":
+            self.write()
+        elif kind == "l":
+            counter = f"i{self.depth}"
+            length = self.pick([2, 4, 5, 9, 18] if self.counters else [3, 4, 7, 12, 19, 30])
+            self.block(f"for {counter} in range({length}):", counter)
+        else:
+            self.block(f"if np.sum({self.operand()}) > 0.137:")
+
+
+def random_program(random):
+    return Writer(random).program()

@@ -1,0 +1,69 @@
+"""Plain NumPy, the one-call gradient and every executor must agree on random programs.
+
+RANDOM_PROGRAMS and RANDOM_SEED in the environment ask for a longer or a different run.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, assume, given, seed, settings
+from hypothesis import strategies as st
+
+import reversediff as rd
+from reversediff.passes import simplify
+from reversediff.primitives.core import PRIMITIVES
+from tests.differential.programs import random_program
+from tests.support import EXECUTORS
+
+pytestmark = pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning")
+
+
+def check(program, rng):
+    f = program.function()
+    recorded, point, direction = rng.uniform(-1, 1, (3, program.size))
+    with np.errstate(all="ignore"):
+        value, slope = f(point.copy()), program.slope(point, direction)
+        nudged = program.slope(point * (1 + 1e-9), direction)
+    # A chaotic recurrence would magnify rounding past any tolerance.
+    assume(abs(value) < 1e5 and abs(slope) < 1e5 and abs(nudged - slope) < 1e-6 * (1 + abs(slope)))
+    once = rd.gradient(f, point)
+    tolerance = (1e-3 if "single" in program.source else 1e-9) * (1 + np.abs(once).sum())
+    assert abs(once @ direction - slope) <= tolerance, "one call"
+    tape = rd.GradientTape(f, recorded)
+    for name, move in EXECUTORS.items():
+        got, gradient = move(tape).value_and_gradient(point)
+        assert abs(got - value) <= tolerance * (1 + abs(value)), name
+        assert np.abs(gradient - once).max() <= tolerance, name
+
+
+def search(count, phases=tuple(Phase)):
+    @seed(int(os.environ.get("RANDOM_SEED", "0")))
+    @settings(
+        max_examples=count,
+        deadline=None,
+        database=None,
+        phases=phases,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.randoms(use_true_random=True).map(random_program))
+    def agree(program):
+        check(program, np.random.default_rng(len(program.source)))
+
+    agree()
+
+
+def test_random_programs_agree_everywhere():
+    search(int(os.environ.get("RANDOM_PROGRAMS", "150")))
+
+
+def test_a_broken_rule_is_found(monkeypatch):
+    monkeypatch.setattr(PRIMITIVES["cos"], "partials", lambda x, out: np.sin(x))
+    with pytest.raises(AssertionError, match="one call"):
+        search(100, [Phase.generate])
+
+
+def test_a_broken_pass_is_found(monkeypatch):
+    monkeypatch.setitem(simplify._REWRITES, "subtract", lambda x, y: x + y)
+    with pytest.raises(AssertionError, match="numpy"):
+        search(100, [Phase.generate])
