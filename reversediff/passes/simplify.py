@@ -291,6 +291,13 @@ def _matmul(a: Value, b: Value) -> Value:
     # A factor that repeats its rows or columns needs only a smaller product.
     left, right = (_reshape(core, core.shape or (1, 1)) for core in map(_unbroadcast, (a, b)))
     if left.size == a.size and right.size == b.size:
+        # One matrix against a stack of vectors is a single product.
+        if b.ndim > 2 and b.shape[-1] == 1 and a.size == a.shape[-2] * inner:
+            rows, matrix = _reshape(b, (b.size // inner, inner)), _reshape(a, a.shape[-2:]).mT
+            return _reshape(_apply(matmul, rows, matrix), shape)
+        if a.ndim > 2 and b.size == inner * b.shape[-1]:
+            rows, matrix = _reshape(a, (a.size // inner, inner)), _reshape(b, b.shape[-2:])
+            return _reshape(_apply(matmul, rows, matrix), shape)
         return None
     if left.shape[-1] == right.shape[-2] == 1:
         return _broadcast(left * right * inner, shape)
@@ -298,4 +305,4 @@ def _matmul(a: Value, b: Value) -> Value:
         return _broadcast(left * reduce_sum(right, axes=(right.ndim - 2,))[..., None, :], shape)
     if right.shape[-2] == 1:
         return _broadcast(reduce_sum(left, axes=(left.ndim - 1,))[..., None] * right, shape)
-    return _broadcast(matmul(left, right), shape)
+    return _broadcast(_apply(matmul, left, right), shape)

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from reversediff.primitives.core import Primitive, Spec, Value, align_batch_axes
+from reversediff.primitives.core import (
+    Primitive,
+    Rule,
+    Spec,
+    Traced,
+    Value,
+    align_batch_axes,
+    compact,
+)
 from reversediff.primitives.elementwise import scale, silence, where
 from reversediff.primitives.reductions import keep_axes, reduce_max, sum_to
 
@@ -44,6 +52,8 @@ matmul = stacked(Primitive("matmul", _matmul, _infer_product))
 
 def _met_by(factor: Value, derivative: Value, axis: int) -> Value:
     """`factor`, made finite in the rows or columns that `derivative` multiplies only by zeros."""
+    if not isinstance(factor, Traced) and np.isfinite(compact(factor)).all():
+        return factor
     axes = (derivative.ndim + axis,)
     used = keep_axes(reduce_max(derivative != 0, axes=axes), derivative.shape, axes)
     return silence(used.mT, factor, 0)
@@ -92,7 +102,23 @@ def _matmul_batch(operands: Sequence[Value], batched: Sequence[bool]) -> Value:
     return matmul(*align_batch_axes(operands, batched))
 
 
-solve = stacked(Primitive("solve", np.linalg.solve, _infer_product, raises=(LinAlgError,)))
+def _solver(name: str, evaluate: Rule) -> Primitive:
+    primitive = Primitive(name, evaluate, _infer_product, raises=(LinAlgError,))
+
+    @primitive.define_batch
+    def batch(operands: Sequence[Value], batched: Sequence[bool], **params: Any) -> Value:
+        a, b = operands
+        if batched[0] or a.ndim > 2 or b.ndim > 3:
+            return primitive(*align_batch_axes(operands, batched), **params)
+        # One shared matrix is factorised once, for all the right-hand sides.
+        size, rows, columns = b.shape
+        solved = primitive(a, b.transpose(1, 0, 2).reshape(rows, size * columns), **params)
+        return solved.reshape(rows, size, columns).transpose(1, 0, 2)
+
+    return primitive
+
+
+solve = _solver("solve", np.linalg.solve)
 
 
 @solve.define_vjp
@@ -118,9 +144,7 @@ def _solve_triangular(a: Value, b: Value, *, lower: bool) -> Value:
 
 
 # Reads only one triangle of its first operand.
-solve_triangular = stacked(
-    Primitive("solve_triangular", _solve_triangular, _infer_product, raises=(LinAlgError,))
-)
+solve_triangular = _solver("solve_triangular", _solve_triangular)
 
 
 @solve_triangular.define_vjp
