@@ -9,11 +9,12 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from reversediff.graph.loops import all_nodes
-from reversediff.graph.nodes import Graph, trace
+from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.passes.simplify import simplify
 from reversediff.passes.vectorise import vectorise
-from reversediff.primitives.core import FLOAT, Spec, Value
+from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import scale, scale_either, silence
+from reversediff.primitives.movement import scatter, write_window
 from reversediff.replay.executor import Replay
 from reversediff.replay.steps import Array
 
@@ -48,6 +49,11 @@ def optimise(graph: Graph) -> Graph:
     return simplify(vectorise(simplify(graph)))
 
 
+def _is_scattered(value: Value) -> bool:
+    is_update = type(value) is Node and value.primitive in (scatter, write_window)
+    return is_update and value.operands[0].is_constant
+
+
 class Program:
     """A graph and its executor.
 
@@ -66,11 +72,6 @@ class Program:
         if isinstance(compile, Tier):
             self.tier = compile
         self._primal_outputs = primal_outputs
-        self._is_gradient = (
-            primal_outputs == 1
-            and self.output_specs == [Spec((), FLOAT), *graph.input_specs]
-            and len(graph.inputs) == 1
-        )
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
         self.is_hopeful = any(node.primitive in (scale, scale_either, silence) for node, _ in nodes)
         self._executor: tuple[Any, bool] | None = None
@@ -106,12 +107,17 @@ class Program:
         from reversediff.native.executor import Native
 
         logger.debug("compiling a program of %d nodes", len(graph.nodes))
-        return Native(graph, is_gradient=self._is_gradient), is_hopeful
+        highest = len(self.output_specs) - 1 if self._primal_outputs == 1 else 0
+        return Native(graph, highest=highest), is_hopeful
 
     def _hopeful_graph(self) -> Graph:
         def with_checksum(*inputs: Value) -> list[Value]:
             outputs = self.graph(*inputs)
-            totals = [np.sum(output).astype(FLOAT) for output in outputs[self._primal_outputs :]]
+            # Of a matrix scattered into zeros, only what was scattered can be NaN.
+            checked = [
+                x.operands[2] if _is_scattered(x) else x for x in outputs[self._primal_outputs :]
+            ]
+            totals = [np.sum(x).astype(FLOAT) for x in checked]
             return [*outputs, sum(totals, FLOAT.type(0))]
 
         return simplify(trace(with_checksum, self.graph.input_specs), hopeful=True)
@@ -130,8 +136,8 @@ class Program:
             self.switch(max(due))
 
     @property
-    def direct(self) -> Callable[[int, int], float] | None:
-        """For a compiled gradient of one array, `direct(id(x), id(out))`: the value, or NaN."""
+    def direct(self) -> Callable[..., float] | None:
+        """For one or two arrays, `direct(*map(id, inputs), id(out))`: the value, or NaN."""
         return getattr(self._executor[0], "direct", None) if self._executor else None
 
     def run_rows(

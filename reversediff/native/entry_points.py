@@ -72,13 +72,33 @@ def _check_array(name: str, spec: Spec, flags: int) -> str:
     return text + _field(f"{name}.data", "ptr", name, _DATA)
 
 
-def direct(spec: Spec, arena: int, threads: int, *, releases_gil: bool) -> str:
-    """`direct(id(x), id(out))`, the value and gradient for any two objects, with every check.
+def _check_apart(name: str, spec: Spec, out: Spec) -> str:
+    own_bytes, out_bytes = (each.size * each.dtype.itemsize for each in (spec, out))
+    return (
+        f"  %{name}.start = ptrtoint ptr %{name}.data to i64\n"
+        f"  %{name}.apart = sub i64 %{name}.start, %out.start\n"
+        f"  %{name}.shifted = add i64 %{name}.apart, {own_bytes - 1}\n"
+    ) + _require(
+        f"{name}.is_separate", f"icmp ugt i64 %{name}.shifted, {own_bytes + out_bytes - 2}"
+    )
 
-    It gives NaN for whatever it cannot serve, which sends the caller the long way round. The
-    word before the arena says whether a call is using it.
+
+def direct(
+    inputs: list[Spec], others: list[int], out: Spec, arena: int, threads: int, releases_gil: bool
+) -> str:
+    """`direct(*map(id, inputs), id(out))`, the last derivative for any objects, with every check.
+
+    The outputs before that one go to the addresses `others`, and it returns the first number
+    there. It gives NaN for whatever it cannot serve, which sends the caller the long way round.
+    The word before the arena says whether a call is using it.
     """
-    size = spec.size * spec.dtype.itemsize
+    named = {f"x{k}": spec for k, spec in enumerate(inputs)}
+    checks = "".join(
+        _check_array(name, spec, _C_CONTIGUOUS_AND_ALIGNED) + _check_apart(name, spec, out)
+        for name, spec in named.items()
+    )
+    scratch = [f"inttoptr (i64 {address} to ptr)" for address in others]
+    pointers = [*(f"%{name}.data" for name in named), *scratch, "%out.data", "%checksum"]
     release = "  %thread = call ptr @PyEval_SaveThread()\n" * releases_gil
     regain = "  call void @PyEval_RestoreThread(ptr %thread)\n" * releases_gil
     busy = f"inttoptr (i64 {arena - 8} to ptr)"
@@ -86,27 +106,22 @@ def direct(spec: Spec, arena: int, threads: int, *, releases_gil: bool) -> str:
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 
-define double @direct(ptr %x, ptr %out) nounwind {{
-  %table = alloca [4 x ptr]
-  %value = alloca double
+define double @direct({"".join(f"ptr %{name}, " for name in named)}ptr %out) nounwind {{
+  %table = alloca [{len(pointers)} x ptr]
   %checksum = alloca double
   store double 0.0, ptr %checksum
-{_check_array("x", spec, _C_CONTIGUOUS_AND_ALIGNED)}
-{_check_array("out", spec, _C_CONTIGUOUS_AND_ALIGNED | _WRITEABLE)}
-  %from = ptrtoint ptr %x.data to i64
-  %to = ptrtoint ptr %out.data to i64
-  %apart = sub i64 %from, %to
-  %shifted = add i64 %apart, {size - 1}
-{_require("is_separate", f"icmp ugt i64 %shifted, {2 * size - 2}")}
+{_check_array("out", out, _C_CONTIGUOUS_AND_ALIGNED | _WRITEABLE)}
+  %out.start = ptrtoint ptr %out.data to i64
+{checks}
   %was_busy = atomicrmw xchg ptr {busy}, i64 1 acquire
 {_require("is_free", "icmp eq i64 %was_busy, 0")}
-{_table(["%x.data", "%value", "%out.data", "%checksum"])}
+{_table(pointers)}
 {release}  %status = call i32 @core(ptr inttoptr (i64 {arena} to ptr), ptr %table, i64 {threads})
-{regain}  store atomic i64 0, ptr {busy} release, align 8
+{regain}  %result = load double, ptr {scratch[0]}
+  store atomic i64 0, ptr {busy} release, align 8
 {_require("is_done", "icmp eq i32 %status, 0")}
   %total = load double, ptr %checksum
 {_require("is_sound", "fcmp ord double %total, %total")}
-  %result = load double, ptr %value
   ret double %result
 refuse:
   ret double {_NAN}

@@ -25,7 +25,6 @@ Array = np.ndarray[Any, Any]
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64)
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
 # ctypes passes an object's id faster than it passes the object.
-_DIRECT = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p)
 
 # In the units of `nests`: some tens of microseconds. Shorter calls keep the GIL.
 _LONG_CALL = 1e5
@@ -74,12 +73,13 @@ class Native:
     """Machine code for a graph.
 
     Attributes:
-        direct: For a gradient of one float64 array, see `entry_points.direct`. Otherwise None.
+        direct: For a function of one or two arrays whose output number `highest` is its last
+            derivative, see `entry_points.direct`. Otherwise None.
         cost: An estimate of one call's work, in simple vector operations.
         returns_to_python: Whether any primitive had no lowering.
     """
 
-    def __init__(self, graph: Graph, *, is_gradient: bool = False) -> None:
+    def __init__(self, graph: Graph, *, highest: int = 0) -> None:
         statements, failed, pool = lower(graph)
         statements, self.cost = schedule(fuse(statements, failed), pool, vector_lanes())
         arena = plan_arena(statements)
@@ -95,22 +95,27 @@ class Native:
         self.returns_to_python = bool(module.callbacks)
 
         entries = [entry_points.from_tuple(len(self.specs))]
-        x = self.specs[0]
-        has_direct = is_gradient and not module.callbacks
+        inputs, outputs = graph.input_specs, [node.spec for node in graph.outputs[: highest + 1]]
         has_direct = (
-            has_direct and bool(x.shape) and x.size > 0 and x.dtype == self.specs[1].dtype == FLOAT
+            highest > 0
+            and len(inputs) <= 2
+            and not module.callbacks
+            and outputs[0].dtype == FLOAT
+            and all(spec.shape and spec.size for spec in (*inputs, outputs[-1]))
         )
         if has_direct:
-            self._own = Workspace(arena.size)
+            self._own = [Workspace(arena.size), *(Workspace(8 * s.size) for s in outputs[:-1])]
+            own, *scratch = (space.address for space in self._own)
             is_long = self.cost > _LONG_CALL
             entries.append(
-                entry_points.direct(x, self._own.address, self.threads, releases_gil=is_long)
+                entry_points.direct(inputs, scratch, outputs[-1], own, self.threads, is_long)
             )
         self.code = MachineCode(module.text(*entries))
         self._call = _CALL(self.code.address_of("call"))
-        self.direct: Callable[[int, int], float] | None = None
+        self.direct: Callable[..., float] | None = None
         if has_direct:
-            self.direct = _DIRECT(self.code.address_of("direct"))
+            prototype = ctypes.PYFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * (len(inputs) + 1))
+            self.direct = prototype(self.code.address_of("direct"))
             # Whoever holds the function must hold what it runs on.
             self.direct.owners = self.code, self._own, self._constants  # type: ignore[attr-defined]
 
