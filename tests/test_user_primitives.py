@@ -322,6 +322,15 @@ def test_elementwise_rule_for_a_strangers_ufunc(executor):
     rd.check_gradient(f, Y, order=2)
 
 
+def test_primitive_and_subtape_on_a_tape_tracked_by_hand():
+    tape = rd.InstructionTape()
+    x, square = rd.track(X, tape), rd.subtape(np.square)
+    y = np.sum(picky(square(square(x))))
+    tape.forward_pass(X / 2)
+    tape.reverse_pass(y)
+    assert_close(x.deriv, 8 * (X / 2) ** 7)
+
+
 def test_elementwise_refuses_what_it_cannot_cover():
     with pytest.raises(TypeError, match="expected a ufunc"):
         rd.elementwise(math.sin)

@@ -149,4 +149,5 @@ def _assembled(numbers: Value) -> str:
     listed = ", ".join(_names(numbers))
     if not numbers.shape:
         return f"np.float64({listed})"
-    return f"np.array([{listed}])" + f".reshape({numbers.shape})" * (numbers.ndim > 1)
+    flat = f"np.array([{listed}])"
+    return flat if numbers.ndim == 1 else f"{flat}.reshape({numbers.shape})"

@@ -103,7 +103,7 @@ class _Memo:
         """Reading a view records an instruction, so one that is passed again is not read again."""
         if type(leaf) is not TrackedArray:
             return snapshot(leaf)
-        if (whole := whole_contents(leaf)) is not None and whole.tape.is_open:
+        if (whole := whole_contents(leaf)) is not None:
             return whole._snapshot()
         storage, known = leaf._storage, self.views.get(position)
         if known and known[0] is leaf and known[1] is storage.version and not storage.writes:
@@ -134,7 +134,7 @@ class Subtape(Annotation):
         self._label = f"{type(self).__name__.lower()} {self._name}"
 
     @cached_property
-    def _identity(self) -> Hashable:
+    def _identity(self) -> tuple[type, Hashable]:
         return type(self), identity(self._function)
 
     def __getstate__(self) -> dict[str, Any]:
