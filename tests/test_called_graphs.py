@@ -184,6 +184,19 @@ def test_new_recording_reads_closed_over_data_anew(wrap):
 
 
 @each_wrapper
+def test_large_closed_over_array_that_is_refilled_between_calls(wrap):
+    def f(x):
+        forcing, total = np.zeros(10_000), 0.0
+        weigh = wrap(lambda u: np.sum(u * forcing))
+        for level in (1, 2):
+            forcing[:] = level
+            total += weigh(x)
+        return total
+
+    assert rd.gradient(f, 1.0) == 30_000
+
+
+@each_wrapper
 def test_random_numbers_are_drawn_at_each_call(wrap):
     def f(x, wrap):
         rng = np.random.default_rng(0)

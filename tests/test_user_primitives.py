@@ -262,6 +262,18 @@ def test_closed_over_loop_variable_is_refused():
         rd.GradientTape(f, X)
 
 
+def test_loop_variable_closed_over_by_a_rule_is_refused():
+    def f(x):
+        for k in (2.0, 3.0):
+            times = rd.primitive(np.multiply)
+            times.vjp(lambda adjoint, out, y, factor: (k * adjoint, None))  # noqa: B023
+            x = times(x, k)
+        return np.sum(x)
+
+    with pytest.raises(rd.ReverseDiffError, match="closes over `k`"):
+        rd.gradient(f, X)
+
+
 def test_keyword_from_args_is_read_afresh(executor):
     shift = rd.primitive(lambda x, by: x + by)
     shift.vjp(lambda adjoint, out, x, by: (adjoint,))

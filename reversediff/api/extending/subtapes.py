@@ -23,6 +23,7 @@ from reversediff.api.extending.watch import Watch
 from reversediff.api.programs import logger, optimise
 from reversediff.bounds import current_limits
 from reversediff.errors import ReverseDiffError, ReverseDiffWarning, at_user_line
+from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import is_building
 from reversediff.primitives.core import Value, is_float
 from reversediff.recording.interception import intercepted
@@ -223,11 +224,14 @@ class Subtape(Annotation):
         logger.debug("recorded %d instructions of the %s", len(recording.tape), self._label)
         called = CalledGraph(self._label, optimise(graph), recomputed=self._is_recomputed)
         captured = [snapshot(x) for x in inputs[len(snapshots) :]]
-        body = _Body(called, captured, before, run.form, run.written, run.returned)
+        # Comparing an array no larger than the body's own values costs less than running it.
+        sizes = (node.size for node, _ in all_nodes(graph) if not node.has_several_results)
+        watch = before.renewed(sum(sizes))
+        body = _Body(called, captured, watch, run.form, run.written, run.returned)
         # What the function itself changed, such as a count of its calls, dates no recording.
-        for each in (body, *current):
-            if not each.watch.is_unchanged:
-                each.watch = Watch(*each.watch.roots)
+        for other in current:
+            if not other.watch.is_unchanged:
+                other.watch = other.watch.renewed()
         if before.random_state() == random_state:
             others = [other for other in memo.bodies.get(key, ()) if other.watch.is_unchanged]
             memo.bodies[key] = [body, *others][:limit]

@@ -59,7 +59,8 @@ class Opaque(Annotation):
         if (tape := recording_tape(snapshots)) is None:
             return self._function(*args, **kwargs)
         varying = self._varying(snapshots, kwargs)
-        self._check_closure(tape)
+        for function in (self._function, *self._rules.values()):
+            self._check_closure(function, tape)
         try:
             with sealed():
                 outcome, form = _results(self, structure, [peek(x) for x in snapshots])
@@ -75,9 +76,8 @@ class Opaque(Annotation):
     def _varying(self, snapshots: Values, kwargs: dict[str, Any]) -> Flags:
         return [False] * len(snapshots)
 
-    def _check_closure(self, tape: Tape) -> None:
+    def _check_closure(self, function: Function, tape: Tape) -> None:
         """Refuse a variable that changes between calls, since replays would see its last value."""
-        function = self._function
         if type(function) is not FunctionType or not function.__closure__:
             return
         code = function.__code__
@@ -86,7 +86,7 @@ class Opaque(Annotation):
             if first is not contents_of(cell) and name not in _assigned_by(function):
                 raise ReverseDiffError(
                     at_user_line(
-                        f"{self._name} closes over `{name}`, which changed between its calls.",
+                        f"{code.co_name} closes over `{name}`, which changed between calls.",
                         "Replays would see only the last value. Pass it as an argument instead.",
                     )
                 )

@@ -20,7 +20,7 @@ from reversediff.tracked.storage import Storage
 # Each call pays for the watch, so it looks no further than this. The rest is taken to be constant.
 _MOST_OBJECTS = 500
 _LONGEST_CONTAINER = 256
-_LARGEST_ARRAY = 4096
+_SMALL_ARRAY = 4096
 
 _LIBRARIES = frozenset({"reversediff", "numpy", "scipy", "pandas", *sys.stdlib_module_names})
 _RANDOM_MODULES = ("numpy.random", "random")
@@ -37,12 +37,16 @@ def contents_of(cell: CellType) -> Any:
 class Watch:
     """What can be reached from `roots` through closures, globals, containers and attributes.
 
+    Args:
+        largest: Compare the contents of plain arrays up to this size, as well as small ones.
+
     Attributes:
         arrays: The tracked arrays among it.
     """
 
-    def __init__(self, *roots: Any) -> None:
-        self.roots = roots
+    def __init__(self, *roots: Any, largest: int = 0) -> None:
+        self._roots = roots
+        self._largest = max(largest, _SMALL_ARRAY)
         self.arrays: list[TrackedArray] = []
         self._checks: list[Callable[[], bool]] = []
         # Holding the objects keeps their ids from being reused.
@@ -57,6 +61,10 @@ class Watch:
     @property
     def is_unchanged(self) -> bool:
         return all(map(operator.call, self._checks))
+
+    def renewed(self, largest: int = 0) -> "Watch":
+        """A watch on the same things, as they are now."""
+        return Watch(*self._roots, largest=max(largest, self._largest))
 
     def reaches(self, tape: Tape) -> bool:
         """Whether any of it holds a value of `tape`."""
@@ -79,7 +87,7 @@ class Watch:
             return value.func, value.args, value.keywords
         if type(value) is TrackedArray:
             return self._watch_tracked(value)
-        if type(value) is np.ndarray and value.size <= _LARGEST_ARRAY:
+        if type(value) is np.ndarray and value.size <= self._largest:
             data = value.tobytes()
             self._checks.append(lambda: value.tobytes() == data)
             return value.flat if value.dtype.hasobject else ()
@@ -108,9 +116,9 @@ class Watch:
 
     def _watch_tracked(self, array: TrackedArray) -> Iterable[Any]:
         self.arrays.append(array)
-        storage = array._storage
-        state = _state_of(storage)
-        self._checks.append(lambda: _state_of(storage) == state)
+        storage, largest = array._storage, self._largest
+        state = _state_of(storage, largest)
+        self._checks.append(lambda: _state_of(storage, largest) == state)
         return ()
 
     def _watch_container(self, container: Any) -> Iterable[Any]:
@@ -124,13 +132,13 @@ class Watch:
         return items
 
 
-def _state_of(storage: Storage) -> tuple[Any, ...]:
+def _state_of(storage: Storage, largest: int) -> tuple[Any, ...]:
     """The contents, told without holding a plain array, which would count as a view of it."""
 
     def token(value: Any) -> Any:
         if isinstance(value, Recorded):
             return value.tape.level, value.reference
-        return value.size <= _LARGEST_ARRAY and value.tobytes()
+        return value.size <= largest and value.tobytes()
 
     return token(storage.version), *storage.writes, *map(token, storage.writes.values())
 
