@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.core import FLOAT, Primitive, Rule, Value
+from reversediff.primitives.core import FLOAT, Primitive, Rule
 from reversediff.tape.columns import ELEMENT_BITS
 from reversediff.tracked.base import Recorded
 from reversediff.tracked.real import TrackedReal
