@@ -1,0 +1,77 @@
+"""What a gradient tape costs on each workload: to record, to compile, to replay, and in memory."""
+
+import tracemalloc
+
+import numpy as np
+
+import reversediff as rd
+from benchmarks.workloads import WORKLOADS
+
+
+class SetUp:
+    params = [list(WORKLOADS)]
+    param_names = ["workload"]
+
+    def setup(self, name):
+        self.workload = WORKLOADS[name]()
+        self.tape = rd.GradientTape(self.workload.f, self.workload.x, compile=False)
+
+    def time_record(self, name):
+        rd.GradientTape(self.workload.f, self.workload.x, compile=False)
+
+    def time_compile(self, name):
+        rd.compile(self.tape)
+
+    def peakmem_compile_and_call(self, name):
+        rd.compile(self.tape).gradient(self.workload.x)
+
+
+class Replay:
+    params = [list(WORKLOADS), [False, True]]
+    param_names = ["workload", "compiled"]
+
+    def setup(self, name, compiled):
+        workload = WORKLOADS[name]()
+        self.x, self.out = workload.x, np.empty_like(workload.x)
+        self.tape = rd.GradientTape(workload.f, workload.x, compile=compiled)
+        self.tape.gradient(self.x)
+
+    def time_value_and_gradient(self, name, compiled):
+        self.tape.value_and_gradient(self.x, out=self.out)
+
+    def track_working_memory(self, name, compiled):
+        return self.tape.stats.bytes
+
+    def track_allocated_by_a_call(self, name, compiled):
+        tracemalloc.start()
+        self.tape.value_and_gradient(self.x, out=self.out)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    track_working_memory.unit = track_allocated_by_a_call.unit = "bytes"
+
+
+class Scaling:
+    """Set-up at two sizes, ten times apart."""
+
+    params = [["rosenbrock_loop", "garch", "kalman", "multilevel"], [300, 3000]]
+    param_names = ["workload", "n"]
+
+    def setup(self, name, n):
+        self.workload = WORKLOADS[name](n=n)
+
+    def time_record_and_compile(self, name, n):
+        rd.GradientTape(self.workload.f, self.workload.x, compile=True)
+
+    peakmem_record_and_compile = time_record_and_compile
+
+
+class Batch:
+    def setup(self):
+        workload = WORKLOADS["eight_schools"]()
+        self.tape = rd.GradientTape(workload.f, workload.x, compile=True)
+        self.points = np.random.default_rng(0).normal(size=(100_000, workload.x.size))
+
+    def time_100000_points(self):
+        self.tape.batch(self.points)
