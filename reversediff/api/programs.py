@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.passes.simplify import simplify
@@ -66,7 +67,7 @@ class Program:
     """
 
     def __init__(self, graph: Graph, primal_outputs: int, compile: Policy) -> None:
-        self.graph = simplify(graph)
+        self.graph = simplify(without_markers(graph))
         self.output_specs = [node.spec for node in graph.outputs]
         self.tier = Tier.NATIVE if compile is True else Tier.NUMPY
         if isinstance(compile, Tier):

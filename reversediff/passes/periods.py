@@ -18,6 +18,7 @@ Table: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 _FEWEST_ITERATIONS = 3
 _FEWEST_INSTRUCTIONS = 24
 _CANDIDATE_PERIODS = 8
+_NEGLIGIBLE_CARRY = 16
 
 # An operand from further back than this many iterations would need too many carried values.
 _LONGEST_LAG = 32
@@ -52,6 +53,8 @@ class Columns:
         self.tokens = kinds + len(examples) * np.unique(sites, return_inverse=True)[1]
         arities = np.array([tape.kinds[i].arity for i in examples], np.int64)[kinds]
         self.is_pick = np.array([tape.kinds[i].primitive is pick for i in examples], bool)[kinds]
+        specs = [tape.kinds[i].spec for i in examples]
+        self.sizes = np.array([0 if type(s) is list else s.size for s in specs], np.int64)[kinds]
         self.references: Table = np.array(tape.operands, np.int64)
         self.starts: Table = np.concatenate([[0], np.cumsum(arities)])
         self.users: Table = np.repeat(np.arange(len(tape)), arities)
@@ -91,7 +94,7 @@ def _outermost_runs(columns: Columns, bases: Table, start: int, end: int) -> lis
     ranks = [(-min(span, 0.7 * longest), index) for index, span in enumerate(spans) if span]
     for _, index in sorted(ranks):
         checked = (_regular_part(columns, bases, run) for run in options[index])
-        if runs := [run for run in checked if run]:
+        if runs := [_best_rotation(columns, bases, run) for run in checked if run]:
             return runs
     return []
 
@@ -170,6 +173,30 @@ def _regular_part(columns: Columns, bases: Table, run: Run, attempts: int = 4) -
     # If little fits, later iterations may all be reading a value that the first one made.
     retry = part if 2 * part.length > run.length else _shifted(run, run.period)
     return _regular_part(columns, bases, retry, attempts - 1)
+
+
+def _best_rotation(columns: Columns, bases: Table, run: Run) -> Run:
+    """Start the loop where the least must be carried from one iteration to the next.
+
+    A first iteration often differs in its opening steps, so the period is found mid-body.
+    """
+    first = int(bases.flat[0]) + run.end - run.period
+    columns_used = slice(columns.starts[first], columns.starts[first + run.period])
+    sources, users = columns.references[columns_used] >> ELEMENT_BITS, columns.users[columns_used]
+    is_inside = sources >= int(bases.flat[0]) + run.start
+    sources, users = sources[is_inside], users[is_inside]
+    reach = np.zeros(run.period, np.int64)
+    np.maximum.at(reach, (sources - first) % run.period, np.minimum(users - sources, run.period))
+    # A value is live from just after it is made up to its last use, around the end of the body.
+    changes = np.zeros(2 * run.period + 1, np.int64)
+    births, sizes = np.arange(run.period) + 1, columns.sizes[first : first + run.period]
+    np.add.at(changes, births, sizes)
+    np.subtract.at(changes, births + reach, sizes)
+    live = np.cumsum(changes)[:-1].reshape(2, -1).sum(axis=0)
+    best = int(np.argmin(np.where(columns.is_pick[first : first + run.period], live.max(), live)))
+    if live[0] - live[best] <= _NEGLIGIBLE_CARRY:
+        return run
+    return _regular_part(columns, bases, _shifted(run, best), attempts=1) or run
 
 
 def _shifted(run: Run, count: int) -> Run:

@@ -1,0 +1,116 @@
+"""Python loops of many forms are rolled up, and stay right to second order."""
+
+import numpy as np
+import pytest
+
+import reversediff as rd
+from reversediff.graph.loops import all_nodes
+from tests.support import assert_close, central_differences
+
+DATA = np.cos(np.arange(60.0))
+
+
+def autoregression(x):
+    y = np.zeros(60)
+    for t in range(3, 60):
+        y[t] = np.tanh(x[:3] @ y[t - 3 : t]) + x[3] * DATA[t]
+    return np.sum(y**2)
+
+
+def two_steps_back(x):
+    a, b = x[0], x[1]
+    for t in range(60):
+        a, b = b, np.sin(a * x[2] + b) + DATA[t]
+    return a * b
+
+
+def nested_stencil(x):
+    u = list(x[0] * DATA[:40])
+    for _ in range(30):
+        inner = [u[j] + 0.2 * np.sin(x[1]) * (u[j - 1] - 2 * u[j] + u[j + 1]) for j in range(1, 39)]
+        u = [x[2], *inner, x[3]]
+    return sum(v**2 for v in u)
+
+
+def independent_recurrences(x):
+    total = 0.0
+    for subject in range(20):
+        level = x[0] * DATA[subject]
+        for t in range(25):
+            level = level + 0.1 * np.sin(x[1] * level + DATA[t])
+            total += (level - x[2]) ** 2
+    return total
+
+
+def wide_rows(x):
+    history = np.zeros((40, 30))
+    history[0] = x[0] * DATA[:30]
+    for t in range(39):
+        history[t + 1] = np.sin(history[t][::-1] * x[1]) + x[2] * history[t]
+    return np.sum(history**2)
+
+
+def scattered_reads(x):
+    y = np.sin(x[0] * DATA) + x[1]
+    return sum(y[t * t % 60] * y[7 * t % 60] for t in range(60))
+
+
+def every_pair(x):
+    y = x[0] * DATA[:30] + np.sin(x[1] * DATA[30:])
+    total = 0.0
+    for i in range(30):
+        for j in range(i):
+            total += np.exp(-((y[i] - y[j]) ** 2))
+    return total
+
+
+def guarded(x):
+    level = x[0]
+    for t in range(60):
+        if abs(level) > 100:
+            raise OverflowError
+        level = np.cos(level * x[1]) * 0.5 + DATA[t]
+    return level
+
+
+def backwards_with_a_computed_index(x):
+    y = x[0] * DATA[:20]
+    for t in range(30, 0, -1):
+        y[np.argmax(y)] *= 0.5 + 0.1 * np.sin(x[1] * t)
+    return y @ y
+
+
+def one_element_at_a_time(x):
+    y = 0.1 * x[0] * DATA[:20] + 0.05 * x[1]
+    for t in range(30):
+        y[(t + 1) % 20] *= np.sum(y)
+    return y @ DATA[:20]
+
+
+LOOPS = [
+    *(autoregression, two_steps_back, nested_stencil, independent_recurrences, wide_rows),
+    *(scattered_reads, every_pair, guarded, backwards_with_a_computed_index),
+    one_element_at_a_time,
+]
+RECORDED, POINT = np.array([0.3, -0.2, 0.4, 0.1]), np.array([0.5, 0.3, -0.4, 0.7])
+each_loop = pytest.mark.parametrize("f", LOOPS)
+
+
+@each_loop
+def test_loop_is_rolled(f):
+    tape = rd.GradientTape(f, RECORDED)
+    assert 3 * len(list(all_nodes(tape._path.graph))) < tape.stats.instructions
+
+
+@each_loop
+def test_gradient(f, executor):
+    tape = executor(rd.GradientTape(f, RECORDED))
+    assert_close(tape.gradient(POINT), central_differences(f, POINT, 1e-5))
+    assert tape.stats.recordings == 1
+
+
+@each_loop
+@pytest.mark.parametrize("compile", [False, True], ids=["uncompiled", "compiled"])
+def test_hessian(f, compile):
+    slopes = central_differences(rd.GradientTape(f, RECORDED).gradient, POINT, 1e-5)
+    assert_close(rd.HessianTape(f, RECORDED, compile=compile).hessian(POINT), slopes, 1e-6)
