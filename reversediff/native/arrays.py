@@ -43,6 +43,7 @@ class Arrays:
         self._scalars: dict[Node, list[Expr]] = {}
         self._seams: dict[Node, list[int]] = {}
         self._inlined: set[Node] = set()
+        self._being_stored: set[Node] = set()
         self._known: dict[tuple[Node, Index], Expr] = {}
         self._borrowed: dict[Node, tuple[Buffer, Index, Shape]] = {}
         self._inputs, self._outputs = set(graph.inputs), set(graph.outputs)
@@ -130,7 +131,9 @@ class Arrays:
     def buffer_of(self, node: Node) -> Buffer:
         """The node's buffer, storing it now if it is virtual."""
         if node not in self.buffers:
+            self._being_stored.add(node)
             pieces = self.write(node, buffer := Buffer(node.size, node.dtype))
+            self._being_stored.remove(node)
             self.adopt(node, buffer)
             self.costs.pop(node, None)
             if node.ndim == 1 and len(pieces) > 1:
@@ -150,9 +153,12 @@ class Arrays:
         return self.sweep(node.shape, copy)
 
     def sweep(self, shape: Shape, stores_at: Callable[[list[Index]], Iterable[Store]]) -> list[Box]:
-        def mend(node: Node) -> None:
+        def mend(node: Node) -> bool:
+            if node in self._being_stored:
+                return False
             self.buffer_of(node)
             self._seams.pop(node, None)
+            return True
 
         was_in_kernel, self._is_in_kernel = self._is_in_kernel, math.prod(shape) > TINY
         pieces = self.block.sweep(shape, stores_at, mend)
@@ -173,10 +179,10 @@ class Arrays:
         axis: Axis
         axis, step = max(position.terms, key=lambda term: abs(term[1]))
         spread = high - low - abs(step) * (axis.extent - 1)
-        ahead = int(crossed[0] - low)
-        if (ahead - 1) % abs(step) < spread:
+        if spread >= abs(step):
             return None
-        count = -(-ahead // abs(step))
+        # A seam inside a row cuts that row off, and the next attempt cuts within it.
+        count = max(int(crossed[0] - low + abs(step) - 1 - spread) // abs(step), 1)
         raise Split(node, axis, count if step > 0 else axis.extent - count)
 
     def claim(self, base: Node, user: Node) -> Buffer | None:

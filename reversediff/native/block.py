@@ -54,11 +54,11 @@ class Block:
         self,
         shape: Shape,
         stores_at: Callable[[list[Index]], Iterable[Store]],
-        mend: Callable[[Node], object] | None = None,
+        mend: Callable[[Node], bool] = lambda node: False,
     ) -> list[Box]:
         """Append kernels that make the given stores at every index of `shape`.
 
-        `mend` removes the seams of a node that cannot be cut around. Returns the pieces cut.
+        `mend` tries to remove the seams of a node that is hard to cut around. Returns the pieces.
         """
         unrolled = _unrolled_axes(shape)
         pending = [tuple(map(range, shape))] if all(shape) else []
@@ -75,11 +75,11 @@ class Block:
                 stores = [s for at in itertools.product(*choices) for s in stores_at(list(at))]
             except Split as split:
                 k = next((k for k, axis in axes.items() if axis is split.axis), None)
-                if k is None or len(pending) + len(done) >= _MOST_PIECES:
-                    assert mend is not None
-                    mend(split.node)
+                is_hopeless = k is None or len(pending) + len(done) >= _MOST_PIECES
+                if is_hopeless and mend(split.node):
                     pending.append(box)
                 else:
+                    assert k is not None
                     halves = box[k][split.at :], box[k][: split.at]
                     pending += [(*box[:k], half, *box[k + 1 :]) for half in halves]
                 continue

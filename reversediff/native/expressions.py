@@ -231,15 +231,18 @@ class Substitution:
     Args:
         axes: The new index for each axis that changes.
         reroute: Gives a replacement for a load, or None to keep it.
+        rewrite: Gives a replacement for any other expression.
     """
 
     def __init__(
         self,
         axes: dict[Axis, Index] | None = None,
         reroute: Callable[[Load], Expr | None] = lambda load: None,
+        rewrite: Callable[[Expr], Expr] = lambda expr: expr,
     ) -> None:
         self._axes = axes or {}
         self._reroute = reroute
+        self._rewrite = rewrite
         self._done: dict[Expr, Expr] = {}
 
     def index(self, index: Index) -> Index:
@@ -260,7 +263,7 @@ class Substitution:
             else:
                 args = tuple([done[arg] for arg in expr.args])
                 is_same = args == expr.args
-                done[expr] = (
+                done[expr] = self._rewrite(
                     expr if is_same else expr.pool.make(expr.op, expr.dtype, args, expr.detail)
                 )
         return done[root]

@@ -25,7 +25,16 @@ from reversediff.native.forms import (
 )
 from reversediff.native.indices import Axis, Index
 from reversediff.native.llvm_threads import SHARE_AMONG_THREADS
-from reversediff.native.llvm_values import Counter, Scope, Value, ValueWriter, literal, type_of
+from reversediff.native.llvm_values import (
+    UNLIKELY,
+    Counter,
+    Scope,
+    Value,
+    ValueWriter,
+    literal,
+    type_of,
+)
+from reversediff.native.maths_library import routine_address
 from reversediff.native.symbols import linear_algebra_routine
 
 
@@ -48,7 +57,7 @@ class Module:
     ) -> None:
         self.arena = arena
         self.callback_address = callback_address
-        self.declarations = {'!0 = !{!"branch_weights", i32 1, i32 2000}'}
+        self.declarations = {UNLIKELY}
         self.functions: list[str] = []
         self.constants: list[Any] = []
         self.callbacks: list[Callback] = []
@@ -65,7 +74,7 @@ class Module:
 class _Function:
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.values = ValueWriter(self._base_of, module.declarations)
+        self.values = ValueWriter(self._base_of, module.declarations, routine_address)
         self.entry = Scope()
         self._body = self.values.floor
 

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 from reversediff.native.expressions import Buffer, Expr, walk
 from reversediff.native.indices import Axis, Index
-from reversediff.primitives.core import BOOL, DType
+from reversediff.primitives.core import BOOL, FLOAT, DType
+
+# What `!prof !0` means on a branch: that it is rarely taken.
+UNLIKELY = '!0 = !{!"branch_weights", i32 1, i32 2000}'
 
 _INTRINSICS = {name: name for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint")}
 _INTRINSICS |= {"copysign": "copysign", "fma": "fma", "muladd": "fmuladd"}
@@ -61,7 +64,13 @@ class ValueWriter:
         counters: The loops that are open.
     """
 
-    def __init__(self, base_of: Callable[[Buffer], str], declarations: set[str]) -> None:
+    def __init__(
+        self,
+        base_of: Callable[[Buffer], str],
+        declarations: set[str],
+        routine_address: Callable[[str, int, int], int],
+    ) -> None:
+        self.routine_address = routine_address
         self.base_of = base_of
         self.declarations = declarations
         self.floor = Scope()
@@ -118,7 +127,7 @@ class ValueWriter:
         return result
 
     def lanes(self, scope: Scope, value: Value, chosen: Sequence[int]) -> Value:
-        if value.width == 1:
+        if value.width == 1 or list(chosen) == list(range(value.width)):
             return value
         if len(chosen) == 1:
             return Value(self.line(scope, f"extractelement {value}, i32 {chosen[0]}"), value.dtype)
@@ -139,8 +148,12 @@ class ValueWriter:
     def operation(self, scope: Scope, expr: Expr, args: Sequence[Value]) -> Value:
         if expr.op == "constant":
             return Value(literal(expr.detail), expr.dtype)
+        if expr.op == "after":
+            return args[0]
         if expr.op == "call":
             return self._call_each_lane(scope, expr.detail, args)
+        if expr.op == "elementary":
+            return self._call_elementary(scope, expr, args)
         if expr.op == "rescue":
             return self._rescue(scope, expr.detail, *args)
         if expr.op == "cast":
@@ -208,6 +221,16 @@ class ValueWriter:
             name = self.line(scope, f"call double {callee}({listed}{extra})")
             results.append(Value(name, args[0].dtype))
         return self.assembled(scope, results)
+
+    def _call_elementary(self, scope: Scope, expr: Expr, args: Sequence[Value]) -> Value:
+        # Padding to a few widths keeps down the number of versions to compile.
+        width = args[0].width
+        padded = width if width == 1 else -(-width // 4) * 4
+        chosen = [min(lane, width - 1) for lane in range(padded)]
+        listed = ", ".join(str(self.lanes(scope, arg, chosen)) for arg in args)
+        address = self.routine_address(expr.detail, len(args), padded)
+        call = f"call {type_of(FLOAT, padded)} inttoptr (i64 {address} to ptr)({listed})"
+        return self.lanes(scope, Value(self.line(scope, call), FLOAT, padded), range(width))
 
     def _rescue(self, scope: Scope, symbol: str, is_hard: Value, quick: Value, x: Value) -> Value:
         """`quick`, except that the rare hard lanes go to the C library."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node
 from reversediff.native import lower_linalg, lower_movement
@@ -78,6 +79,9 @@ class _Lowering:
             for x in (node, *node.operands)
         ):
             self._call_back(node)
+        elif primitive is barrier:
+            _lower_elementwise(arrays, node, lambda x, after: x.apply("after", after))
+            arrays.store_now(node)
         elif isinstance(primitive, Elementwise) and (form := scalar_form(node)):
             _lower_elementwise(arrays, node, form)
         elif PRIMITIVES.get(primitive.name) is primitive and primitive.name in _LOWERINGS:

@@ -14,7 +14,7 @@ from reversediff.native.indices import Axis, Index, flatten
 from reversediff.primitives.layout import Layout
 
 # Costs, in units of one simple vector operation.
-_OPERATION_COSTS = {"div": 10, "sqrt": 12, "constant": 0, "bitcast": 0}
+_OPERATION_COSTS = {"div": 10, "sqrt": 12, "elementary": 40, "constant": 0, "bitcast": 0}
 _CALL = 60
 _LANE_ACCESS = 1.5
 _HORIZONTAL = 8
@@ -25,6 +25,9 @@ _FIRST_LEVEL_ELEMENTS = 4096
 
 # A strided operand is copied into a better layout if the kernel reads it this many times over.
 _WORTH_STAGING = 6
+
+# In a kernel of fewer iterations, compile time counts for more than the last bit of speed.
+SHORT_KERNEL = 100
 
 
 class Arrangement(NamedTuple):
@@ -162,7 +165,8 @@ class Nest:
         """Several vectors at a time hide latency, while there are registers for them."""
         work = sum(cost for axes, cost in self._operations.items() if vector in axes)
         held = sum(store.combine is not None for store in self.kernel.stores)
-        if any(vector in axes for axes in self._calls) or held > 5 or work > 120:
+        is_short = _size(self._axes) < SHORT_KERNEL and work > 20
+        if is_short or any(vector in axes for axes in self._calls) or held > 5 or work > 120:
             return self.lanes
         is_light_sum = held and held + work <= 4 and vector.extent >= 32 * self.lanes
         return self.lanes * (4 if is_light_sum else 2)

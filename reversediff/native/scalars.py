@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from reversediff.graph.nodes import Node
-from reversediff.native import vector_maths
 from reversediff.native.expressions import Expr, combined
 from reversediff.native.symbols import special_function
+from reversediff.native.vector_maths import DEFINITIONS, elementary
 from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, DType
 from reversediff.primitives.elementwise import Elementwise
 
@@ -117,15 +117,14 @@ _INTEGER: dict[str, Form] = {
     "checked_index": _checked_index,
 }
 _LIBM = "tan sinh cosh exp2 log2 log10 cbrt hypot fmod"
-_VECTORISED = "exp expm1 log log1p tanh sin cos logaddexp expit"
 _FLOAT: dict[str, Form] = {
     "divide": operator.truediv,
     "reciprocal": lambda x: x.like(1) / x,
     "scale": lambda a, b: a.eq(0).select(0, a * b),
     "scale_either": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
     "silence": lambda used, x, zero: (used | (abs(x) < np.inf)).select(x, zero),
-    "xlogy": lambda x, y: _zero_times(x, y, _in_double(vector_maths.log)(y)),
-    "xlog1py": lambda x, y: _zero_times(x, y, _in_double(vector_maths.log1p)(y)),
+    "xlogy": lambda x, y: _zero_times(x, y, elementary("log", y)),
+    "xlog1py": lambda x, y: _zero_times(x, y, elementary("log1p", y)),
     "isinf": lambda x: abs(x).eq(np.inf),
     "isfinite": lambda x: abs(x) < np.inf,
     "signbit": lambda x: x.like(1).apply("copysign", x) < 0,
@@ -140,7 +139,7 @@ _FLOAT: dict[str, Form] = {
     **{f"arc{name}": _external(f"a{name}") for name in ("sinh", "cosh", "tanh")},
     **{name: _external(name) for name in _LIBM.split()},
     **{name: _operation(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
-    **{name: _in_double(getattr(vector_maths, name)) for name in _VECTORISED.split()},
+    **{name: partial(elementary, name) for name in DEFINITIONS},
 }
 _BY_KIND = {
     "f": _ANY_KIND | _SIGNED | _FLOAT,

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from reversediff.native.expressions import Buffer, Pool, Substitution, identity_of
 from reversediff.native.forms import Kernel, Repeat, Statement, Store
 from reversediff.native.indices import Axis, Index, dot
-from reversediff.native.nests import Nest
+from reversediff.native.nests import SHORT_KERNEL, Nest
+from reversediff.native.vector_maths import expanded
 
 # The chunks do not depend on how many threads there are, so neither do the bits of a sum.
 _CHUNKS = 16
@@ -30,6 +31,11 @@ def schedule(
             result.append(statement)
             total += 1e5
         elif statement.stores and statement.axes:
+            if math.prod(axis.extent for axis in statement.axes) >= SHORT_KERNEL:
+                inline = Substitution(rewrite=expanded)
+                statement = Kernel(
+                    statement.axes, [s.substituted(inline) for s in statement.stores]
+                )
             nest = Nest(statement, lanes)
             best = nest.best()
             for part in nest.arranged(best, pool):

@@ -8,9 +8,8 @@ import operator
 from functools import reduce
 from typing import TypeAlias
 
-from reversediff.native import vector_maths
 from reversediff.native.expressions import Expr
-from reversediff.primitives.core import FLOAT
+from reversediff.native.vector_maths import elementary
 
 Matrix: TypeAlias = list[list[Expr]]
 Outcome: TypeAlias = tuple[Matrix, Expr | None]
@@ -71,7 +70,7 @@ def cholesky(a: Matrix) -> Outcome:
 
 
 def log_abs(x: Expr) -> Expr:
-    return vector_maths.log(abs(x).cast(FLOAT)).cast(x.dtype)
+    return elementary("log", abs(x))
 
 
 def log_abs_det(a: Matrix) -> Outcome:

@@ -5,7 +5,7 @@ term is below 1e-17. All stay within 2 ulp, and treat NaN, infinities and subnor
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -157,8 +157,12 @@ def expit(x: Expr) -> Expr:
 def _sine(x: Expr, quarter_turns: int, name: str) -> Expr:
     k, low_bits = _nearest_multiple(x, _HALF_PI[0])
     rough = _fma(k, -_HALF_PI[0], x)
-    r = _fma(k, -_HALF_PI[1], rough)
-    error = _fma(k, -_HALF_PI[2], _fma(k, -_HALF_PI[1], rough - r))
+    # Near a zero the terms cancel, so each rounding error is recovered exactly.
+    step = k * _HALF_PI[1]
+    r = rough.apply("sub", step)
+    moved = r - rough
+    error = (rough - (r - moved)) - step.apply("add", moved) - _fma(k, _HALF_PI[1], -step)
+    error = _fma(k, -_HALF_PI[2], error)
     z = r * r
     odd = _polynomial(z, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 9)])
     even = _polynomial(z, [(-1) ** n / math.factorial(2 * n) for n in range(2, 10)])
@@ -176,3 +180,18 @@ def sin(x: Expr) -> Expr:
 
 def cos(x: Expr) -> Expr:
     return _sine(x, 1, "cos")
+
+
+DEFINITIONS: dict[str, Callable[..., Expr]] = {
+    f.__name__: f for f in (exp, expm1, log, log1p, tanh, sin, cos, logaddexp, expit)
+}
+
+
+def elementary(name: str, x: Expr, *others: Expr) -> Expr:
+    """One of the DEFINITIONS, as a call. Only kernels that run long expand it in place."""
+    doubles = (other.cast(FLOAT) for other in others)
+    return x.cast(FLOAT).apply("elementary", *doubles, detail=name).cast(x.dtype)
+
+
+def expanded(expr: Expr) -> Expr:
+    return DEFINITIONS[expr.detail](*expr.args) if expr.op == "elementary" else expr

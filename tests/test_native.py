@@ -1,0 +1,102 @@
+"""What only compiled code does: threads, BLAS and LAPACK on larger operands, and its memory."""
+
+import os
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import reversediff as rd
+from reversediff.native import executor
+from tests.support import assert_close
+
+GROUPS = np.arange(400_003) * 7 % 50
+GRID = np.linspace(0, 1, 701)
+
+
+def spread(x, size):
+    return np.sin(x[:, None] * np.arange(size) + x[::-1, None]) + 3 * size * np.eye(len(x), size)
+
+
+LARGE = {
+    "stencil": (lambda x: np.sum(np.tanh(x[1:] - x[:-1]) * x[1:]), 400_003),
+    "groups": (lambda x: np.sum(np.exp(x[GROUPS] * np.cos(np.arange(GROUPS.size)))), 50),
+    "table": (lambda x: np.sum(np.max(np.sin(x[:, None] * GRID), axis=0) ** 2), 603),
+    "product of views": (
+        lambda x: np.sum(np.sin(spread(x, 40)[1:, ::-1].T @ spread(x, 30)[1:])),
+        30,
+    ),
+    "stacked products": (
+        lambda x: np.sum(np.sin(spread(x, 40).reshape(2, 20, 40) @ spread(x, 40))),
+        40,
+    ),
+    "stacked solves": (
+        lambda x: np.sum(np.linalg.solve(np.stack([spread(x, 9), spread(-x, 9)]), x)),
+        9,
+    ),
+    "triangular": (lambda x: np.sum(scipy.linalg.solve_triangular(spread(x, 9), x)), 9),
+    "pivoting": (lambda x: np.multiply(*np.linalg.slogdet(spread(x, 7)[::-1])), 7),
+    "tiny pivoting": (lambda x: np.sum(np.linalg.solve(spread(x, 4)[::-1], x)), 4),
+    "integers": (lambda x: np.sum(x * ((9 * x).astype(int) // -2 + (9 * x).astype(int) % 4)), 40),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(("f", "size"), LARGE.values(), ids=list(LARGE))
+def test_agrees_with_numpy(f, size, dtype, rng):
+    recorded, point = rng.uniform(-1, 1, (2, size)).astype(dtype)
+    value, gradient = rd.GradientTape(f, recorded, compile=True).value_and_gradient(point)
+    tolerance = 1e-10 if dtype is np.float64 else 1e-4
+    assert_close(value, f(point), tolerance)
+    assert_close(gradient, rd.gradient(f, point), tolerance)
+
+
+@pytest.mark.parametrize("name", ["stencil", "groups", "table"])
+def test_bits_do_not_depend_on_the_threads(name, rng, monkeypatch):
+    f, size = LARGE[name]
+    x, results = rng.uniform(-1, 1, size), []
+    for threads in (1, 3):
+        monkeypatch.setattr(executor, "thread_count", lambda threads=threads: threads)
+        results.append(np.append(*rd.GradientTape(f, x, compile=True).value_and_gradient(x)))
+    assert np.array_equal(*results)
+
+
+def test_thread_settings_are_respected(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert executor.thread_count() == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_fork_after_threads_have_run(rng):
+    f, size = LARGE["stencil"]
+    x = rng.uniform(-1, 1, size)
+    tape = rd.GradientTape(f, x, compile=True)
+    want = tape.gradient(x)
+    if (child := os.fork()) == 0:
+        os._exit(int(not np.array_equal(tape.gradient(x), want)))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("size", [2, 9])
+@pytest.mark.parametrize("factorise", [np.linalg.inv, np.linalg.cholesky])
+def test_a_failed_factorisation_raises(factorise, size):
+    tape = rd.GradientTape(lambda x: factorise(np.diag(x)).sum(), np.ones(size), compile=True)
+    with pytest.raises(np.linalg.LinAlgError):
+        tape.gradient(np.arange(size, dtype=float))
+    assert np.isfinite(tape.gradient(np.full(size, 2.0))).all()
+
+
+@pytest.mark.parametrize("bad", [40, -41, 2**62, -(2**63)])
+def test_an_index_out_of_range_raises(bad):
+    x, index = np.ones(40), np.arange(30)
+    tape = rd.GradientTape(lambda x, i: np.sum(x[i] ** 2), x, (index,), compile=True)
+    with pytest.raises(IndexError):
+        tape.gradient(x, np.append(index[1:], bad))
+    assert_close(tape.gradient(x, index - 30), 2.0 * (np.arange(40) >= 10))
+
+
+def test_a_stencil_needs_no_working_memory():
+    f, size = LARGE["stencil"]
+    x = np.ones(size)
+    assert rd.GradientTape(f, x, compile=True).stats.bytes <= x.nbytes * 1.1
