@@ -75,12 +75,12 @@ def array(
     dtype: Any = None,
     *,
     copy: bool | None = True,
-    order: str | None = "K",
+    order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
 ) -> Value:
     if dtype is not None and np.dtype(dtype).hasobject and isinstance(object, list | tuple):
-        return np.array(object, dtype, order=order, ndmin=ndmin)  # type: ignore[call-overload]
+        return np.array(object, dtype, order=order, ndmin=ndmin)
     if isinstance(copy, Enum):  # SciPy's array API layer passes NumPy's private `_CopyMode`.
         copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     source = result = as_array(object)
@@ -148,7 +148,7 @@ def ndenumerate(arr: Any) -> Iterator[tuple[Any, Value]]:
 
 
 @implements(np.nditer)
-def nditer(op: Any) -> Iterator[Value]:
+def nditer(op: Any) -> Any:
     if isinstance(op, list | tuple) or not (array := asarray(op))._layout.is_contiguous:
         raise unsupported("numpy.nditer", "its order depends on the layout in memory")
     return iter(array.flat)

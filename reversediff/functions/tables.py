@@ -166,7 +166,7 @@ class Table(Labelled):
         return len(self._axes[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.values if self.ndim == 1 else self._axes[1])
+        yield from self.values if self.ndim == 1 else self._axes[1]
 
     def __contains__(self, label: Any) -> bool:
         return label in (self.index if self.ndim == 1 else self._axes[1])

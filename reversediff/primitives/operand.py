@@ -64,7 +64,7 @@ def _as_method(function: Method) -> Method:
 
 
 def as_shape(shape: Any) -> Shape:
-    if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0):
+    if isinstance(shape, tuple | list) or getattr(shape, "shape", ()) != ():
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
 
@@ -103,7 +103,7 @@ def call_with_out(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     if not kwargs:
         return call_implementation(function, args, kwargs)
     # Wrappers pass NumPy's marker for an absent argument along.
-    options = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}  # type: ignore[attr-defined]
+    options = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}
     result = call_implementation(function, args, options)
     return result if kwargs.get("out") is None else store(kwargs["out"], result)
 

@@ -193,4 +193,4 @@ _follower = Follower(
 )
 
 # Keyed by identity, since not everything that can be called can be hashed.
-_STAND_INS = {id(original): ours for original, ours in stand_ins(intercepted, _follower.code)}
+_STAND_INS = {id(f): ours for f, ours in stand_ins(intercepted, _follower.code).items()}

@@ -13,7 +13,7 @@ from reversediff.tracked.real import TrackedReal
 def plain_type(value: Any) -> type:
     kind = type(value)
     if kind is TrackedReal:
-        return float if getattr(value, "_is_float", False) else value.dtype.type  # type: ignore[no-any-return]
+        return float if getattr(value, "_is_float", False) else value.dtype.type
     if isinstance(value, Labelled):
         pandas = sys.modules["pandas"]
         return pandas.Series if value.ndim == 1 else pandas.DataFrame  # type: ignore[attr-defined,no-any-return]

@@ -15,7 +15,7 @@ import numpy as np
 from reversediff.functions.shaping import index
 from reversediff.functions.tables import as_table
 from reversediff.primitives.coercion import Labelled, contains_traced, is_sparse, is_table
-from reversediff.primitives.core import Traced, Value
+from reversediff.primitives.core import Value
 from reversediff.recording.following import Home, home_of
 from reversediff.recording.introspection import plain_type
 from reversediff.tracked.array import TrackedArray
@@ -170,7 +170,7 @@ def _looked_up(table: Value, key: Any) -> Value:
     return result
 
 
-def _subscripted(scalar: Traced, key: Any) -> Value:
+def _subscripted(scalar: Value, key: Any) -> Value:
     """As NumPy's scalars allow. TrackedReal has no such method, or NumPy would iterate over it."""
     items = key if type(key) is tuple else (key,)
     if any(type(item) is slice or isinstance(item, int | np.integer) for item in items):

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from bytecode import BinaryOp, Bytecode, CellVar, Instr, Label
+from bytecode import BinaryOp, Bytecode, Instr, Label
+from bytecode.instr import CellVar
 
 from reversediff.recording.hooks import Hook, Hooks
 

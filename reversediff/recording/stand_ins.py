@@ -7,7 +7,7 @@ import itertools
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
@@ -27,6 +27,10 @@ from reversediff.tracked.plain import mapped, shown
 
 Function = Callable[..., Any]
 
+# Listing these spares loops the search for a stand-in.
+_NEEDING_NO_HELP = (len, range, abs, int, list, tuple, zip, enumerate, pow, round)
+_CONSUMERS = (max, min, sorted, math.fsum)
+
 # Compiled functions that call what they are given, and which of their arguments that is.
 _CALLING_BACK = {
     map: 0,
@@ -35,14 +39,18 @@ _CALLING_BACK = {
     itertools.starmap: 0,
     itertools.accumulate: 1,
 }
-_MAPPING = {np.apply_along_axis: 0, np.apply_over_axes: 0, np.piecewise: 2}
+_MAPPING: dict[Any, int] = {np.apply_along_axis: 0, np.apply_over_axes: 0, np.piecewise: 2}
 
 
-def stand_ins(
-    follow: Follow, follow_code: Callable[[CodeType], CodeType]
-) -> Iterator[tuple[Any, Function]]:
+def stand_ins(follow: Follow, follow_code: Callable[[CodeType], CodeType]) -> dict[Any, Function]:
     """Each callable, with what to call in its place."""
-    yield from {
+    of_scalars = {f for f in vars(math).values() if callable(f) and f in IMPLEMENTATIONS}
+    return {
+        **{f: f for f in _NEEDING_NO_HELP},
+        **{f: _on_tracked(f) for f in of_scalars - {math.dist} | {sum, any, all}},
+        **{f: _consuming(follow, f) for f in _CONSUMERS},
+        **{f: _calling_back(follow, f, n) for f, n in _CALLING_BACK.items()},
+        **{f: _calling_back(follow, partial(_map_over_array, f), n) for f, n in _MAPPING.items()},
         float: partial(_float, follow),
         type: introspection.type_of,
         isinstance: introspection.is_instance,
@@ -52,19 +60,7 @@ def stand_ins(
         exec: _running(follow_code, exec),
         np.fromiter: _from_iterator,
         logging.Logger.makeRecord: _make_record,
-    }.items()
-    # These need no help, and listing them spares loops the search for it.
-    for function in (len, range, abs, int, list, tuple, zip, enumerate, pow, round):
-        yield function, function
-    for function in (max, min, sorted, math.fsum):
-        yield function, _consuming(follow, function)
-    for function in (*filter(callable, vars(math).values()), sum, any, all):
-        if function in IMPLEMENTATIONS and function not in (math.fsum, math.dist):
-            yield function, _on_tracked(function)
-    for function, position in _CALLING_BACK.items():
-        yield function, _calling_back(follow, function, position)
-    for function, position in _MAPPING.items():
-        yield function, _calling_back(follow, partial(_map_over_array, function), position)
+    }
 
 
 def _calling_back(follow: Follow, function: Any, position: int) -> Function:

@@ -58,7 +58,7 @@ def _walk(value: Any, leaf_rule: LeafRule, is_named: bool, leaves: list[Value]) 
         return Structure(fingerprint(value), lambda _: value)
     names, items, rebuild = container
     children = [_walk(item, leaf_rule, names is not None, leaves) for item in items]
-    key = type(value), names, *(child.key for child in children)
+    key: Any = type(value), names, *(child.key for child in children)
     return Structure(key, lambda supply: rebuild([child.filled_from(supply) for child in children]))
 
 
@@ -90,7 +90,7 @@ def _open(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] |
     return names, items, rebuild
 
 
-def fingerprint(value: Any) -> Hashable:
+def fingerprint(value: Any) -> Any:
     """A key that changes when a setting does, even if it was changed in place."""
     if value is None or isinstance(value, str | bytes | numbers.Integral | np.bool_):
         return type(value), value
@@ -133,7 +133,7 @@ class _Identity:
 def _holds_only_numbers(value: Any) -> bool:
     if type(value) is list:
         return all(map(_holds_only_numbers, value))
-    return isinstance(value, numbers.Number) or (isinstance(value, Traced) and not np.ndim(value))
+    return isinstance(value, numbers.Number) or type(value) is TrackedReal
 
 
 def input_leaf(value: Any, is_named: bool) -> Value:

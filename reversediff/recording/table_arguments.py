@@ -75,7 +75,7 @@ class Columns(Labelled):
         self.shape, self.ndim, self.columns = source.shape, 2, source.columns
 
     @property
-    def values(self) -> Value:  # type: ignore[override]
+    def values(self) -> Value:
         return self._as_table().values
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Value:
@@ -85,11 +85,9 @@ class Columns(Labelled):
         return list(self._numeric.values())
 
     def _as_table(self) -> Any:
-        return (
-            as_table(self[list(self.columns)])
-            if len(self._numeric) < self.shape[1]
-            else self._stacked(list(self.columns))
-        )
+        """With text among its columns it can be nothing but plain pandas."""
+        is_numeric = len(self._numeric) == self.shape[1]
+        return self._stacked(list(self.columns)) if is_numeric else self._as_pandas()
 
     def _stacked(self, names: list[Any]) -> Table:
         values = np.stack([self._numeric[name] for name in names], axis=1)
@@ -128,7 +126,7 @@ class Columns(Labelled):
         return len(self._source)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.columns)
+        yield from self.columns
 
     def __contains__(self, name: Any) -> bool:
         return name in self.columns

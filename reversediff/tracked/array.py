@@ -75,8 +75,8 @@ class TrackedArray(Tracked):
             raise AttributeError("this shape cannot be set in place; use .reshape()")
         self._layout = reshaped._layout
 
-    shape = property(operator.attrgetter("_layout.shape"), _set_shape)  # type: ignore[assignment]
-    dtype = property(operator.attrgetter("_storage.dtype"))  # type: ignore[assignment]
+    shape = property(operator.attrgetter("_layout.shape"), _set_shape)
+    dtype = property(operator.attrgetter("_storage.dtype"))
 
     @property
     def _is_blank(self) -> bool:
@@ -185,9 +185,9 @@ class TrackedArray(Tracked):
             raise ValueError("assignment destination is read-only")
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not self._layout.shape:
             raise TypeError("len() of unsized object")
-        return self.shape[0]
+        return self._layout.shape[0]
 
     def __iter__(self) -> Iterator[Value]:
         return map(self.__getitem__, range(len(self)))

@@ -104,8 +104,8 @@ class Recorded(Tracked):
         self.reference = reference
         self.primal = primal
 
-    shape = property(attrgetter("primal.shape"))  # type: ignore[assignment]
-    dtype = property(attrgetter("primal.dtype"))  # type: ignore[assignment]
+    shape = property(attrgetter("primal.shape"))
+    dtype = property(attrgetter("primal.dtype"))
 
     def _primal(self) -> Value:
         return self.tape.value_of(self.reference) if self.tape.is_replayed else self.primal

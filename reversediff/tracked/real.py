@@ -103,7 +103,8 @@ class TrackedReal(Recorded):
 
     # `_is_float` is set where the user's code would have held a Python float, not NumPy's.
     __slots__ = ("_is_float", "_position", "origin")
-    shape = ()  # type: ignore[assignment]
+    shape = ()
+    _is_float: bool
     __match_args__ = ("real",)  # So that `case float(v)` binds the number itself.
     ndim = 0
     size = 1
@@ -182,7 +183,7 @@ class TrackedReal(Recorded):
         # A cache keyed by this value would hand back results with no link to it.
         return hash(plain_value(self, "dictionary key").item())
 
-    def __round__(self, ndigits: int | None = None) -> Value:
+    def __round__(self: Value, ndigits: int | None = None) -> Value:
         return int(np.rint(self)) if ndigits is None else np.round(self, ndigits)
 
     def __trunc__(self) -> int:
