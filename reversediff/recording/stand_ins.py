@@ -126,7 +126,7 @@ def _make_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
     return logging.Logger.makeRecord(*mapped(shown, args), **kwargs)
 
 
-def _on_tracked(function: Function) -> Function:
+def _on_tracked(function: Any) -> Function:
     """A stand-in that costs little, for functions of scalars that loops call again and again."""
     ours = IMPLEMENTATIONS[function]
 
