@@ -153,7 +153,9 @@ class Writer:
         source = self.pick([source, source, f"{name}[{key}] * np.sum({self.any()})"])
         forms = ["{0}[{1}] = np.sin({2})", "{0}[{1}] += 0.2 * np.sin({2})", "{0}[{1}] = {2}"]
         forms += ["{0}[{1}] *= np.cos({2})", "{0}[1:] -= 0.3 * {0}[:-1]", "{0}[1:] = {0}[:-1]"]
-        forms += ["np.add.at({0}, np.s_[{1}], 0.2 * np.sin({2}))", "{0}[{0} > 0.513] = 0.1"]
+        # NumPy itself can crash if what `at` adds does not broadcast, so that is tried first.
+        added = "np.broadcast_to(0.2 * np.sin({2}), np.shape({0}[{1}]))"
+        forms += ["np.add.at({0}, np.s_[{1}], " + added + ")", "{0}[{0} > 0.513] = 0.1"]
         self.emit(self.pick(forms).format(name, key, source))
 
     def reassign(self, names):
