@@ -149,7 +149,7 @@ class _Lowering:
 
 def _advance(arrays: Arrays, values: Sequence[Node], state: Sequence[Buffer]) -> None:
     """Give the carried buffers their next values, reading every old one before any is lost."""
-    pool, moves = arrays.pool, []
+    moves: list[tuple[Node, Buffer]] = []
     scalars: list[Store] = []
     for node, buffer in zip(values, state, strict=True):
         if arrays.buffers.get(node) is buffer:
@@ -157,21 +157,17 @@ def _advance(arrays: Arrays, values: Sequence[Node], state: Sequence[Buffer]) ->
         if node.size <= TINY:
             positions = map(Index, range(node.size))
             scalars += [Store(buffer, at, arrays.element(node, at)) for at in positions]
-            continue
-        source = arrays.buffers.get(node)
-        if source is None or source in state:
-            arrays.write(node, source := Buffer(node.size, node.dtype))
-        moves.append((node.shape, source, buffer))
+        else:
+            arrays.buffer_of(node)
+            moves.append((node, buffer))
+    for node, _ in moves:
+        if arrays.buffers[node] in state:
+            arrays.write(node, copy := Buffer(node.size, node.dtype))
+            arrays.adopt(node, copy)
     arrays.block.append(Kernel((), scalars))
-    for shape, source, buffer in moves:
-        arrays.sweep(shape, partial(_copy, pool, shape, source, buffer))
-
-
-def _copy(
-    pool: Pool, shape: tuple[int, ...], source: Buffer, target: Buffer, at: list[Index]
-) -> list[Store]:
-    position = flatten(at, shape)
-    return [Store(target, position, pool.load(source, position))]
+    # Where it is safe, fusion turns a copy into an update in place.
+    for node, buffer in moves:
+        arrays.write(node, buffer)
 
 
 def _lower_elementwise(arrays: Arrays, node: Node, form: Callable[..., Expr]) -> None:

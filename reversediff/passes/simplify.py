@@ -207,13 +207,15 @@ def _scale(derivative: Value, partial: Value) -> Value:
 def _power(x: Value, exponent: Value) -> Value:
     if isinstance(exponent, Traced) or exponent.shape or x.dtype.kind != "f":
         return None
-    if not abs(exponent) <= _LARGEST_UNROLLED_POWER or exponent != int(exponent):
+    if not abs(exponent) <= _LARGEST_UNROLLED_POWER or 2 * exponent % 1:
         return None
     count = abs(int(exponent))
     result = x.dtype.type(1)
     for bit in bin(count)[2:]:
         result = np.square(result)
         result = _apply(_MULTIPLY, result, x) if bit == "1" else result
+    if exponent % 1:
+        result = _apply(_MULTIPLY, result, np.sqrt(x))
     return 1 / result if exponent < 0 else result
 
 

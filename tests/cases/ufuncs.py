@@ -52,6 +52,7 @@ CASES = {
     "arccosh": Case(np.arccosh, uniform(1.5, 3, 4)),
     "logaddexp far apart": Case(lambda x, y: np.logaddexp(x + 800, y) - 800, real(3), real(3)),
     "whole powers": Case(lambda x: x**3 + x**-2 + x**0 + x**7 + 2**x, positive(3)),
+    "half powers": Case(lambda x: x**0.5 + x**1.5 + x**-2.5 + x**0.3, positive(3)),
     "scalar arithmetic": Case(lambda a, b: (1 - a) * -b / (a**2 + 2) + 3 / b, real(), positive()),
     "where": Case(lambda x, y: np.where(x > 0, x * y, np.sin(y)), real(2, 3), real(3)),
 }
