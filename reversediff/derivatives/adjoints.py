@@ -27,7 +27,8 @@ class Adjoints:
         if type(contribution) is Deposit:
             self._deposit(key, contribution, spec)
             return
-        contribution = as_dtype(contribution, spec.dtype)
+        if contribution.dtype is not spec.dtype:
+            contribution = as_dtype(contribution, spec.dtype)
         total = self.whole.get(key)
         if total is None:
             self.whole[key] = contribution
@@ -61,7 +62,8 @@ class Adjoints:
             self.add_to_element(key, int(where), values)
             return
         total = self.whole.get(key)
-        if any(isinstance(x, Traced) for x in (total, where, values)) or not spec.shape:
+        is_traced = isinstance(values, Traced) or isinstance(where, Traced)
+        if is_traced or isinstance(total, Traced) or not spec.shape:
             base = filled(spec.shape, 0, spec.dtype) if total is None else total
             self._set_fresh(key, update(base, where, values, **params))
             return
@@ -98,6 +100,8 @@ def dense(contribution: Value, spec: Spec) -> Value:
     """Any contribution, even an absent one, as a value with this Spec."""
     if contribution is None:
         return filled(spec.shape, 0, spec.dtype)
+    if type(contribution) is not Deposit:
+        return as_dtype(contribution, spec.dtype)
     adjoints = Adjoints()
     adjoints.add(0, contribution, spec)
     return adjoints.take(0, spec)

@@ -1,18 +1,23 @@
 """The reverse sweep of a fresh tape, on the values it recorded. One-call gradients use this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy import float64
 
 from reversediff.derivatives.adjoints import Adjoints, dense
-from reversediff.primitives.core import PRIMITIVES, Spec, Value, pick, spec_of
-from reversediff.primitives.elementwise import Elementwise
+from reversediff.derivatives.scalar_chain import ScalarChain
+from reversediff.primitives.core import PRIMITIVES, Spec, Traced, Value, pick, spec_of
 from reversediff.primitives.movement import window, write_window
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
 
 _ADD = PRIMITIVES["add"]
+
+# With fewer scalar instructions than this, setting up a chain costs more than it saves.
+_WORTH_CHAINING = 200
 
 
 class Sweep:
@@ -30,6 +35,7 @@ class Sweep:
         self.adjoints = Adjoints()
         self._consume = consume
         self._found = found
+        self._chain: ScalarChain | None = None
 
     def seed(self, reference: int, adjoint: Value) -> None:
         self._contribute(reference, adjoint, spec_of(self.tape.value_of(reference)))
@@ -46,22 +52,41 @@ class Sweep:
     def run(self) -> None:
         tape, whole, elements = self.tape, self.adjoints.whole, self.adjoints.elements
         kinds, operands, values = tape.kinds, tape.operands, tape.values
-        is_scalar: dict[Kind, bool] = {}
-        end = len(operands)
+        may_hurry, consume = self._found is None, self._consume
         with np.errstate(all="ignore"):
-            for number in range(len(kinds) - 1, -1, -1):
-                kind = kinds[number]
-                start = end - kind.arity
+            for number, end in self._instructions():
                 if number in whole or number in elements:
-                    if (scalar := is_scalar.get(kind)) is None:
-                        scalar = is_scalar[kind] = self._found is None and _is_scalar(kind)
-                    if scalar and type(values[number]) is float64 is type(whole.get(number)):
-                        self._scalar_step(number, kind, operands[start:end])
+                    kind = kinds[number]
+                    is_scalar = may_hurry and kind.is_scalar
+                    if is_scalar and type(values[number]) is float64 is type(whole.get(number)):
+                        self._scalar_step(number, kind, operands[end - kind.arity : end])
                     else:
-                        self._step(number, kind, operands[start:end])
-                if self._consume:
+                        self._step(number, kind, operands[end - kind.arity : end])
+                if consume:
                     values[number] = None
-                end = start
+
+    def _instructions(self) -> Iterator[tuple[int, int]]:
+        """The number of each instruction that needs a step, and where its operands end."""
+        kinds, adjoints = self.tape.kinds, self.adjoints
+        if not self._is_worth_chaining():
+            ends = list(accumulate(map(attrgetter("arity"), kinds)))
+            return zip(range(len(kinds) - 1, -1, -1), reversed(ends), strict=True)
+        self._chain = chain = ScalarChain(self.tape)
+        for number, seed in list(adjoints.whole.items()):
+            if number >= 0 and chain.covers[number]:
+                chain.sums[number] = float(seed)
+                del adjoints.whole[number]
+        return chain.others(adjoints)
+
+    def _is_worth_chaining(self) -> bool:
+        tape, adjoints = self.tape, self.adjoints
+        if self._found is not None or len(tape.kinds) < _WORTH_CHAINING:
+            return False
+        if sum(map(attrgetter("is_scalar"), tape.kinds)) < _WORTH_CHAINING:
+            return False
+        seeds = [seed for held in adjoints.elements.values() for seed in held.values()]
+        types = set(map(type, [*tape.leaves, *adjoints.whole.values(), *seeds]))
+        return not any(issubclass(kind, Traced) for kind in types)
 
     def _scalar_step(self, number: int, kind: Kind, references: Sequence[int]) -> None:
         """`_step` for one plain float64, without the cost of broadcasting and dispatch."""
@@ -86,35 +111,47 @@ class Sweep:
                 continue
             if element := reference & ELEMENT_MASK:
                 self.adjoints.add_to_element(source, element - 1, adjoint * partial)
+            elif self._chain is not None:
+                self._contribute(reference, adjoint * partial, kind.spec)
             elif source in whole:
                 whole[source] = whole[source] + adjoint * partial
             else:
                 whole[source] = adjoint * partial
 
     def _step(self, number: int, kind: Kind, references: Sequence[int]) -> None:
-        tape, primitive = self.tape, kind.primitive
-        is_owned = number in self.adjoints.owned
-        adjoint = self.adjoints.take(number, kind.spec)
+        tape, adjoints, primitive = self.tape, self.adjoints, kind.primitive
+        is_owned = number in adjoints.owned
+        if is_owned or number in adjoints.elements:
+            adjoint = adjoints.take(number, kind.spec)
+        else:
+            adjoint = adjoints.whole.pop(number)
         if self._found is not None:
             self._found[number], is_owned = adjoint, False
         if primitive is pick:
             source, count = references[0] >> ELEMENT_BITS, len(kind.operand_specs[0])
-            self.adjoints.add_to_result(source, kind.params["index"], adjoint, count)
+            adjoints.add_to_result(source, kind.params["index"], adjoint, count)
             return
-        wanted = [
-            spec.dtype.kind == "f" and (reference >= 0 or reference >> ELEMENT_BITS in tape.inputs)
-            for reference, spec in zip(references, kind.operand_specs, strict=True)
-        ]
-        if primitive.vjp is None or not any(wanted):
+        if primitive.vjp is None:
             return
-        operands = list(map(tape.value_of, references))
+        values, operands, wanted = tape.values, [], list(kind.are_floats)
+        for position, reference in enumerate(references):
+            if (source := reference >> ELEMENT_BITS) >= 0:
+                value = values[source]
+            else:
+                value = tape.leaves[~source]
+                if source not in tape.inputs:
+                    wanted[position] = False
+            element = reference & ELEMENT_MASK
+            operands.append(value.flat[element - 1] if element else value)
+        if True not in wanted:
+            return
         if primitive is write_window and is_owned and isinstance(operands[1], np.generic):
             self._overwrite_step(adjoint, kind, references, operands, wanted)
             return
-        contributions = primitive.vjp(adjoint, tape.values[number], operands, wanted, **kind.params)
-        for entry in zip(references, contributions, kind.operand_specs, wanted, strict=True):
-            if entry[1] is not None and entry[3]:
-                self._contribute(*entry[:3])
+        contributions = primitive.vjp(adjoint, values[number], operands, wanted, **kind.params)
+        for position, reference in enumerate(references):
+            if wanted[position] and (contribution := contributions[position]) is not None:
+                self._contribute(reference, contribution, kind.operand_specs[position])
 
     def _overwrite_step(
         self,
@@ -137,18 +174,10 @@ class Sweep:
             self._contribute(references[2], part, kind.operand_specs[2])
 
     def _contribute(self, reference: int, contribution: Value, spec: Spec) -> None:
-        number, element = reference >> ELEMENT_BITS, reference & ELEMENT_MASK
+        number, element, chain = reference >> ELEMENT_BITS, reference & ELEMENT_MASK, self._chain
         if element:
             self.adjoints.add_to_element(number, element - 1, dense(contribution, spec))
+        elif chain is not None and number >= 0 and chain.covers[number]:
+            chain.sums[number] += float(dense(contribution, spec))
         else:
             self.adjoints.add(number, contribution, spec)
-
-
-def _is_scalar(kind: Kind) -> bool:
-    primitive = kind.primitive
-    return (
-        isinstance(primitive, Elementwise)
-        and primitive.partials is not None
-        and not primitive.chains
-        and all(spec == ((), float64) for spec in kind.operand_specs)
-    )

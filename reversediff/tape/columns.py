@@ -18,7 +18,17 @@ import numpy as np
 
 from reversediff.bounds import current_limits
 from reversediff.errors import TapeLimitError, at_user_line
-from reversediff.primitives.core import Primitive, Value, compact, pick, spec_of
+from reversediff.primitives.core import (
+    FLOAT,
+    PRIMITIVES,
+    Primitive,
+    Value,
+    compact,
+    is_float,
+    pick,
+    spec_of,
+)
+from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.movement import window
 from reversediff.sites import Site, user_frame
 from reversediff.tape.hazards import Hazards, raises_float_errors
@@ -52,9 +62,17 @@ class Purpose(Enum):
 
 
 class Kind:
-    """What instructions that do the same thing to operands of the same shapes have in common."""
+    """What instructions that do the same thing to operands of the same shapes have in common.
 
-    __slots__ = ("arity", "bytes", "operand_specs", "params", "primitive", "spec")
+    Attributes:
+        are_floats: For each operand, whether it is of a kind that has derivatives.
+        is_scalar: Whether this is a function of float64 scalars, under the plain chain rule.
+    """
+
+    __slots__ = (
+        *("primitive", "params", "operand_specs", "spec"),
+        *("arity", "are_floats", "is_scalar", "bytes"),
+    )
 
     def __init__(
         self, primitive: Primitive, params: dict[str, Any], operand_specs: Sequence[Any], spec: Any
@@ -64,10 +82,42 @@ class Kind:
         self.operand_specs = operand_specs
         self.arity = len(operand_specs)
         self.spec = spec
+        self.are_floats = [type(x) is not list and is_float(x) for x in operand_specs]
+        self.is_scalar = (
+            isinstance(primitive, Elementwise)
+            and primitive.partials is not None
+            and not primitive.chains
+            and all(x == ((), FLOAT) for x in (*operand_specs, spec))
+        )
         is_shared = primitive is pick or primitive is window
         results = [] if is_shared else spec if type(spec) is list else [spec]
         self.bytes: int = sum(part.size * part.dtype.itemsize for part in results)
         self.bytes += _ARRAY_HEADER if type(spec) is list or spec.shape else 0
+
+
+# Kinds outlive their tapes, since making them is a large part of what a short recording costs.
+_shared_kinds: dict[Any, Kind] = {}
+_MOST_SHARED_KINDS = 2048
+_MOST_SHARED_OPERANDS = 8
+
+
+def _kind_for(
+    key: Any, primitive: Primitive, params: dict[str, Any], operands: Sequence[Value], result: Value
+) -> Kind:
+    key = key, *params
+    if (kind := _shared_kinds.get(key)) is None:
+        kind = Kind(primitive, params, [spec_of(operand) for operand in operands], spec_of(result))
+        # A user's primitive, or a parameter such as a graph, may hold on to the user's data.
+        is_ours = PRIMITIVES.get(primitive.name) is primitive and _is_light(tuple(params.values()))
+        if is_ours and len(operands) <= _MOST_SHARED_OPERANDS:
+            if len(_shared_kinds) >= _MOST_SHARED_KINDS:
+                _shared_kinds.clear()
+            _shared_kinds[key] = kind
+    return kind
+
+
+def _is_light(param: Any) -> bool:
+    return all(map(_is_light, param)) if type(param) is tuple else isinstance(param, int | np.dtype)
 
 
 class Tape:
@@ -168,7 +218,7 @@ class Tape:
         self,
         primitive: Primitive,
         params: dict[str, Any],
-        references: Sequence[int],
+        references: list[int],
         operands: Sequence[Value],
         result: Value,
     ) -> int:
@@ -176,11 +226,11 @@ class Tape:
         number = len(self.kinds)
         if number >= self.limit:
             raise self.too_long()
-        shapes = [tuple(spec_of(x)) if type(x) is tuple else (x.shape, x.dtype) for x in operands]
-        key = (primitive, *params.values(), *shapes)
-        if (kind := self._known_kinds.get(key)) is None:
-            specs = [spec_of(operand) for operand in operands]
-            kind = self._known_kinds[key] = Kind(primitive, params, specs, spec_of(result))
+        parts = [primitive, *params.values()]
+        for x in operands:
+            parts.append(tuple(spec_of(x)) if type(x) is tuple else (x.shape, x.dtype))
+        if (kind := self._known_kinds.get(key := tuple(parts))) is None:
+            kind = self._known_kinds[key] = _kind_for(key, primitive, params, operands, result)
         if result is not operands[0]:
             self._hold(kind.bytes if self.keeps_values else kind.bytes // _DROPPED_PER_HELD)
         if not self.keeps_values and len(self.squares) > self._counted_squares:
@@ -190,7 +240,7 @@ class Tape:
         self.kinds.append(kind)
         self.sites.append(self.site_at(sys._getframe(2)))
         self.values.append(result if self.keeps_values else None)
-        self.operands.extend(references)
+        self.operands.fromlist(references)
         return number << ELEMENT_BITS
 
     def site_at(self, frame: FrameType) -> Site:

@@ -1,0 +1,143 @@
+"""The scalar arithmetic of a long tape, made linear so that a sweep need only multiply and add."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from reversediff.derivatives.adjoints import Adjoints
+from reversediff.primitives.core import FLOAT, INDEX, PRIMITIVES, Deposit, Spec, Value, spec_of
+from reversediff.primitives.movement import scatter_add
+from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
+
+# Up to this many elements of one array are handed over singly.
+_FEW = 16
+
+_SCALAR = Spec((), FLOAT)
+
+
+class ScalarChain:
+    """The partials of a plain tape's scalar instructions, found with one NumPy call per Kind.
+
+    An *edge* says that one adjoint, times a partial, adds to another. The adjoints are Python
+    floats in `sums`: first one for each instruction, then one for each *exit*, which is an
+    operand that the chain does not compute itself.
+
+    Attributes:
+        covers: For each instruction, whether it is part of the chain.
+    """
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+        kinds = list(dict.fromkeys(tape.kinds))
+        code_of = {kind: code for code, kind in enumerate(kinds)}
+        codes = np.fromiter(map(code_of.__getitem__, tape.kinds), INDEX, len(tape))
+        arities = np.array([kind.arity for kind in kinds])[codes]
+        is_covered = np.array([_can_chain(kind) for kind in kinds])[codes]
+        self.covers: list[bool] = is_covered.tolist()
+        self._ends = np.cumsum(arities)
+        self._is_covered = is_covered
+
+        self._references = references = np.array(tape.operands, INDEX)
+        sources = references >> ELEMENT_BITS
+        self._is_edge = np.repeat(is_covered, arities)
+        self._is_edge &= (sources >= 0) | np.isin(sources, list(tape.inputs))
+        self._partials = np.empty(len(references))
+        # Leaves are numbered from -1 down, so they index this from its end.
+        self._values = np.fromiter(tape.values + tape.leaves[::-1], object)
+        for kind in filter(_can_chain, kinds):
+            self._find_partials(kind, np.flatnonzero(codes == code_of[kind]))
+        del self._values
+
+        slots = np.flatnonzero(self._is_edge)[::-1]
+        results, targets = np.repeat(np.arange(len(tape)), arities)[slots], sources[slots]
+        is_exit = (targets < 0) | ~is_covered[np.maximum(targets, 0)]
+        exits, places = np.unique(references[slots[is_exit]], return_inverse=True)
+        targets[is_exit] = len(tape) + places
+        self.sums: list[float] = [0.0] * (len(tape) + len(exits))
+        self._results = results
+        self._edges = zip(*map(memoryview, (results, targets, self._partials[slots])), strict=True)
+        self._elements = exits & ELEMENT_MASK
+        numbers, starts = np.unique(exits >> ELEMENT_BITS, return_index=True)
+        bounds = [*starts.tolist(), len(exits)]
+        self._exits = dict(zip(numbers.tolist(), map(slice, bounds, bounds[1:]), strict=True))
+
+    def _find_partials(self, kind: Kind, numbers: Value) -> None:
+        primitive: Any = kind.primitive
+        columns = [self._ends[numbers] - kind.arity + position for position in range(kind.arity)]
+        if (partials := _constant_partials(primitive, kind.arity)) is None:
+            operands = [self._read(self._references[slots]) for slots in columns]
+            partials = primitive.partials(*operands, self._values[numbers].astype(FLOAT))
+        for slots, partial in zip(columns, _as_tuple(partials), strict=True):
+            if callable(partial):
+                partial = partial() if self._is_edge[slots].any() else None
+            if partial is None:
+                self._is_edge[slots] = False
+            else:
+                self._partials[slots] = partial
+
+    def _read(self, references: Value) -> Value:
+        values = self._values[references >> ELEMENT_BITS]
+        elements = references & ELEMENT_MASK
+        chosen = np.flatnonzero(elements)
+        pairs = zip(values[chosen], (elements[chosen] - 1).tolist(), strict=True)
+        values[chosen] = [array.item(position) for array, position in pairs]
+        return values.astype(FLOAT)
+
+    def others(self, adjoints: Adjoints) -> Iterator[tuple[int, int]]:
+        """Sweep the chain, pausing at each other instruction once it has all that it is owed.
+
+        Yields the instruction's number, and where its operands end.
+        """
+        numbers = np.flatnonzero(~self._is_covered)[::-1]
+        counts = np.diff(np.searchsorted(-self._results, -numbers), prepend=0).tolist()
+        ends = self._ends[numbers].tolist()
+        for number, end, count in zip(numbers.tolist(), ends, counts, strict=True):
+            if count:
+                self._follow(count)
+            if number in self._exits:
+                self._hand_over(number, adjoints)
+            yield number, end
+        self._follow(None)
+        for number in list(self._exits):
+            self._hand_over(number, adjoints)
+
+    def _follow(self, count: int | None) -> None:
+        sums = self.sums
+        for result, target, partial in islice(self._edges, count):
+            # A zero adjoint gives zero, even against an infinite or NaN partial.
+            if adjoint := sums[result]:
+                sums[target] += adjoint * partial
+
+    def _hand_over(self, number: int, adjoints: Adjoints) -> None:
+        span, first = self._exits.pop(number), len(self.covers)
+        elements, sums = self._elements[span], self.sums[first + span.start : first + span.stop]
+        if len(sums) > _FEW:
+            deposit = Deposit(scatter_add, (elements - 1, np.array(sums)), {})
+            adjoints.add(number, deposit, spec_of(self._tape.value_of(number << ELEMENT_BITS)))
+            return
+        for element, total in zip(elements.tolist(), sums, strict=True):
+            if total and element:
+                adjoints.add_to_element(number, element - 1, np.float64(total))
+            elif total:
+                adjoints.add(number, np.float64(total), _SCALAR)
+
+
+def _can_chain(kind: Kind) -> bool:
+    """Partials are found even where no adjoint arrives, and only NumPy's are sure not to raise."""
+    primitive = kind.primitive
+    is_ours = PRIMITIVES.get(primitive.name) is primitive
+    return kind.is_scalar and is_ours and primitive.evaluate is getattr(np, primitive.name, None)
+
+
+def _as_tuple(partials: Any) -> tuple[Any, ...]:
+    return partials if type(partials) is tuple else (partials,)
+
+
+@cache
+def _constant_partials(primitive: Any, arity: int) -> tuple[Any, ...] | None:
+    """The partials, if they are the same for all operands, as those of a sum are."""
+    partials = _as_tuple(primitive.partials(*[np.ones(1)] * (arity + 1)))
+    return partials if all(type(partial) is int for partial in partials) else None
