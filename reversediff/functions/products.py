@@ -19,15 +19,24 @@ from reversediff.primitives.registry import implements
 @implements(np.matmul)
 def matmul_(a: Any, b: Any) -> Value:
     a, b = promoted((a, b))
-    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
-        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not match")
-    if a.ndim == b.ndim == 1:
-        return reduce_sum(a * b, axes=(0,))
-    if a.ndim > 2 and b.ndim == 2:
-        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-        return matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
-    product = matmul(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
-    return product[..., 0, :] if a.ndim == 1 else product[..., 0] if b.ndim == 1 else product
+    left, right = a.shape, b.shape
+    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
+        raise ValueError(f"matmul: shapes {left} and {right} do not match")
+    match len(left), len(right):
+        case 1, 1:
+            return reduce_sum(a * b, axes=(0,))
+        case 1, 2:
+            return matmul(a[None], b)[0]
+        case 2, 1:
+            return matmul(a, b[:, None])[:, 0]
+        case 1, _:
+            return matmul(a[None], b)[..., 0, :]
+        case _, 1:
+            return matmul(a, b[:, None])[..., 0]
+        case rank, 2 if rank > 2:
+            rows = a.reshape(math.prod(left[:-1]), left[-1])
+            return matmul(rows, b).reshape(*left[:-1], right[1])
+    return matmul(a, b)
 
 
 @implements(np.tensordot)

@@ -1,5 +1,6 @@
 """Primitives that act on each element, and the chain rule that they share."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from reversediff.primitives.core import (
     BOOL,
+    FLOAT,
     DType,
     Primitive,
     R,
@@ -17,8 +19,9 @@ from reversediff.primitives.core import (
     Value,
     align_batch_axes,
     compact,
+    is_float,
 )
-from reversediff.primitives.reductions import sum_to
+from reversediff.primitives.reductions import stretched, sum_to
 from reversediff.primitives.registry import IMPLEMENTATIONS
 
 # NumPy lets these adapt to the precision of the arrays that they meet.
@@ -81,27 +84,28 @@ class Elementwise(Primitive):
     def _batch(self, operands: Sequence[Value], batched: Sequence[bool], **params: Any) -> Value:
         return self(*align_batch_axes(operands, batched), **params)
 
-    def _chained(
-        self, derivatives: Sequence[Value], out: Value, operands: Sequence[Value]
-    ) -> list[Value]:
-        """Each derivative times the matching partial, or None where either is absent."""
+    def _partials_at(self, out: Value, operands: Sequence[Value]) -> Sequence[Value]:
         assert self.partials is not None
-        # Integer operands would wrap around or truncate in the rule's arithmetic.
-        floats = [x.astype(out.dtype) if x.dtype.kind != "f" else x for x in operands]
-        partials = self.partials(*floats, out)
-        if len(operands) == 1 and type(partials) is not tuple:
-            partials = (partials,)
-        terms: list[Value] = []
-        for position, (derivative, partial) in enumerate(zip(derivatives, partials, strict=True)):
-            if derivative is not None and callable(partial):
-                partial = partial()
-            if derivative is None or partial is None:
-                terms.append(None)
-            elif type(partial) in _WEAK and partial == 1:
-                terms.append(derivative)
-            else:
-                terms.append((self.chains[position] if self.chains else scale)(derivative, partial))
-        return terms
+        for operand in operands:
+            if operand.dtype is not FLOAT:
+                # Integer operands would wrap around or truncate in the rule's arithmetic.
+                operands = [x if is_float(x) else x.astype(out.dtype) for x in operands]
+                break
+        partials = self.partials(*operands, out)
+        return (partials,) if len(operands) == 1 and type(partials) is not tuple else partials
+
+    def _chained(self, position: int, derivative: Value, partial: Value) -> Value:
+        """A derivative times the partial at this position, or None where there is none."""
+        if callable(partial):
+            partial = partial()
+        if partial is None:
+            return None
+        if type(partial) in _WEAK and partial == 1:
+            return derivative
+        if self.chains:
+            return self.chains[position](derivative, partial)
+        is_traced = isinstance(derivative, Traced) or isinstance(partial, Traced)
+        return (scale if is_traced else _scale)(derivative, partial)
 
     def _vjp(
         self,
@@ -111,16 +115,19 @@ class Elementwise(Primitive):
         wanted: Sequence[bool],
         **_: Any,
     ) -> list[Value]:
-        terms = self._chained([adjoint if flag else None for flag in wanted], out, operands)
-        return [
-            None if term is None else sum_to(term, operand.shape)
-            for term, operand in zip(terms, operands, strict=True)
-        ]
+        terms: list[Value] = [None] * len(operands)
+        for position, partial in enumerate(self._partials_at(out, operands)):
+            if wanted[position] and (term := self._chained(position, adjoint, partial)) is not None:
+                shape = operands[position].shape
+                terms[position] = term if term.shape == shape else sum_to(term, shape)
+        return terms
 
     def _jvp(
         self, tangents: Sequence[Value], out: Value, operands: Sequence[Value], **_: Any
     ) -> Value:
-        terms = [term for term in self._chained(tangents, out, operands) if term is not None]
+        pairs = enumerate(zip(tangents, self._partials_at(out, operands), strict=True))
+        chained = [self._chained(at, *pair) for at, pair in pairs if pair[0] is not None]
+        terms = [term for term in chained if term is not None]
         return np.broadcast_to(sum(terms[1:], terms[0]), out.shape) if terms else None
 
 
@@ -149,14 +156,21 @@ def _all_alike(*dtypes: Any) -> tuple[DType, ...]:
 
 def _product_zeroed(derivative: Value, partial: Value, *zeroing: Value) -> Value:
     # Sums hand down broadcast adjoints, and those stay small for as long as possible.
-    product = compact(derivative) * compact(partial)
-    flat = product.ravel(order="K")
-    if np.isnan(flat.dot(flat)):
+    is_number = not isinstance(partial, np.ndarray)
+    product = compact(derivative) * (partial if is_number else compact(partial))
+    if not (is_number and partial and math.isfinite(partial)) and has_nan(product):
         for factor in zeroing:
             product = np.where(factor == 0, 0, product)[()]
-    if np.shape(partial) in ((), product.shape) and product.shape == derivative.shape:
-        return product
-    return np.broadcast_to(product, np.broadcast_shapes(derivative.shape, np.shape(partial)))
+    shape = derivative.shape
+    if not is_number and partial.shape != shape:
+        shape = np.broadcast(derivative, partial).shape
+    return product if product.shape == shape else stretched(product, shape)
+
+
+def has_nan(x: Value) -> bool:
+    """Whether a plain value holds a NaN, in one pass that allocates nothing."""
+    flat = x.ravel("K")
+    return math.isnan(flat.dot(flat))
 
 
 def _scale(derivative: Value, partial: Value) -> Value:

@@ -7,7 +7,8 @@ iterations of a loop over rows are alike. Positions are in range by construction
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,12 +36,19 @@ def strided(base: Value, offset: int, shape: Shape, strides: Shape) -> Value:
     if 0 in shape:
         return np.empty(shape, base.dtype)
     size = base.itemsize
-    return np.ndarray(shape, base.dtype, base, offset * size, [s * size for s in strides])
+    return np.ndarray(shape, base.dtype, base, offset * size, _in_bytes(strides, size))
+
+
+@lru_cache(maxsize=1024)
+def _in_bytes(strides: Shape, itemsize: int) -> Shape:
+    return tuple(stride * itemsize for stride in strides)
 
 
 def _window(base: Value, offset: Value, *, shape: Shape, strides: Shape) -> Value:
     if not shape:
         return base.flat[offset]
+    if base.flags.c_contiguous and type(base) is np.ndarray:
+        return strided(base, int(offset), shape, strides)
     layout = Layout(int(offset), shape, strides)
     if not base.flags.c_contiguous and layout.size:
         # Looking through a transposed or broadcast base saves copying it.
@@ -117,19 +125,42 @@ def _window_transpose(
     strides: Shape,
 ) -> tuple[Value, None]:
     base, offset = operands
-    if stretched := tuple(a for a, n in enumerate(shape) if n > 1 and not strides[a]):
-        adjoint = reduce_sum(adjoint, axes=stretched)
-        strides = tuple(s for axis, s in enumerate(strides) if axis not in stretched)
-    layout = Layout(0, adjoint.shape, strides)
-    if not layout.size:
+    repeated, layout, order, overlaps = _undoing(shape, strides, base.size)
+    if repeated:
+        adjoint = reduce_sum(adjoint, axes=repeated)
+    if 0 in layout.shape:
         return None, None
-    if layout.size == base.size:
-        order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
-        if layout.transposed(order).is_contiguous:
-            return adjoint.transpose(order).reshape(base.shape), None
-    if layout.repeats:
+    if order is not None:
+        return adjoint.transpose(order).reshape(base.shape), None
+    if overlaps:
         return Deposit(scatter_add, (offset + layout.positions(), adjoint), {}), None
-    return Deposit(add_window, (offset, adjoint), {"strides": strides}), None
+    return Deposit(add_window, (offset, adjoint), {"strides": layout.strides}), None
+
+
+class _Undoing(NamedTuple):
+    """How the adjoint of a window goes back to its base.
+
+    Attributes:
+        repeated: The broadcast axes, which are summed first.
+        layout: The window without them.
+        order: The order of its axes in which it is the whole base, if there is one.
+        overlaps: Whether it may still hold an element twice.
+    """
+
+    repeated: Shape
+    layout: Layout
+    order: Shape | None
+    overlaps: bool
+
+
+@lru_cache(maxsize=1024)
+def _undoing(shape: Shape, strides: Shape, base_size: int) -> _Undoing:
+    repeated = tuple(axis for axis, n in enumerate(shape) if n > 1 and not strides[axis])
+    kept = [axis for axis in range(len(shape)) if axis not in repeated]
+    layout = Layout(0, shape, strides).transposed(kept)
+    order = tuple(sorted(range(len(kept)), key=lambda axis: -layout.strides[axis]))
+    is_whole = layout.transposed(order).covers(base_size)
+    return _Undoing(repeated, layout, order if is_whole else None, layout.repeats)
 
 
 @add_window.define_transpose
@@ -184,6 +215,8 @@ def _scatter_transpose(
 def _pack_transpose(
     adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool], *, shape: Shape
 ) -> list[Value]:
+    if type(adjoint) is np.ndarray and not any(part.shape for part in operands):
+        return [x if flag else None for x, flag in zip(adjoint.flat, wanted, strict=True)]
     starts = itertools.accumulate((part.size for part in operands), initial=0)
     return [
         view(adjoint, Layout.contiguous(part.shape, start)) if flag else None

@@ -56,10 +56,19 @@ def keep_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
     return reduced.reshape(tuple(1 if axis in axes else n for axis, n in enumerate(shape)))
 
 
+def stretched(value: Value, shape: Shape) -> Value:
+    """`np.broadcast_to`, several times quicker for a single plain number."""
+    if shape and isinstance(value, np.generic | np.ndarray) and value.size == 1:
+        return np.ndarray(shape, value.dtype, value.tobytes(), 0, (0,) * len(shape))
+    return np.broadcast_to(value, shape)
+
+
 def sum_to(value: Value, shape: Shape) -> Value:
     """Undo the broadcasting of `shape` to the shape of `value`."""
     if value.shape == shape:
         return value
+    if not shape:
+        return reduce_sum(value, axes=tuple(range(value.ndim)))
     padded = (-1,) * (value.ndim - len(shape)) + shape
     axes = tuple(axis for axis, n in enumerate(value.shape) if n != padded[axis])
     total = reduce_sum(value, axes=axes)
@@ -71,7 +80,7 @@ def _sum_transpose(
     adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool], *, axes: Shape
 ) -> tuple[Value]:
     shape = operands[0].shape
-    return (np.broadcast_to(keep_axes(adjoint, shape, axes) if out.shape else adjoint, shape),)
+    return (stretched(keep_axes(adjoint, shape, axes) if out.shape else adjoint, shape),)
 
 
 @reduce_max.define_vjp
