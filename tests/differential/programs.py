@@ -42,6 +42,10 @@ class Program(NamedTuple):
         """By the complex step, which is exact to rounding. NumPy orders by the real part."""
         return np.imag(self.function(ON_COMPLEX)(x + 1e-100j * direction)) * 1e100
 
+    def nudged(self, amount):
+        """The same program, as if it rounded the argument of each sine differently."""
+        return self._replace(source=self.source.replace("np.sin(", f"np.sin({1 + amount} * "))
+
     def __repr__(self):
         return f"size {self.size}:\n{self.source}"
 

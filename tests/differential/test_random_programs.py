@@ -22,13 +22,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning"
 def check(program, rng):
     f = program.function()
     recorded, point, direction = rng.uniform(-1, 1, (3, program.size))
+    rounding, tolerance = (1e-7, 1e-3) if "single" in program.source else (1e-15, 1e-9)
     with np.errstate(all="ignore"):
         value, slope = f(point.copy()), program.slope(point, direction)
-        nudged = program.slope(point * (1 + 1e-9), direction)
-    # A chaotic recurrence would magnify rounding past any tolerance.
-    assume(abs(value) < 1e5 and abs(slope) < 1e5 and abs(nudged - slope) < 1e-6 * (1 + abs(slope)))
+        nudged = program.nudged(10 * rounding)
+        drift = abs(nudged.function()(point.copy()) - value)
+        drift += abs(nudged.slope(point, direction) - slope)
+    # A chaotic recurrence magnifies rounding past any tolerance, in plain NumPy too.
+    assume(abs(value) < 1e5 and abs(slope) < 1e5 and drift < tolerance)
     once = rd.gradient(f, point)
-    tolerance = (1e-3 if "single" in program.source else 1e-9) * (1 + np.abs(once).sum())
+    tolerance *= 1 + np.abs(once).sum()
     assert abs(once @ direction - slope) <= tolerance, "one call"
     tape = rd.GradientTape(f, recorded)
     for name, move in EXECUTORS.items():
