@@ -1,6 +1,7 @@
 """Calls into NumPy, SciPy, pandas and compiled extensions from intercepted code."""
 
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -11,6 +12,7 @@ from reversediff.functions.tables import Table, as_table, new_table
 from reversediff.primitives.coercion import Labelled, as_operand, contains_traced, is_table
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.operand import call_with_out, lost_write
+from reversediff.primitives.reductions import reduce_sum
 from reversediff.primitives.registry import (
     IMPLEMENTATIONS,
     find_implementation,
@@ -18,11 +20,13 @@ from reversediff.primitives.registry import (
     public_name,
 )
 from reversediff.tracked.aftermath import current_aftermath
-from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
+from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array, present
 from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded, has_derivative
 from reversediff.tracked.real import TrackedReal
+from reversediff.tracked.shortcut import record_again, whole_contents
 
 DISPATCHER = type(np.sum)
+_TOTAL = partial(np.add.reduce, axis=None)
 
 # What these give is often filled in afterwards, so it comes out blank.
 _ALLOCATORS = frozenset(
@@ -76,6 +80,9 @@ def call_library(
 ) -> Value:
     """Call the stand-in for `function` if it is given anything tracked, or else the original."""
     first = args[0] if args else None
+    is_total = function is np.sum and len(args) == 1 and not kwargs and type(first) is TrackedArray
+    if is_total and (total := _total_again(args[0])) is not None:
+        return present(total)
     if not _is_surely_tracked(first) and (follow is None or not _holds_traced(function, first)):
         if not contains_traced(args) and not contains_traced(kwargs):
             return _allocated(function, function(*args, **kwargs), args)
@@ -98,6 +105,12 @@ def _is_surely_tracked(value: Any) -> bool:
     if type(value) is TrackedArray:
         return not value._is_blank
     return type(value[0] if type(value) is list and value else value) is TrackedReal
+
+
+def _total_again(array: TrackedArray) -> Value:
+    if (whole := whole_contents(array)) is None or whole.primal.dtype.kind != "f":
+        return None
+    return record_again(whole, reduce_sum, (whole,), _TOTAL, tuple(range(whole.primal.ndim)))
 
 
 def _dispatches_itself(value: Any) -> bool:

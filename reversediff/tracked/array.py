@@ -9,7 +9,7 @@ import numpy as np
 
 from reversediff.errors import MissingRuleError
 from reversediff.primitives.coercion import as_array, as_operand, contains_traced
-from reversediff.primitives.core import Shape, Update, Value
+from reversediff.primitives.core import PRIMITIVES, Shape, Update, Value, is_float
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.indexing import View, element_position, locate
 from reversediff.primitives.layout import Layout
@@ -20,6 +20,7 @@ from reversediff.tracked.base import Recorded, Tracked, current_tape, peek, plai
 from reversediff.tracked.flat import FlatView
 from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded
 from reversediff.tracked.real import TrackedReal
+from reversediff.tracked.shortcut import record_again, whole_contents
 from reversediff.tracked.storage import Storage, whole_layout
 
 
@@ -35,19 +36,31 @@ def _in_place(ufunc: np.ufunc) -> Method:
     return method
 
 
-def _plain_while_blank(name: str, compute: Callable[[Any, Any], Any]) -> Method:
-    """An operator that NumPy itself applies to a blank array, whatever plain thing it meets."""
-    general = getattr(Operand, name)
+def _operator(name: str, ufunc: np.ufunc, *, reflected: bool = False) -> Method:
+    """An operator with two short cuts: for blank arrays, and for what a loop does again."""
+    general, compute = getattr(Operand, f"__{'r' * reflected}{name}__"), getattr(operator, name)
+    order = -1 if reflected else 1
+    primitive = PRIMITIVES[ufunc.__name__] if name not in ("pow", "matmul") else None
 
     def method(self: "TrackedArray", other: Any) -> Value:
-        if type(self._storage.version) is np.ndarray and self._is_blank:
+        if primitive is not None and (whole := whole_contents(self)) is not None:
+            second = whole_contents(other) if type(other) is TrackedArray else other
+            result = record_again(whole, primitive, (whole, second)[::order], ufunc)
+            if result is not None:
+                return present(result)
+        elif self._is_blank:
             if type(other) is TrackedArray and other._is_blank:
                 other = other._plain_view()
+            # NumPy itself then deals with whatever it meets: complex numbers, a sparse matrix.
             if not contains_traced(other):
-                return adopted(compute(self._plain_view(), other))
+                return adopted(compute(*(self._plain_view(), other)[::order]))
         return general(self, other)
 
     return method
+
+
+def _both_ways(name: str, ufunc: np.ufunc) -> tuple[Method, Method]:
+    return _operator(name, ufunc), _operator(name, ufunc, reflected=True)
 
 
 class TrackedArray(Tracked):
@@ -195,6 +208,20 @@ class TrackedArray(Tracked):
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
 
+    def __pow__(self, exponent: Any) -> Value:
+        whole = whole_contents(self) if type(exponent) in (int, float) and exponent == 2 else None
+        if whole is not None and is_float(whole) and not whole.tape.squares:
+            result = record_again(whole, PRIMITIVES["square"], (whole,), np.square)
+            if result is not None:
+                return present(result)
+        return self._power(exponent)
+
+    _power, __rpow__ = _both_ways("pow", np.power)
+    __add__, __radd__ = _both_ways("add", np.add)
+    __sub__, __rsub__ = _both_ways("sub", np.subtract)
+    __mul__, __rmul__ = _both_ways("mul", np.multiply)
+    __truediv__, __rtruediv__ = _both_ways("truediv", np.divide)
+    __matmul__, __rmatmul__ = _both_ways("matmul", np.matmul)
     __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
     __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
     __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
@@ -309,16 +336,6 @@ class TrackedArray(Tracked):
             if (result := call(getattr(np.ndarray, name), (self, *args), kwargs)) is not DECLINED:
                 return result
         raise missing_rule(f"numpy.ndarray.{name}")
-
-
-def _reflected(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda a, b: compute(b, a)
-
-
-for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
-    _compute = getattr(operator, _name)
-    for _method, _how in ((f"__{_name}__", _compute), (f"__r{_name}__", _reflected(_compute))):
-        setattr(TrackedArray, _method, _plain_while_blank(_method, _how))
 
 
 def as_tracked_array(contents: Value) -> TrackedArray:

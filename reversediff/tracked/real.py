@@ -88,6 +88,21 @@ def _reflected(name: str, compute: Callable[[Any, Any], Any], general: Method) -
     return method
 
 
+@cache
+def _binary_ufunc(primitive: Elementwise) -> Method:
+    """The short cut for a ufunc of two floats, which gives NotImplemented where it has none."""
+    takes_floats = any(
+        types.startswith("dd->") for types in getattr(primitive.evaluate, "types", ())
+    )
+    if not takes_floats or PRIMITIVES.get(primitive.name) is not primitive:
+        return _decline
+    return _arithmetic(primitive.name, lambda x, y: primitive.evaluate(x, float64(y)), _decline)
+
+
+def _decline(*operands: Value) -> Value:
+    return NotImplemented
+
+
 _power = _arithmetic("power", operator.pow, Operand.__pow__)
 _SQUARE = _scalar_kind("square", 1)
 _NEGATIVE = _scalar_kind("negative", 1)
@@ -152,7 +167,10 @@ class TrackedReal(Recorded):
         if method == "__call__" and not kwargs and type(x) is float64:
             if len(inputs) == 2 and type(inputs[0]) is float64 and ufunc in _REFLECTIONS:
                 return _REFLECTIONS[ufunc](self, inputs[0])
-            if len(inputs) == 1 and type(primitive) is Elementwise and tape.writer == get_ident():
+            if len(inputs) == 2 and inputs[0] is self and type(primitive) is Elementwise:
+                if (result := _binary_ufunc(primitive)(self, inputs[1])) is not NotImplemented:
+                    return result
+            elif len(inputs) == 1 and type(primitive) is Elementwise and tape.writer == get_ident():
                 kind, primal = _kind_of(primitive, 1), primitive.evaluate(x)
                 tape.operands.append(self.reference)
                 return _append(tape, kind, primal)
