@@ -30,9 +30,12 @@ Combine = Callable[[Value, Value], Value]
 
 def axes_of(a: Value, axis: Any) -> Shape:
     # NumPy lets a scalar be reduced along the first or last axis, which it lacks.
-    if axis is None or (not a.ndim and axis in (0, -1)):
-        return tuple(range(a.ndim))
-    return tuple(sorted(normalize_axis_tuple(axis, a.ndim)))
+    ndim = len(a.shape)
+    if axis is None or (not ndim and axis in (0, -1)):
+        return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
 def reduced(primitive: Primitive, a: Value, axis: Any, keepdims: bool) -> Value:

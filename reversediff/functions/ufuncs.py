@@ -65,7 +65,8 @@ def square(x: Value) -> Value:
 def power(x: Value, y: Value) -> Value:
     is_known = type(y) in (int, float) or issubclass(type(y), np.generic)
     if is_known and y in (1, 2) and is_float(x := as_array(x)):
-        x = as_dtype(x, np.result_type(x.dtype, y))
+        if isinstance(y, np.generic):
+            x = as_dtype(x, np.result_type(x.dtype, y))
         return square(x) if y == 2 else positive(x)
     return PRIMITIVES["power"](x, y)
 

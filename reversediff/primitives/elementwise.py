@@ -65,12 +65,14 @@ class Elementwise(Primitive):
         if owner is None:
             return self.evaluate(*operands, **params)
         if weak:
-            kinds = [type(x) if type(x) in _WEAK else x.dtype for x in operands]
-            operands = tuple(
-                dtype.type(x) if type(x) in _WEAK else x
-                for x, dtype in zip(operands, self.resolve(*kinds, **params), strict=False)
-            )
+            operands = self._made_strong(operands, params)
         return owner._apply(self, operands, params)
+
+    def _made_strong(self, operands: Sequence[Value], params: dict[str, Any]) -> tuple[Value, ...]:
+        """The operands, with each Python number in the dtype that it would be computed in."""
+        kinds = [type(x) if type(x) in _WEAK else x.dtype for x in operands]
+        pairs = zip(operands, self.resolve(*kinds, **params), strict=False)
+        return tuple([dtype.type(x) if type(x) in _WEAK else x for x, dtype in pairs])
 
     def _resolve_ufunc(self, *dtypes: Any) -> tuple[DType, ...]:
         ufunc: Any = self.evaluate
@@ -156,14 +158,18 @@ def _all_alike(*dtypes: Any) -> tuple[DType, ...]:
 
 def _product_zeroed(derivative: Value, partial: Value, *zeroing: Value) -> Value:
     # Sums hand down broadcast adjoints, and those stay small for as long as possible.
-    is_number = not isinstance(partial, np.ndarray)
-    product = compact(derivative) * (partial if is_number else compact(partial))
-    if not (is_number and partial and math.isfinite(partial)) and has_nan(product):
+    small, shape = compact(derivative), derivative.shape
+    if isinstance(partial, np.ndarray):
+        product = small * compact(partial)
+        if partial.shape != shape:
+            shape = np.broadcast(derivative, partial).shape
+        is_settled = len(zeroing) == 1 and small.size == 1 and small.item() != 0
+    else:
+        product = small * partial
+        is_settled = partial != 0 and math.isfinite(partial)
+    if not is_settled and has_nan(product):
         for factor in zeroing:
             product = np.where(factor == 0, 0, product)[()]
-    shape = derivative.shape
-    if not is_number and partial.shape != shape:
-        shape = np.broadcast(derivative, partial).shape
     return product if product.shape == shape else stretched(product, shape)
 
 

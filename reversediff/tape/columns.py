@@ -205,7 +205,9 @@ class Tape:
         if value.size <= _WORTH_SHARING:
             self._hold(value.nbytes + _ARRAY_HEADER)
             return self.add_leaf(value.copy() if value.ndim else value[()])
-        key = value.__array_interface__["data"][0], value.shape, value.strides, value.dtype
+        # A view is made afresh each time, so it goes by its address, which is slow to find.
+        place = id(value) if value.base is None else value.__array_interface__["data"][0]
+        key = place, value.shape, value.strides, value.dtype
         known = self._copies.get(key)
         if known is None or not same_bits(self.value_of(known), value):
             copy = compact(value).copy(order="K")
