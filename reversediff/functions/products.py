@@ -10,8 +10,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from reversediff.functions.joining import stack, with_ndim
 from reversediff.functions.shaping import moveaxis
 from reversediff.primitives.coercion import as_array, promoted
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import Shape, Value
+from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg import matmul
+from reversediff.primitives.movement import view
 from reversediff.primitives.reductions import reduce_sum
 from reversediff.primitives.registry import implements
 
@@ -25,18 +27,19 @@ def matmul_(a: Any, b: Any) -> Value:
     match len(left), len(right):
         case 1, 1:
             return reduce_sum(a * b, axes=(0,))
-        case 1, 2:
-            return matmul(a[None], b)[0]
-        case 2, 1:
-            return matmul(a, b[:, None])[:, 0]
         case 1, _:
-            return matmul(a[None], b)[..., 0, :]
+            return _reshaped_anew(matmul(a[None], b), (*right[:-2], right[-1]))
         case _, 1:
-            return matmul(a, b[:, None])[..., 0]
+            return _reshaped_anew(matmul(a, b[:, None]), left[:-1])
         case rank, 2 if rank > 2:
             rows = a.reshape(math.prod(left[:-1]), left[-1])
             return matmul(rows, b).reshape(*left[:-1], right[1])
     return matmul(a, b)
+
+
+def _reshaped_anew(x: Value, shape: Shape) -> Value:
+    """An array in its own right, since a tracked view is recorded again at every use."""
+    return view(x, Layout.contiguous(shape))
 
 
 @implements(np.tensordot)

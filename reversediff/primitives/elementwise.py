@@ -158,12 +158,12 @@ def _all_alike(*dtypes: Any) -> tuple[DType, ...]:
 
 def _product_zeroed(derivative: Value, partial: Value, *zeroing: Value) -> Value:
     # Sums hand down broadcast adjoints, and those stay small for as long as possible.
-    small, shape = compact(derivative), derivative.shape
+    small, shape = _smallest(derivative), derivative.shape
     if isinstance(partial, np.ndarray):
-        product = small * compact(partial)
+        product = small * _smallest(partial)
         if partial.shape != shape:
             shape = np.broadcast(derivative, partial).shape
-        is_settled = len(zeroing) == 1 and small.size == 1 and small.item() != 0
+        is_settled = len(zeroing) == 1 and not small.shape and small != 0
     else:
         product = small * partial
         is_settled = partial != 0 and math.isfinite(partial)
@@ -171,6 +171,13 @@ def _product_zeroed(derivative: Value, partial: Value, *zeroing: Value) -> Value
         for factor in zeroing:
             product = np.where(factor == 0, 0, product)[()]
     return product if product.shape == shape else stretched(product, shape)
+
+
+def _smallest(x: Value) -> Value:
+    """`compact`, going as far as a scalar for an array that repeats one number."""
+    if 0 not in x.strides:
+        return x
+    return compact(x) if any(x.strides) or not x.size else x.flat[0]
 
 
 def has_nan(x: Value) -> bool:

@@ -11,6 +11,8 @@ from reversediff.primitives.core import INDEX, Primitive, Rule, Shape, Spec, Val
 # NumPy reduces a short last axis element by element, far slower than BLAS or `einsum` would.
 _SHORT_AXIS = 32
 
+_PLAIN = (np.generic, np.ndarray)
+
 
 class Reduction(Primitive):
     """Folds the sorted `axes` away with `ufunc`, keeping the dtype."""
@@ -58,7 +60,7 @@ def keep_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
 
 def stretched(value: Value, shape: Shape) -> Value:
     """`np.broadcast_to`, several times quicker for a single plain number."""
-    if shape and isinstance(value, np.generic | np.ndarray) and value.size == 1:
+    if shape and isinstance(value, _PLAIN) and value.size == 1:
         return np.ndarray(shape, value.dtype, value.tobytes(), 0, (0,) * len(shape))
     return np.broadcast_to(value, shape)
 

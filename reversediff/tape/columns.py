@@ -39,6 +39,7 @@ ELEMENT_MASK = (1 << ELEMENT_BITS) - 1
 
 # Constants above this size are compared with their earlier copy rather than copied again.
 _WORTH_SHARING = 64
+_MOST_SHARED_NUMBERS = 256
 
 # The bytes of arrays that any recording may hold. A higher limit on dense_bytes raises this too.
 _ALLOWANCE = 2**31
@@ -169,6 +170,7 @@ class Tape:
         self.limit = current_limits().instructions
         self.known_sites: dict[int, Site] = {}
         self._known_kinds: dict[Any, Kind] = {}
+        self._numbers: dict[float, int] = {}
         self._copies: dict[Any, int] = {}
         self._varies = bytearray()
         self._scanned_operands = 0
@@ -191,6 +193,15 @@ class Tape:
     def add_leaf(self, value: Value) -> int:
         self.leaves.append(value)
         return -len(self.leaves) << ELEMENT_BITS
+
+    def add_number(self, number: float) -> int:
+        """Add a float64 constant, or find it again, since loops repeat the same few."""
+        if (reference := self._numbers.get(number)) is None:
+            reference = self.add_leaf(np.float64(number))
+            # The two zeros are equal, so neither may stand for the other.
+            if number and len(self._numbers) < _MOST_SHARED_NUMBERS:
+                self._numbers[number] = reference
+        return reference
 
     def add_constant(self, value: Value) -> int:
         """Add a leaf that later changes to `value` cannot reach."""
