@@ -87,10 +87,22 @@ def one_element_at_a_time(x):
     return y @ DATA[:20]
 
 
+def branches_on_data(x):
+    total = 0.0
+    for t, outcome in enumerate(np.sin(np.arange(300.0) ** 2)):
+        chance = 1 / (1 + np.exp(x[0] + x[t % 4] * outcome))
+        if outcome > 0.2:
+            total += np.log(chance)
+        else:
+            total += np.log(1 - chance) * x[1]
+    return total
+
+
 LOOPS = [
     *(autoregression, two_steps_back, nested_stencil, independent_recurrences, wide_rows),
     *(scattered_reads, every_pair, guarded, backwards_with_a_computed_index),
     one_element_at_a_time,
+    branches_on_data,
 ]
 RECORDED, POINT = np.array([0.3, -0.2, 0.4, 0.1]), np.array([0.5, 0.3, -0.4, 0.7])
 each_loop = pytest.mark.parametrize("f", LOOPS)

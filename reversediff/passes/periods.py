@@ -5,13 +5,14 @@ of tokens with a period, in which every operand either comes from before the loo
 distance behind its user.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from reversediff.primitives.core import pick
-from reversediff.tape.columns import ELEMENT_BITS, Tape
+from reversediff.sites import Site
+from reversediff.tape.columns import ELEMENT_BITS, Kind
 
 Table: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 
@@ -38,32 +39,58 @@ class Run(NamedTuple):
 
 
 class Columns:
-    """A tape's columns as arrays.
+    """Instructions as arrays.
 
     Attributes:
         references: Every instruction's operands, end to end.
+        outputs: The references of the results.
         starts: Where each instruction's operands begin in `references`.
         users: For each entry of `references`, the instruction that it belongs to.
     """
 
-    def __init__(self, tape: Tape) -> None:
-        kinds = np.fromiter(map(id, tape.kinds), np.int64, len(tape))
-        sites = np.fromiter(map(id, tape.sites), np.int64, len(tape))
-        _, examples, kinds = np.unique(kinds, return_index=True, return_inverse=True)
-        self.tokens = kinds + len(examples) * np.unique(sites, return_inverse=True)[1]
-        arities = np.array([tape.kinds[i].arity for i in examples], np.int64)[kinds]
-        self.is_pick = np.array([tape.kinds[i].primitive is pick for i in examples], bool)[kinds]
-        specs = [tape.kinds[i].spec for i in examples]
-        self.sizes = np.array([0 if type(s) is list else s.size for s in specs], np.int64)[kinds]
-        self.references: Table = np.array(tape.operands, np.int64)
+    def __init__(
+        self, kinds: Sequence[Kind], sites: Sequence[Site], references: Table, outputs: Table
+    ) -> None:
+        self.kinds, self.sites, self.references, self.outputs = kinds, sites, references, outputs
+        kind_ids = np.fromiter(map(id, kinds), np.int64, len(kinds))
+        site_ids = np.fromiter(map(id, sites), np.int64, len(kinds))
+        _, firsts, numbers = np.unique(kind_ids, return_index=True, return_inverse=True)
+        distinct = [kinds[first] for first in firsts]
+        self.kind_numbers = numbers
+        self.tokens = numbers + len(distinct) * np.unique(site_ids, return_inverse=True)[1]
+        self.is_pick = np.array([kind.primitive is pick for kind in distinct], bool)[numbers]
+        sizes = [0 if type(kind.spec) is list else kind.spec.size for kind in distinct]
+        self.sizes = np.array(sizes, np.int64)[numbers]
+        arities = np.array([kind.arity for kind in distinct], np.int64)[numbers]
         self.starts: Table = np.concatenate([[0], np.cumsum(arities)])
-        self.users: Table = np.repeat(np.arange(len(tape)), arities)
+        self.users: Table = np.repeat(np.arange(len(kinds)), arities)
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def reordered(self, order: Table) -> "Columns":
+        """Columns whose instruction `i` is this one's `order[i]`."""
+        places = np.argsort(order)
+
+        def renumbered(references: Table) -> Table:
+            numbers = np.maximum(references >> ELEMENT_BITS, 0)
+            moves = (places[numbers] - numbers) << ELEMENT_BITS
+            return np.where(references >= 0, references + moves, references)
+
+        references = self.references[np.argsort(places[self.users], kind="stable")]
+        kinds, sites = [self.kinds[i] for i in order], [self.sites[i] for i in order]
+        return Columns(kinds, sites, renumbered(references), renumbered(self.outputs))
 
     def operand_table(self, bases: Table, count: int) -> Table:
         """The operands of the `count` instructions from each base, along a new last axis."""
         first = bases.flat[0]
         width = self.starts[first + count] - self.starts[first]
         return self.references[self.starts[bases][..., None] + np.arange(width)]
+
+
+def rolled_length(runs: Sequence[Run], length: int) -> int:
+    """How many instructions are left of `length` once the runs in them are rolled up."""
+    return length + sum(rolled_length(r.inner, r.period) - (r.end - r.start) for r in runs)
 
 
 def find_runs(columns: Columns, bases: Table, start: int, end: int) -> list[Run]:

@@ -13,7 +13,8 @@ import numpy as np
 
 from reversediff.graph.loops import LoopDraft
 from reversediff.graph.nodes import Graph, Node, builder, trace
-from reversediff.passes.periods import Columns, Run, Table, find_runs
+from reversediff.passes.periods import Columns, Run, Table, find_runs, rolled_length
+from reversediff.passes.regroup import regrouped
 from reversediff.primitives.core import Spec, Value, pick, spec_of, zeros_like
 from reversediff.primitives.layout import Layout, c_strides
 from reversediff.primitives.movement import gather, pack, view, window
@@ -21,29 +22,42 @@ from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Tape
 
 # A `pack` of more parts than this is fetched as one table.
 _FEW_PARTS = 16
+_WORTH_REGROUPING = 400
 _LARGEST_MERGED_CONSTANT = 64
 
 
 def reroll(tape: Tape, inputs: Sequence[int], outputs: Sequence[int]) -> Graph:
     """The graph that computes the `outputs` references from the `inputs` references."""
-    columns = Columns(tape)
     numbers = [reference >> ELEMENT_BITS for reference in inputs]
-    _merge_equal_constants(tape, columns, set(numbers))
+    references, results = np.array(tape.operands, np.int64), np.array(outputs, np.int64)
+    _merge_equal_constants(tape, references, set(numbers))
+    columns, runs = _with_runs(Columns(tape.kinds, tape.sites, references, results))
     last_users = np.full(len(tape), -1)
     sources = columns.references >> ELEMENT_BITS
     np.maximum.at(last_users, sources[sources >= 0], columns.users[sources >= 0])
-    last_users[[reference >> ELEMENT_BITS for reference in outputs if reference >= 0]] = len(tape)
+    last_users[columns.outputs[columns.outputs >= 0] >> ELEMENT_BITS] = len(tape)
 
     def build(*values: Value) -> list[Value]:
         source = _Source(tape, columns, last_users, dict(zip(numbers, values, strict=True)))
         top = _Scope(source, None, np.array(0), len(tape))
-        top.fill(find_runs(columns, top.bases, 0, len(tape)))
-        return [top.fetch_one(reference) for reference in outputs]
+        top.fill(runs)
+        return [top.fetch_one(reference) for reference in columns.outputs.tolist()]
 
     return trace(build, [spec_of(tape.value_of(reference)) for reference in inputs])
 
 
-def _merge_equal_constants(tape: Tape, columns: Columns, inputs: set[int]) -> None:
+def _with_runs(columns: Columns) -> tuple[Columns, list[Run]]:
+    """The loops of the tape as it is, or of its regrouping if that rolls up much better."""
+    runs = find_runs(columns, np.array(0), 0, len(columns))
+    left = rolled_length(runs, len(columns))
+    if left > _WORTH_REGROUPING and (other := regrouped(columns)) is not None:
+        other_runs = find_runs(other, np.array(0), 0, len(other))
+        if 1.5 * rolled_length(other_runs, len(other)) < left:
+            return other, other_runs
+    return columns, runs
+
+
+def _merge_equal_constants(tape: Tape, references: Table, inputs: set[int]) -> None:
     """Make equal constants one reference, so that a table of them is seen to be invariant."""
     seen: dict[Any, int] = {}
     merged = []
@@ -56,7 +70,6 @@ def _merge_equal_constants(tape: Tape, columns: Columns, inputs: set[int]) -> No
         else:
             key = (value.shape, value.dtype, value.tobytes())
         merged.append(seen.setdefault(key, ~index))
-    references = columns.references
     leaves = references < 0
     numbers = np.array(merged, np.int64)[~(references[leaves] >> ELEMENT_BITS)]
     references[leaves] = (numbers << ELEMENT_BITS) | (references[leaves] & ELEMENT_MASK)
@@ -97,7 +110,7 @@ class _Scope:
 
     def fill(self, runs: Sequence[Run]) -> None:
         """Build the nodes of one iteration."""
-        tape, columns = self.source.tape, self.source.columns
+        columns = self.source.columns
         first = int(self.bases.flat[0])
         starts = (columns.starts[first : first + self.period + 1] - columns.starts[first]).tolist()
         table = columns.operand_table(self.bases, self.period)
@@ -118,8 +131,8 @@ class _Scope:
                 self._roll(run)
                 position = run.end
                 continue
-            kind, start = tape.kinds[first + position], starts[position]
-            builder().site, specs = tape.sites[first + position], kind.operand_specs
+            kind, start = columns.kinds[first + position], starts[position]
+            builder().site, specs = columns.sites[first + position], kind.operand_specs
             if kind.primitive is pack and kind.arity > _FEW_PARTS and len(set(specs)) == 1:
                 parts = self.fetch(table[..., start : start + kind.arity], specs[0])
                 value = parts.reshape(kind.spec.shape)

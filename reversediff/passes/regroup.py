@@ -1,0 +1,49 @@
+"""Reordering an irregular tape so that like instructions stand together.
+
+A loop that branches on its data has no period. Yet most of its instructions do not depend on
+their own earlier iterations, so all those from one place in the source can run as one loop.
+"""
+
+from graphlib import TopologicalSorter
+
+import numpy as np
+
+from reversediff.passes.periods import Columns, Table
+from reversediff.tape.columns import ELEMENT_BITS
+
+# Regrouping keeps the values of every iteration alive at once.
+_LARGEST_TOTAL = 1 << 24
+
+
+def regrouped(columns: Columns) -> Columns | None:
+    """The same instructions in another valid order, if their order is free."""
+    # The user's own primitives must run in order, each behind the guards that came before it.
+    is_free = all(kind.primitive.batch is not None for kind in set(columns.kinds))
+    if not is_free or columns.sizes.sum() > _LARGEST_TOTAL:
+        return None
+    stages = _stages(columns)
+    result = columns.reordered(np.argsort(stages, kind="stable"))
+    # Within one stage the site no longer matters: `s += a` and `s += b` are one running total.
+    result.tokens = np.sort(stages) * (result.kind_numbers.max() + 1) + result.kind_numbers
+    return result
+
+
+def _stages(columns: Columns) -> Table:
+    """For each instruction, a rank that its operands do not exceed.
+
+    Tokens that feed each other in a cycle form a recurrence, and share a rank.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    distinct, tokens = np.unique(columns.tokens, return_inverse=True)
+    sources = columns.references >> ELEMENT_BITS
+    edges = tokens[sources[sources >= 0]], tokens[columns.users[sources >= 0]]
+    feeds = coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(distinct),) * 2).tocsr()
+    count, cycles = connected_components(feeds, connection="strong")
+    sorter: TopologicalSorter[int] = TopologicalSorter({cycle: () for cycle in range(count)})
+    for earlier, later in zip(*(cycles[ends].tolist() for ends in feeds.nonzero()), strict=True):
+        if earlier != later:
+            sorter.add(later, earlier)
+    ranks: Table = np.argsort(list(sorter.static_order()))
+    return ranks[cycles[tokens]]
