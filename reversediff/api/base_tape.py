@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from reversediff.api.afresh import Vectors, evaluate_afresh, verify_replay
+from reversediff.api.alignment import aligned
 from reversediff.api.calls import Call, Function, ResultRule, plain_signature
 from reversediff.api.destinations import destinations, direct_target, fill, unboxed
 from reversediff.api.examples import Wants, as_shapes, container_of, wants_beyond
@@ -174,6 +175,8 @@ class BaseTape(Inspectable):
 
         `vectors` and `out_shapes` receive the Spec of the function's result.
         """
+        if out is not None and type(out) is not np.ndarray:
+            out = aligned(out, call.x)
 
         def extras(path: Path) -> tuple[Sequence[Value], Sequence[Array | None]]:
             result = path.graph.outputs[0].spec
@@ -181,6 +184,9 @@ class BaseTape(Inspectable):
             if out is None:
                 return inputs, ()
             arrays = destinations(out, out_shapes(result))
+            if path.exits or self._verify:
+                # The call may yet raise, which must leave `out` as it was.
+                return inputs, ()
             specs = path.program(product).output_specs
             specs = specs[len(specs) - len(arrays) :]
             others = [*path.inputs(call), *inputs]

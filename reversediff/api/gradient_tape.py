@@ -165,4 +165,6 @@ def _as_float(value: Any) -> Any:
 
 def gradient_(out: Any, tape: Any, x: Any, *args: Any) -> Any:
     """Fill `out` with the tape's gradient at `x`, and return it."""
+    if not hasattr(tape, "gradient"):
+        raise TypeError(f"expected a tape with a gradient, got a {type(tape).__name__}")
     return tape.gradient(x, *args, out=out)

@@ -12,7 +12,7 @@ from reversediff.functions.selecting import take
 from reversediff.functions.shaping import along, broadcast_arrays, broadcast_to, moveaxis
 from reversediff.functions.sorting import searchsorted
 from reversediff.primitives.coercion import as_array, as_operand
-from reversediff.primitives.core import BOOL, FLOAT, Value
+from reversediff.primitives.core import BOOL, FLOAT, Traced, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.movement import gather
 from reversediff.primitives.registry import implements
@@ -191,6 +191,11 @@ def interp(
     # The last point starts a segment of its own, so that its value comes out exactly.
     slopes = concatenate([slopes, slopes[-1:]]) if slopes.size else np.zeros(1)
     segment = searchsorted(xp[1:], x, "right")
-    inside = gather(slopes, segment) * (x - gather(xp, segment)) + gather(fp, segment)
+    slope, run, start = gather(slopes, segment), x - gather(xp, segment), gather(fp, segment)
+    inside = slope * run + start
+    if isinstance(fp, Traced) or not np.isfinite(fp).all():
+        # An infinite value fills the segments beside it, all but their far ends.
+        filled = where(run == 0, start, start + gather(concatenate([fp[1:], fp[-1:]]), segment))
+        inside = where(np.isfinite(slope) | np.isnan(x), inside, filled)
     result = where(x > xp[-1], fp[-1] if right is None else as_operand(right), inside)
     return where(x < xp[0], fp[0] if left is None else as_operand(left), result)

@@ -100,3 +100,12 @@ def test_logsumexp_far_from_zero(record):
 
     x = arr([800, -800, 800])
     right_or_refused(lambda: record(special.logsumexp, np.zeros(3)).gradient(x), [0.5, 0, 0.5])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_interpolation_beside_infinite_values(record):
+    knots, table = np.arange(7.0), arr([np.inf, 1, 3, np.inf, np.inf, -np.inf, 2])
+    tape = record(lambda x: np.interp(x, knots, table), np.zeros(16), rd.JacobianTape)
+    x = np.append(np.arange(-0.5, 7, 0.5), np.nan)
+    np.testing.assert_array_equal(tape.value(x), np.interp(x, knots, table))
+    close(rd.gradient(lambda x: np.interp(x, knots, table), 1.5), 2)
