@@ -10,12 +10,10 @@ import numpy as np
 
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import all_nodes
-from reversediff.graph.nodes import Graph, Node, trace
+from reversediff.graph.nodes import Graph
+from reversediff.passes.hopeful import can_hope, hopeful
 from reversediff.passes.simplify import simplify
 from reversediff.passes.vectorise import vectorise
-from reversediff.primitives.core import FLOAT, Value
-from reversediff.primitives.elementwise import scale, scale_either, silence
-from reversediff.primitives.movement import scatter, write_window
 from reversediff.replay.executor import Replay
 from reversediff.replay.steps import Array
 
@@ -50,19 +48,15 @@ def optimise(graph: Graph) -> Graph:
     return simplify(vectorise(simplify(graph)))
 
 
-def _is_scattered(value: Value) -> bool:
-    is_update = type(value) is Node and value.primitive in (scatter, write_window)
-    return is_update and value.operands[0].is_constant
-
-
 class Program:
     """A graph and its executor.
 
-    A program starts out hopeful (see `simplify`), with a checksum of its derivatives as a last
+    A program starts out hopeful (see that pass), with a checksum of its derivatives as a last
     output. The first NaN there makes it careful for good.
 
     Args:
-        primal_outputs: How many of the outputs, from the first, are not derivatives.
+        primal_outputs: How many of the outputs, from the first, are not derivatives. Zero for
+            a function that takes derivatives itself, which may branch on them and so cannot hope.
         compile: True, False or "auto", or a Tier to stay on.
     """
 
@@ -74,7 +68,7 @@ class Program:
             self.tier = compile
         self._primal_outputs = primal_outputs
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
-        self.is_hopeful = any(node.primitive in (scale, scale_either, silence) for node, _ in nodes)
+        self.is_hopeful = primal_outputs > 0 and can_hope(self.graph)
         self._executor: tuple[Any, bool] | None = None
         self._lock = threading.Lock()
         self._calls = 0
@@ -102,7 +96,7 @@ class Program:
 
     def _build(self) -> tuple[Executor, bool]:
         is_hopeful = self.is_hopeful
-        graph = self._hopeful_graph() if is_hopeful else simplify(self.graph)
+        graph = hopeful(self.graph, self._primal_outputs) if is_hopeful else simplify(self.graph)
         if self.tier is not Tier.NATIVE:
             return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_hopeful
         from reversediff.native.executor import Native
@@ -110,18 +104,6 @@ class Program:
         logger.debug("compiling a program of %d nodes", len(graph.nodes))
         highest = len(self.output_specs) - 1 if self._primal_outputs == 1 else 0
         return Native(graph, highest=highest), is_hopeful
-
-    def _hopeful_graph(self) -> Graph:
-        def with_checksum(*inputs: Value) -> list[Value]:
-            outputs = self.graph(*inputs)
-            # Of a matrix scattered into zeros, only what was scattered can be NaN.
-            checked = [
-                x.operands[2] if _is_scattered(x) else x for x in outputs[self._primal_outputs :]
-            ]
-            totals = [np.sum(x).astype(FLOAT) for x in checked]
-            return [*outputs, sum(totals, FLOAT.type(0))]
-
-        return simplify(trace(with_checksum, self.graph.input_specs), hopeful=True)
 
     def switch(self, tier: Tier | None = None, *, careful: bool = False) -> None:
         with self._lock:

@@ -1,0 +1,50 @@
+"""Multiplying derivatives plainly, in the hope that no zero meets an infinity.
+
+Where one does, the plain product is NaN, and so is a checksum of the derivatives. The caller
+then runs the careful graph instead. Most programs never do, and save a test for each product.
+"""
+
+import numpy as np
+
+from reversediff.graph.checkpoints import barrier
+from reversediff.graph.loops import LOOP, all_nodes
+from reversediff.graph.nodes import Graph, Node, trace
+from reversediff.passes.simplify import simplify
+from reversediff.primitives.core import FLOAT, PRIMITIVES, Value
+from reversediff.primitives.elementwise import scale, scale_either, silence
+from reversediff.primitives.movement import scatter, write_window
+
+
+def can_hope(graph: Graph) -> bool:
+    """Whether there is anything to gain, and every NaN would reach the checksum unnoticed."""
+    nodes = [node for node, _ in all_nodes(graph)]
+    is_careful = any(node.primitive in (scale, scale_either, silence) for node in nodes)
+    return is_careful and all(map(_tolerates_nan, nodes))
+
+
+def hopeful(graph: Graph, primal_outputs: int) -> Graph:
+    """The graph with plain products, and the checksum as a last output."""
+
+    def with_checksum(*inputs: Value) -> list[Value]:
+        outputs = graph(*inputs)
+        totals = (np.sum(_computed_part(x)).astype(FLOAT) for x in outputs[primal_outputs:])
+        return [*outputs, sum(totals, FLOAT.type(0))]
+
+    return simplify(trace(with_checksum, graph.input_specs), hopeful=True)
+
+
+def _tolerates_nan(node: Node) -> bool:
+    """The user's own rules must never be handed a NaN that the careful graph would not make."""
+    primitive = node.primitive
+    if primitive.name == "refuse_nonzero":
+        return False
+    is_builtin = PRIMITIVES.get(primitive.name) is primitive
+    return is_builtin or node.is_constant or primitive in (LOOP, barrier)
+
+
+def _computed_part(derivative: Value) -> Value:
+    """Of a matrix scattered into zeros, only what was scattered can be NaN."""
+    is_update = type(derivative) is Node and derivative.primitive in (scatter, write_window)
+    return (
+        derivative.operands[2] if is_update and derivative.operands[0].is_constant else derivative
+    )
