@@ -8,7 +8,8 @@ from reversediff.primitives.registry import IMPLEMENTATIONS, load_waiting
 
 MARKER = "<!-- tables -->"
 MODULES = (
-    *("builtins", "math", "numpy", "numpy.linalg", "numpy.emath", "numpy.lib.stride_tricks"),
+    *("builtins", "math", "statistics"),
+    *("numpy", "numpy.linalg", "numpy.emath", "numpy.lib.stride_tricks"),
     *("numpy.polynomial.polynomial", "numpy.polynomial.chebyshev", "numpy.polynomial.legendre"),
     *("numpy.polynomial.hermite", "numpy.polynomial.hermite_e", "numpy.polynomial.laguerre"),
     *("scipy.special", "scipy.linalg", "scipy.integrate", "scipy.spatial.distance", "scipy.stats"),
