@@ -107,8 +107,14 @@ class Native:
             self._own = [Workspace(arena.size), *(Workspace(8 * s.size) for s in outputs[:-1])]
             own, *scratch = (space.address for space in self._own)
             is_long = self.cost > _LONG_CALL
+            staging = None
+            if graph.effects:
+                self._own.append(Workspace(8 * outputs[-1].size))
+                staging = self._own[-1].address
             entries.append(
-                entry_points.direct(inputs, scratch, outputs[-1], own, self.threads, is_long)
+                entry_points.direct(
+                    inputs, scratch, outputs[-1], staging, own, self.threads, is_long
+                )
             )
         self.code = MachineCode(module.text(*entries))
         self._call = _CALL(self.code.address_of("call"))

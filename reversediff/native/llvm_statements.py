@@ -96,7 +96,8 @@ class _Function:
             elif buffer in self.module.arena.offsets:
                 text = f"getelementptr i8, ptr %arena, i64 {self.module.arena.offsets[buffer]}"
             else:
-                text = f"alloca [{max(buffer.size, 1)} x {type_of(buffer.dtype, in_memory=True)}]"
+                kind = type_of(buffer.dtype, in_memory=True)
+                text = f"alloca [{max(buffer.size, 1)} x {kind}], align {buffer.dtype.alignment}"
             self.entry.known[buffer] = self.values.line(self.entry, text)
         return str(self.entry.known[buffer])
 

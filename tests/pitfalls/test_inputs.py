@@ -88,3 +88,9 @@ def test_wrong_shape_on_replay(record):
         with pytest.raises(ValueError):
             tape.gradient(np.ones(shape))
     close(tape.gradient(arr([1, 2, 3])), [2, 4, 6])
+
+
+def test_extended_precision_in_args(record):
+    weights = np.array([1, 2, 3], np.longdouble)
+    tape = record(lambda x, w: np.sum(x * w * np.sin(w)), np.ones(3), args=(weights,))
+    close(tape.gradient(np.ones(3), weights), arr(weights * np.sin(weights)))
