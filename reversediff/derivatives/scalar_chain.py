@@ -70,13 +70,19 @@ class ScalarChain:
         if (partials := _constant_partials(primitive, kind.arity)) is None:
             operands = [self._read(self._references[slots]) for slots in columns]
             partials = primitive.partials(*operands, self._values[numbers].astype(FLOAT))
-        for slots, partial in zip(columns, _as_tuple(partials), strict=True):
+        moving = [self._is_edge[slots] for slots in columns]
+        for position, (slots, partial) in enumerate(zip(columns, _as_tuple(partials), strict=True)):
             if callable(partial):
                 partial = partial() if self._is_edge[slots].any() else None
             if partial is None:
                 self._is_edge[slots] = False
             else:
                 self._partials[slots] = partial
+                if is_flat := primitive.is_flat:
+                    cases = is_flat(position, True), is_flat(position, False)
+                    self._is_edge[
+                        slots[np.where(moving[1 - position], *cases) & (partial == 0)]
+                    ] = False
 
     def _read(self, references: Value) -> Value:
         values = self._values[references >> ELEMENT_BITS]

@@ -97,6 +97,10 @@ class Sweep:
         adjoint = whole.pop(number)
         if not adjoint:
             return
+        if adjoint - adjoint:  # Infinite or NaN, which a zero partial may cancel.
+            whole[number] = adjoint
+            self._step(number, kind, references)
+            return
         primitive: Any = kind.primitive
         partials: Any = (1, 1)
         if primitive is not _ADD:

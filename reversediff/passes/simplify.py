@@ -203,6 +203,14 @@ def _scale(derivative: Value, partial: Value) -> Value:
     return _apply(_MULTIPLY, derivative, partial) if is_finite or is_nonzero else None
 
 
+@_rewrites("scale_either")
+def _scale_either(first: Value, second: Value) -> Value:
+    for factor, other in ((first, second), (second, first)):
+        if not isinstance(factor, Traced) and factor.all():
+            return _apply(scale, other, factor)
+    return None
+
+
 @_rewrites("power")
 def _power(x: Value, exponent: Value) -> Value:
     if isinstance(exponent, Traced) or exponent.shape or x.dtype.kind != "f":

@@ -37,6 +37,8 @@ class Elementwise(Primitive):
             unasked. A function of one operand gives its partial bare.
         resolve: Maps the operands' dtypes to those it computes in, then the result's.
         chains: For each operand, how a derivative and a partial are multiplied, if not `scale`.
+        is_flat: `(position, other_moves)` says whether a zero partial means that the result stays
+            put nearby, so that it cancels even an infinite derivative. It serves two operands.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Elementwise(Primitive):
         self.partials = partials
         self.resolve: Rule = lru_cache(maxsize=None, typed=True)(resolve or self._resolve_ufunc)
         self.chains: Sequence[Elementwise] = ()
+        self.is_flat: Rule | None = None
         self.batch = self._batch
         if partials is not None:
             self.vjp, self.jvp = self._vjp, self._jvp
@@ -96,7 +99,9 @@ class Elementwise(Primitive):
         partials = self.partials(*operands, out)
         return (partials,) if len(operands) == 1 and type(partials) is not tuple else partials
 
-    def _chained(self, position: int, derivative: Value, partial: Value) -> Value:
+    def _chained(
+        self, position: int, derivative: Value, partial: Value, moving: Sequence[bool]
+    ) -> Value:
         """A derivative times the partial at this position, or None where there is none."""
         if callable(partial):
             partial = partial()
@@ -107,6 +112,8 @@ class Elementwise(Primitive):
         if self.chains:
             return self.chains[position](derivative, partial)
         is_traced = isinstance(derivative, Traced) or isinstance(partial, Traced)
+        if self.is_flat and self.is_flat(position, moving[1 - position]):
+            return (scale_either if is_traced else _scale_either)(derivative, partial)
         return (scale if is_traced else _scale)(derivative, partial)
 
     def _vjp(
@@ -119,7 +126,8 @@ class Elementwise(Primitive):
     ) -> list[Value]:
         terms: list[Value] = [None] * len(operands)
         for position, partial in enumerate(self._partials_at(out, operands)):
-            if wanted[position] and (term := self._chained(position, adjoint, partial)) is not None:
+            term = self._chained(position, adjoint, partial, wanted) if wanted[position] else None
+            if term is not None:
                 shape = operands[position].shape
                 terms[position] = term if term.shape == shape else sum_to(term, shape)
         return terms
@@ -128,7 +136,8 @@ class Elementwise(Primitive):
         self, tangents: Sequence[Value], out: Value, operands: Sequence[Value], **_: Any
     ) -> Value:
         pairs = enumerate(zip(tangents, self._partials_at(out, operands), strict=True))
-        chained = [self._chained(at, *pair) for at, pair in pairs if pair[0] is not None]
+        moving = [tangent is not None for tangent in tangents]
+        chained = [self._chained(at, *pair, moving) for at, pair in pairs if moving[at]]
         terms = [term for term in chained if term is not None]
         return np.broadcast_to(sum(terms[1:], terms[0]), out.shape) if terms else None
 
@@ -141,6 +150,13 @@ def elementwise(ufunc: Any, *, builtin: bool = True) -> Callable[[R], R]:
         return partials
 
     return register
+
+
+def flat_where(rule: Rule, *ufuncs: Any) -> None:
+    """Give ufuncs already declared their `is_flat`."""
+    for ufunc in ufuncs:
+        primitive: Any = IMPLEMENTATIONS[ufunc]
+        primitive.is_flat = rule
 
 
 def piecewise_constant(*ufuncs: Any) -> None:
@@ -236,6 +252,12 @@ def _silence(used: Value, x: Value, zero: Value) -> Value:
 
 # Zeroes what is infinite or NaN and not `used`: for a matrix product, what `scale` is for others.
 silence = Elementwise(_silence, lambda used, x, zero, out: (None, 1, None), resolve=_resolve_where)
+
+
+@silence.define_jvp
+def _silence_jvp(tangents: Sequence[Value], out: Value, operands: Sequence[Value]) -> Value:
+    """What is not used is no more so for having moved."""
+    return None if tangents[1] is None else silence(operands[0], tangents[1], 0)
 
 
 def _convert(x: Value, *, dtype: DType) -> Value:

@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 from reversediff.errors import MissingRuleError
 from reversediff.primitives.core import Primitive, Spec, Value, filled
 from reversediff.primitives.elementwise import scale, where
-from reversediff.primitives.linalg import matmul, solve_triangular, stacked, triangle
+from reversediff.primitives.linalg import matmul, solve_triangular, stacked, triangle, unless_idle
 
 
 def symmetric(a: Value, *, lower: bool) -> Value:
@@ -121,7 +121,9 @@ def _qr_vjp(adjoints: Sequence[Value], out: Value, *_: Any) -> tuple[Value]:
     pulled = pulled if by_q is None else pulled + by_q
     # Dependent columns leave the factors without a derivative, but `qr` raises nothing for them.
     singular = np.eye(r.shape[-1], dtype=bool) & (r == 0)
-    return (solve_triangular(where(singular, np.nan, r), pulled.mT, lower=False).mT,)
+    result = solve_triangular(where(singular, np.nan, r), pulled.mT, lower=False).mT
+    size = sum(np.sum(abs(part), (-2, -1), keepdims=True) for part in adjoints if part is not None)
+    return (unless_idle(result, size),)
 
 
 def _completion(a: Value, *, of: str) -> Value:

@@ -10,6 +10,7 @@ from numpy.linalg import LinAlgError
 from reversediff.primitives.core import (
     Primitive,
     Rule,
+    Shape,
     Spec,
     Traced,
     Value,
@@ -57,6 +58,13 @@ def _met_by(factor: Value, derivative: Value, axis: int) -> Value:
     axes = (derivative.ndim + axis,)
     used = keep_axes(reduce_max(derivative != 0, axes=axes), derivative.shape, axes)
     return silence(used.mT, factor, 0)
+
+
+def unless_idle(result: Value, adjoint: Value, axes: Shape = (-2, -1)) -> Value:
+    """`result`, made finite for each matrix (or column) whose adjoint is all zeros."""
+    if not result.size or (not isinstance(result, Traced) and np.isfinite(result).all()):
+        return result
+    return silence(np.any(adjoint != 0, axes, keepdims=True), result, 0)
 
 
 def summed_product(a: Value, b: Value, shape: tuple[int, ...]) -> Value:
@@ -126,8 +134,13 @@ def _solve_vjp(
     adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
 ) -> tuple[Value, Value]:
     a, b = operands
-    pulled = solve(a.mT, adjoint)
-    return -summed_product(pulled, out.mT, a.shape) if wanted[0] else None, sum_to(pulled, b.shape)
+    pulled = unless_idle(solve(a.mT, adjoint), adjoint, (-2,))
+    return _by_matrix(pulled, out, a) if wanted[0] else None, sum_to(pulled, b.shape)
+
+
+def _by_matrix(pulled: Value, solution: Value, a: Value) -> Value:
+    factor = _met_by(solution.mT, pulled, -2) if pulled.size else solution.mT
+    return -summed_product(pulled, factor, a.shape)
 
 
 def triangle(a: Value, *, lower: bool) -> Value:
@@ -152,9 +165,9 @@ def _solve_triangular_vjp(
     adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool], *, lower: bool
 ) -> tuple[Value, Value]:
     a, b = operands
-    pulled = solve_triangular(a.mT, adjoint, lower=not lower)
-    by_matrix = -summed_product(pulled, out.mT, a.shape) if wanted[0] else None
-    return triangle(by_matrix, lower=lower) if wanted[0] else None, sum_to(pulled, b.shape)
+    pulled = unless_idle(solve_triangular(a.mT, adjoint, lower=not lower), adjoint, (-2,))
+    by_matrix = triangle(_by_matrix(pulled, out, a), lower=lower) if wanted[0] else None
+    return by_matrix, sum_to(pulled, b.shape)
 
 
 # The lower factor, from the lower triangle alone.
@@ -168,7 +181,7 @@ def _cholesky_vjp(adjoint: Value, out: Value, *_: Any) -> tuple[Value]:
     halved_diagonal = (np.tri(size) - np.eye(size) / 2).astype(out.dtype)
     inner = halved_diagonal * matmul(out.mT, triangle(adjoint, lower=True))
     half = solve_triangular(out.mT, inner + inner.mT, lower=False)
-    return (halved_diagonal * solve_triangular(out.mT, half.mT, lower=False),)
+    return (unless_idle(halved_diagonal * solve_triangular(out.mT, half.mT, lower=False), adjoint),)
 
 
 det_sign = stacked(Primitive("det_sign", lambda a: np.linalg.slogdet(a).sign, _infer_scalar))

@@ -7,7 +7,7 @@ import numpy as np
 
 from reversediff.primitives.core import Primitive, Spec, Value
 from reversediff.primitives.elementwise import scale, stop_gradient, where
-from reversediff.primitives.linalg import stacked
+from reversediff.primitives.linalg import stacked, unless_idle
 from reversediff.primitives.reductions import sum_to
 from reversediff.primitives.registry import unsupported
 
@@ -109,7 +109,9 @@ def _matrix_function(name: str) -> Primitive:
         return largest * primitive(np.concatenate([top, bottom], axis=-2))[..., :size, size:]
 
     primitive = stacked(Primitive(name, evaluate, lambda a: a))
-    primitive.define_vjp(lambda adjoint, out, operands, wanted: (along(operands[0].mT, adjoint),))
+    primitive.define_vjp(
+        lambda adjoint, out, a, _: (unless_idle(along(a[0].mT, adjoint), adjoint),)
+    )
     primitive.define_jvp(lambda tangents, out, operands: along(*operands, *tangents))
     return primitive
 

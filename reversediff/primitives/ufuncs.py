@@ -5,7 +5,13 @@ import math
 import numpy as np
 
 from reversediff.primitives.core import Traced, Value
-from reversediff.primitives.elementwise import elementwise, piecewise_constant, scale, where
+from reversediff.primitives.elementwise import (
+    elementwise,
+    flat_where,
+    piecewise_constant,
+    scale,
+    where,
+)
 
 piecewise_constant(
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
@@ -35,6 +41,11 @@ def multiply_partials(x: Value, y: Value, out: Value) -> Value:
 def divide_partials(x: Value, y: Value, out: Value) -> Value:
     inverse = 1 / y
     return inverse, lambda: -out * inverse
+
+
+# A zero in the data holds the result at zero, whatever follows: `(dose / ec50) ** 0.5`.
+flat_where(lambda position, other_moves: not other_moves, np.multiply)
+flat_where(lambda position, other_moves: position == 1 and not other_moves, np.divide)
 
 
 @elementwise(np.negative)
@@ -115,6 +126,10 @@ def extremum_partials(x: Value, y: Value, out: Value) -> Value:
     half = out.dtype.type(0.5)
     share = where(x == y, half, x == out)
     return share, lambda: 1 - share
+
+
+# The loser has no effect, even on something infinitely steep, as in `sqrt(maximum(x, 0))`.
+flat_where(lambda position, other_moves: True, np.maximum, np.minimum, np.fmax, np.fmin)
 
 
 @elementwise(np.exp)
