@@ -8,11 +8,21 @@ from types import ModuleType
 
 from reversediff.api.by_hand import InstructionTape, is_tracked, track, value
 from reversediff.api.compiling import compile
-from reversediff.api.extending import *  # noqa: F403
-from reversediff.api.functional import *  # noqa: F403
+from reversediff.api.extending import (
+    check_gradient,
+    checkpoint,
+    elementwise,
+    forward,
+    primitive,
+    skip,
+    stop_gradient,
+    subtape,
+)
+from reversediff.api.functional import grad, value_and_grad
 from reversediff.api.gradient_tape import GradientTape, gradient_
 from reversediff.api.matrix_tapes import HessianTape, JacobianTape, hessian_, jacobian_
 from reversediff.api.one_call import gradient, hessian, hvp, jacobian, jvp, vjp
+from reversediff.api.parameters import differentiate, params, zero_grad
 from reversediff.bounds import limits
 from reversediff.errors import (
     ImpureFunctionError,
@@ -24,6 +34,7 @@ from reversediff.errors import (
     TapeLimitError,
 )
 from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.param import Param
 from reversediff.tracked.real import TrackedReal
 
 __version__ = "0.1.0"
@@ -36,13 +47,20 @@ __all__ = [
     "JacobianTape",
     "LostDerivativeError",
     "MissingRuleError",
+    "Param",
     "PathChangedError",
     "ReverseDiffError",
     "ReverseDiffWarning",
     "TapeLimitError",
     "TrackedArray",
     "TrackedReal",
+    "check_gradient",
+    "checkpoint",
     "compile",
+    "differentiate",
+    "elementwise",
+    "forward",
+    "grad",
     "gradient",
     "gradient_",
     "hessian",
@@ -53,9 +71,16 @@ __all__ = [
     "jacobian_",
     "jvp",
     "limits",
+    "params",
+    "primitive",
+    "skip",
+    "stop_gradient",
+    "subtape",
     "track",
     "value",
+    "value_and_grad",
     "vjp",
+    "zero_grad",
 ]
 
 
