@@ -1,6 +1,5 @@
 """The benchmark workloads, unedited, at a point other than the recorded one."""
 
-import numpy as np
 import pytest
 
 import reversediff as rd

@@ -134,21 +134,10 @@ def _fits_in_one_iteration(earlier: Access, later: Access, axes: set[Axis]) -> b
     if earlier.mode == later.mode != "set":
         # Overlapping vector stores would be right, but each would stall on the last.
         return first == second or not (first.is_static and second.is_static)
-    is_one_element = first == second and _visits_each_once(first, axes)
+    is_one_element = first == second and first.visits_each_once(axes)
     return is_one_element and (
         earlier.mode == "read" or (earlier.mode, later.mode) == ("set", "read")
     )
-
-
-def _visits_each_once(position: Index, axes: set[Axis]) -> bool:
-    if not position.is_static or not axes <= position.axes:
-        return False
-    reach = 0
-    for step, extent in sorted((abs(step), a.extent) for a, step in position.terms if a in axes):
-        if step <= reach:
-            return False
-        reach += step * (extent - 1)
-    return True
 
 
 def _joined(group: Sequence[Kernel]) -> Kernel:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 from reversediff.primitives.core import Shape
@@ -60,6 +60,17 @@ class Index(NamedTuple):
             self.offset + sum(reach for reach in reaches if reach < 0),
             self.offset + sum(reach for reach in reaches if reach > 0),
         )
+
+    def visits_each_once(self, axes: Set[Axis]) -> bool:
+        """Whether every combination of these counters gives a position of its own."""
+        if not self.is_static or not axes <= self.axes:
+            return False
+        reach = 0
+        for step, extent in sorted((abs(step), a.extent) for a, step in self.terms if a in axes):
+            if step <= reach:
+                return False
+            reach += step * (extent - 1)
+        return True
 
     def may_meet(self, other: "Index") -> bool:
         """Whether the two could ever be equal, at any values of their counters."""

@@ -5,6 +5,7 @@ the outputs, and returns a Status. Vectorising and hoisting are done here rather
 which makes them predictable and compiles several times faster.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -69,6 +70,18 @@ class Module:
 
     def text(self, *entry_points: str) -> str:
         return "\n".join([*sorted(self.declarations), *self.functions, *entry_points])
+
+
+def _is_clearing(kernel: Kernel) -> bool:
+    """Whether a kernel only zeroes a long range, which the C library does fastest."""
+    size = math.prod(axis.extent for axis in kernel.axes)
+    if len(kernel.stores) > 1 or size < 1024:
+        return False
+    _, position, value, combine = kernel.stores[0]
+    is_zero = value.op == "constant" and not any(value.detail.tobytes())
+    is_range = position.axes == set(kernel.axes) and position.visits_each_once(position.axes)
+    is_range &= position.bounds() == (position.offset, position.offset + size - 1)
+    return is_zero and is_range and not combine
 
 
 class _Function:
@@ -144,6 +157,15 @@ class _Function:
         floor = self.values.floor
         if not kernel.axes:
             self._stores(floor, kernel.stores, {})
+            return
+        if _is_clearing(kernel):
+            buffer, position = kernel.stores[0][:2]
+            start = self.values.address(buffer, position._replace(terms=()))
+            length = math.prod(axis.extent for axis in kernel.axes) * buffer.dtype.itemsize
+            self.module.declarations.add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+            floor.lines.append(
+                f"call void @llvm.memset.p0.i64(ptr {start}, i8 0, i64 {length}, i1 0)"
+            )
             return
         # A kernel's own scope keeps what it hoists from outliving later writes.
         self.values.floor = own = Scope(floor)

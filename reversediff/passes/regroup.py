@@ -41,7 +41,7 @@ def _stages(columns: Columns) -> Table:
     edges = tokens[sources[sources >= 0]], tokens[columns.users[sources >= 0]]
     feeds = coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(distinct),) * 2).tocsr()
     count, cycles = connected_components(feeds, connection="strong")
-    sorter: TopologicalSorter[int] = TopologicalSorter({cycle: () for cycle in range(count)})
+    sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(count), ()))
     for earlier, later in zip(*(cycles[ends].tolist() for ends in feeds.nonzero()), strict=True):
         if earlier != later:
             sorter.add(later, earlier)
