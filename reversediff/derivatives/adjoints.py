@@ -9,6 +9,8 @@ from reversediff.primitives.core import INDEX, Deposit, Spec, Traced, Value, fil
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.movement import add_window, pack, scatter_add
 
+_FLOAT64 = frozenset({np.float64})
+
 
 class Adjoints:
     """The adjoints found so far in one sweep. An absent adjoint is zero, and costs nothing.
@@ -52,7 +54,12 @@ class Adjoints:
     def take(self, key: Hashable, spec: Spec) -> Value:
         """Remove and return a finished adjoint, or None if nothing contributed."""
         if held := self.elements.pop(key, None):
-            self.add(key, _gathered_up(held, spec), spec)
+            if key in self.owned and _FLOAT64.issuperset(map(type, held.values())):
+                flat = self.whole[key].reshape(-1)
+                for position, contribution in held.items():
+                    flat[position] += contribution
+            else:
+                self.add(key, _gathered_up(held, spec), spec)
         self.owned.discard(key)
         return self.whole.pop(key, None)
 
@@ -82,7 +89,7 @@ class Adjoints:
 
 def _gathered_up(held: dict[int, Value], spec: Spec) -> Value:
     def packed(parts: list[Value], shape: tuple[int, ...]) -> Value:
-        if all(type(part) is np.float64 for part in parts):
+        if _FLOAT64.issuperset(map(type, parts)):
             return np.array(parts, spec.dtype).reshape(shape)[()]
         return pack(*(as_dtype(part, spec.dtype) for part in parts), shape=shape)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from reversediff.primitives.core import INDEX, Primitive, Rule, Shape, Spec, Val
 
 # NumPy reduces a short last axis element by element, far slower than BLAS or `einsum` would.
 _SHORT_AXIS = 32
+
+# The longest vector of ones that is kept for such sums.
+_MOST_ONES = 2**17
 
 _PLAIN = (np.generic, np.ndarray)
 
@@ -32,18 +36,27 @@ class Reduction(Primitive):
         self.batch = batch
 
 
+@lru_cache(maxsize=16)
+def _ones(length: int) -> Value:
+    return np.ones(length)
+
+
 def _sum(x: Value, *, axes: Shape, out: Value = None) -> Value:
     if x.size > 1024 and len(axes) < x.ndim and x.shape[-1] <= _SHORT_AXIS and x.dtype == float:
         kept = [axis for axis in range(x.ndim) if axis not in axes]
         before, after = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
-        if x.flags.c_contiguous and axes[-1] - axes[0] + 1 == len(axes):
+        is_block = axes[-1] - axes[0] + 1 == len(axes) and x.size <= _MOST_ONES * before * after
+        if is_block and x.flags.c_contiguous:
             blocks = x.reshape(before, -1, after)
-            ones = np.ones(blocks.shape[1])
-            total = blocks[..., 0] @ ones if after == 1 else ones @ blocks
             if out is None:
-                return total.reshape([x.shape[axis] for axis in kept])
-            out[...] = total.reshape(out.shape)
-            return out
+                out = np.empty([x.shape[axis] for axis in kept])
+            if out.flags.c_contiguous:
+                ones = _ones(blocks.shape[1])
+                if after == 1:
+                    np.matmul(blocks[..., 0], ones, out=out.reshape(before))
+                else:
+                    np.matmul(ones, blocks, out=out.reshape(before, after))
+                return out
         return np.einsum(x, list(range(x.ndim)), kept, out=out)
     return np.add.reduce(x, axes, x.dtype, out)
 
