@@ -89,6 +89,17 @@ def test_a_zero_adjoint_silences_infinite_and_nan_partials_in_a_long_loop():
         assert_array_equal(rd.gradient(f, np.array([0.0, -1.0])), [0, STEPS])
 
 
+def test_a_zero_adjoint_silences_infinite_data_that_a_scalar_or_a_matrix_meets():
+    data = np.array([2.0, np.inf, np.nan])
+
+    def f(x):
+        rows = np.outer(data, [1.0, 3.0]) @ x
+        return np.sum(np.where(np.isfinite(data), x[0] * data + rows, 0))
+
+    with np.errstate(all="ignore"):
+        assert_array_equal(rd.gradient(f, np.ones(2)), [4, 6])
+
+
 def power_by_steps(x, y):
     product = y
     for _ in range(STEPS):

@@ -31,45 +31,51 @@ class ScalarChain:
 
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
-        kinds = list(dict.fromkeys(tape.kinds))
-        code_of = {kind: code for code, kind in enumerate(kinds)}
+        code_of = {kind: code for code, kind in enumerate(dict.fromkeys(tape.kinds))}
         codes = np.fromiter(map(code_of.__getitem__, tape.kinds), INDEX, len(tape))
-        arities = np.array([kind.arity for kind in kinds])[codes]
-        is_covered = np.array([_can_chain(kind) for kind in kinds])[codes]
-        self.covers: list[bool] = is_covered.tolist()
+        arities = np.array([kind.arity for kind in code_of])[codes]
+        self._is_covered = np.array([_can_chain(kind) for kind in code_of])[codes]
+        self.covers: list[bool] = self._is_covered.tolist()
         self._ends = np.cumsum(arities)
-        self._is_covered = is_covered
 
-        self._references = references = np.array(tape.operands, INDEX)
-        sources = references >> ELEMENT_BITS
-        self._is_edge = np.repeat(is_covered, arities)
-        self._is_edge &= (sources >= 0) | np.isin(sources, list(tape.inputs))
-        self._partials = np.empty(len(references))
-        # Leaves are numbered from -1 down, so they index this from its end.
-        self._values = np.fromiter(tape.values + tape.leaves[::-1], object)
-        for kind in filter(_can_chain, kinds):
-            self._find_partials(kind, np.flatnonzero(codes == code_of[kind]))
-        del self._values
+        # Leaves are numbered from -1 down, so they index these two from the end.
+        values = np.fromiter(tape.values + tape.leaves[::-1], object)
+        is_constant = np.arange(len(values)) >= len(tape)
+        is_constant[list(tape.inputs)] = False
 
+        # These three have an entry for each operand on the tape.
+        self._references = np.array(tape.operands, INDEX)
+        self._partials = np.empty(len(tape.operands))
+        self._is_edge = np.repeat(self._is_covered, arities)
+        self._is_edge &= ~is_constant[self._references >> ELEMENT_BITS]
+        for kind in filter(_can_chain, code_of):
+            self._find_partials(kind, np.flatnonzero(codes == code_of[kind]), values)
+        self._link(np.repeat(np.arange(len(tape)), arities))
+
+    def _link(self, owners: Value) -> None:
+        """Lay out the edges, last first, given the instruction that each operand belongs to."""
         slots = np.flatnonzero(self._is_edge)[::-1]
-        results, targets = np.repeat(np.arange(len(tape)), arities)[slots], sources[slots]
-        is_exit = (targets < 0) | ~is_covered[np.maximum(targets, 0)]
-        exits, places = np.unique(references[slots[is_exit]], return_inverse=True)
-        targets[is_exit] = len(tape) + places
-        self.sums: list[float] = [0.0] * (len(tape) + len(exits))
-        self._results = results
-        self._edges = zip(*map(memoryview, (results, targets, self._partials[slots])), strict=True)
+        references, first_exit = self._references[slots], len(self.covers)
+        targets = references >> ELEMENT_BITS
+        is_exit = (targets < 0) | ~self._is_covered[np.maximum(targets, 0)]
+        exits, places = np.unique(references[is_exit], return_inverse=True)
+        targets[is_exit] = first_exit + places
+        self.sums: list[float] = [0.0] * (first_exit + len(exits))
+        self._results = owners[slots]
+        columns = self._results, targets, self._partials[slots]
+        self._edges = zip(*map(memoryview, columns), strict=True)
+
         self._elements = exits & ELEMENT_MASK
         numbers, starts = np.unique(exits >> ELEMENT_BITS, return_index=True)
         bounds = [*starts.tolist(), len(exits)]
         self._exits = dict(zip(numbers.tolist(), map(slice, bounds, bounds[1:]), strict=True))
 
-    def _find_partials(self, kind: Kind, numbers: Value) -> None:
+    def _find_partials(self, kind: Kind, numbers: Value, values: Value) -> None:
         primitive: Any = kind.primitive
         columns = [self._ends[numbers] - kind.arity + position for position in range(kind.arity)]
         if (partials := _constant_partials(primitive, kind.arity)) is None:
-            operands = [self._read(self._references[slots]) for slots in columns]
-            partials = primitive.partials(*operands, self._values[numbers].astype(FLOAT))
+            operands = [_read(values, self._references[slots]) for slots in columns]
+            partials = primitive.partials(*operands, values[numbers].astype(FLOAT))
         moving = [self._is_edge[slots] for slots in columns]
         for position, (slots, partial) in enumerate(zip(columns, _as_tuple(partials), strict=True)):
             if callable(partial):
@@ -83,14 +89,6 @@ class ScalarChain:
                     self._is_edge[
                         slots[np.where(moving[1 - position], *cases) & (partial == 0)]
                     ] = False
-
-    def _read(self, references: Value) -> Value:
-        values = self._values[references >> ELEMENT_BITS]
-        elements = references & ELEMENT_MASK
-        chosen = np.flatnonzero(elements)
-        pairs = zip(values[chosen], (elements[chosen] - 1).tolist(), strict=True)
-        values[chosen] = [array.item(position) for array, position in pairs]
-        return values.astype(FLOAT)
 
     def others(self, adjoints: Adjoints) -> Iterator[tuple[int, int]]:
         """Sweep the chain, pausing at each other instruction once it has all that it is owed.
@@ -129,6 +127,14 @@ class ScalarChain:
                 adjoints.add_to_element(number, element - 1, np.float64(total))
             elif total:
                 adjoints.add(number, np.float64(total), _SCALAR)
+
+
+def _read(values: Value, references: Value) -> Value:
+    """`Tape.value_of` for many references to scalars at once."""
+    found, elements = values[references >> ELEMENT_BITS], references & ELEMENT_MASK
+    chosen = np.flatnonzero(elements)
+    found[chosen] = list(map(np.ndarray.item, found[chosen], (elements[chosen] - 1).tolist()))
+    return found.astype(FLOAT)
 
 
 def _can_chain(kind: Kind) -> bool:

@@ -1,7 +1,7 @@
 """The reverse sweep of a fresh tape, on the values it recorded. One-call gradients use this."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from operator import attrgetter
 from typing import Any
 
@@ -72,17 +72,17 @@ class Sweep:
             ends = list(accumulate(map(attrgetter("arity"), kinds)))
             return zip(range(len(kinds) - 1, -1, -1), reversed(ends), strict=True)
         self._chain = chain = ScalarChain(self.tape)
-        for number, seed in list(adjoints.whole.items()):
-            if number >= 0 and chain.covers[number]:
-                chain.sums[number] = float(seed)
-                del adjoints.whole[number]
+        seeds: dict[Any, Value] = adjoints.whole
+        for number in [number for number in seeds if number >= 0 and chain.covers[number]]:
+            chain.sums[number] = float(seeds.pop(number))
         return chain.others(adjoints)
 
     def _is_worth_chaining(self) -> bool:
         tape, adjoints = self.tape, self.adjoints
         if self._found is not None or len(tape.kinds) < _WORTH_CHAINING:
             return False
-        if sum(map(attrgetter("is_scalar"), tape.kinds)) < _WORTH_CHAINING:
+        scalars = filter(attrgetter("is_scalar"), tape.kinds)
+        if len(list(islice(scalars, _WORTH_CHAINING))) < _WORTH_CHAINING:
             return False
         seeds = [seed for held in adjoints.elements.values() for seed in held.values()]
         types = set(map(type, [*tape.leaves, *adjoints.whole.values(), *seeds]))

@@ -126,9 +126,12 @@ class Elementwise(Primitive):
     ) -> list[Value]:
         terms: list[Value] = [None] * len(operands)
         for position, partial in enumerate(self._partials_at(out, operands)):
-            term = self._chained(position, adjoint, partial, wanted) if wanted[position] else None
-            if term is not None:
-                shape = operands[position].shape
+            if not wanted[position]:
+                continue
+            shape = operands[position].shape
+            if not shape and (total := _plain_dot(adjoint, partial)) is not None:
+                terms[position] = total
+            elif (term := self._chained(position, adjoint, partial, wanted)) is not None:
                 terms[position] = term if term.shape == shape else sum_to(term, shape)
         return terms
 
@@ -175,18 +178,27 @@ def _all_alike(*dtypes: Any) -> tuple[DType, ...]:
 def _product_zeroed(derivative: Value, partial: Value, *zeroing: Value) -> Value:
     # Sums hand down broadcast adjoints, and those stay small for as long as possible.
     small, shape = _smallest(derivative), derivative.shape
-    if isinstance(partial, np.ndarray):
-        product = small * _smallest(partial)
-        if partial.shape != shape:
-            shape = np.broadcast(derivative, partial).shape
-        is_settled = len(zeroing) == 1 and not small.shape and small != 0
-    else:
-        product = small * partial
-        is_settled = partial != 0 and math.isfinite(partial)
+    is_array = isinstance(partial, np.ndarray)
+    product = small * (_smallest(partial) if is_array else partial)
+    if is_array and partial.shape != shape:
+        shape = np.broadcast(derivative, partial).shape
+    # No zero can meet an infinity or a NaN if either factor is one ordinary number.
+    number = small if is_array else partial
+    is_settled = not (is_array and small.shape) and number != 0 and math.isfinite(number)
     if not is_settled and has_nan(product):
         for factor in zeroing:
             product = np.where(factor == 0, 0, product)[()]
     return product if product.shape == shape else stretched(product, shape)
+
+
+def _plain_dot(adjoint: Value, partial: Value) -> Value:
+    """The sum of their products in one pass, or None unless that is sure to be the same."""
+    if type(adjoint) is not np.ndarray or type(partial) is not np.ndarray:
+        return None
+    if adjoint.shape != partial.shape or adjoint.dtype != FLOAT:
+        return None
+    total = np.vdot(adjoint, partial)
+    return None if math.isnan(total) else total
 
 
 def _smallest(x: Value) -> Value:
