@@ -62,7 +62,7 @@ class ScalarChain:
         targets[is_exit] = first_exit + places
         self.sums: list[float] = [0.0] * (first_exit + len(exits))
         self._results = owners[slots]
-        columns = self._results, targets, self._partials[slots]
+        columns: Any = self._results, targets, self._partials[slots]
         self._edges = zip(*map(memoryview, columns), strict=True)
 
         self._elements = exits & ELEMENT_MASK
