@@ -141,7 +141,7 @@ class Expr:
         return self.apply("xor", other)
 
     def __invert__(self) -> "Expr":
-        return self ^ ~self.dtype.type(0)
+        return self.apply("xor", ~self.dtype.type(0))
 
     def __lt__(self, other: Any) -> "Expr":
         return self.compare("lt", other)

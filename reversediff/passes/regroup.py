@@ -45,5 +45,5 @@ def _stages(columns: Columns) -> Table:
     for earlier, later in zip(*(cycles[ends].tolist() for ends in feeds.nonzero()), strict=True):
         if earlier != later:
             sorter.add(later, earlier)
-    ranks: Table = np.argsort(list(sorter.static_order()))
-    return ranks[cycles[tokens]]
+    stages: Table = np.argsort(list(sorter.static_order()))[cycles[tokens]]
+    return stages

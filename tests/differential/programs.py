@@ -44,7 +44,9 @@ class Program(NamedTuple):
 
     def nudged(self, amount):
         """The same program, as if it rounded the argument of each sine differently."""
-        return self._replace(source=self.source.replace("np.sin(", f"np.sin({1 + amount} * "))
+        return self._replace(
+            source=self.source.replace("np.sin(", f"np.sin({amount} + {1 + amount} * ")
+        )
 
     def __repr__(self):
         return f"size {self.size}:\n{self.source}"
@@ -196,7 +198,10 @@ class Writer:
             length = self.pick([2, 4, 5, 9, 18] if self.counters else [3, 4, 7, 12, 19, 30])
             self.block(f"for {counter} in range({length}):", counter)
         else:
-            self.block(f"if np.sum({self.operand()}) > 0.137:")
+            name = f"v{len(self.lines)}"
+            self.emit(f"{name} = np.sum({self.operand()})")
+            if name in self.values:
+                self.block(f"if {name} > 0.137:")
 
 
 def random_program(random):

@@ -14,7 +14,7 @@ import reversediff as rd
 from reversediff.passes import simplify
 from reversediff.primitives.core import PRIMITIVES
 from tests.differential.programs import random_program
-from tests.support import EXECUTORS
+from tests.support import EXECUTORS, assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning")
 
@@ -40,7 +40,25 @@ def check(program, rng):
         assert np.abs(gradient - once).max() <= tolerance, name
 
 
-def search(count, phases=tuple(Phase)):
+def check_higher_order(program, rng):
+    """Forward mode, batching and sparsity, against the gradient that `check` vouches for."""
+    assume("single" not in program.source)
+    f = program.function()
+    recorded, point, direction = rng.uniform(-1, 1, (3, program.size))
+    gradient = rd.GradientTape(f, point, compile=False).gradient
+    slopes = [
+        (gradient(point + step * direction) - gradient(point - step * direction)) / (2 * step)
+        for step in (1e-6, 3e-7)
+    ]
+    assume(np.abs(slopes).max() < 1e4 and np.abs(slopes[0] - slopes[1]).max() < 1e-6)
+    forward = rd.JacobianTape(f, recorded, mode="forward", compile=False).jacobian(point)
+    assert_close(forward, gradient(point))
+    dense = rd.HessianTape(f, recorded, compile=True).hessian(point)
+    assert_close(dense @ direction, slopes[0], 1e-5)
+    assert_close(rd.hessian(f, point, sparse=True).toarray(), dense)
+
+
+def search(count, check=check, phases=tuple(Phase)):
     @seed(int(os.environ.get("RANDOM_SEED", "0")))
     @settings(
         max_examples=count,
@@ -60,13 +78,17 @@ def test_random_programs_agree_everywhere():
     search(int(os.environ.get("RANDOM_PROGRAMS", "150")))
 
 
+def test_random_programs_agree_to_second_order():
+    search(int(os.environ.get("RANDOM_PROGRAMS", "40")), check_higher_order)
+
+
 def test_a_broken_rule_is_found(monkeypatch):
     monkeypatch.setattr(PRIMITIVES["cos"], "partials", lambda x, out: np.sin(x))
     with pytest.raises(AssertionError, match="one call"):
-        search(100, [Phase.generate])
+        search(100, phases=[Phase.generate])
 
 
 def test_a_broken_pass_is_found(monkeypatch):
     monkeypatch.setitem(simplify._REWRITES, "subtract", lambda x, y: x + y)
     with pytest.raises(AssertionError, match="numpy"):
-        search(100, [Phase.generate])
+        search(100, phases=[Phase.generate])
