@@ -1,7 +1,9 @@
 """One derivative of one recorded path, run by whichever executor has become worth its cost."""
 
 import logging
+import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, Protocol, TypeAlias
@@ -48,6 +50,19 @@ def optimise(graph: Graph) -> Graph:
     return simplify(vectorise(simplify(graph)))
 
 
+_programs: "weakref.WeakSet[Program]" = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that was building a program does not come with a fork, so nothing would unlock it."""
+    for program in _programs:
+        program._lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
+
+
 class Program:
     """A graph and its executor.
 
@@ -71,6 +86,7 @@ class Program:
         self.is_hopeful = primal_outputs > 0 and can_hope(self.graph)
         self._executor: tuple[Any, bool] | None = None
         self._lock = threading.Lock()
+        _programs.add(self)
         self._calls = 0
 
         overhead = _STEP * sum(repeats for _, repeats in nodes)

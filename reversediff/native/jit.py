@@ -52,13 +52,15 @@ class MachineCode:
         weakref.finalize(self, _free, self._engine, context).atexit = False
 
     def address_of(self, function: str) -> int:
-        return int(self._engine.get_function_address(function))
+        with _lock:
+            return int(self._engine.get_function_address(function))
 
 
 def _free(engine: Any, context: Any) -> None:
     # The engine must go before the context that its module lives in.
-    engine.close()
-    context.close()
+    with _lock:
+        engine.close()
+        context.close()
 
 
 def _tidy(module: Any, machine: Any) -> None:
