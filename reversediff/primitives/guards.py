@@ -46,7 +46,8 @@ expect_error = Primitive(
 
 
 def _checked_index(index: Value, *, length: int) -> Value:
-    if not index.size:
+    # Read as unsigned, a negative index is huge, so one pass settles the usual case.
+    if not index.size or np.maximum.reduce(index.view(np.uint64), None) < length:
         return index
     low, high = index.min(), index.max()
     if low < -length or high >= length:

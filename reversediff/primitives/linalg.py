@@ -17,7 +17,7 @@ from reversediff.primitives.core import (
     align_batch_axes,
     compact,
 )
-from reversediff.primitives.elementwise import scale, silence, where
+from reversediff.primitives.elementwise import has_nan, scale, silence, where
 from reversediff.primitives.reductions import keep_axes, reduce_max, sum_to
 
 
@@ -44,7 +44,8 @@ def _matmul(a: Value, b: Value, out: Value = None) -> Value:
     if a.shape[-1] == 1 == b.shape[-2]:
         return np.multiply(a, b, out=out)
     # NumPy would pass over BLAS for a broadcast matrix.
-    a, b = (np.ascontiguousarray(x) if 0 in x.strides[-2:] else x for x in (a, b))
+    a = np.ascontiguousarray(a) if 0 in a.strides[-2:] else a
+    b = np.ascontiguousarray(b) if 0 in b.strides[-2:] else b
     return np.matmul(a, b, out=out)
 
 
@@ -82,6 +83,12 @@ def _matmul_vjp(
     a, b = operands
     if not out.size:
         return None, None
+    if type(adjoint) is type(a) is type(b) is np.ndarray and out.ndim == 2:
+        # Only a NaN could show that a zero adjoint met something infinite.
+        by_a = _matmul(adjoint, b.T) if wanted[0] else None
+        by_b = _matmul(a.T, adjoint) if wanted[1] else None
+        if not (wanted[0] and has_nan(by_a)) and not (wanted[1] and has_nan(by_b)):
+            return by_a, by_b
     return (
         summed_product(adjoint, _met_by(b.mT, adjoint, -2), a.shape) if wanted[0] else None,
         summed_product(_met_by(a.mT, adjoint, -1), adjoint, b.shape) if wanted[1] else None,
