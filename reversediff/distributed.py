@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.api.calls import Function, as_arguments
+from reversediff.api.calls import Call, Function, as_arguments
 from reversediff.api.gradient_tape import GradientTape
 from reversediff.api.one_call import delivered
 from reversediff.recording.structure import flatten, input_leaf
@@ -77,9 +77,9 @@ class ShardedTape:
     def value_and_gradient(self, x: Any, *, out: Any = None) -> tuple[Any, Any]:
         """The sum and its gradient, which has the form of `x` and fills `out` if given."""
         results = self._on_each_shard(partial(_Shard.value_and_gradient, x=x))
-        parts = [flatten(gradient, input_leaf) for _, gradient in results]
-        totals = [reduce(np.add, terms) for terms in zip(*(p[0] for p in parts), strict=True)]
-        return sum(value for value, _ in results), delivered(totals, out, parts[0][1].filled_with)
+        parts = [flatten(gradient, input_leaf)[0] for _, gradient in results]
+        totals = [reduce(np.add, terms) for terms in zip(*parts, strict=True)]
+        return sum(value for value, _ in results), delivered(Call(x), totals, out)
 
     def gradient(self, x: Any, *, out: Any = None) -> Any:
         """The gradient of the sum."""

@@ -4,9 +4,13 @@ import dataclasses
 from itertools import chain, repeat
 from typing import Any
 
+import numpy as np
+
 
 def aligned(value: Any, x: Any) -> Any:
     """The arrays in `value`, nested so that they come in the order of their partners in `x`."""
+    if type(x) is np.ndarray or not _is_container(x):
+        return value
 
     def walk(item: Any, partner: Any) -> Any:
         if not _is_container(item):
@@ -23,7 +27,7 @@ def aligned(value: Any, x: Any) -> Any:
             raise ValueError(f"expected the fields of x, {list(wanted)}, got {unknown[0]!r}")
         return {name: walk(given[name], wanted[name]) for name in wanted if name in given}
 
-    return walk(value, x) if _is_container(x) else value
+    return walk(value, x)
 
 
 def _fields(value: Any) -> dict[Any, Any] | None:

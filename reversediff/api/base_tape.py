@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
-
 from reversediff.api.afresh import Vectors, evaluate_afresh, verify_replay
 from reversediff.api.alignment import aligned
 from reversediff.api.calls import Call, Function, ResultRule, plain_signature
@@ -177,8 +175,7 @@ class BaseTape(Inspectable):
 
         `vectors` and `out_shapes` receive the Spec of the function's result.
         """
-        if out is not None and type(call.x) is not np.ndarray:
-            out = aligned(out, call.x)
+        out = out if out is None else aligned(out, call.x)
 
         def extras(path: Path) -> tuple[Sequence[Value], Sequence[Array | None]]:
             result = path.graph.outputs[0].spec

@@ -9,7 +9,7 @@ import numpy as np
 
 from reversediff.api.base_tape import BaseTape
 from reversediff.api.calls import Function, array_result, fitted, scalar_result
-from reversediff.api.one_call import as_blocks, sparse_hessian, sparse_jacobian
+from reversediff.api.one_call import as_blocks, direction, sparse_hessian, sparse_jacobian
 from reversediff.api.paths import Product
 from reversediff.api.sparse_blocks import boolean_matrix
 from reversediff.bounds import current_limits
@@ -161,7 +161,7 @@ class JacobianTape(MatrixTape):
     def jvp(self, x: Any, v: Any, *args: Any) -> tuple[Any, Any]:
         """The value, and the Jacobian times `v`, which has the form of `x`."""
         call = self._call(x, args)
-        value, tangent = self._run(products.jvp, call, lambda _: call.like_x(v, "v"))
+        value, tangent = self._run(products.jvp, call, lambda _: direction(call, v))
         return value, tangent
 
     def vjp(self, x: Any, v: Any, *args: Any) -> tuple[Any, Any]:
@@ -238,7 +238,7 @@ class HessianTape(MatrixTape):
             if not math.isnan(entry.direct(id(x), id(v), id(product))):
                 return product
         call = self._call(x, args)
-        found = self._run(products.hvp, call, lambda _: call.like_x(v, "v"))
+        found = self._run(products.hvp, call, lambda _: direction(call, v))
         self._hvp_entry = None if args else self._find_entry(products.hvp, x)
         return call.structure.filled_with(found[1 + call.count :])
 

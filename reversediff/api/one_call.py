@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.api.alignment import aligned
 from reversediff.api.calls import (
     Call,
     Function,
@@ -15,7 +16,7 @@ from reversediff.api.calls import (
     fitted,
     scalar_result,
 )
-from reversediff.api.destinations import destinations, fill
+from reversediff.api.destinations import destinations, fill, unboxed
 from reversediff.api.paths import Product, without_guards
 from reversediff.api.programs import optimise
 from reversediff.api.sparse_blocks import sparse_blocks
@@ -65,11 +66,17 @@ def interpret(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
     return [output.copy() for output in outputs]
 
 
-def delivered(results: Sequence[Value], out: Any, arrange: Callable[[Sequence[Value]], Any]) -> Any:
+def delivered(call: Call, results: Sequence[Value], out: Any = None) -> Any:
+    """The results in the form of `x`, or else `out`, filled with them."""
     if out is None:
-        return arrange([x[()] if type(x) is np.ndarray and not x.shape else x for x in results])
-    fill(destinations(out, [result.shape for result in results]), results)
+        return call.structure.filled_with(unboxed(results))
+    fill(destinations(aligned(out, call.x), [result.shape for result in results]), results)
     return out
+
+
+def direction(call: Call, v: Any) -> list[Value]:
+    """The leaves of a product's vector, in the order of those of `x`."""
+    return call.like_x(aligned(v, call.x), "v")
 
 
 def as_blocks(call: Call, blocks: Sequence[Value]) -> Any:
@@ -79,12 +86,13 @@ def as_blocks(call: Call, blocks: Sequence[Value]) -> Any:
 
 
 def sparse_jacobian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
-    blocks = sparse_blocks(outputs, [spec.size for spec in call.specs], out)
+    blocks = sparse_blocks(outputs, [spec.size for spec in call.specs], aligned(out, call.x))
     return call.structure.filled_with(blocks) if out is None else out
 
 
 def sparse_hessian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
-    blocks = sparse_blocks(outputs, [spec.size for spec in call.specs] * call.count, out)
+    widths = [spec.size for spec in call.specs] * call.count
+    blocks = sparse_blocks(outputs, widths, aligned(out, call.x))
     return as_blocks(call, blocks) if out is None else out
 
 
@@ -98,9 +106,7 @@ def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
         out: Arrays in the form of `x` to fill and return.
     """
     call = Call(x, args)
-    return delivered(
-        value_and_gradients(call, f, scalar_result)[1], out, call.structure.filled_with
-    )
+    return delivered(call, value_and_gradients(call, f, scalar_result)[1], out)
 
 
 def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bool = False) -> Any:
@@ -115,7 +121,7 @@ def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bo
     blocks = evaluate_once(call, f, array_result, partial(matrices.jacobian, sparse=sparse))[1:]
     if sparse:
         return sparse_jacobian(call, blocks, out)
-    return delivered(blocks, out, call.structure.filled_with)
+    return delivered(call, blocks, out)
 
 
 def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bool = False) -> Any:
@@ -130,21 +136,21 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
     blocks = evaluate_once(call, f, scalar_result, product)[1 + call.count :]
     if sparse:
         return sparse_hessian(call, blocks, out)
-    return delivered(blocks, out, partial(as_blocks, call))
+    return as_blocks(call, unboxed(blocks)) if out is None else delivered(call, blocks, out)
 
 
 def hvp(f: Function, x: Any, v: Any, args: Any = ()) -> Any:
     """The Hessian of the scalar `f(x, *args)` times `v`, with no matrix formed."""
     call = Call(x, args)
-    found = evaluate_once(call, f, scalar_result, products.hvp, lambda _: call.like_x(v, "v"))
-    return delivered(found[1 + call.count :], None, call.structure.filled_with)
+    found = evaluate_once(call, f, scalar_result, products.hvp, lambda _: direction(call, v))
+    return delivered(call, found[1 + call.count :])
 
 
 def jvp(f: Function, x: Any, v: Any, args: Any = ()) -> tuple[Any, Any]:
     """The value of `f(x, *args)`, and its derivative in the direction `v`."""
     call = Call(x, args)
-    found = evaluate_once(call, f, array_result, products.jvp, lambda _: call.like_x(v, "v"))
-    value, tangent = delivered(found, None, list)
+    found = evaluate_once(call, f, array_result, products.jvp, lambda _: direction(call, v))
+    value, tangent = unboxed(found)
     return value, tangent
 
 
@@ -156,6 +162,6 @@ def vjp(f: Function, x: Any, args: Any = ()) -> tuple[Any, Callable[[Any], Any]]
 
     def pullback(seed: Any) -> Any:
         adjoints = swept(recording, fitted(seed, spec_of(value), "the seed"), consume=False)
-        return delivered(adjoints, None, call.structure.filled_with)
+        return delivered(call, adjoints)
 
     return value.copy(), pullback

@@ -1,5 +1,6 @@
 """The recordings of one function: a path for each way that its branches have gone."""
 
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -204,6 +205,9 @@ class PathCache:
             if path.key == call.key or not hides_arrays:
                 known |= path.sources
         changed, states = changed_sources(known), random_states()
+        if threading.active_count() > 1:
+            # Event loops, such as a Dask worker's, draw from this one all the time.
+            states.pop("random", None)
         # A path is for calls in which NumPy raises nothing, unless the function itself says so.
         modes: Any = {name: "ignore" for name, mode in np.geterr().items() if mode == "raise"}
         with np.errstate(**modes):

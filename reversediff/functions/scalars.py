@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.functions.ufuncs import with_smooth_square
 from reversediff.primitives.coercion import as_array, contains_traced
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import where
@@ -71,6 +72,13 @@ def _special(name: str, x: Value) -> Value:
     return getattr(special, name)(x)
 
 
+def _length(*parts: Value) -> Value:
+    """A norm that does not overflow on the way."""
+    if len(parts) == 1:
+        return abs(parts[0])
+    return with_smooth_square(reduce(np.hypot, parts), lambda: sum(part * part for part in parts))
+
+
 _TOTAL: dict[Any, Any] = {
     math.atan: np.arctan,
     math.atan2: np.arctan2,
@@ -83,7 +91,7 @@ _TOTAL: dict[Any, Any] = {
     math.erfc: partial(_special, "erfc"),
     math.degrees: lambda x: x * (180 / math.pi),
     math.radians: lambda x: x * (math.pi / 180),
-    math.hypot: lambda *lengths: reduce(np.hypot, lengths) if lengths[1:] else abs(lengths[0]),
+    math.hypot: _length,
 }
 _PARTIAL: dict[Any, Any] = {
     math.exp: np.exp,
@@ -162,8 +170,8 @@ def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> b
 
 @implements(math.dist)
 def dist(p: Iterable[Any], q: Iterable[Any], /) -> Value:
-    gaps = [a - b for a, b in zip(p, q, strict=True)]
-    return as_python_float(np.linalg.norm(as_array(gaps)))
+    gaps = [_double(a) - _double(b) for a, b in zip(p, q, strict=True)]
+    return as_python_float(_length(*gaps))
 
 
 @implements(math.fsum)

@@ -12,7 +12,7 @@ from tests.pitfalls.support import arr, close
 def test_a_call_that_raises_leaves_out_alone(record):
     tape = record(lambda x: np.sum(x**2) + math.log(x[0]), np.ones(3))
     out = np.full(3, 7.0)
-    with pytest.raises(ValueError, match="domain|positive"):
+    with pytest.raises(ValueError, match=r"domain|positive"):
         tape.gradient(-np.ones(3), out=out)
     close(out, [7, 7, 7])
 
@@ -35,3 +35,12 @@ def test_a_key_that_x_lacks_is_refused():
     x = {"a": arr([1]), "b": arr([1])}
     with pytest.raises(ValueError, match="got 'c'"):
         rd.GradientTape(weighted, x).gradient(x, out={"a": np.empty(1), "c": np.empty(1)})
+
+
+def test_directions_are_matched_by_key(record):
+    x, v = {"a": 1.0, "b": 1.0}, {"b": 1.0, "a": 0.0}
+    assert rd.jvp(weighted, x, v) == record(weighted, x, rd.JacobianTape).jvp(x, v) == (11, 20)
+    assert rd.hvp(weighted, x, v) == {"a": 0, "b": 20}
+    assert record(weighted, x, rd.HessianTape).hvp(x, v) == {"a": 0, "b": 20}
+    out = rd.gradient(weighted, x, out={"b": np.empty(()), "a": np.empty(())})
+    assert out == {"a": 2, "b": 20}

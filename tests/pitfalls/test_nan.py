@@ -109,3 +109,10 @@ def test_interpolation_beside_infinite_values(record):
     x = np.append(np.arange(-0.5, 7, 0.5), np.nan)
     np.testing.assert_array_equal(tape.value(x), np.interp(x, knots, table))
     close(rd.gradient(lambda x: np.interp(x, knots, table), 1.5), 2)
+
+
+def test_lengths_from_the_math_module(record):
+    far = ([3e200, 4e200], [0.6, 0.8])
+    check(record, lambda x: math.dist(x, [0, 0]), ([3, 4], [0.6, 0.8]), far, ([0, 0], [0, 0]))
+    tape = record(lambda x: math.hypot(*x) ** 2, np.ones(2), rd.HessianTape)
+    close(tape.hessian(np.zeros(2)), 2 * np.eye(2))
