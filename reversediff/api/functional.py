@@ -14,13 +14,9 @@ import numpy as np
 from reversediff.api.calls import Call, Function, ResultRule, scalar_result
 from reversediff.api.destinations import unboxed
 from reversediff.api.one_call import swept
-from reversediff.api.parameters import differentiate, params, zero_grad
 from reversediff.api.results import scalar_and_aux_result
 from reversediff.primitives.core import Value
 from reversediff.recording.interception import intercepted
-from reversediff.tracked.param import Param
-
-__all__ = ["Param", "differentiate", "grad", "params", "value_and_grad", "zero_grad"]
 
 
 class Keywords(dict[str, Any]):

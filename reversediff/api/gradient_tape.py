@@ -33,6 +33,7 @@ class GradientTape(BaseTape):
         verify: Also run plain `f` at each call, and raise if its value differs.
     """
 
+    __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = scalar_result
     _SHORT_CUTS = (*BaseTape._SHORT_CUTS, "_direct", "_direct_shape", "_error_settings", "_native")
 

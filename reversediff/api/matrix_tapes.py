@@ -115,6 +115,7 @@ class JacobianTape(MatrixTape):
         mode: "forward", "reverse", or "auto" to choose from the shapes and the pattern.
     """
 
+    __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = array_result
     _matrix = matrices.Jacobian
 
@@ -181,6 +182,7 @@ class HessianTape(MatrixTape):
             follows its non-zeros.
     """
 
+    __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = scalar_result
     _matrix = matrices.Hessian
     _SHORT_CUTS = (*MatrixTape._SHORT_CUTS, "_hvp_entry")

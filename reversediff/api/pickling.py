@@ -3,10 +3,13 @@
 The bytes are opaque inside the tape's own pickle, so another version never has to parse them.
 """
 
+import hashlib
 import io
+import pathlib
 import pickle
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from types import CodeType
 from typing import Any
 
@@ -23,8 +26,18 @@ from reversediff.primitives.registry import load_waiting
 _STRUCTURAL = {primitive.name: primitive for primitive in (CONSTANT, INPUT, LOOP)}
 
 
-def library_version() -> tuple[str, str]:
-    return reversediff.__version__, np.__version__
+def library_version() -> tuple[str, ...]:
+    """What must be the same for a recording to mean what it did when it was pickled."""
+    return reversediff.__version__, np.__version__, _digest_of_sources()
+
+
+@cache
+def _digest_of_sources() -> str:
+    """An install from version control can change while its version number stays."""
+    digest = hashlib.blake2b(digest_size=16)
+    for file in sorted(pathlib.Path(reversediff.__file__).parent.rglob("*.py")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
 
 
 def dump_paths(paths: Iterable[Path]) -> list[bytes]:
