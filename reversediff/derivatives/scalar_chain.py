@@ -62,8 +62,8 @@ class ScalarChain:
         targets[is_exit] = first_exit + places
         self.sums: list[float] = [0.0] * (first_exit + len(exits))
         self._results = owners[slots]
-        columns: Any = self._results, targets, self._partials[slots]
-        self._edges = zip(*map(memoryview, columns), strict=True)
+        columns = self._results, targets, self._partials[slots]
+        self._edges = zip(*(column.data for column in columns), strict=True)
 
         self._elements = exits & ELEMENT_MASK
         numbers, starts = np.unique(exits >> ELEMENT_BITS, return_index=True)
