@@ -48,6 +48,9 @@ def locate(layout: Layout, key: Any) -> View | Value:
     if _BASIC.issuperset(map(type, given)) and len(given) - given.count(None) <= len(layout.shape):
         rest = layout.sliced(given)
         return View(rest, None, not rest.shape)
+    if type(key) is np.ndarray and key.dtype == INDEX and key.ndim and len(layout.shape) == 1:
+        offsets = _offsets(key, layout, 0)[0]
+        return offsets + layout.offset if layout.offset else offsets
     items = list(map(_normalise, given))
     has_ellipsis = any(item is Ellipsis for item in items)
     basic: list[Any] = []

@@ -9,7 +9,7 @@ import numpy as np
 
 from reversediff.errors import MissingRuleError
 from reversediff.primitives.coercion import as_array, as_operand, contains_traced
-from reversediff.primitives.core import PRIMITIVES, Shape, Update, Value, is_float
+from reversediff.primitives.core import FLOAT, PRIMITIVES, Shape, Update, Value, is_float
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.indexing import View, element_position, locate
 from reversediff.primitives.layout import Layout
@@ -22,6 +22,8 @@ from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.shortcut import record_again, whole_contents
 from reversediff.tracked.storage import Storage, whole_layout
+
+_REFLECTED = frozenset({np.add, np.subtract, np.multiply, np.divide, np.matmul})
 
 
 def _in_place(ufunc: np.ufunc) -> Method:
@@ -137,10 +139,11 @@ class TrackedArray(Tracked):
         return TrackedArray(self._storage, self._layout.broadcast(shape), self._shift, False)
 
     def __getitem__(self, key: Any) -> Value:
-        offset, shape, strides = layout = self._layout
+        layout = self._layout
+        shape = layout.shape
         if self._shift is None:
             if type(key) is int and len(shape) == 1 and 0 <= key < shape[0]:
-                return self._storage.element(offset + key * strides[0], self)
+                return self._storage.element(layout.offset + key * layout.strides[0], self)
             if shape and (type(key) is slice or (type(key) is int and len(shape) > 1)):
                 return TrackedArray(self._storage, layout.sliced((key,)), None, self._is_writeable)
             if (position := element_position(layout, key)) is not None:
@@ -310,6 +313,11 @@ class TrackedArray(Tracked):
             return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Value:
+        if method == "__call__" and not kwargs and len(inputs) == 2 and inputs[1] is self:
+            # NumPy's arrays hand their operators here, not to the reflected methods.
+            is_real = type(inputs[0]) is np.ndarray and inputs[0].dtype is FLOAT
+            if is_real and ufunc in _REFLECTED and not self._is_blank:
+                return IMPLEMENTATIONS[ufunc](*inputs)
         function = getattr(ufunc, method)
         if self._is_blank and (result := call_on_blanks(function, inputs, kwargs)) is not DECLINED:
             return result

@@ -44,13 +44,13 @@ def _append(tape: Tape, kind: Kind, primal: Value) -> "TrackedReal":
     kinds = tape.kinds
     result = _new(TrackedReal)
     result.tape = tape
-    result.reference = len(kinds) << ELEMENT_BITS
+    result.reference = (number := len(kinds)) << ELEMENT_BITS
     result.primal = primal
     result.origin = None
     kinds.append(kind)
     tape.sites.append(tape.known_sites.get(id(frame.f_code) + frame.f_lasti) or tape.site_at(frame))
     tape.values.append(primal)
-    if len(kinds) > tape.limit:
+    if number >= tape.limit:
         raise tape.too_long()
     return result
 
@@ -65,7 +65,7 @@ def _arithmetic(name: str, compute: Callable[[Any, Any], Any], general: Method) 
         if other_type is TrackedReal and other.tape is tape and type(other.primal) is float64:
             primal, second = compute(x, other.primal), other.reference
         elif other_type is float or other_type is float64 or other_type is int:
-            primal, second = compute(x, other), tape.add_leaf(float64(other))
+            primal, second = compute(x, other), tape.add_number(other)
         else:
             return general(self, other)
         tape.operands.fromlist([self.reference, second])
@@ -82,7 +82,7 @@ def _reflected(name: str, compute: Callable[[Any, Any], Any], general: Method) -
         if tape.writer != get_ident() or type(y) is not float64 or type(other) not in _CONSTANTS:
             return general(self, other)
         primal = compute(other, y)
-        tape.operands.fromlist([tape.add_leaf(float64(other)), self.reference])
+        tape.operands.fromlist([tape.add_number(other), self.reference])
         return _append(tape, kind, primal)
 
     return method
@@ -187,7 +187,7 @@ class TrackedReal(Recorded):
         tape, x = self.tape, self.primal
         if type(exponent) not in _CONSTANTS or exponent not in (1, 2):
             return _power(self, exponent)
-        has_kink = self.reference & ~ELEMENT_MASK in tape.squares
+        has_kink = tape.squares and self.reference & ~ELEMENT_MASK in tape.squares
         if exponent == 1 or has_kink or tape.writer != get_ident() or type(x) is not float64:
             return Operand.__pow__(self, exponent)
         primal = x * x
