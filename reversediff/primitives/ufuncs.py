@@ -168,15 +168,24 @@ def log1p_partial(x: Value, out: Value) -> Value:
     return 1 / (1 + x)
 
 
+def _shares(x: Value, y: Value, out: Value, exp: np.ufunc) -> Value:
+    """The parts of `exp(x) + exp(y)` that are due to each, as fractions."""
+    # `exp(x - out)` would be simpler, but `out` has rounded away the difference of large operands.
+    gap = where((x == y) & np.isinf(out), 0, x - y)
+    x_leads = gap > 0
+    lesser = exp(where(x_leads, -gap, gap))
+    total = 1 + lesser
+    return lambda: where(x_leads, 1, lesser) / total, lambda: where(x_leads, lesser, 1) / total
+
+
 @elementwise(np.logaddexp)
 def logaddexp_partials(x: Value, y: Value, out: Value) -> Value:
-    # Subtracting the result keeps both exponents at or below zero, so neither overflows.
-    return lambda: np.exp(x - out), lambda: np.exp(y - out)
+    return _shares(x, y, out, np.exp)
 
 
 @elementwise(np.logaddexp2)
 def logaddexp2_partials(x: Value, y: Value, out: Value) -> Value:
-    return lambda: np.exp2(x - out), lambda: np.exp2(y - out)
+    return _shares(x, y, out, np.exp2)
 
 
 @elementwise(np.sin)
