@@ -205,7 +205,7 @@ def _as_numbers(items: Any) -> Value:
 
 
 def _extreme(
-    builtin: Callable[..., Any], of_all: Any, of_two: Any, skipping_nan: Any
+    builtin: Callable[..., Any], of_all: Any, of_two: Any, skipping_nan: Any, worst: float
 ) -> Callable[..., Value]:
     """Python keeps its best so far unless an item beats it, so only a first NaN is kept."""
 
@@ -219,6 +219,9 @@ def _extreme(
                 return skipping_nan(a, b) if a == a else a
             if type(b) is not TrackedReal:
                 return of_two(a, b) if b == b else a
+            if type(b.primal) is np.float64:
+                # Two ufuncs are recorded and swept far quicker than a `where`.
+                return of_two(a, skipping_nan(b, worst))
             return of_two(a, where(np.isnan(b), a, b))
         if (numbers := _as_numbers(items)) is None:
             return builtin(items, **options)
@@ -227,8 +230,8 @@ def _extreme(
     return stand_in
 
 
-IMPLEMENTATIONS[builtins.max] = _extreme(max, np.max, np.maximum, np.fmax)
-IMPLEMENTATIONS[builtins.min] = _extreme(min, np.min, np.minimum, np.fmin)
+IMPLEMENTATIONS[builtins.max] = _extreme(max, np.max, np.maximum, np.fmax, -math.inf)
+IMPLEMENTATIONS[builtins.min] = _extreme(min, np.min, np.minimum, np.fmin, math.inf)
 
 
 @implements(builtins.sorted)

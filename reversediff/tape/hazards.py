@@ -54,6 +54,7 @@ class Hazards:
         self.raising: Site | None = None
         self.hides_branches = False
         self.sources: dict[Hashable, Source] = {}
+        self._starts: dict[int, tuple[weakref.ref[Any], int]] = {}
 
     def note_source(self, array: Value, copy: Value) -> None:
         owner = array
@@ -61,11 +62,18 @@ class Hazards:
             owner = owner.base
         if not owner.flags.forc or not array.size:
             return
-        offset = 0 if owner is array else _address(array) - _address(owner)
+        offset = 0 if owner is array else _address(array) - self._start_of(owner)
         key = id(owner), offset, array.shape, array.strides, array.dtype
         known = self.sources.get(key)
         if known is None or known.owner() is not owner:
             self.sources[key] = Source(weakref.ref(owner), offset, array.strides, copy)
+
+    def _start_of(self, owner: Value) -> int:
+        """An address is slow to find, and a loop reads row after row of the same few arrays."""
+        known = self._starts.get(id(owner))
+        if known is None or known[0]() is not owner:
+            known = self._starts[id(owner)] = weakref.ref(owner), _address(owner)
+        return known[1]
 
     def lasting_sources(self, but: Iterable[Value]) -> dict[Hashable, Source]:
         """The sources that outlive the recording, `but` for arrays that are meant to change."""
@@ -79,8 +87,8 @@ class Hazards:
         if type(callee) is FunctionType and callee.__code__ is _UNDER_ERRSTATE:
             if any(_would_raise(cell.cell_contents) for cell in callee.__closure__ or ()):
                 self.raising = user_site()
-        elif self.drawing is None and _is_generator(type(getattr(callee, "__self__", None))):
-            self.drawing = user_site()
+        elif self.drawing is None and (owner := getattr(callee, "__self__", None)) is not None:
+            self.drawing = user_site() if _is_generator(type(owner)) else None
         return callee
 
     def _set_errors(self, setter: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

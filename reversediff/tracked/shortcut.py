@@ -9,7 +9,7 @@ from sys import _getframe
 from threading import get_ident
 from typing import Any
 
-import numpy as np
+from numpy import float64, ndarray
 
 from reversediff.primitives.core import FLOAT, Primitive, Rule
 from reversediff.tape.columns import ELEMENT_BITS
@@ -27,7 +27,7 @@ def whole_contents(array: Any) -> Recorded | None:
     version = storage.version
     if type(version) is not Recorded or storage.writes or array._shift is not None:
         return None
-    if type(version.primal) is not np.ndarray:
+    if type(version.primal) is not ndarray:
         return None
     if array._layout is not whole_layout(version.primal.shape):
         return None
@@ -46,19 +46,23 @@ def record_again(
         params: The values of the primitive's parameters.
     """
     tape = first.tape
-    if tape.writer != get_ident() or len(tape.kinds) >= tape.limit:
+    kinds = tape.kinds
+    if tape.writer != get_ident() or len(kinds) >= tape.limit:
         return None
-    key, values = [primitive, *params], []
-    for value in operands:
-        kind = type(value)
+    references: list[Any] = []
+    key, values, has_constants = [primitive, *params], [], False
+    for operand in operands:
+        kind = type(operand)
         if kind is Recorded or kind is TrackedReal:
-            if value.tape is not tape:
+            if operand.tape is not tape:
                 return None
-            value = value.primal
-            kind = type(value)
-        elif (kind is float or kind is int) and first.primal.dtype is FLOAT:
-            value, kind = np.float64(value), np.float64
-        if kind is not np.ndarray and kind is not np.float64:
+            value = operand.primal
+            references.append(operand.reference)
+        else:
+            is_number = (kind is float or kind is int) and first.primal.dtype is FLOAT
+            value, has_constants = float64(operand) if is_number else operand, True
+            references.append(None)
+        if type(value) is not ndarray and type(value) is not float64:
             return None
         key.append((value.shape, value.dtype))
         values.append(value)
@@ -66,13 +70,13 @@ def record_again(
     if known is None or known.bytes > 8 * _LARGEST:
         return None
     result = compute(*values)
-    references = [
-        x.reference if type(x) is Recorded or type(x) is TrackedReal else tape.add_constant(value)
-        for x, value in zip(operands, values)  # noqa: B905  (a hot loop)
-    ]
+    if has_constants:
+        for position, value in enumerate(values):
+            if references[position] is None:
+                references[position] = tape.add_constant(value)
     tape.operands.fromlist(references)
-    recorded = Recorded(tape, len(tape.kinds) << ELEMENT_BITS, result)
-    tape.kinds.append(known)
+    recorded = Recorded(tape, len(kinds) << ELEMENT_BITS, result)
+    kinds.append(known)
     tape.sites.append(tape.site_at(_getframe(2)))
     tape.values.append(result if tape.keeps_values else None)
     return recorded

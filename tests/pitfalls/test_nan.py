@@ -116,3 +116,32 @@ def test_lengths_from_the_math_module(record):
     check(record, lambda x: math.dist(x, [0, 0]), ([3, 4], [0.6, 0.8]), far, ([0, 0], [0, 0]))
     tape = record(lambda x: math.hypot(*x) ** 2, np.ones(2), rd.HessianTape)
     close(tape.hessian(np.zeros(2)), 2 * np.eye(2))
+
+
+@pytest.mark.parametrize("ufunc", [np.logaddexp, np.logaddexp2])
+def test_logaddexp_of_huge_and_infinite_operands(record, ufunc):
+    """Rounding: the result no longer shows how the operands differ."""
+    check(
+        record,
+        lambda x: ufunc(x[0], x[1]),
+        ([0, 0], [0.5, 0.5]),
+        ([1e17, 1e17], [0.5, 0.5]),
+        ([0, np.inf], [0, 1]),
+        ([0, -np.inf], [1, 0]),
+        ([-np.inf, -np.inf], [0.5, 0.5]),
+    )
+    curvature = (1 if ufunc is np.logaddexp else math.log(2)) / 4
+    hessian = rd.hessian(lambda x: ufunc(x[0], x[1]), np.ones(2))
+    close(hessian, curvature * np.array([[1, -1], [-1, 1]]))
+
+
+def test_builtin_extremes_pass_over_a_second_nan(record):
+    def f(x):
+        return max(x[0], x[1]) + 10 * min(x[0], x[1])
+
+    check(record, f, ([1, 2], [10, 1]), ([2, 2], [5.5, 5.5]))
+    tape, x = record(f, arr([1, 2])), arr([3, np.nan])
+    close(rd.gradient(f, x), [11, 0])
+    close(tape.gradient(x), [11, 0])
+    close(tape.value_and_gradient(x)[0], 33)
+    assert np.isnan(tape.value_and_gradient(x[::-1].copy())[0])
