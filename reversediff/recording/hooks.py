@@ -13,6 +13,7 @@ class Hooks(NamedTuple):
         callee: `(g)`, before `g(...)`.
         owner: `(a, name)`, before `a.name`.
         operand: `(a, b)`, before `a + b`, `a < b` and their kin.
+        identity: `(a)`, for each side of an `is`.
         container: `(a, key)`, before `a[key]`.
         accumulator: `(a, b)`, before `operand`, for an `a += b` whose result goes back into a
             local variable, an attribute or an item.
@@ -27,6 +28,7 @@ class Hooks(NamedTuple):
     callee: Hook
     owner: Hook
     operand: Hook
+    identity: Hook
     container: Hook
     accumulator: Hook
     target: Hook

@@ -15,7 +15,7 @@ import numpy as np
 from reversediff.primitives.coercion import contains_traced
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS
-from reversediff.recording import introspection, operators, writes
+from reversediff.recording import introspection, operators, python_numbers, writes
 from reversediff.recording.following import Follower, Home, home_of
 from reversediff.recording.hooks import Hooks
 from reversediff.recording.libraries import (
@@ -27,6 +27,7 @@ from reversediff.recording.libraries import (
 )
 from reversediff.recording.operators import class_attribute, is_users
 from reversediff.recording.stand_ins import Function, call_vectorized, stand_ins
+from reversediff.recording.workers import with_marked_workers
 from reversediff.tracked.base import current_tape
 from reversediff.tracked.plain import DECLINED, call_on_blanks
 
@@ -59,7 +60,7 @@ def _for_function(function: FunctionType) -> Function:
         home = Home.USER
     if home is Home.NUMERICAL or function in IMPLEMENTATIONS:
         return MethodType(_call_numerical, function)
-    return _follower.function(function) if home is Home.USER else function
+    return _follower.function(function) if home is Home.USER else with_marked_workers(function)
 
 
 def _decorates_users_function(function: FunctionType) -> bool:
@@ -181,6 +182,7 @@ _follower = Follower(
         callee=intercepted,
         owner=_following(operators.owner),
         operand=_following(operators.operand),
+        identity=python_numbers.identity,
         container=_following(operators.container),
         accumulator=writes.accumulator,
         target=_following(writes.target),

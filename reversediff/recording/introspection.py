@@ -13,6 +13,8 @@ from reversediff.tracked.real import TrackedReal
 def plain_type(value: Any) -> type:
     kind = type(value)
     if kind is TrackedReal:
+        if value._is_python:
+            return type(value.dtype.type(0).item())
         return float if getattr(value, "_is_float", False) else value.dtype.type
     if isinstance(value, Labelled):
         pandas = sys.modules["pandas"]

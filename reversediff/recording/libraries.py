@@ -19,6 +19,7 @@ from reversediff.primitives.registry import (
     missing_rule,
     public_name,
 )
+from reversediff.recording.python_numbers import adapted
 from reversediff.tracked.aftermath import current_aftermath
 from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array, present
 from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded, has_derivative
@@ -45,7 +46,7 @@ def call_ufunc(ufunc: Any, /, *args: Any, **kwargs: Any) -> Value:
     """NumPy's dispatch finds tracked operands by itself, unless they lie in lists."""
     if len(args) == 1 and type(args[0]) is TrackedReal and not kwargs:
         return args[0].__array_ufunc__(ufunc, "__call__", args[0])
-    return ufunc(*map(_assembled, args), **kwargs)
+    return ufunc(*map(_assembled, adapted(args) if len(args) == 2 else args), **kwargs)
 
 
 def call_ufunc_method(method: Any, /, *args: Any, **kwargs: Any) -> Value:
@@ -92,6 +93,8 @@ def call_library(
             return function(*args, **kwargs)
     if function not in IMPLEMENTATIONS and find_implementation(function) is None:
         return _without_stand_in(follow, function, args, kwargs)
+    if function is np.where or function is np.clip:
+        args = adapted(args)
     try:
         return call_with_out(function, args, kwargs)
     except MissingRuleError:

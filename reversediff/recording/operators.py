@@ -18,6 +18,12 @@ from reversediff.primitives.coercion import Labelled, contains_traced, is_sparse
 from reversediff.primitives.core import Value
 from reversediff.recording.following import Home, home_of
 from reversediff.recording.introspection import plain_type
+from reversediff.recording.python_numbers import (
+    between_numbers,
+    is_narrow,
+    is_python,
+    with_narrow_array,
+)
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, current_tape, printed
 from reversediff.tracked.plain import as_guarded, mapped, shown
@@ -88,6 +94,11 @@ def is_users(function: Any) -> bool:
 
 def operand(a: Any, b: Any, follow: Follow) -> Any:
     left, right = type(a), type(b)
+    if (left is TrackedReal and a._is_python) or (right is TrackedReal and b._is_python):
+        if is_python(a) and is_python(b):
+            return Detour(partial(between_numbers, a))
+        if is_narrow(a) or is_narrow(b):
+            return Detour(partial(with_narrow_array, a))
     if left in _SIMPLE and right in _SIMPLE:
         # NumPy takes twice as long as a Python float does to pass the operation on.
         is_double = left is np.float64 and right is TrackedReal and type(b.primal) is np.float64

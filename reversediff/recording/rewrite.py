@@ -99,6 +99,9 @@ class _Rewriter:
             if operation.startswith("INPLACE") and self.is_stored_back(position):
                 yield from self.substitute(hooks.accumulator, 2, 1)
             yield from self.substitute(hooks.operand, 2, 1)
+        elif name == "IS_OP":
+            yield from self.substitute(hooks.identity, 1)
+            yield from self.substitute(hooks.identity, 2)
         elif name == "STORE_SUBSCR":
             yield from self.before_store(position)
 

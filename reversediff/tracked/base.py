@@ -21,6 +21,9 @@ current_tape: ContextVar[Tape | None] = ContextVar("current_tape", default=None)
 # While a user's primitive or rule runs, values on tapes below this level are out of its reach.
 sealed_level: ContextVar[int] = ContextVar("sealed_level", default=0)
 
+# Whether this thread was given its work by a function that is being recorded in another.
+works_for_recording: ContextVar[bool] = ContextVar("works_for_recording", default=False)
+
 
 class Tracked(Operand):
     """A value that the user's code can hold, which records the operations applied to it."""
@@ -46,7 +49,9 @@ class Tracked(Operand):
     @property
     def value(self) -> Value:
         """The plain value. Inside a function being recorded, replays are held to it."""
-        is_free = current_tape.get() is None and not sealed_level.get()
+        is_free = current_tape.get() is None and not (
+            sealed_level.get() or works_for_recording.get()
+        )
         return peek(self).copy() if is_free else guarded_value(self)
 
     @property
@@ -82,7 +87,7 @@ class Tracked(Operand):
         return printed(self, str(peek(self)))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({peek(self)})"
+        return printed(self, f"{type(self).__name__}({peek(self)})")
 
     def __copy__(self) -> Value:
         return self.copy()
@@ -143,7 +148,7 @@ class Recorded(Tracked):
 class _Printed(str):
     """The text of a tracked value. Parsed again, it would be a constant of the tape."""
 
-    __slots__ = ()
+    value: Value
 
     def __float__(self) -> float:
         refuse_conversion("float by way of text")
@@ -155,12 +160,36 @@ class _Printed(str):
         return str, ("".join(self),)
 
 
+def _examining(name: str) -> Callable[..., Any]:
+    """A method by which code could branch on the text, so that replays are held to the value."""
+
+    def method(self: _Printed, *args: Any) -> Any:
+        if current_tape.get() is not None:
+            guarded_value(self.value)
+        return getattr(str, name)(self, *args)
+
+    return method
+
+
+for _name in (
+    *("__eq__", "__ne__", "__hash__", "__contains__", "__getitem__"),
+    *("startswith", "endswith", "count", "find", "index"),
+):
+    setattr(_Printed, _name, _examining(_name))
+
+
 def printed(value: Value, text: str) -> str:
     """`text`, which displays `value`, marked so that it is not read back as a constant."""
     if (aftermath := current_aftermath.get()) is None or is_blank(value):
         return text
+    if not value.shape and not is_float(value):
+        # A count or a truth value often becomes part of a key, where the mark would be lost.
+        guarded_value(value)
+        return text
     aftermath.printed.add(text)
-    return _Printed(text)
+    marked = _Printed(text)
+    marked.value = value
+    return marked
 
 
 def snapshot(value: Value) -> Value:
@@ -228,6 +257,8 @@ def guarded_value(value: Value) -> Value:
         same = recorded == plain
         if is_float(plain) and np.isnan(plain).any():
             same = same | (np.isnan(recorded) & np.isnan(plain))
+        if is_float(plain) and not plain.all():
+            same = same & ((plain != 0) | (np.signbit(recorded) == np.signbit(plain)))
         guard(same, expected=True)
     return plain.copy()
 

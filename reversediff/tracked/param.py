@@ -17,7 +17,14 @@ from reversediff.primitives.operand import Method
 from reversediff.tape.columns import Purpose, Tape
 from reversediff.tracked.accumulator import Accumulator
 from reversediff.tracked.array import TrackedArray, present
-from reversediff.tracked.base import Recorded, Tracked, current_tape, guarded_value, sealed_level
+from reversediff.tracked.base import (
+    Recorded,
+    Tracked,
+    current_tape,
+    guarded_value,
+    sealed_level,
+    works_for_recording,
+)
 from reversediff.tracked.storage import Storage
 
 
@@ -79,6 +86,13 @@ class Param(Tracked):
                 at_user_line(
                     "This reads a Param inside a primitive or a rule, which would hide it.",
                     "Pass the Param to the primitive as an argument.",
+                )
+            )
+        if works_for_recording.get():
+            raise LostDerivativeError(
+                at_user_line(
+                    "This reads a Param in another thread than the one that is recording, which",
+                    "would drop its derivative. Read it in the function's own thread.",
                 )
             )
         return self._seen_by(tape)

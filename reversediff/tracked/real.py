@@ -12,7 +12,7 @@ import numpy as np
 from numpy import float64
 
 from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
-from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, Spec, Value
+from reversediff.primitives.core import BOOL, FLOAT, INDEX, PRIMITIVES, Spec, Value
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.guards import guard
 from reversediff.primitives.indexing import View
@@ -47,6 +47,7 @@ def _append(tape: Tape, kind: Kind, primal: Value) -> "TrackedReal":
     result.reference = (number := len(kinds)) << ELEMENT_BITS
     result.primal = primal
     result.origin = None
+    result._is_python = False
     kinds.append(kind)
     tape.sites.append(tape.known_sites.get(id(frame.f_code) + frame.f_lasti) or tape.site_at(frame))
     tape.values.append(primal)
@@ -117,7 +118,8 @@ class TrackedReal(Recorded):
     """
 
     # `_is_float` is set where the user's code would have held a Python float, not NumPy's.
-    __slots__ = ("_is_float", "_position", "origin")
+    # `_is_python` says that it follows the arithmetic of Python's numbers too, as `x` never does.
+    __slots__ = ("_is_float", "_is_python", "_position", "origin")
     shape = ()
     _is_float: bool
     __match_args__ = ("real",)  # So that `case float(v)` binds the number itself.
@@ -132,6 +134,7 @@ class TrackedReal(Recorded):
         self.primal = primal
         self.origin = origin
         self._position = position
+        self._is_python = False
 
     @property
     def index(self) -> int | None:
@@ -178,10 +181,18 @@ class TrackedReal(Recorded):
 
     def __neg__(self) -> Value:
         tape, x = self.tape, self.primal
+        if self._is_python:
+            return as_python_number(-_as_numpy(self))
         if tape.writer != get_ident() or type(x) is not float64:
             return Operand.__neg__(self)
         tape.operands.append(self.reference)
         return _append(tape, _NEGATIVE, -x)
+
+    def __abs__(self) -> Value:
+        return as_python_number(abs(_as_numpy(self))) if self._is_python else Operand.__abs__(self)
+
+    def __invert__(self) -> Value:
+        return as_python_number(~_as_numpy(self)) if self._is_python else Operand.__invert__(self)
 
     def __pow__(self, exponent: Any) -> Value:
         tape, x = self.tape, self.primal
@@ -214,7 +225,7 @@ class TrackedReal(Recorded):
         return int(np.ceil(self))
 
     def item(self) -> Value:
-        return as_python_float(self) if self.dtype.kind == "f" else self
+        return as_python_float(self) if self.dtype.kind == "f" else as_python_number(self)
 
     tolist = item
 
@@ -242,8 +253,20 @@ def as_python_float(x: Value) -> Value:
     if not isinstance(x, TrackedReal):
         return float(x)
     x = x if x.primal.dtype == FLOAT else x.astype(FLOAT)
+    return as_python_number(x)
+
+
+def as_python_number(x: Value) -> Value:
+    """A scalar that acts as the float, int or bool that `item` would give."""
     if not isinstance(x, TrackedReal):  # Its recording had ended.
-        return float(x)
+        return x.item() if isinstance(x, np.generic) else x
+    if (kind := x.primal.dtype.kind) in "iu" and x.primal.dtype != INDEX:
+        return as_python_number(x.astype(INDEX))
     result = TrackedReal(x.tape, x.reference, x.primal)
-    result._is_float = True
+    result._is_python, result._is_float = True, kind == "f"
     return result
+
+
+def _as_numpy(x: TrackedReal) -> Value:
+    """A Python number as NumPy's, fit for arithmetic."""
+    return x.astype(INDEX) if x.dtype == BOOL else TrackedReal(x.tape, x.reference, x.primal)

@@ -61,7 +61,7 @@ class Storage:
         scalar = _new(TrackedReal)
         scalar.tape, scalar.reference = tape, version.reference + position + 1
         scalar.primal = primal[position] if len(shape) == 1 else primal.flat[position]
-        scalar.origin, scalar._position = origin, position
+        scalar.origin, scalar._position, scalar._is_python = origin, position, False
         return scalar
 
     def look(self, layout: Layout, through: Callable[[Value], Value]) -> Value:
