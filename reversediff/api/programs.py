@@ -54,7 +54,7 @@ _programs: "weakref.WeakSet[Program]" = weakref.WeakSet()
 
 
 def _renew_locks() -> None:
-    """A thread that was building a program does not come with a fork, so nothing would unlock it."""
+    """A thread that was building a program is gone after a fork, and would never unlock it."""
     for program in _programs:
         program._lock = threading.Lock()
 
