@@ -110,10 +110,10 @@ def is_transparent(value: Any) -> bool:
     """Whether `value` is made of numbers, strings and arrays, with no object to hide others in."""
     if isinstance(value, tuple | list):
         return all(map(is_transparent, value))
-    if isinstance(value, dict):
+    if type(value) is dict:
         return all(map(is_transparent, value.values()))
     if isinstance(value, np.ndarray):
-        return not value.dtype.hasobject
+        return value.dtype.kind in "fiub"
     return value is None or isinstance(value, numbers.Number | str | np.generic | np.dtype | Traced)
 
 

@@ -27,7 +27,7 @@ def reachable(root: Any, kind: type[T]) -> Iterator[T]:
         if isinstance(item, kind):
             yield item
         elif not isinstance(item, type | ModuleType | str | float | int):
-            pending += reversed([*_contents(item), *_attributes(item)])
+            pending += reversed([*_contents(item), *attributes_of(item)])
 
 
 def _contents(item: Any) -> Iterable[Any]:
@@ -48,7 +48,8 @@ def _contents(item: Any) -> Iterable[Any]:
         yield from (item.__defaults__, item.__kwdefaults__)
 
 
-def _attributes(item: Any) -> Iterable[Any]:
+def attributes_of(item: Any) -> Iterable[Any]:
+    """The values in an object's slots and `__dict__`."""
     for base in type(item).__mro__[::-1]:
         if "__slots__" in vars(base):
             for member in vars(base).values():

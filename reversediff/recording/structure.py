@@ -2,20 +2,17 @@
 
 import copy
 import dataclasses
-import hashlib
-import io
 import numbers
-import pickle
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from types import FunctionType, ModuleType
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from reversediff.primitives.coercion import Labelled, as_operand, is_table
 from reversediff.primitives.core import FLOAT, Traced, Value
+from reversediff.recording.fingerprints import fingerprint
 from reversediff.recording.table_arguments import open_table
-from reversediff.tracked.param import Param
 from reversediff.tracked.real import TrackedReal, as_python_float
 
 # Gives the array that an item stands for, or None if it is a container or a setting. Its second
@@ -65,7 +62,23 @@ def _walk(value: Any, leaf_rule: LeafRule, is_named: bool, leaves: list[Value]) 
     names, items, rebuild = container
     children = [_walk(item, leaf_rule, names is not None, leaves) for item in items]
     key: Any = type(value), names, *(child.key for child in children)
+    if extras := _extra_attributes(value, names):
+        key += (fingerprint(extras),)
     return Structure(key, lambda supply: rebuild([child.filled_from(supply) for child in children]))
+
+
+def _extra_attributes(container: Any, names: Any) -> dict[str, Any]:
+    """What a dataclass or a subclass of dict holds beside its items."""
+    if not type(container).__dictoffset__ or is_table(container):
+        return {}
+    known = {*(names or ()), *_cached_in(container)}
+    return {name: field for name, field in vars(container).items() if name not in known}
+
+
+def _cached_in(container: Any) -> list[str]:
+    kind = type(container)
+    fields = vars(container) if kind.__dictoffset__ else ()
+    return [name for name in fields if type(getattr(kind, name, None)) is cached_property]
 
 
 def _open(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] | None:
@@ -89,51 +102,13 @@ def _open(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] |
 
     def rebuild(new_items: list[Any]) -> Any:
         result = copy.copy(value)
+        for name in _cached_in(result):  # They were computed from the old items.
+            del vars(result)[name]
         for name, item in zip(names, new_items, strict=True):
             assign(result, name, item)
         return result
 
     return names, items, rebuild
-
-
-def fingerprint(value: Any) -> Any:
-    """A key that changes when a setting does, even if it was changed in place."""
-    if value is None or isinstance(value, str | bytes | numbers.Integral | np.bool_):
-        return type(value), value
-    if isinstance(value, type | FunctionType | ModuleType | Param):
-        return _Identity(value)
-    try:
-        pickler = _ParamPickler(contents := io.BytesIO())
-        pickler.dump(value)
-        return type(value), hashlib.blake2b(contents.getbuffer()).digest(), *pickler.params
-    except Exception:  # Pickling runs the object's own code, which may raise anything.
-        fields = getattr(value, "__dict__", {})
-        return _Identity(value), *((name, fingerprint(field)) for name, field in fields.items())
-
-
-class _ParamPickler(pickle.Pickler):
-    """Notes each Param by identity, since replays read its contents afresh."""
-
-    params: tuple["_Identity", ...] = ()
-
-    def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, Param):
-            return NotImplemented
-        self.params += (_Identity(value),)
-        return tuple, ()
-
-
-class _Identity:
-    """Compares by identity, and keeps the object alive so that its id stays its own."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
 
 
 def _holds_only_numbers(value: Any) -> bool:

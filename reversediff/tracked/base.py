@@ -182,8 +182,8 @@ def printed(value: Value, text: str) -> str:
     """`text`, which displays `value`, marked so that it is not read back as a constant."""
     if (aftermath := current_aftermath.get()) is None or is_blank(value):
         return text
-    if not value.shape and not is_float(value):
-        # A count or a truth value often becomes part of a key, where the mark would be lost.
+    if isinstance(value, Recorded) and value.tape.is_open and not carries_derivative(value):
+        # A count or a setting often becomes part of a key, where the mark would be lost.
         guarded_value(value)
         return text
     aftermath.printed.add(text)
