@@ -36,6 +36,11 @@ def tidied() -> Iterator[None]:
     token = current_aftermath.set(aftermath)
     try:
         yield
+    except SystemError as error:
+        # Compiled code that carries on after a failed conversion buries our refusal under this.
+        if not isinstance(error.__cause__, ReverseDiffError):
+            raise
+        aftermath.refusal = error.__cause__
     finally:
         current_aftermath.reset(token)
         refusal, aftermath.refusal = aftermath.refusal, earlier
