@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -35,25 +36,33 @@ class MachineCode:
     """A compiled module, which is freed with this object."""
 
     def __init__(self, text: str) -> None:
-        cpu, features = _host()
-        is_optimised = text.count("\n") <= _LONGEST_OPTIMISED
-        with _lock:
-            machine = llvm.Target.from_default_triple().create_target_machine(
-                cpu=cpu, features=features.flatten(), opt=2 if is_optimised else 0, jit=True
-            )
-            # A context keeps every constant it has seen, so each module has its own.
-            context = llvm.create_context()
-            module = llvm.parse_assembly(text, context)
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            if is_optimised:
-                _tidy(module, machine)
-            self._engine = llvm.create_mcjit_compiler(module, machine)
-            self._engine.finalize_object()
+        # Ctrl-C reaches only the main thread, where it could leave llvmlite's own lock held.
+        with ThreadPoolExecutor(1) as worker:
+            self._engine, context = worker.submit(_compile, text).result()
         weakref.finalize(self, _free, self._engine, context).atexit = False
 
     def address_of(self, function: str) -> int:
         with _lock:
             return int(self._engine.get_function_address(function))
+
+
+def _compile(text: str) -> tuple[Any, Any]:
+    """An engine that holds the module's machine code, and the context that it lives in."""
+    is_optimised = text.count("\n") <= _LONGEST_OPTIMISED
+    with _lock:
+        cpu, features = _host()
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            cpu=cpu, features=features.flatten(), opt=2 if is_optimised else 0, jit=True
+        )
+        # A context keeps every constant it has seen, so each module has its own.
+        context = llvm.create_context()
+        module = llvm.parse_assembly(text, context)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        if is_optimised:
+            _tidy(module, machine)
+        engine = llvm.create_mcjit_compiler(module, machine)
+        engine.finalize_object()
+    return engine, context
 
 
 def _free(engine: Any, context: Any) -> None:
