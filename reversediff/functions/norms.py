@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from reversediff.functions.ufuncs import frozen, with_smooth_square
 from reversediff.primitives.coercion import as_array
 from reversediff.primitives.core import FLOAT, Shape, Value, is_float
-from reversediff.primitives.elementwise import as_dtype, where
+from reversediff.primitives.elementwise import as_dtype, stop_gradient, where
 from reversediff.primitives.factorisations import svd
 from reversediff.primitives.reductions import keep_axes
 from reversediff.primitives.registry import implements
@@ -23,6 +23,15 @@ def root_of_squares(squares: Value) -> Value:
     # Selecting the zero keeps the square root's infinite slope out of the gradient.
     result = where(squares == 0, 0, np.sqrt(squares))
     return with_smooth_square(result, lambda: frozen(squares))
+
+
+def scaled_length(x: Value) -> Value:
+    """The Euclidean norm of a vector whose squares may overflow or vanish."""
+    x = frozen(as_floats(x))
+    largest = stop_gradient(np.max(abs(x)))
+    unit = where((largest > 0) & (largest < np.inf), largest, 1)
+    result = unit * root_of_squares(np.sum(np.square(x / unit)))
+    return with_smooth_square(result, lambda: np.sum(np.square(x)))
 
 
 @implements(np.linalg.vector_norm)

@@ -68,6 +68,10 @@ def power(x: Value, y: Value) -> Value:
         if isinstance(y, np.generic):
             x = as_dtype(x, np.result_type(x.dtype, y))
         return square(x) if y == 2 else positive(x)
+    is_whole = isinstance(y, Tracked) and y.dtype.kind == "i" and not is_float(as_array(x))
+    # The function may catch this error, so it is raised behind a guard.
+    if is_whole and np.any(y < 0):
+        raise ValueError("Integers to negative integer powers are not allowed.")
     return PRIMITIVES["power"](x, y)
 
 

@@ -43,3 +43,23 @@ def test_root_of_a_zero_in_the_data(record):
     check(record, lambda p: sum(np.sqrt(d * p[0]) for d in dose), ([1], [0.5]), ([4], [0.25]))
     doses = [0.0, 1.0] * 1000
     close(rd.gradient(lambda p: sum(np.sqrt(d * p) for d in doses), 4.0), 250)
+
+
+@pytest.mark.parametrize("size", [1e200, 1e-200])
+def test_scipys_norm_neither_overflows_nor_vanishes(size, executor):
+    tape = executor(rd.GradientTape(scipy.linalg.norm, np.ones(2)))
+    value, gradient = tape.value_and_gradient(size * arr([3, -4]))
+    close(value / size, 5)
+    close(gradient, [0.6, -0.8])
+
+
+def test_a_caught_negative_integer_power(executor):
+    def f(x, powers):
+        try:
+            return np.sum(x * 2**powers)
+        except ValueError:
+            return np.sum(x)
+
+    tape = executor(rd.GradientTape(f, np.ones(2), (np.array([1, 2]),)))
+    close(tape.gradient(np.ones(2), np.array([1, -2])), [1, 1])
+    close(tape.gradient(np.ones(2), np.array([3, 0])), [8, 1])

@@ -203,7 +203,10 @@ implements(scipy.linalg.sqrtm)(lambda A: matrix_functions.sqrtm(square_matrices(
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Value:
-    return norms.norm(_checked(a, check_finite), ord, axis, keepdims)
+    a = _checked(a, check_finite)
+    if a.ndim == 1 and a.size and ord in (None, 2) and axis is None and not keepdims:
+        return norms.scaled_length(a)
+    return norms.norm(a, ord, axis, keepdims)
 
 
 @implements(scipy.linalg.eigh)
