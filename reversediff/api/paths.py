@@ -18,7 +18,6 @@ from reversediff.errors import warn_user
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply
 from reversediff.primitives.core import Value
-from reversediff.primitives.elementwise import scale, scale_either, silence
 from reversediff.primitives.guards import GuardFailed, expect_error, guard
 from reversediff.recording.recorder import Recording
 from reversediff.replay.steps import Array
@@ -81,11 +80,7 @@ class Path:
 
     def program(self, product: Product) -> Program:
         if (program := self.programs.get(product)) is None:
-            # A function that takes derivatives itself may have them among its own results.
-            chains = scale, scale_either, silence
-            is_nested = any(node.primitive in chains for node, _ in all_nodes(self.graph))
-            primal_outputs = 0 if is_nested else len(self.graph.outputs)
-            program = Program(product(self.graph, self.count), primal_outputs, self.compile)
+            program = Program(product(self.graph, self.count), self.graph, self.compile)
             program = self.programs.setdefault(product, program)
         return program
 

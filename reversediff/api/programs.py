@@ -70,20 +70,19 @@ class Program:
     output. The first NaN there makes it careful for good.
 
     Args:
-        primal_outputs: How many of the outputs, from the first, are not derivatives. Zero for
-            a function that takes derivatives itself, which may branch on them and so cannot hope.
+        primal: The recorded graph that it is a product of. Its outputs come first here too.
         compile: True, False or "auto", or a Tier to stay on.
     """
 
-    def __init__(self, graph: Graph, primal_outputs: int, compile: Policy) -> None:
+    def __init__(self, graph: Graph, primal: Graph, compile: Policy) -> None:
         self.graph = simplify(without_markers(graph))
         self.output_specs = [node.spec for node in graph.outputs]
         self.tier = Tier.NATIVE if compile is True else Tier.NUMPY
         if isinstance(compile, Tier):
             self.tier = compile
-        self._primal_outputs = primal_outputs
+        self._primal_outputs = len(primal.outputs)
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
-        self.is_hopeful = primal_outputs > 0 and can_hope(self.graph)
+        self.is_hopeful = can_hope(self.graph, primal)
         self._executor: tuple[Any, bool] | None = None
         self._lock = threading.Lock()
         _programs.add(self)

@@ -15,11 +15,12 @@ from reversediff.primitives.elementwise import scale, scale_either, silence
 from reversediff.primitives.movement import scatter, write_window
 
 
-def can_hope(graph: Graph) -> bool:
-    """Whether there is anything to gain, and every NaN would reach the checksum unnoticed."""
-    nodes = [node for node, _ in all_nodes(graph)]
-    is_careful = any(node.primitive in (scale, scale_either, silence) for node in nodes)
-    return is_careful and all(map(_tolerates_nan, nodes))
+def can_hope(graph: Graph, primal: Graph) -> bool:
+    """Whether a derivative of `primal` has anything to gain, and would show every stray NaN."""
+    # A function that takes derivatives itself may branch on them, or return them.
+    if _is_careful(primal) or not _is_careful(graph):
+        return False
+    return all(_tolerates_nan(node) for node, _ in all_nodes(graph))
 
 
 def hopeful(graph: Graph, primal_outputs: int) -> Graph:
@@ -31,6 +32,10 @@ def hopeful(graph: Graph, primal_outputs: int) -> Graph:
         return [*outputs, sum(totals, FLOAT.type(0))]
 
     return simplify(trace(with_checksum, graph.input_specs), hopeful=True)
+
+
+def _is_careful(graph: Graph) -> bool:
+    return any(node.primitive in (scale, scale_either, silence) for node, _ in all_nodes(graph))
 
 
 def _tolerates_nan(node: Node) -> bool:
