@@ -81,7 +81,7 @@ class Arrays:
             strides = node.params["strides"]
         elif node.is_constant:
             core = np.asarray(compact(np.asarray(node.params["value"])), order="C")
-            buffer, start = Buffer(core.size, core.dtype, contents=core), Index()
+            buffer, start = self.pool.constant_buffer(core), Index()
             strides = Layout.contiguous(core.shape).broadcast(node.shape).strides
         else:
             buffer, start, strides = self.buffer_of(node), Index(), c_strides(node.shape)

@@ -166,7 +166,7 @@ class Nest:
         work = sum(cost for axes, cost in self._operations.items() if vector in axes)
         held = sum(store.combine is not None for store in self.kernel.stores)
         is_short = _size(self._axes) < SHORT_KERNEL and work > 20
-        if is_short or any(vector in axes for axes in self._calls) or held > 5 or work > 120:
+        if is_short or any(vector in axes for axes in self._calls) or held > 5 or work > 240:
             return self.lanes
         is_light_sum = held and held + work <= 4 and vector.extent >= 32 * self.lanes
         return self.lanes * (4 if is_light_sum else 2)
