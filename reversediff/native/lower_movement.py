@@ -2,6 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Callable
+
+import numpy as np
 
 from reversediff.graph.nodes import Node
 from reversediff.native.arrays import Arrays
@@ -9,6 +12,7 @@ from reversediff.native.block import TINY
 from reversediff.native.expressions import Expr, combined
 from reversediff.native.forms import Store
 from reversediff.native.indices import Index, dot, flatten, unflatten
+from reversediff.primitives.core import INDEX
 from reversediff.primitives.layout import Layout
 
 # Every seam multiplies the kernels of whatever reads the array, so they are made to count.
@@ -19,6 +23,21 @@ _GATHER_COST = 6
 
 def _scalar_index(arrays: Arrays, node: Node) -> Index:
     return arrays.element(node, Index()).as_index()
+
+
+def _positions(arrays: Arrays, node: Node) -> Callable[[Index], Index]:
+    """A reader of the positions in `node`.
+
+    A constant table is stored narrow and counted from its least entry, so that gathers from
+    several slices of one array read a single table.
+    """
+    if node.is_constant and node.size > TINY:
+        table = np.asarray(node.params["value"])
+        least = int(table.min())
+        if table.max() - least < 2**31:
+            buffer = arrays.pool.constant_buffer(np.asarray(table - least, np.int32, order="C"))
+            return lambda at: arrays.pool.load(buffer, at).cast(INDEX).as_index().plus(Index(least))
+    return lambda at: arrays.element(node, at).as_index()
 
 
 def lower_window(arrays: Arrays, node: Node) -> None:
@@ -43,8 +62,10 @@ def lower_gather(arrays: Arrays, node: Node) -> None:
     if arrays.costs.get(base):
         arrays.buffer_of(base)
 
+    source_of = _positions(arrays, positions)
+
     def recipe(position: Index) -> Expr:
-        return arrays.element(base, arrays.element(positions, position).as_index())
+        return arrays.element(base, source_of(position))
 
     arrays.define(node, recipe, arrays.costs.get(positions, 0) + _GATHER_COST)
 
@@ -132,12 +153,14 @@ def _update_in_place(
     if shape != values.shape or not (combine or layout):
         arrays.buffer_of(values), arrays.buffer_of(where)
 
+    target_of = _positions(arrays, where)
+
     def stores(at: list[Index]) -> list[Store]:
         source = flatten(at, shape)
         if layout:
             target = dot(at, layout.strides).plus(_scalar_index(arrays, where))
         else:
-            target = arrays.element(where, source).as_index()
+            target = target_of(source)
         return [Store(buffer, target, arrays.element(values, source), combine)]
 
     arrays.sweep(shape, stores)
