@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from reversediff.primitives.coercion import as_array
-from reversediff.primitives.core import FLOAT, INDEX, Value, is_float
+from reversediff.primitives.core import FLOAT, INDEX, Shape, Value, is_float
 from reversediff.primitives.elementwise import as_dtype
 
 
@@ -14,6 +14,10 @@ def inexact(a: Any) -> Value:
     """`a` as floats: its own kind if it has one, otherwise float64."""
     a = as_array(a)
     return a if is_float(a) else as_dtype(a, FLOAT)
+
+
+def as_doubles(a: Any) -> Value:
+    return as_dtype(as_array(a), FLOAT)
 
 
 def as_indices(indices: Any) -> Value:
@@ -38,6 +42,11 @@ def with_axis(a: Any, axis: int | None) -> tuple[Value, int]:
     a = as_array(a)
     a = a.reshape(-1) if axis is None or not a.ndim else a
     return a, normalize_axis_index(axis or 0, a.ndim)
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    """`shape` with another length along one non-negative axis."""
+    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 def cast(a: Value, dtype: Any, casting: Any) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from reversediff.functions.arguments import inexact
+from reversediff.functions.arguments import as_doubles, inexact, with_length
 from reversediff.functions.joining import concatenate
 from reversediff.functions.selecting import take
 from reversediff.functions.shaping import along, broadcast_arrays, broadcast_to, moveaxis
@@ -69,7 +69,7 @@ def logspace(
 def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Value:
-    start, stop = (as_dtype(as_array(end), FLOAT) for end in (start, stop))
+    start, stop = (as_doubles(end) for end in (start, stop))
     if np.any((start == 0) | (stop == 0)):
         raise ValueError("a geometric sequence cannot include zero")
     samples = start * np.exp(linspace(0, np.log(stop / start), num, endpoint))
@@ -92,7 +92,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     axis = normalize_axis_index(axis, a.ndim)
     if prepend is not None or append is not None:
         parts = [as_array(part) for part in (prepend, a, append) if part is not None]
-        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        edge = with_length(a.shape, axis, 1)
         a = concatenate([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):
         earlier, later = _neighbours(a, axis)
@@ -175,7 +175,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Value:
-    x, xp, fp = (as_dtype(as_array(value), FLOAT) for value in (x, xp, fp))
+    x, xp, fp = (as_doubles(value) for value in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"xp and fp must be vectors alike, got shapes {xp.shape} and {fp.shape}")
     if period is not None:

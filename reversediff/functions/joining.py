@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from reversediff.functions.arguments import cast, known, with_axis
+from reversediff.functions.arguments import cast, known, with_axis, with_length
 from reversediff.functions.shaping import along, broadcast_to, index, moveaxis
 from reversediff.primitives.coercion import as_array, as_operand, promoted
 from reversediff.primitives.core import Value
@@ -127,7 +127,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Value:
     if not places.ndim:
         values = moveaxis(values, 0, axis)
     count = values.shape[axis] if places.size == 1 else places.size
-    values = broadcast_to(values, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    values = broadcast_to(values, with_length(arr.shape, axis, count))
     order = np.insert(np.arange(length), places.tolist(), length + np.arange(count))
     return index(concatenate([arr, values], axis), along(axis, order))
 

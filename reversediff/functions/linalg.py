@@ -10,7 +10,8 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, QRResult, SlogdetResult, SVDResult
 
-from reversediff.functions.norms import as_floats, matrix_norm, vector_norm
+from reversediff.functions.arguments import inexact
+from reversediff.functions.norms import matrix_norm, vector_norm
 from reversediff.primitives import factorisations, linalg, matrix_functions
 from reversediff.primitives.coercion import as_array, promoted
 from reversediff.primitives.core import Value
@@ -22,14 +23,14 @@ _UNSET: Any = object()
 
 
 def matrices(a: Any) -> Value:
-    a = as_floats(a)
+    a = inexact(a)
     if a.ndim < 2:
         raise LinAlgError(f"expected matrices, got shape {a.shape}")
     return a
 
 
 def square_matrices(a: Any) -> Value:
-    a = as_floats(a)
+    a = inexact(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"expected square matrices, got shape {a.shape}")
     return a
@@ -170,7 +171,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
 
 @implements(np.linalg.matrix_rank)
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Value:
-    a = as_floats(A)
+    a = inexact(A)
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     if a.ndim < 2:

@@ -5,29 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from reversediff.functions.ufuncs import frozen, with_smooth_square
-from reversediff.primitives.coercion import as_array
-from reversediff.primitives.core import FLOAT, Shape, Value, is_float
+from reversediff.functions.arguments import inexact
+from reversediff.functions.ufuncs import frozen, root_of_squares, with_smooth_square
+from reversediff.primitives.core import Shape, Value
 from reversediff.primitives.elementwise import as_dtype, stop_gradient, where
 from reversediff.primitives.factorisations import svd
 from reversediff.primitives.reductions import keep_axes
 from reversediff.primitives.registry import implements
 
 
-def as_floats(a: Any) -> Value:
-    a = as_array(a)
-    return a if is_float(a) else as_dtype(a, FLOAT)
-
-
-def root_of_squares(squares: Value) -> Value:
-    # Selecting the zero keeps the square root's infinite slope out of the gradient.
-    result = where(squares == 0, 0, np.sqrt(squares))
-    return with_smooth_square(result, lambda: frozen(squares))
-
-
 def scaled_length(x: Value) -> Value:
     """The Euclidean norm of a vector whose squares may overflow or vanish."""
-    x = frozen(as_floats(x))
+    x = frozen(inexact(x))
     largest = stop_gradient(np.max(abs(x)))
     unit = where((largest > 0) & (largest < np.inf), largest, 1)
     result = unit * root_of_squares(np.sum(np.square(x / unit)))
@@ -36,7 +25,7 @@ def scaled_length(x: Value) -> Value:
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Value:
-    x = as_floats(x)
+    x = inexact(x)
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     if ord is None or ord == 2:
@@ -68,7 +57,7 @@ def _matrix_norm(x: Value, ord: Any, axes: Shape, keepdims: bool) -> Value:
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
-    x = as_floats(x)
+    x = inexact(x)
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
         return vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)

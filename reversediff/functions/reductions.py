@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from reversediff.functions.arguments import with_axis
+from reversediff.functions.arguments import with_axis, with_length
 from reversediff.functions.joining import concatenate
 from reversediff.functions.selecting import as_mask
 from reversediff.functions.shaping import broadcast_to, fresh, moveaxis
@@ -206,7 +206,7 @@ def _cumulative(accumulate: Callable[..., Value], identity: int) -> Callable[...
         result = accumulate(x, axis, dtype)
         if not include_initial:
             return result
-        first = filled((*x.shape[:axis], 1, *x.shape[axis + 1 :]), identity, result.dtype)
+        first = filled(with_length(x.shape, axis, 1), identity, result.dtype)
         return concatenate([first, result], axis)
 
     return cumulative

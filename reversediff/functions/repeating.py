@@ -6,18 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from reversediff.functions.arguments import known, with_axis
+from reversediff.functions.arguments import known, with_axis, with_length
 from reversediff.functions.joining import concatenate, with_ndim
 from reversediff.functions.shaping import along, broadcast_arrays, broadcast_to, index
 from reversediff.primitives.coercion import as_array
-from reversediff.primitives.core import Shape, Value
+from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.operand import as_shape
 from reversediff.primitives.registry import implements, unsupported
-
-
-def _with_length(shape: Shape, axis: int, length: int) -> Shape:
-    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 @implements(np.tile)
@@ -37,7 +33,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Value:
         return index(a, along(axis, np.repeat(np.arange(a.shape[axis]), counts.tolist())))
     count, before, after = counts.item(), a.shape[: axis + 1], a.shape[axis + 1 :]
     copies = broadcast_to(a.reshape(*before, 1, *after), (*before, count, *after)).copy()
-    return copies.reshape(_with_length(a.shape, axis, a.shape[axis] * count))
+    return copies.reshape(with_length(a.shape, axis, a.shape[axis] * count))
 
 
 @implements(np.resize)
@@ -72,7 +68,7 @@ def meshgrid(
     if indexing == "xy":
         axes[:2] = axes[1::-1]
     grids = tuple(
-        x.reshape(_with_length((1,) * len(xi), axis, x.size))
+        x.reshape(with_length((1,) * len(xi), axis, x.size))
         for x, axis in zip(map(as_array, xi), axes, strict=True)
     )
     grids = grids if sparse else broadcast_arrays(*grids)
@@ -114,7 +110,7 @@ def pad(
             level = _STATISTIC_MODES[mode](a, axis, keepdims=True)
             ends = [as_dtype(level if a.dtype.kind == "f" else np.rint(level), a.dtype)] * 2
         before, after = (
-            broadcast_to(end, _with_length(a.shape, axis, width))
+            broadcast_to(end, with_length(a.shape, axis, width))
             for end, width in zip(ends, pair, strict=True)
         )
         a = concatenate([before, a, after], axis)

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from reversediff.functions.arguments import as_doubles
 from reversediff.functions.shaping import fresh
 from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
 from reversediff.primitives.coercion import as_array
-from reversediff.primitives.core import FLOAT, PRIMITIVES, Value, is_float
+from reversediff.primitives.core import PRIMITIVES, Value, is_float
 from reversediff.primitives.elementwise import (
     Elementwise,
     as_dtype,
@@ -77,7 +78,7 @@ def power(x: Value, y: Value) -> Value:
 
 @implements(np.float_power)
 def float_power(x: Value, y: Value) -> Value:
-    return power(*(as_dtype(as_array(operand), FLOAT) for operand in (x, y)))
+    return power(*(as_doubles(operand) for operand in (x, y)))
 
 
 @implements(np.positive, np.conjugate)

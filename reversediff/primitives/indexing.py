@@ -54,7 +54,7 @@ def locate(layout: Layout, key: Any) -> View | Value:
     items = list(map(_normalise, given))
     has_ellipsis = any(item is Ellipsis for item in items)
     basic: list[Any] = []
-    arrays: list[tuple[Value, int]] = []
+    arrays: list[tuple[Value, bool]] = []
     slots: list[int] = []
     axis = 0
     unnamed = len(layout.shape) - sum(map(_axes_taken, items))
@@ -89,7 +89,7 @@ def locate(layout: Layout, key: Any) -> View | Value:
     except ValueError:
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast") from None
     offsets = sum((offsets for offsets, _ in arrays[1:]), arrays[0][0])
-    if not any(ndim for _, ndim in arrays):
+    if not any(forces_copy for _, forces_copy in arrays):
         return View(rest, offsets, not rest.shape and not has_ellipsis)
     if not rest.shape:
         return offsets + rest.offset if rest.offset else offsets
@@ -146,16 +146,16 @@ def _axes_taken(item: Any) -> int:
     return int(item.ndim) if hasattr(item, "dtype") and item.dtype == bool else 1
 
 
-def _offsets(index: Value, layout: Layout, axis: int) -> tuple[Value, int]:
+def _offsets(index: Value, layout: Layout, axis: int) -> tuple[Value, bool]:
     """What an index array adds to the positions, and whether it forces a copy."""
     if index.dtype != bool:
         checked = checked_index(as_dtype(index, INDEX), length=layout.shape[axis])
         stride = layout.strides[axis]
         forces_copy = index.ndim or not isinstance(index, Traced)
-        return (checked if stride == 1 else checked * stride), int(forces_copy)
+        return (checked if stride == 1 else checked * stride), bool(forces_copy)
     axes = slice(axis, axis + index.ndim)
     masked = Layout(0, layout.shape[axes], layout.strides[axes])
     if index.shape != masked.shape:
         raise IndexError(f"a mask of shape {index.shape} does not match the axes {masked.shape}")
     chosen = flat_nonzero(index)
-    return (chosen if masked.is_contiguous else gather(masked.positions(), chosen)), 1
+    return (chosen if masked.is_contiguous else gather(masked.positions(), chosen)), True

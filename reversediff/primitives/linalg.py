@@ -68,7 +68,7 @@ def unless_idle(result: Value, adjoint: Value, axes: Shape = (-2, -1)) -> Value:
     return silence(np.any(adjoint != 0, axes, keepdims=True), result, 0)
 
 
-def summed_product(a: Value, b: Value, shape: tuple[int, ...]) -> Value:
+def summed_product(a: Value, b: Value, shape: Shape) -> Value:
     """`sum_to(a @ b, shape)`, without forming a stack of products only to add them up."""
     if len(shape) == 2 and a.ndim > 2 and a.shape[:-2] == b.shape[:-2]:
         inner = math.prod(b.shape[:-1])

@@ -1,4 +1,4 @@
-"""The derivatives of the logarithm of the gamma function."""
+"""The derivatives of the logarithm of the gamma function. Importing this loads SciPy."""
 
 import math
 

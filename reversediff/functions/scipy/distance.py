@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
-from reversediff.functions.norms import as_floats, vector_norm
+from reversediff.functions.arguments import inexact
+from reversediff.functions.norms import vector_norm
 from reversediff.primitives.coercion import as_array
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import as_dtype, where
@@ -73,7 +74,7 @@ def euclidean(u: Any, v: Any) -> Value:
 
 @implements(distance.squareform)
 def squareform(X: Any, force: str = "no", checks: bool = True) -> Value:
-    x = as_floats(X)
+    x = inexact(X)
     if x.ndim not in {"tomatrix": (1,), "tovector": (2,)}.get(force.lower(), (1, 2)):
         raise ValueError(f"squareform cannot take shape {x.shape} with force={force!r}")
     if x.ndim == 2:

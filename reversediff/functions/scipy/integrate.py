@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from reversediff.functions.norms import as_floats
+from reversediff.functions.arguments import inexact
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.registry import implements
@@ -13,10 +13,10 @@ from reversediff.primitives.registry import implements
 
 def _samples(y: Any, x: Any, dx: Any, axis: int) -> tuple[Value, Value]:
     """The values and the widths of the intervals between them, both along the last axis."""
-    y = np.moveaxis(as_floats(y), axis, -1)
+    y = np.moveaxis(inexact(y), axis, -1)
     if x is None:
         return y, np.broadcast_to(np.full(1, 1, y.dtype) * dx, max(y.shape[-1] - 1, 0))
-    x = as_floats(x)
+    x = inexact(x)
     x = x if x.ndim == 1 else np.moveaxis(x, axis, -1)
     if x.shape[-1] != y.shape[-1]:
         raise ValueError("If given, length of x along axis must be the same as y.")

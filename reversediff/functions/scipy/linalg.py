@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from reversediff.functions import linalg, norms
+from reversediff.functions.arguments import inexact
 from reversediff.functions.linalg import solved, square_matrices
 from reversediff.primitives import elimination, factorisations, matrix_functions
 from reversediff.primitives import linalg as primitives
@@ -20,7 +21,7 @@ _REDUCED_DRIVERS = {"gv": "ev", "gvd": "evd", "gvx": "evx"}
 
 
 def _checked(a: Any, check_finite: bool) -> Value:
-    a = norms.as_floats(a)
+    a = inexact(a)
     if check_finite and not np.isfinite(a).all():
         raise ValueError("array must not contain infs or NaNs")
     return a

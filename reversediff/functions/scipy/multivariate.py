@@ -11,10 +11,10 @@ from scipy.stats._multivariate import multivariate_normal_frozen, multivariate_n
 
 import reversediff.functions.scipy.special  # noqa: F401  (registers the ufuncs used here)
 from reversediff.functions import linalg
+from reversediff.functions.arguments import as_doubles
 from reversediff.functions.norms import vector_norm
-from reversediff.primitives.coercion import as_array
-from reversediff.primitives.core import FLOAT, Value
-from reversediff.primitives.elementwise import as_dtype, where
+from reversediff.primitives.core import Value
+from reversediff.primitives.elementwise import where
 from reversediff.primitives.linalg import cholesky, solve_triangular
 from reversediff.primitives.registry import implements, missing_rule, unsupported
 from reversediff.tracked.plain import DECLINED, call_on_guarded
@@ -22,10 +22,6 @@ from reversediff.tracked.plain import DECLINED, call_on_guarded
 # SciPy takes an eigenvalue for zero below this fraction of the largest.
 _SINGULAR = 1e6 * float(np.finfo(float).eps)
 _LOG_TWO_PI = math.log(2 * math.pi)
-
-
-def _doubles(value: Any) -> Value:
-    return as_dtype(as_array(value), FLOAT)
 
 
 def _clearly_regular_factor(cov: Value) -> Value:
@@ -47,9 +43,9 @@ class Normal:
         self._arguments = mean, cov, allow_singular, seed
         if isinstance(cov, stats.Covariance):
             cov, allow_singular = cov.covariance, True
-            mean = np.broadcast_to(_doubles(0 if mean is None else mean), len(cov))
-        cov = _doubles(1 if cov is None else cov)
-        mean = np.zeros(len(cov) if cov.ndim > 1 else 1) if mean is None else _doubles(mean)
+            mean = np.broadcast_to(as_doubles(0 if mean is None else mean), len(cov))
+        cov = as_doubles(1 if cov is None else cov)
+        mean = np.zeros(len(cov) if cov.ndim > 1 else 1) if mean is None else as_doubles(mean)
         self.dim = mean.size
         self.mean = mean.reshape(1) if self.dim == 1 else mean
         if self.dim == 1:
@@ -83,7 +79,7 @@ class Normal:
         self._null_space, self._slack = vectors[:, :nullity], 1e3 * zero
 
     def logpdf(self, x: Any) -> Value:
-        x = _doubles(x)
+        x = as_doubles(x)
         if x.ndim < 2:
             x = x.reshape((-1, 1) if self.dim == 1 else (1, -1))
         deviations = x - self.mean
@@ -151,7 +147,7 @@ def frozen_pdf(self: Any, x: Any) -> Value:
 
 @implements(type(stats.dirichlet).logpdf)
 def dirichlet_logpdf(self: Any, x: Any, alpha: Any) -> Value:
-    x, alpha = _doubles(x), _doubles(alpha)
+    x, alpha = as_doubles(x), as_doubles(alpha)
     if alpha.ndim != 1 or np.any(alpha <= 0):
         raise ValueError("alpha must be a vector of positive numbers")
     if len(x) == len(alpha) - 1:
@@ -172,7 +168,7 @@ def dirichlet_pdf(self: Any, x: Any, alpha: Any) -> Value:
 
 @implements(type(stats.multinomial).logpmf)
 def multinomial_logpmf(self: Any, x: Any, n: Any, p: Any) -> Value:
-    x, n, p = _doubles(x), _doubles(n), _doubles(p)
+    x, n, p = as_doubles(x), as_doubles(n), as_doubles(p)
     if x.shape[-1:] != p.shape[-1:] or np.any(x != np.floor(x)):
         raise ValueError(f"expected whole counts that match probabilities of shape {p.shape}")
     if np.any(abs(np.sum(p, axis=-1) - 1) > 1e-12):

@@ -9,7 +9,7 @@ from scipy import special
 
 import reversediff.primitives.bessel
 import reversediff.primitives.special  # noqa: F401  (these declare the primitives used here)
-from reversediff.functions.norms import as_floats
+from reversediff.functions.arguments import inexact
 from reversediff.primitives.coercion import as_array, as_operand, promoted
 from reversediff.primitives.core import PRIMITIVES, Rule, Traced, Value
 from reversediff.primitives.elementwise import stop_gradient, where
@@ -52,13 +52,13 @@ implements(special.pdtrc)(lambda k, mu: special.gammainc(np.floor(k) + 1, mu))
 @implements(special.zeta)
 def zeta(x: Any, q: Any = None) -> Value:
     return _with_constant_parameters("zeta", hurwitz_zeta)(
-        *promoted((as_floats(x), 1 if q is None else q))
+        *promoted((inexact(x), 1 if q is None else q))
     )
 
 
 @implements(special.polygamma)
 def polygamma_(n: Any, x: Any) -> Value:
-    n, x = as_array(n), as_floats(x)
+    n, x = as_array(n), inexact(x)
     if not isinstance(n, Traced) and not n.shape:
         return polygamma(int(n), x)
     return where(n == 0, special.psi(x), (-1.0) ** (n + 1) * special.gamma(n + 1) * zeta(n + 1, x))
@@ -66,7 +66,7 @@ def polygamma_(n: Any, x: Any) -> Value:
 
 @implements(special.multigammaln)
 def multigammaln(a: Any, d: int) -> Value:
-    a, d = as_floats(a), operator.index(d)
+    a, d = inexact(a), operator.index(d)
     if np.any(a <= (d - 1) / 2):
         raise ValueError(f"the argument of multigammaln must exceed {(d - 1) / 2}")
     terms = special.gammaln(np.expand_dims(a, -1) - np.arange(d) / 2)
@@ -77,7 +77,7 @@ def multigammaln(a: Any, d: int) -> Value:
 def factorial(n: Any, exact: bool = False) -> Value:
     if exact:
         return special.factorial(as_integers("factorial", n), exact=True)
-    n = as_floats(n)
+    n = inexact(n)
     return where(n < 0, 0, special.gamma(n + 1))
 
 
@@ -86,7 +86,7 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Va
     if exact:
         N, k = as_integers("comb", N), as_integers("comb", k)
         return special.comb(N, k, exact=True, repetition=repetition)
-    N, k = as_floats(N), as_floats(k)
+    N, k = inexact(N), inexact(k)
     if repetition:
         return where((k == 0) & (N >= 0), 1, comb(N + k - 1, k))
     return where((k <= N) & (k >= 0), special.binom(N, k), 0)
@@ -102,19 +102,19 @@ def as_integers(name: str, value: Any) -> Value:
 @implements(special.log_expit)
 def log_expit(x: Value) -> Value:
     # Selecting a side, as `abs` and `minimum` would not, keeps every derivative right at zero.
-    x = as_floats(x)
+    x = inexact(x)
     return where(x < 0, x, 0) - np.log1p(np.exp(where(x < 0, x, -x)))
 
 
 if hasattr(special, "softplus"):
-    implements(special.softplus)(lambda x: -log_expit(-as_floats(x)))
+    implements(special.softplus)(lambda x: -log_expit(-inexact(x)))
 
 
 @implements(special.exprel)
 @_quietly
 def exprel(x: Value) -> Value:
     # Near zero the quotient's derivatives would cancel, so its series takes over.
-    x, series = as_floats(x), 1.0
+    x, series = inexact(x), 1.0
     for k in range(12, 1, -1):
         series = 1 + series * x / k
     return where(abs(x) < 0.1, series, where(x == np.inf, np.inf, np.expm1(x) / x))
@@ -165,7 +165,7 @@ def _peak(a: Value, axis: Any) -> Value:
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Value:
-    a = as_floats(a)
+    a = inexact(a)
     if b is not None:
         b = as_operand(b)
         a = np.broadcast_to(a, np.broadcast_shapes(a.shape, np.shape(b)))
@@ -191,7 +191,7 @@ def logsumexp(
 
 @implements(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Value:
-    x = as_floats(x)
+    x = inexact(x)
     terms = np.exp(x - np.max(stop_gradient(x), axis, keepdims=True))
     return terms / np.sum(terms, axis, keepdims=True)
 
@@ -199,6 +199,6 @@ def softmax(x: Any, axis: Any = None) -> Value:
 @implements(special.log_softmax)
 @_quietly
 def log_softmax(x: Any, axis: Any = None) -> Value:
-    x = as_floats(x)
+    x = inexact(x)
     shifted = x - _peak(x, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))

@@ -13,10 +13,11 @@ import numpy as np
 from scipy.stats import rv_continuous, rv_discrete
 
 from reversediff.errors import LostDerivativeError, MissingRuleError
+from reversediff.functions.arguments import as_doubles
 from reversediff.functions.scipy.distributions import FORMULAS, log_of_tail
 from reversediff.primitives.coercion import as_array
-from reversediff.primitives.core import FLOAT, Traced, Value
-from reversediff.primitives.elementwise import as_dtype, where
+from reversediff.primitives.core import Traced, Value
+from reversediff.primitives.elementwise import where
 from reversediff.primitives.registry import implements, unsupported
 
 Method = Callable[..., Value]
@@ -42,9 +43,7 @@ class _Parametrised:
             raise unsupported("rv_discrete", "the distribution is a table of values")
         self.distribution = distribution
         shapes, loc, scale = distribution._parse_args(*args, **kwargs)
-        *self.shapes, self.loc, self.scale = (
-            as_dtype(as_array(value), FLOAT) for value in (*shapes, loc, scale)
-        )
+        *self.shapes, self.loc, self.scale = (as_doubles(value) for value in (*shapes, loc, scale))
         self.low, self.high = self.own("get_support")
 
     def own(self, name: str, *points: Value) -> Any:
@@ -69,7 +68,7 @@ class _Parametrised:
         return any(method is getattr(base, f"_{name}") for base in (rv_continuous, rv_discrete))
 
     def standardised(self, x: Any) -> Value:
-        x = as_dtype(as_array(x), FLOAT)
+        x = as_doubles(x)
         if _is_exactly(self.loc, 0) and _is_exactly(self.scale, 1):
             return x
         return (x - self.loc) / self.scale
@@ -118,7 +117,7 @@ def _cumulative(name: str, given: _Parametrised, x: Any) -> Value:
 
 
 def _quantile(name: str, given: _Parametrised, q: Any) -> Value:
-    q = as_dtype(as_array(q), FLOAT)
+    q = as_doubles(q)
     first, last = (given.low, given.high) if name == "ppf" else (given.high, given.low)
     z = _unless(q == 0, first, _unless(q == 1, last, given.formula(name, q)))
     return given.or_nan(_unless((q < 0) | (q > 1), np.nan, z) * given.scale + given.loc, q)
