@@ -1,1 +1,1 @@
-"""Reverse mode, forward mode and batching, all driven by the primitives' rules."""
+"""Reverse mode, forward mode and batching, and the dense and sparse matrices built on them."""

@@ -24,7 +24,6 @@ Array = np.ndarray[Any, Any]
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64)
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
-# ctypes passes an object's id faster than it passes the object.
 
 # In the units of `nests`: some tens of microseconds. Shorter calls keep the GIL.
 _LONG_CALL = 1e5
@@ -120,6 +119,7 @@ class Native:
         self._call = _CALL(self.code.address_of("call"))
         self.direct: Callable[..., float] | None = None
         if has_direct:
+            # ctypes passes an object's id faster than it passes the object.
             prototype = ctypes.PYFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * (len(inputs) + 1))
             self.direct = prototype(self.code.address_of("direct"))
             # Whoever holds the function must hold what it runs on.

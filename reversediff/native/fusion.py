@@ -29,10 +29,6 @@ def _conflict(a: Access, b: Access) -> bool:
     return a.position is None or b.position is None or a.position.may_meet(b.position)
 
 
-def _is_loop_nest(statement: Statement) -> bool:
-    return isinstance(statement, Kernel) and bool(statement.axes)
-
-
 def _dependencies(statements: Sequence[Statement]) -> tuple[list[list[Access]], list[set[int]]]:
     touched: list[list[Access]] = []
     before: list[set[int]] = []

@@ -189,14 +189,10 @@ class ValueWriter:
     def _cast(self, scope: Scope, value: Value, dtype: DType) -> Value:
         source, target = value.dtype, type_of(dtype, value.width)
         is_signed, grows = source.kind == "i", dtype.itemsize > source.itemsize or source == BOOL
-        if dtype.kind == "f":
-            op = (
-                ("fpext" if grows else "fptrunc")
-                if source.kind == "f"
-                else "sitofp"
-                if is_signed
-                else "uitofp"
-            )
+        if dtype.kind == source.kind == "f":
+            op = "fpext" if grows else "fptrunc"
+        elif dtype.kind == "f":
+            op = "sitofp" if is_signed else "uitofp"
         elif source.kind == "f":
             # Out of range the result is arbitrary, as it is in NumPy, but it must be one number.
             name = self.line(

@@ -1,7 +1,6 @@
 """Lowering views, gathers, joins and updates."""
 
 import itertools
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -149,9 +148,10 @@ def _update_in_place(
         arrays.write(base, buffer := arrays.new_buffer(node))
     arrays.buffers[node] = buffer
     # The last of several writes to one place must win, so those go in order, on one axis.
-    shape = values.shape if combine or layout else (math.prod(values.shape),)
-    if shape != values.shape or not (combine or layout):
-        arrays.buffer_of(values), arrays.buffer_of(where)
+    shape = values.shape if combine or layout else (values.size,)
+    if not (combine or layout):
+        arrays.buffer_of(values)
+        arrays.buffer_of(where)
 
     target_of = _positions(arrays, where)
 

@@ -66,7 +66,8 @@ class Nest:
             for inner in itertools.permutations(axes, min(len(axes), 2))
         ]
         options = itertools.product(orders, [*axes, None])
-        return min((Arrangement(self._cost(*option), *option) for option in options), key=_cost_of)
+        arrangements = (Arrangement(self._cost(*option), *option) for option in options)
+        return min(arrangements, key=lambda arrangement: arrangement.cost)
 
     def _can_stage(self, buffer: Buffer, position: Index, *, is_store: bool = False) -> bool:
         if not position.is_static or buffer in (self._read if is_store else self._written):
@@ -170,7 +171,3 @@ class Nest:
             return self.lanes
         is_light_sum = held and held + work <= 4 and vector.extent >= 32 * self.lanes
         return self.lanes * (4 if is_light_sum else 2)
-
-
-def _cost_of(arrangement: Arrangement) -> float:
-    return arrangement.cost

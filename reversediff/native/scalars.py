@@ -116,6 +116,7 @@ _INTEGER: dict[str, Form] = {
     "remainder": lambda x, y: y.eq(0).select(0, x - _integer_floor_divide(x, y) * y),
     "checked_index": _checked_index,
 }
+_INVERTED = "sin cos tan sinh cosh tanh"
 _LIBM = "tan sinh cosh exp2 log2 log10 cbrt hypot fmod"
 _FLOAT: dict[str, Form] = {
     "divide": operator.truediv,
@@ -135,8 +136,7 @@ _FLOAT: dict[str, Form] = {
     "floor_divide": _float_floor_divide,
     "power": _external("pow"),
     "arctan2": _external("atan2"),
-    **{f"arc{name}": _external(f"a{name}") for name in ("sin", "cos", "tan")},
-    **{f"arc{name}": _external(f"a{name}") for name in ("sinh", "cosh", "tanh")},
+    **{f"arc{name}": _external(f"a{name}") for name in _INVERTED.split()},
     **{name: _external(name) for name in _LIBM.split()},
     **{name: _operation(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
     **{name: partial(elementary, name) for name in DEFINITIONS},

@@ -55,11 +55,11 @@ def _terms_added(body: Graph, index: int) -> list[tuple[bool, Node]]:
 
 
 def _can_split(loop: Loop, totals: dict[int, list[tuple[bool, Node]]]) -> bool:
-    nodes = [(n, repeats) for n, repeats in all_nodes(loop.body) if not n.is_constant]
+    nodes = [node for node, _ in all_nodes(loop.body) if not node.is_constant]
     # The user's own primitives must run in order, each behind the guards that came before it.
-    if any(n.primitive.batch is None and n.primitive not in (LOOP, pick) for n, _ in nodes):
+    if any(n.primitive.batch is None and n.primitive not in (LOOP, pick) for n in nodes):
         return False
-    largest = max((n.size for n, _ in nodes if not n.has_several_results), default=0)
+    largest = max((n.size for n in nodes if not n.has_several_results), default=0)
     has_recurrence = len(totals) < loop.carried
     return largest * loop.length <= _LARGEST_STACK and not (
         has_recurrence and largest > _LARGEST_ROW

@@ -16,7 +16,7 @@ class _Workspace:
         pool = Pool()
         self.inputs = [pool.take(spec) for spec in graph.input_specs]
         plan = Planner(graph, self.inputs, len(self.inputs), pool)
-        self.outputs, self.steps, self.bytes = plan.outputs, plan.steps, pool.bytes
+        self.outputs, self.bytes = plan.outputs, pool.bytes
         if use_kernels:
             from reversediff.replay.encoding import with_kernels
 

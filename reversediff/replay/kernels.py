@@ -51,8 +51,8 @@ load_integer, _ = _accessors(numba.int64)
 def run_scalars(opcodes: Array, addresses: Array, strides: Array, iterations: int) -> bool:
     """Run instructions `iterations` times. Returns False as soon as a guard fails.
 
-    An instruction has the addresses of its result and three operands. Each address moves on by
-    its stride in every iteration, which is how a loop walks its sequences.
+    An instruction has the addresses of its result and three operands. The first two move on by
+    their strides in every iteration, which is how a loop walks its sequences.
     """
     for t in range(iterations):
         for i in range(len(opcodes)):

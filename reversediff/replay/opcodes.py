@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 # An opcode is named for its step and the dtype codes of its operands and result.
+# The order matters: `run_scalars` tells the groups apart by comparing opcodes.
 Opcode = IntEnum(
     "Opcode",
     """
