@@ -1,6 +1,5 @@
 """SciPy's solver of initial value problems, given the exact Jacobian."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy.integrate import BDF, LSODA, Radau
 
 from reversediff.api.callbacks import Arguments, MatrixCallback, as_vector, drop_in
 from reversediff.api.matrix_tapes import JacobianTape
-from reversediff.errors import ReverseDiffWarning
+from reversediff.errors import warn_user
 from reversediff.primitives.core import Value
 
 __all__ = ["solve_ivp"]
@@ -31,8 +30,7 @@ def solve_ivp(call: Arguments) -> None:
     if not is_implicit or options.get("jac") is not None:
         return
     if np.iscomplexobj(call["y0"]):
-        message = "complex values are not differentiated, so SciPy will estimate this Jacobian"
-        warnings.warn(message, ReverseDiffWarning, stacklevel=3)
+        warn_user("complex values are not differentiated, so SciPy will estimate this Jacobian")
         return
     args = call.get("args")
     rates = as_vector(call["fun"], *(args if np.iterable(args) else ()))

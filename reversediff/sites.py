@@ -4,7 +4,9 @@ import linecache
 import sys
 from types import CodeType, FrameType
 
-_LIBRARIES = frozenset({"reversediff", "numpy", "scipy", "pandas", "statistics"})
+# The packages whose functions have stand-ins. Like our own, their code is never the user's.
+NUMERICAL_PACKAGES = frozenset({"numpy", "scipy", "pandas", "statistics"})
+_LIBRARIES = NUMERICAL_PACKAGES | {"reversediff"}
 
 
 class Site:

@@ -1,23 +1,18 @@
 """Calls of a tape that no replay may serve, and the checking of replays against the function."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 
 from reversediff.api.calls import Call, as_graph
 from reversediff.api.churn import route_of
-from reversediff.api.one_call import interpret, swept
+from reversediff.api.one_call import Vectors, product_of, results_and_gradients
 from reversediff.api.paths import Outcome, Path, PathCache, Product
 from reversediff.api.programs import optimise
 from reversediff.api.purity import ADVICE, agree
 from reversediff.derivatives import products
 from reversediff.errors import ImpureFunctionError, at_user_line
-from reversediff.passes.simplify import simplify
-from reversediff.primitives.core import Spec, Value
+from reversediff.primitives.core import Value
 from reversediff.tape.columns import Purpose
 from reversediff.tracked.base import current_tape
-
-Vectors = Callable[[Spec], Sequence[Value]]
 
 # A function that cannot be replayed is worth a warning once it has been called this often.
 _CALLS_WORTH_A_WARNING = 32
@@ -30,16 +25,14 @@ def evaluate_afresh(
     is_nested = call.is_tracked or current_tape.get() is not None
     if not is_nested:
         cache.check_sources(call)
-    is_swept = product is products.gradient or product is products.value
-    recording = Call(call.x, call.args).record(cache.f, cache.rule, keeps_values=is_swept)
-    if is_swept:
+    needs_values = product is products.gradient or product is products.value
+    recording = Call(call.x, call.args).record(cache.f, cache.rule, keeps_values=needs_values)
+    if product is products.gradient:
+        outputs = results_and_gradients(recording)
+    elif product is products.value:
         outputs = [result.copy() for result in recording.results]
-        if product is products.gradient:
-            outputs += swept(recording, outputs[0].dtype.type(1), consume=True)
     else:
-        graph, inputs = as_graph(recording)
-        inputs += vectors(graph.outputs[0].spec) if vectors else ()
-        outputs = interpret(simplify(product(optimise(graph), call.count)), inputs)
+        outputs = product_of(recording, product, call.count, vectors)
     if not is_nested:
         cache.recordings += 1
         if cache.churn.is_unsettled:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-from reversediff.api.afresh import Vectors, evaluate_afresh, verify_replay
+from reversediff.api.afresh import evaluate_afresh, verify_replay
 from reversediff.api.alignment import aligned
 from reversediff.api.calls import Call, Function, ResultRule, plain_signature
 from reversediff.api.destinations import destinations, direct_target, fill, unboxed
 from reversediff.api.examples import Wants, as_shapes, container_of, wants_beyond
 from reversediff.api.inspection import Inspectable
+from reversediff.api.one_call import Vectors
 from reversediff.api.paths import Extras, Outcome, Path, PathCache, Product
 from reversediff.api.pickling import dump_paths, library_version, load_paths
 from reversediff.api.programs import Tier
@@ -137,6 +138,17 @@ class BaseTape(Inspectable):
         """Compile now, if the tape is to run native code from its first call."""
         if self._cache.compile is True and self._cache.paths and self._cache.is_replaying:
             self._path.program(self._main_product).executor()
+
+    def _direct_route(self, product: Product) -> tuple[Path, Callable[..., float]] | None:
+        """The latest path and its `Program.direct`, if calls may skip the general route."""
+        cache, paths = self._cache, self._cache.paths
+        # The direct route counts nothing, so it waits until replays have paid for the paths built.
+        if self._verify or cache.churn.debt or not paths:
+            return None
+        program = paths[0].programs.get(product)
+        if program is None or (direct := program.direct) is None or not cache.is_replaying:
+            return None
+        return paths[0], direct
 
     def _compiled(self) -> Self:
         """A tape with the same recordings that always runs native code."""

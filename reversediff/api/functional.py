@@ -13,7 +13,7 @@ import numpy as np
 
 from reversediff.api.calls import Call, Function, ResultRule, scalar_result
 from reversediff.api.destinations import unboxed
-from reversediff.api.one_call import swept
+from reversediff.api.one_call import results_and_gradients
 from reversediff.api.results import scalar_and_aux_result
 from reversediff.primitives.core import Value
 from reversediff.recording.interception import intercepted
@@ -117,9 +117,7 @@ class Gradient(Wrapper):
         call = Call(*self.rearranged.arguments(args, kwargs))
         rule: ResultRule = scalar_and_aux_result if self.has_aux else scalar_result
         recording = require_leaves(call).record(self.rearranged, rule, keeps_values=True)
-        outputs = [result.copy() for result in recording.results]
-        outputs += swept(recording, outputs[0].dtype.type(1), consume=True)
-        return self.arranged(call, outputs, recording.form)
+        return self.arranged(call, results_and_gradients(recording), recording.form)
 
     def arranged(self, call: Call, outputs: Sequence[Value], form: Any) -> Any:
         """What to return, given the value, the leaves of any aux, and the gradient's leaves."""

@@ -137,14 +137,10 @@ class GradientTape(BaseTape):
 
     def _aim(self) -> None:
         """Open the direct route to the latest path, if that can do without the general one."""
-        cache = self._cache
-        # The direct route counts nothing, so it waits until replays have paid for the paths built.
-        if self._verify or cache.churn.debt or not cache.paths:
+        if (route := self._direct_route(products.gradient)) is None:
             return
-        path = cache.paths[0]
-        program = path.programs.get(products.gradient)
-        direct = None if program is None else program.direct
-        if direct is not None and cache.is_replaying and _takes_one_array(path):
+        path, direct = route
+        if _takes_one_array(path):
             self._direct_shape = path.graph.inputs[0].shape
             self._error_settings, self._direct = error_settings(None), direct
 

@@ -91,17 +91,13 @@ class MatrixTape(BaseTape):
 
     def _find_entry(self, product: Product, x: Any) -> _Entry | None:
         """The entry to the program that has just served a call with no `args`, if it has one."""
-        cache = self._cache
-        # The direct route counts nothing, so it waits until replays have paid for the paths built.
-        if type(x) is not np.ndarray or self._verify or cache.churn.debt or not cache.paths:
+        if type(x) is not np.ndarray or (route := self._direct_route(product)) is None:
             return None
-        path = cache.paths[0]
-        program = path.programs.get(product)
-        if program is None or (direct := program.direct) is None or not cache.is_replaying:
-            return None
+        path, direct = route
         if len(path.graph.inputs) > 1 or path.key != self._call(x, ()).key:
             return None
-        return _Entry(direct, program.output_specs[-1], bool(path.exits), error_settings(None))
+        spec = path.program(product).output_specs[-1]
+        return _Entry(direct, spec, bool(path.exits), error_settings(None))
 
 
 class JacobianTape(MatrixTape):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,13 +22,16 @@ from reversediff.api.programs import optimise
 from reversediff.api.sparse_blocks import sparse_blocks
 from reversediff.derivatives import matrices, products
 from reversediff.derivatives.sweep import Sweep
-from reversediff.graph.nodes import Graph, building
+from reversediff.graph.nodes import building
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Spec, Value, spec_of
 from reversediff.recording.recorder import Recording
 
+# Given the Spec of the function's result, this gives a product's further inputs.
+Vectors: TypeAlias = Callable[[Spec], Sequence[Value]]
 
-def swept(recording: Recording, seed: Value, *, consume: bool) -> list[Value]:
+
+def _swept(recording: Recording, seed: Value, *, consume: bool) -> list[Value]:
     """The adjoints of a recording's inputs, given that of its first result."""
     sweep = Sweep(recording.tape, consume=consume)
     sweep.seed(recording.outputs[0], seed)
@@ -36,34 +39,28 @@ def swept(recording: Recording, seed: Value, *, consume: bool) -> list[Value]:
     return [sweep.adjoint_of_input(reference) for reference in recording.inputs]
 
 
-def value_and_gradients(
-    call: Call, f: Function, rule: ResultRule
-) -> tuple[list[Value], list[Value]]:
-    recording = call.record(f, rule, keeps_values=True)
+def results_and_gradients(recording: Recording) -> list[Value]:
+    """Copies of the results, then the gradients of the first. This uses the recording up."""
     results = [result.copy() for result in recording.results]
-    return results, swept(recording, results[0].dtype.type(1), consume=True)
+    return results + _swept(recording, results[0].dtype.type(1), consume=True)
 
 
-def evaluate_once(
-    call: Call,
-    f: Function,
-    rule: ResultRule,
-    product: Product,
-    vectors: Callable[[Spec], Sequence[Value]] = lambda result: (),
+def product_of(
+    recording: Recording, product: Product, count: int, vectors: Vectors | None
 ) -> list[Value]:
-    """Record `f`, and evaluate a product of it on plain or tracked values.
-
-    `vectors` receives the Spec of the function's result, and gives the product's further inputs.
-    """
-    graph, inputs = as_graph(call.record(f, rule, keeps_values=False))
-    inputs += vectors(graph.outputs[0].spec)
-    return interpret(simplify(product(optimise(graph), call.count)), inputs)
-
-
-def interpret(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """A product by the recording's first `count` inputs, on plain or tracked values."""
+    graph, inputs = as_graph(recording)
+    inputs += vectors(graph.outputs[0].spec) if vectors else ()
+    derived = simplify(product(optimise(graph), count))
     with building(None), np.errstate(all="ignore"):
-        outputs = graph(*inputs, visit=without_guards)
+        outputs = derived(*inputs, visit=without_guards)
     return [output.copy() for output in outputs]
+
+
+def _evaluate_once(
+    call: Call, f: Function, rule: ResultRule, product: Product, vectors: Vectors | None = None
+) -> list[Value]:
+    return product_of(call.record(f, rule, keeps_values=False), product, call.count, vectors)
 
 
 def delivered(call: Call, results: Sequence[Value], out: Any = None) -> Any:
@@ -106,7 +103,8 @@ def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
         out: Arrays in the form of `x` to fill and return.
     """
     call = Call(x, args)
-    return delivered(call, value_and_gradients(call, f, scalar_result)[1], out)
+    recording = call.record(f, scalar_result, keeps_values=True)
+    return delivered(call, results_and_gradients(recording)[1:], out)
 
 
 def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bool = False) -> Any:
@@ -118,7 +116,7 @@ def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bo
         sparse: Give a `scipy.sparse.csr_array` of shape `(f(x).size, x.size)` instead.
     """
     call = Call(x, args)
-    blocks = evaluate_once(call, f, array_result, partial(matrices.jacobian, sparse=sparse))[1:]
+    blocks = _evaluate_once(call, f, array_result, partial(matrices.jacobian, sparse=sparse))[1:]
     if sparse:
         return sparse_jacobian(call, blocks, out)
     return delivered(call, blocks, out)
@@ -133,7 +131,7 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
         sparse: Give a `scipy.sparse.csr_array` of shape `(x.size, x.size)` instead.
     """
     call, product = Call(x, args), partial(matrices.hessian, sparse=sparse)
-    blocks = evaluate_once(call, f, scalar_result, product)[1 + call.count :]
+    blocks = _evaluate_once(call, f, scalar_result, product)[1 + call.count :]
     if sparse:
         return sparse_hessian(call, blocks, out)
     return as_blocks(call, unboxed(blocks)) if out is None else delivered(call, blocks, out)
@@ -142,14 +140,14 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
 def hvp(f: Function, x: Any, v: Any, args: Any = ()) -> Any:
     """The Hessian of the scalar `f(x, *args)` times `v`, with no matrix formed."""
     call = Call(x, args)
-    found = evaluate_once(call, f, scalar_result, products.hvp, lambda _: direction(call, v))
+    found = _evaluate_once(call, f, scalar_result, products.hvp, lambda _: direction(call, v))
     return delivered(call, found[1 + call.count :])
 
 
 def jvp(f: Function, x: Any, v: Any, args: Any = ()) -> tuple[Any, Any]:
     """The value of `f(x, *args)`, and its derivative in the direction `v`."""
     call = Call(x, args)
-    found = evaluate_once(call, f, array_result, products.jvp, lambda _: direction(call, v))
+    found = _evaluate_once(call, f, array_result, products.jvp, lambda _: direction(call, v))
     value, tangent = unboxed(found)
     return value, tangent
 
@@ -161,7 +159,7 @@ def vjp(f: Function, x: Any, args: Any = ()) -> tuple[Any, Callable[[Any], Any]]
     (value,) = recording.results
 
     def pullback(seed: Any) -> Any:
-        adjoints = swept(recording, fitted(seed, spec_of(value), "the seed"), consume=False)
+        adjoints = _swept(recording, fitted(seed, spec_of(value), "the seed"), consume=False)
         return delivered(call, adjoints)
 
     return value.copy(), pullback

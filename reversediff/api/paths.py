@@ -26,7 +26,8 @@ from reversediff.tape.columns import Purpose
 from reversediff.tape.hazards import Hazards, Source, raises_float_errors, random_states
 from reversediff.tracked.base import Tracked, current_tape, peek
 
-# One of `derivatives.products`. Programs are kept under it, so it must not be made anew.
+# From `derivatives.products` or `matrices`. A path keeps programs under it, so a tape must pass
+# the same object at every call.
 Product: TypeAlias = Callable[[Graph, int], Graph]
 
 # Given the path, which knows the result's shape, these give a product's vectors and its targets.

@@ -7,11 +7,11 @@ from functools import cache
 from types import CodeType, FunctionType
 
 from reversediff.recording.hooks import Hooks
+from reversediff.sites import NUMERICAL_PACKAGES
 
 # Bytecode changes with every release. On a later one, functions run as they are.
 CAN_REWRITE = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
 
-_NUMERICAL = frozenset({"numpy", "scipy", "pandas", "statistics"})
 _TOOLS = frozenset({"reversediff", "bytecode", "numba", "llvmlite", "pytest", "_pytest"})
 # The rest of the standard library neither calls back into the user's code nor formats numbers.
 _STANDARD_BUT_FOLLOWED = frozenset({"functools", "contextlib", "dataclasses", "logging"})
@@ -28,7 +28,7 @@ class Home(Enum):
 @cache
 def home_of(module: str | None) -> Home:
     package = (module or "").partition(".")[0]
-    if package in _NUMERICAL:
+    if package in NUMERICAL_PACKAGES:
         return Home.NUMERICAL
     is_standard = package in sys.stdlib_module_names and package not in _STANDARD_BUT_FOLLOWED
     return Home.TOOL if is_standard or package in _TOOLS else Home.USER
