@@ -9,13 +9,16 @@ recording and any compiling.
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 PROBLEMS = ("heat()", "rosenbrock_loop(200)")
 
-_SET_UP = """
-import json, time, scipy.optimize
+# A fresh process does not know where this folder is.
+_SET_UP = f"""
+import json, sys, time, scipy.optimize
+sys.path.append({str(Path(__file__).parents[1])!r})
 from benchmarks import workloads
-w = workloads.{problem}
+w = workloads.{{problem}}
 """
 _FIT = """
 from {package}.optimize import minimize

@@ -8,7 +8,7 @@ import reversediff as rd
 from benchmarks.workloads import WORKLOADS
 
 
-class SetUp:
+class Building:
     params = [list(WORKLOADS)]
     param_names = ["workload"]
 
