@@ -13,6 +13,7 @@ import numpy as np
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph
+from reversediff.loading import load_whole
 from reversediff.passes.hopeful import can_hope, hopeful
 from reversediff.passes.simplify import simplify
 from reversediff.passes.vectorise import vectorise
@@ -114,6 +115,7 @@ class Program:
         graph = hopeful(self.graph, self._primal_outputs) if is_hopeful else simplify(self.graph)
         if self.tier is not Tier.NATIVE:
             return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_hopeful
+        load_whole("reversediff.native.executor")
         from reversediff.native.executor import Native
 
         logger.debug("compiling a program of %d nodes", len(graph.nodes))

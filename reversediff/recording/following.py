@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import cache
 from types import CodeType, FunctionType
 
+from reversediff.loading import load_whole
 from reversediff.recording.hooks import Hooks
 from reversediff.sites import NUMERICAL_PACKAGES
 
@@ -62,6 +63,7 @@ class Follower:
         if not CAN_REWRITE:
             return code.replace()
         # Imported here because the `bytecode` package may not load on a later Python.
+        load_whole("reversediff.recording.rewrite")
         from reversediff.recording.rewrite import with_hooks
 
         try:

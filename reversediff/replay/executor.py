@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reversediff.graph.nodes import Graph
+from reversediff.loading import load_whole
 from reversediff.replay.planner import Planner, Pool
 from reversediff.replay.steps import Array, as_calls
 
@@ -18,6 +19,7 @@ class _Workspace:
         plan = Planner(graph, self.inputs, len(self.inputs), pool)
         self.outputs, self.bytes = plan.outputs, pool.bytes
         if use_kernels:
+            load_whole("reversediff.replay.encoding")
             from reversediff.replay.encoding import with_kernels
 
             self.calls = with_kernels(plan.steps)
