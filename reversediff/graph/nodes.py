@@ -178,6 +178,13 @@ def reapply(node: Node, operands: list[Value]) -> Value:
     return node.primitive(*operands, **node.params)
 
 
+def evaluate_into(outs: Sequence[Value], node: Node, operands: Sequence[Value]) -> None:
+    """Evaluate a node on an executor's arrays, and copy each result into its own."""
+    results = node.primitive.evaluate(*(x if x.ndim else x[()] for x in operands), **node.params)
+    for out, result in zip(outs, results if node.has_several_results else (results,), strict=True):
+        out[...] = result
+
+
 class Graph:
     """Outputs as a function of inputs, along with the effects (guards) that must also run.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.graph.nodes import Graph
+from reversediff.graph.nodes import Graph, evaluate_into
 from reversediff.native import entry_points
 from reversediff.native.arena import plan_arena
 from reversediff.native.forms import Callback
@@ -52,11 +52,7 @@ class _Callbacks:
             arrays = [_array_at(pointers[k], spec) for k, spec in enumerate(specs)]
             operands, outs = arrays[: len(node.operands)], arrays[len(node.operands) :]
             with np.errstate(all="ignore"):
-                results = node.primitive.evaluate(*(x[()] for x in operands), **node.params)
-            for out, result in zip(
-                outs, results if node.has_several_results else [results], strict=True
-            ):
-                out[...] = result
+                evaluate_into(outs, node, operands)
         except BaseException as error:
             self.raised.error = error
             return True

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from reversediff.graph.nodes import Node
+from reversediff.graph.nodes import Node, evaluate_into
 from reversediff.primitives.core import Value
 from reversediff.primitives.linalg import matmul
 from reversediff.primitives.movement import gather
@@ -53,19 +53,13 @@ def compute_step(node: Node, out: Array, operands: Sequence[Array]) -> Step:
         run = partial(_IN_PLACE_FORMS[primitive.name], out, *operands)
     elif primitive.name == "convert":
         return copy_step(out, operands[0], node)
-    run = run or partial(_evaluate_into, [out], node, operands)
+    run = run or partial(evaluate_into, [out], node, operands)
     name = f"guard_{node.params['expected']}" if primitive.name == "guard" else primitive.name
     return Step(run, name, out, operands, node)
 
 
 def several_results_step(node: Node, outs: Sequence[Array], operands: Sequence[Array]) -> Step:
-    return Step(partial(_evaluate_into, outs, node, operands), node=node)
-
-
-def _evaluate_into(outs: Sequence[Array], node: Node, operands: Sequence[Array]) -> None:
-    results = node.primitive.evaluate(*(x if x.ndim else x[()] for x in operands), **node.params)
-    for out, result in zip(outs, results if type(results) is tuple else (results,), strict=True):
-        out[...] = result
+    return Step(partial(evaluate_into, outs, node, operands), node=node)
 
 
 def _where_into(out: Array, condition: Array, x: Array, y: Array) -> None:
