@@ -8,6 +8,7 @@ import numpy as np
 
 # A plain array or scalar, a tracked one, or a graph node. Rules run on all three.
 Value: TypeAlias = Any
+Array: TypeAlias = np.ndarray[Any, Any]
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 Rule: TypeAlias = Callable[..., Any]

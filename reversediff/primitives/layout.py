@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reversediff.primitives.core import Shape
+from reversediff.primitives.core import Array, Shape
 
 
 @lru_cache(maxsize=1024)
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
         return Layout(offset, shape, c_strides(shape))
 
     @staticmethod
-    def fitting(positions: np.ndarray[Any, Any]) -> "Layout | None":
+    def fitting(positions: Array) -> "Layout | None":
         """The layout whose positions are these, if they are evenly spaced along every axis."""
         if not positions.size:
             return Layout.contiguous(positions.shape)
@@ -65,7 +65,7 @@ class Layout(NamedTuple):
         """Whether this is a whole base of `size` elements, in order."""
         return self.offset == 0 and self.size == size and self.is_contiguous
 
-    def positions(self) -> np.ndarray[Any, Any]:
+    def positions(self) -> Array:
         positions = np.array(self.offset, np.int64)
         for length, stride in zip(self.shape, self.strides, strict=True):
             positions = positions[..., None] + stride * np.arange(length)

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from reversediff.primitives.core import Array
 from reversediff.primitives.guards import GuardFailed
 from reversediff.primitives.layout import Layout
 from reversediff.replay import kernels
 from reversediff.replay.opcodes import Opcode
-from reversediff.replay.steps import Array, LoopStep, Step, copy_step, loop_call
+from reversediff.replay.steps import LoopStep, Step, copy_step, loop_call
 
 # A larger step is faster as one NumPy call than as an instruction for each element.
 _LARGEST_UNROLLED = 32

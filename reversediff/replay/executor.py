@@ -6,8 +6,9 @@ import numpy as np
 
 from reversediff.graph.nodes import Graph
 from reversediff.loading import load_whole
+from reversediff.primitives.core import Array
 from reversediff.replay.planner import Planner, Pool
-from reversediff.replay.steps import Array, as_calls
+from reversediff.replay.steps import as_calls
 
 
 class _Workspace:

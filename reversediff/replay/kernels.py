@@ -7,8 +7,8 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
+from reversediff.primitives.core import Array
 from reversediff.replay.opcodes import Opcode as Op
-from reversediff.replay.steps import Array
 
 
 def _kernel(function: Callable[..., Any]) -> Any:

@@ -9,10 +9,9 @@ import numpy as np
 
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node
-from reversediff.primitives.core import Spec, Update, pick
+from reversediff.primitives.core import Array, Spec, Update, pick
 from reversediff.primitives.movement import pack, strided, window
 from reversediff.replay.steps import (
-    Array,
     LoopStep,
     Step,
     compute_step,

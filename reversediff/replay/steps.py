@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from reversediff.graph.nodes import Node, evaluate_into
+from reversediff.primitives.core import Array as Array
 from reversediff.primitives.core import Value
 from reversediff.primitives.linalg import matmul
 from reversediff.primitives.movement import gather
 from reversediff.primitives.reductions import Reduction
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 
 class Step(NamedTuple):
