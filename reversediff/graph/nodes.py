@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from reversediff.primitives.core import Primitive, Spec, Value, compact, pick, spec_of
+from reversediff.primitives.calls import Call
+from reversediff.primitives.core import Array, Primitive, Spec, Value, compact, pick, spec_of
+from reversediff.primitives.forms import FORMS, Borrow
 from reversediff.primitives.operand import Operand
 from reversediff.sites import Site
 
@@ -178,11 +180,26 @@ def reapply(node: Node, operands: list[Value]) -> Value:
     return node.primitive(*operands, **node.params)
 
 
-def evaluate_into(outs: Sequence[Value], node: Node, operands: Sequence[Value]) -> None:
-    """Evaluate a node on an executor's arrays, and copy each result into its own."""
-    results = node.primitive.evaluate(*(x if x.ndim else x[()] for x in operands), **node.params)
-    for out, result in zip(outs, results if node.has_several_results else (results,), strict=True):
-        out[...] = result
+def evaluation(
+    outs: Sequence[Array],
+    node: Node,
+    operands: Sequence[Array],
+    borrow: Borrow = lambda spec: np.empty(*spec),
+) -> Call:
+    """A call that evaluates a node on an executor's arrays: in place, if it has a form."""
+    form, evaluate = FORMS.get(node.primitive), node.primitive.evaluate
+
+    def through_copies() -> None:
+        found = evaluate(*(x if x.ndim else x[()] for x in operands), **node.params)
+        for out, result in zip(outs, found if node.has_several_results else (found,), strict=True):
+            out[...] = result
+
+    in_place = form(borrow, *outs, *operands, **node.params) if form else None
+    return in_place or through_copies
+
+
+def evaluate_into(outs: Sequence[Array], node: Node, operands: Sequence[Array]) -> None:
+    evaluation(outs, node, operands)()
 
 
 class Graph:

@@ -45,15 +45,15 @@ expect_error = Primitive(
 )
 
 
-def _checked_index(index: Value, *, length: int) -> Value:
+def _checked_index(index: Value, *, length: int, out: Value = None) -> Value:
     # Read as unsigned, a negative index is huge, so one pass settles the usual case.
     if not index.size or np.maximum.reduce(index.view(np.uint64), None) < length:
-        return index
+        return index if out is None else np.positive(index, out=out)
     low, high = index.min(), index.max()
     if low < -length or high >= length:
         culprit = high if high >= length else low
         raise IndexError(f"index {culprit} is out of bounds for an axis with size {length}")
-    return index % length if low < 0 else index
+    return np.remainder(index, length, out=out)
 
 
 # Wraps negative indices and refuses the rest, so that gathers and scatters need not check.

@@ -1,13 +1,13 @@
 """Primitives that combine the elements along axes."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.core import INDEX, Primitive, Rule, Shape, Spec, Value
+from reversediff.primitives.core import INDEX, Array, Primitive, Rule, Shape, Spec, Value
 
 # NumPy reduces a short last axis element by element, far slower than BLAS or `einsum` would.
 _SHORT_AXIS = 32
@@ -41,24 +41,33 @@ def _ones(length: int) -> Value:
     return np.ones(length)
 
 
+def _has_short_rows(x: Array, axes: Shape) -> bool:
+    return x.size > 1024 and len(axes) < x.ndim and x.shape[-1] <= _SHORT_AXIS and x.dtype == float
+
+
+def summing(x: Array, axes: Shape, out: Array) -> Callable[[], Value]:
+    """The quickest call that puts the sums of `x` in `out`."""
+    if not _has_short_rows(x, axes):
+        return partial(np.add.reduce, x, axes, x.dtype, out)
+    before, after = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
+    is_block = axes[-1] - axes[0] + 1 == len(axes) and x.size <= _MOST_ONES * before * after
+    if is_block and x.flags.c_contiguous and out.flags.c_contiguous:
+        blocks = x.reshape(before, -1, after)
+        ones = _ones(blocks.shape[1])
+        if after == 1:
+            return partial(np.matmul, blocks[..., 0], ones, out=out.reshape(before))
+        return partial(np.matmul, ones, blocks, out=out.reshape(before, after))
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return partial(np.einsum, x, list(range(x.ndim)), kept, out=out)
+
+
 def _sum(x: Value, *, axes: Shape, out: Value = None) -> Value:
-    if x.size > 1024 and len(axes) < x.ndim and x.shape[-1] <= _SHORT_AXIS and x.dtype == float:
-        kept = [axis for axis in range(x.ndim) if axis not in axes]
-        before, after = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
-        is_block = axes[-1] - axes[0] + 1 == len(axes) and x.size <= _MOST_ONES * before * after
-        if is_block and x.flags.c_contiguous:
-            blocks = x.reshape(before, -1, after)
-            if out is None:
-                out = np.empty([x.shape[axis] for axis in kept])
-            if out.flags.c_contiguous:
-                ones = _ones(blocks.shape[1])
-                if after == 1:
-                    np.matmul(blocks[..., 0], ones, out=out.reshape(before))
-                else:
-                    np.matmul(ones, blocks, out=out.reshape(before, after))
-                return out
-        return np.einsum(x, list(range(x.ndim)), kept, out=out)
-    return np.add.reduce(x, axes, x.dtype, out)
+    if not _has_short_rows(x, axes):
+        return np.add.reduce(x, axes, x.dtype, out)
+    if out is None:
+        out = np.empty([n for axis, n in enumerate(x.shape) if axis not in axes])
+    summing(x, axes, out)()
+    return out
 
 
 reduce_sum = Reduction("sum", np.add, _sum)

@@ -7,8 +7,13 @@ import numpy as np
 from reversediff.graph.nodes import Graph
 from reversediff.loading import load_whole
 from reversediff.primitives.core import Array
-from reversediff.replay.planner import Planner, Pool
+from reversediff.replay.planner import Planner
+from reversediff.replay.pool import Pool
 from reversediff.replay.steps import as_calls
+
+# A ufunc that broadcasts or casts allocates this many elements for each operand. NumPy's own
+# figure makes that 64 kB, and is no quicker.
+_UFUNC_BUFFER = 512
 
 
 class _Workspace:
@@ -47,6 +52,8 @@ class Replay:
             for buffer, value in zip(space.inputs, inputs, strict=True):
                 buffer[...] = value
             with np.errstate(all="ignore"):
+                if self.bytes > 8 * _UFUNC_BUFFER:
+                    np.setbufsize(_UFUNC_BUFFER)  # It ends with the `errstate`.
                 for call in space.calls:
                     call()
             for out, buffer in zip(outputs, space.outputs, strict=True):

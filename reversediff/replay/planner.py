@@ -1,8 +1,7 @@
 """Giving each node of a graph an array for good, and listing the steps that fill them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,36 +9,19 @@ import numpy as np
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node
 from reversediff.primitives.core import Array, Spec, Update, pick
-from reversediff.primitives.movement import pack, strided, window
+from reversediff.primitives.movement import add_window, pack, strided, window
+from reversediff.replay.blocks import block_steps
+from reversediff.replay.chains import Chain, in_chains
+from reversediff.replay.pool import SMALLEST_SHARED
+from reversediff.replay.pool import Pool as Pool
 from reversediff.replay.steps import (
     LoopStep,
     Step,
-    compute_step,
+    compute_steps,
     copy_step,
+    fold_step,
     several_results_step,
 )
-
-# Smaller buffers are not worth sharing.
-_SMALLEST_SHARED = 1024
-
-
-class Pool:
-    """Buffers, handed out again once their values are dead."""
-
-    def __init__(self) -> None:
-        self.bytes = 0
-        self._free: dict[Spec, list[Array]] = defaultdict(list)
-
-    def take(self, spec: Spec) -> Array:
-        if free := self._free.get(Spec((spec.size,), spec.dtype)):
-            return free.pop().reshape(spec.shape)
-        buffer = np.zeros(spec.shape, spec.dtype)
-        self.bytes += buffer.nbytes
-        return buffer
-
-    def give_back(self, buffer: Array) -> None:
-        if buffer.size >= _SMALLEST_SHARED:
-            self._free[Spec((buffer.size,), buffer.dtype)].append(buffer.reshape(-1))
 
 
 class Planner:
@@ -60,9 +42,12 @@ class Planner:
         self._uses_left = Counter({node: len(users) for node, users in graph.users.items()})
         self._uses_left.update(graph.outputs)
         self._updated = {n.operands[0] for n in graph.nodes if isinstance(n.primitive, Update)}
-        for node in graph.nodes:
-            self._arrays[node] = self._plan(node)
-            self._release(node)
+        for item in in_chains(graph.nodes, self._uses_left.copy()):
+            if isinstance(item, Chain):
+                self._plan_chain(item)
+            else:
+                self._arrays[item] = self._plan(item)
+                self._release(item)
         self.outputs: list[Array] = [self._arrays[node] for node in graph.outputs]
 
     def _plan(self, node: Node) -> Any:
@@ -81,16 +66,36 @@ class Planner:
         if node.primitive is window and node.operands[1].is_constant:
             return self._plan_view(node, *operands)
         if isinstance(node.primitive, Update):
-            return self._plan_update(node, node.primitive, operands)
+            return self._plan_update(node, *operands[1:])
         if node.primitive is pack:
             return self._plan_pack(node, operands)
-        out = None
-        if isinstance(node.primitive.evaluate, np.ufunc) and node.size >= _SMALLEST_SHARED:
-            reusable = (self._inherit(node, operand) for operand in node.operands)
-            out = next((buffer for buffer in reusable if buffer is not None), None)
-        out = self._allocate(node) if out is None else out
-        self.steps.append(compute_step(node, out, operands))
+        out = self._place(node)
+        self.steps += compute_steps(node, out, operands, self._pool)
         return out
+
+    def _plan_chain(self, chain: Chain) -> None:
+        kept = [node for node in chain.links if node in chain.kept]
+        for node in kept:
+            if node.primitive is not window:
+                self._arrays[node] = self._place(node)
+        self.steps += block_steps(chain, self._arrays, self._pool)
+        self._arrays |= {node: self._plan(node) for node in kept if node.primitive is window}
+        # Every block reads the chain's operands, so none of them dies before the last.
+        for node in chain.links:
+            self._release(node)
+
+    def _place(self, node: Node) -> Array:
+        """The buffer for a node's result. That of an update starts as its first operand."""
+        if isinstance(node.primitive, Update):
+            base = node.operands[0]
+            if (out := self._inherit(node, base)) is None:
+                self.steps.append(copy_step(out := self._allocate(node), self._arrays[base], node))
+            return out
+        if isinstance(node.primitive.evaluate, np.ufunc) and node.size >= SMALLEST_SHARED:
+            for operand in node.operands:
+                if (out := self._inherit(node, operand)) is not None:
+                    return out
+        return self._allocate(node)
 
     def _allocate(self, node: Node) -> Array:
         self._owners[node] = node
@@ -132,17 +137,16 @@ class Planner:
             self._uses_left[owner] += self._uses_left[node]
         return view
 
-    def _plan_update(self, node: Node, update: Update, operands: list[Array]) -> Array:
-        base, where, values = operands
-        if (out := self._inherit(node, node.operands[0])) is None:
-            self.steps.append(copy_step(out := self._allocate(node), base, node))
+    def _plan_update(self, node: Node, where: Array, values: Array) -> Array:
+        out = self._place(node)
         if "strides" in node.params and node.operands[1].is_constant:
             part = strided(out, int(where), values.shape, node.params["strides"])
-            add = Step(partial(np.add, part, values, out=part), "add", part, (part, values), node)
-            self.steps.append(add if update.name == "add_window" else copy_step(part, values, node))
+            if node.primitive is add_window:
+                self.steps.append(fold_step(np.add, part, values, node))
+            else:
+                self.steps.append(copy_step(part, values, node))
         else:
-            run = partial(update.in_place, out, where, values, **node.params)
-            self.steps.append(Step(run, update.name, out, (where, values), node))
+            self.steps += compute_steps(node, out, (where, values), self._pool)
         return out
 
     def _plan_pack(self, node: Node, parts: list[Array]) -> Array:
