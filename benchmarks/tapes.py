@@ -52,6 +52,21 @@ class Replay:
     track_working_memory.unit = track_allocated_by_a_call.unit = "bytes"
 
 
+class LargeInput:
+    """Memory as a multiple of the input, at sizes that go whole and in blocks."""
+
+    params = [[10**5, 10**6, 10**7], [False, True]]
+    param_names = ["n", "compiled"]
+
+    def track_working_memory(self, n, compiled):
+        workload = WORKLOADS["rosenbrock_vector"](n)
+        tape = rd.GradientTape(workload.f, workload.x, compile=compiled)
+        tape.gradient(workload.x)
+        return tape.stats.bytes / workload.x.nbytes
+
+    track_working_memory.unit = "inputs"
+
+
 class Scaling:
     """Set-up at two sizes, ten times apart."""
 
