@@ -6,15 +6,12 @@ distance behind its user.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from reversediff.primitives.core import pick
-from reversediff.sites import Site
-from reversediff.tape.columns import ELEMENT_BITS, Kind
-
-Table: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
+from reversediff.passes.tables import Columns, Table
+from reversediff.tape.columns import ELEMENT_BITS
 
 _FEWEST_ITERATIONS = 3
 _FEWEST_INSTRUCTIONS = 24
@@ -36,56 +33,6 @@ class Run(NamedTuple):
     @property
     def end(self) -> int:
         return self.start + self.period * self.length
-
-
-class Columns:
-    """Instructions as arrays.
-
-    Attributes:
-        references: Every instruction's operands, end to end.
-        outputs: The references of the results.
-        starts: Where each instruction's operands begin in `references`.
-        users: For each entry of `references`, the instruction that it belongs to.
-    """
-
-    def __init__(
-        self, kinds: Sequence[Kind], sites: Sequence[Site], references: Table, outputs: Table
-    ) -> None:
-        self.kinds, self.sites, self.references, self.outputs = kinds, sites, references, outputs
-        kind_ids = np.fromiter(map(id, kinds), np.int64, len(kinds))
-        site_ids = np.fromiter(map(id, sites), np.int64, len(kinds))
-        _, firsts, numbers = np.unique(kind_ids, return_index=True, return_inverse=True)
-        distinct = [kinds[first] for first in firsts]
-        self.kind_numbers = numbers
-        self.tokens = numbers + len(distinct) * np.unique(site_ids, return_inverse=True)[1]
-        self.is_pick = np.array([kind.primitive is pick for kind in distinct], bool)[numbers]
-        sizes = [0 if type(kind.spec) is list else kind.spec.size for kind in distinct]
-        self.sizes = np.array(sizes, np.int64)[numbers]
-        arities = np.array([kind.arity for kind in distinct], np.int64)[numbers]
-        self.starts: Table = np.concatenate([[0], np.cumsum(arities)])
-        self.users: Table = np.repeat(np.arange(len(kinds)), arities)
-
-    def __len__(self) -> int:
-        return len(self.kinds)
-
-    def reordered(self, order: Table) -> "Columns":
-        """Columns whose instruction `i` is this one's `order[i]`."""
-        places = np.argsort(order)
-
-        def renumbered(references: Table) -> Table:
-            numbers = np.maximum(references >> ELEMENT_BITS, 0)
-            moves = (places[numbers] - numbers) << ELEMENT_BITS
-            return np.where(references >= 0, references + moves, references)
-
-        references = self.references[np.argsort(places[self.users], kind="stable")]
-        kinds, sites = [self.kinds[i] for i in order], [self.sites[i] for i in order]
-        return Columns(kinds, sites, renumbered(references), renumbered(self.outputs))
-
-    def operand_table(self, bases: Table, count: int) -> Table:
-        """The operands of the `count` instructions from each base, along a new last axis."""
-        first = bases.flat[0]
-        width = self.starts[first + count] - self.starts[first]
-        return self.references[self.starts[bases][..., None] + np.arange(width)]
 
 
 def rolled_length(runs: Sequence[Run], length: int) -> int:
@@ -120,10 +67,21 @@ def _outermost_runs(columns: Columns, bases: Table, start: int, end: int) -> lis
     longest = max(spans, default=0)
     ranks = [(-min(span, 0.7 * longest), index) for index, span in enumerate(spans) if span]
     for _, index in sorted(ranks):
-        checked = (_regular_part(columns, bases, run) for run in options[index])
+        # A neighbouring loop whose period divides this one is left for a later round.
+        own = [
+            run for run in options[index] if not _repeats_itself(tokens[run.start - start :], run)
+        ]
+        checked = (_regular_part(columns, bases, run) for run in own or options[index])
         if runs := [_best_rotation(columns, bases, run) for run in checked if run]:
             return runs
     return []
+
+
+def _repeats_itself(tokens: Table, run: Run) -> bool:
+    """Whether the first period of these tokens is several copies of a shorter one."""
+    body = tokens[: run.period]
+    shifts = np.flatnonzero(body == body[0])[1:]
+    return any((body[k:] == body[:-k]).all() for k in shifts[run.period % shifts == 0])
 
 
 def _gaps(tokens: Table) -> Table:

@@ -2,30 +2,49 @@
 
 A loop that branches on its data has no period. Yet most of its instructions do not depend on
 their own earlier iterations, so all those from one place in the source can run as one loop.
+What remains is the recurrences, each in a stage of its own.
 """
 
+import itertools
 from graphlib import TopologicalSorter
 
 import numpy as np
 
-from reversediff.passes.periods import Columns, Table
+from reversediff.passes.padding import padded
+from reversediff.passes.periods import Run, find_runs, rolled_length
+from reversediff.passes.tables import Columns, Table
 from reversediff.tape.columns import ELEMENT_BITS
 
 # Regrouping keeps the values of every iteration alive at once.
 _LARGEST_TOTAL = 1 << 24
 
+# A stage is padded if more instructions than this are left of it once its loops are rolled up.
+_WORTH_PADDING = 150
 
-def regrouped(columns: Columns) -> Columns | None:
-    """The same instructions in another valid order, if their order is free."""
+
+def regrouped(columns: Columns) -> tuple[Columns, list[Run]] | None:
+    """An equal tape in another order, and its loops, if the order is free."""
     # The user's own primitives must run in order, each behind the guards that came before it.
     is_free = all(kind.primitive.batch is not None for kind in set(columns.kinds))
     if not is_free or columns.sizes.sum() > _LARGEST_TOTAL:
         return None
     stages = _stages(columns)
-    result = columns.reordered(np.argsort(stages, kind="stable"))
+    order = np.argsort(stages, kind="stable")
+    result, stages = columns.reordered(order), stages[order]
+    by_site = result.tokens
     # Within one stage the site no longer matters: `s += a` and `s += b` are one running total.
-    result.tokens = np.sort(stages) * (result.kind_numbers.max() + 1) + result.kind_numbers
-    return result
+    result.tokens = stages * (result.kind_numbers.max() + 1) + result.kind_numbers
+    runs = find_runs(result, np.array(0), 0, len(result))
+
+    def left_of(stage: range) -> int:
+        return rolled_length([run for run in runs if run.start in stage], len(stage))
+
+    bounds = np.flatnonzero(np.diff(stages, prepend=-1, append=-1)).tolist()
+    long = (range(*ends) for ends in itertools.pairwise(bounds) if np.ptp(ends) > _WORTH_PADDING)
+    irregular = {stage: left for stage in long if (left := left_of(stage)) > _WORTH_PADDING}
+    if (regular := padded(result, irregular, by_site)) is None:
+        return result, runs
+    return regular, find_runs(regular, np.array(0), 0, len(regular))
 
 
 def _stages(columns: Columns) -> Table:

@@ -13,8 +13,9 @@ import numpy as np
 
 from reversediff.graph.loops import LoopDraft
 from reversediff.graph.nodes import Graph, Node, builder, trace
-from reversediff.passes.periods import Columns, Run, Table, find_runs, rolled_length
+from reversediff.passes.periods import Run, find_runs, rolled_length
 from reversediff.passes.regroup import regrouped
+from reversediff.passes.tables import Columns, Table
 from reversediff.primitives.core import Spec, Value, pick, spec_of, zeros_like
 from reversediff.primitives.layout import Layout, c_strides
 from reversediff.primitives.movement import gather, pack, view, window
@@ -31,15 +32,15 @@ def reroll(tape: Tape, inputs: Sequence[int], outputs: Sequence[int]) -> Graph:
     numbers = [reference >> ELEMENT_BITS for reference in inputs]
     references, results = np.array(tape.operands, np.int64), np.array(outputs, np.int64)
     _merge_equal_constants(tape, references, set(numbers))
-    columns, runs = _with_runs(Columns(tape.kinds, tape.sites, references, results))
-    last_users = np.full(len(tape), -1)
+    columns, runs = _with_runs(Columns(tape.kinds, tape.sites, references, results, tape.leaves))
+    last_users = np.full(len(columns), -1)
     sources = columns.references >> ELEMENT_BITS
     np.maximum.at(last_users, sources[sources >= 0], columns.users[sources >= 0])
-    last_users[columns.outputs[columns.outputs >= 0] >> ELEMENT_BITS] = len(tape)
+    last_users[columns.outputs[columns.outputs >= 0] >> ELEMENT_BITS] = len(columns)
 
     def build(*values: Value) -> list[Value]:
-        source = _Source(tape, columns, last_users, dict(zip(numbers, values, strict=True)))
-        top = _Scope(source, None, np.array(0), len(tape))
+        source = _Source(columns, last_users, dict(zip(numbers, values, strict=True)))
+        top = _Scope(source, None, np.array(0), len(columns))
         top.fill(runs)
         return [top.fetch_one(reference) for reference in columns.outputs.tolist()]
 
@@ -51,9 +52,8 @@ def _with_runs(columns: Columns) -> tuple[Columns, list[Run]]:
     runs = find_runs(columns, np.array(0), 0, len(columns))
     left = rolled_length(runs, len(columns))
     if left > _WORTH_REGROUPING and (other := regrouped(columns)) is not None:
-        other_runs = find_runs(other, np.array(0), 0, len(other))
-        if 1.5 * rolled_length(other_runs, len(other)) < left:
-            return other, other_runs
+        if 1.5 * rolled_length(other[1], len(other[0])) < left:
+            return other
     return columns, runs
 
 
@@ -76,7 +76,6 @@ def _merge_equal_constants(tape: Tape, references: Table, inputs: set[int]) -> N
 
 
 class _Source(NamedTuple):
-    tape: Tape
     columns: Columns
     last_users: Table
     inputs: dict[int, Value]
@@ -185,7 +184,7 @@ class _Scope:
         number, element = reference >> ELEMENT_BITS, reference & ELEMENT_MASK
         if number < 0:
             if number not in self.source.inputs:
-                return self.source.tape.value_of(reference)
+                return self.source.columns.leaf(reference)
             value, shape, row = self.source.inputs[number], None, 0
         else:
             value, positions = self.holders[self._holder_at[number]]
@@ -248,7 +247,7 @@ class _Scope:
         if group < -1:
             return self._select(self.source.inputs[group + 1], elements, spec)
         distinct, inverse = np.unique(table, return_inverse=True)
-        constants = [self.source.tape.value_of(reference) for reference in distinct.tolist()]
+        constants = [self.source.columns.leaf(reference) for reference in distinct.tolist()]
         return np.array(constants)[inverse.reshape(table.shape)] if table.ndim else constants[0]
 
     def _from_outside(self, table: Table, fetch_outer: Callable[[Table], Value]) -> Value:
