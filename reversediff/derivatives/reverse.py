@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 
 from reversediff.derivatives.adjoints import Adjoints, dense
+from reversediff.derivatives.outer_products import with_products, without_products
 from reversediff.derivatives.residuals import choose_residuals
+from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import LOOP, Loop, scan, spread, spread_through
 from reversediff.graph.nodes import Graph, Node, ancestors, builder, reapply, trace
 from reversediff.primitives.core import Value, is_float, pick, zeros_like
@@ -143,9 +145,19 @@ def _linearise_loop(
     results, residuals = everything[: len(primal_out)], everything[len(primal_out) :]
     backward = Graph([*adjoint_in, *saved, *row_nodes, *captured_nodes], adjoint_out)
 
+    # A checkpoint asks that nothing more be stacked.
+    is_lean = any(node.primitive is barrier for node in joint.nodes)
+    deferrable = [] if is_lean else range(len(carried), len(carried) + len(totals))
+
     def pullback(adjoints: Sequence[Value]) -> list[Value]:
+        deferred: dict[int, slice] = {}
+
         def step(state: list[Value], row: list[Value]) -> tuple[list[Value], list[Value]]:
             found = backward(*state, *row, *captured)
+            for k in deferrable:
+                found[k], factors = without_products(found[k], loop.length)
+                deferred[k] = slice(start := len(found) - len(state), start + len(factors))
+                found += factors
             return found[: len(state)], found[len(state) :]
 
         def adjoint_of(index: int) -> Value:
@@ -155,7 +167,9 @@ def _linearise_loop(
         first = [*map(adjoint_of, carried), *(zeros_like(operands[i]) for i in totals)]
         inputs = [*map(adjoint_of, stacks), *residuals, *sequences]
         last, stacked = scan(step, first, inputs, loop.length, reverse=not loop.reverse)
-        found = dict(zip((*carried, *totals, *rows), (*last, *stacked), strict=True))
+        for k, factors in deferred.items():
+            last[k] = with_products(last[k], stacked[factors])
+        found = dict(zip((*carried, *totals, *rows), (*last, *stacked[: len(rows)]), strict=True))
         return [found.get(i) for i in range(len(operands))]
 
     return results, pullback
