@@ -98,11 +98,40 @@ def branches_on_data(x):
     return total
 
 
+def recurrent_layer(x):
+    weights, h = np.sin(np.outer(DATA[:9], x[0] + DATA[9:18] * x[1])), DATA[:9]
+    for t in range(30):
+        h = np.tanh(0.4 * weights @ h + x[2] * DATA[t]) + 0.1 * x[3] * (h @ weights)
+    return h @ h
+
+
+def leapfrog(x, steps=31):
+    old, u = x[0] * DATA[:40], x[1] * DATA[20:]
+    for _ in range(steps):
+        new = np.zeros(40)
+        new[1:-1] = 2 * u[1:-1] - old[1:-1] + x[2] ** 2 * np.diff(u, 2)
+        old, u = u, new
+    return np.sum(np.sin(0.1 * u + x[3] * old[::-1] / 10))
+
+
+def leapfrog_for_even_steps(x):
+    return leapfrog(x, 32)
+
+
+def plate_with_substeps(x):
+    u = np.sin(x[0] * DATA[:56]).reshape(7, 8)
+    for _ in range(9):
+        for _ in range(7):
+            u[1:-1, 1:-1] += 0.1 * x[1] * (u[2:, 1:-1] + u[1:-1, :-2] - 2 * np.sin(u[1:-1, 1:-1]))
+        u[:, 2:5] = np.cos(u[:, 3:6] * x[2])
+    return np.sum(u**2)
+
+
 LOOPS = [
     *(autoregression, two_steps_back, nested_stencil, independent_recurrences, wide_rows),
     *(scattered_reads, every_pair, guarded, backwards_with_a_computed_index),
-    one_element_at_a_time,
-    branches_on_data,
+    *(one_element_at_a_time, branches_on_data, recurrent_layer, leapfrog, leapfrog_for_even_steps),
+    plate_with_substeps,
 ]
 RECORDED, POINT = np.array([0.3, -0.2, 0.4, 0.1]), np.array([0.5, 0.3, -0.4, 0.7])
 each_loop = pytest.mark.parametrize("f", LOOPS)

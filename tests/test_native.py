@@ -11,7 +11,9 @@ from reversediff.native import executor
 from tests.support import assert_close
 
 GROUPS = np.arange(400_003) * 7 % 50
+SORTED = np.sort(GROUPS[:3000])
 GRID = np.linspace(0, 1, 701)
+TABLE = np.sin(np.arange(7200.0)).reshape(80, 90) / 90
 
 
 def spread(x, size):
@@ -37,6 +39,19 @@ LARGE = {
     "triangular": (lambda x: np.sum(scipy.linalg.solve_triangular(spread(x, 9), x)), 9),
     "pivoting": (lambda x: np.multiply(*np.linalg.slogdet(spread(x, 7)[::-1])), 7),
     "tiny pivoting": (lambda x: np.sum(np.linalg.solve(spread(x, 4)[::-1], x)), 4),
+    "product by BLAS": (lambda x: np.sum(np.sin(spread(x, 70)[1:].T @ spread(x, 60)[1:])), 50),
+    "constant and its transpose": (
+        lambda x: np.sum(np.sin(TABLE @ spread(x, 30)).T @ TABLE[:, ::-1] @ x),
+        90,
+    ),
+    "rows": (lambda x: np.sum(np.sin(x.reshape(50, 9)[GROUPS[:500]] * x[:9])), 450),
+    "columns": (lambda x: np.sum(np.sin(x.reshape(9, 50)[:, GROUPS[:500]]) * GRID[:500]), 450),
+    "rows and columns": (
+        lambda x: np.sum(spread(x, 50)[np.ix_(GROUPS[:21], SORTED[::99])] ** 2),
+        50,
+    ),
+    "sorted groups": (lambda x: np.sum(np.sin(x[5:][SORTED] * np.cos(np.arange(3000)))), 60),
+    "sorted rows": (lambda x: np.sum(np.sin(x.reshape(50, 3)[SORTED] * x[:3])), 150),
     "integers": (lambda x: np.sum(x * ((9 * x).astype(int) // -2 + (9 * x).astype(int) % 4)), 40),
 }
 
@@ -49,6 +64,20 @@ def test_agrees_with_numpy(f, size, dtype, rng):
     tolerance = 1e-10 if dtype is np.float64 else 1e-4
     assert_close(value, f(point), tolerance)
     assert_close(gradient, rd.gradient(f, point), tolerance)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_products_of_any_shape(seed):
+    """Small whole numbers make every order of summing exact."""
+    rng = np.random.default_rng(seed)
+    rows, inner, columns = rng.choice([1, 2, 5, 7, 12, 13, 23, 37, 301, 1003], 3)
+    a, b, weights = (
+        rng.integers(-3, 4, s) * 1.0 for s in ((rows, inner), (inner, columns), (rows, columns))
+    )
+    tape = rd.GradientTape(lambda a, b: np.sum(weights * (a @ b)), (a + 1, b + 1), compile=True)
+    value, (by_a, by_b) = tape.value_and_gradient((a, b))
+    assert value == np.sum(weights * (a @ b))
+    assert np.array_equal(by_a, weights @ b.T) and np.array_equal(by_b, a.T @ weights)
 
 
 @pytest.mark.parametrize("name", ["stencil", "groups", "table"])

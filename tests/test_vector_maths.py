@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+from scipy import special
 
 import reversediff as rd
 
@@ -10,6 +11,22 @@ TINY, HUGE = np.finfo(float).smallest_subnormal, np.finfo(float).max
 EDGES = [np.nan, np.inf, -np.inf, 0.0, -0.0, TINY, -TINY, 1e-310, HUGE, -HUGE, 1.0, -1.0, -2.0]
 EDGES += [709.78, 709.79, -745.1, -745.2, -708.5, 1e22, 2.0**20, np.pi, np.pi / 2, 355.0]
 FUNCTIONS = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]
+FUNCTIONS += ["exp2", "log2", "log10", "sinh", "cosh"]
+EXACT = {
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mpmath.log(x, 2),
+    "gammaln": mpmath.loggamma,
+    "psi": mpmath.digamma,
+    "trigamma": lambda x: mpmath.polygamma(1, x),
+    "erfcx": lambda x: mpmath.exp(x * x) * mpmath.erfc(x),
+    "ndtr": mpmath.ncdf,
+    "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
+}
+SPECIAL = {
+    name: getattr(special, name)
+    for name in ["gammaln", "psi", "erf", "erfc", "erfcx", "ndtr", "log_ndtr"]
+}
+SPECIAL["trigamma"] = lambda x: special.polygamma(1, x)
 
 
 def compiled_values(function, x):
@@ -25,19 +42,63 @@ def samples(name, rng, count=400):
     x = np.concatenate([everywhere, *(rng.uniform(-r, r, count) for r in (0.4, 1.2, 20, 740, 1e6))])
     if name in ("sin", "cos"):
         return np.concatenate([x, rng.integers(1, 600_000, count) * (np.pi / 2)])
-    if name == "log":
+    if name in ("log", "log2", "log10"):
         return np.concatenate([abs(x), 1 + rng.normal(size=count) * 1e-8])
-    return x[x > -1] if name == "log1p" else x[abs(x) < 745] if "exp" in name else x
+    return (
+        x[x > -1]
+        if name == "log1p"
+        else x[abs(x) < 745]
+        if "exp" in name or name in ("sinh", "cosh")
+        else x
+    )
+
+
+def worst_ulp(got, name, *arguments, floor=0):
+    """The largest error, in units of the last place of the exact value or of `floor`."""
+    function = EXACT.get(name) or getattr(mpmath, name)
+    with mpmath.workprec(120):
+        exact = [function(*map(mpmath.mpf, entry)) for entry in zip(*arguments, strict=True)]
+        pairs = [(a, b) for a, b in zip(got, exact, strict=True) if abs(b) < HUGE]
+        return max(abs(a - b) / np.spacing(max(abs(float(b)), floor)) for a, b in pairs)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_within_two_ulp(name, rng):
     x = samples(name, rng)
-    got = compiled_values(getattr(np, name), x)
-    with mpmath.workprec(120):
-        exact = [getattr(mpmath, name)(mpmath.mpf(entry)) for entry in x]
-        pairs = [(a, b) for a, b in zip(got, exact, strict=True) if abs(b) < HUGE]
-        assert max(abs(a - b) / np.spacing(abs(float(b))) for a, b in pairs) <= 2
+    assert worst_ulp(compiled_values(getattr(np, name), x), name, x) <= 2
+
+
+def test_power_within_two_ulp(rng):
+    x = np.concatenate([samples("log", rng), rng.uniform(0.7, 1.42, 2000)])
+    y = np.where(rng.random(x.size) < 0.5, rng.uniform(-740, 709, x.size) / np.log(x), np.sin(x))
+    assert worst_ulp(compiled_values(lambda p: p[0] ** p[1], np.array([x, y])), "power", x, y) <= 2
+
+
+def test_whole_powers_and_logarithms_are_exact():
+    k = np.arange(-1074.0, 1024)
+    assert np.array_equal(compiled_values(np.exp2, k), 2**k)
+    assert np.array_equal(compiled_values(np.log2, 2**k), k)
+    assert np.array_equal(compiled_values(np.log10, 10 ** np.arange(23.0)), np.arange(23))
+    pairs = np.array(np.meshgrid(np.arange(1.0, 30), np.arange(11.0)))
+    assert np.array_equal(compiled_values(lambda p: p[0] ** p[1], pairs), np.power(*pairs))
+
+
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_functions_within_ten_ulp(name, rng):
+    x = np.concatenate([rng.uniform(-r, r, 150) for r in (1e-9, 0.4, 1.2, 3, 12, 40)])
+    if name in ("gammaln", "psi", "trigamma"):
+        x = np.concatenate([x if name == "trigamma" else abs(x), np.exp(rng.uniform(-99, 99, 150))])
+    # Near its root, psi is a difference of two numbers of this size.
+    floor = 2 * (name == "psi")
+    assert worst_ulp(compiled_values(SPECIAL[name], x), name, x, floor=floor) <= 10
+
+
+@pytest.mark.parametrize("name", SPECIAL)
+def test_edges_agree_with_scipy(name):
+    x = np.array([*EDGES, 2.0, 3.0, 0.5, -2.5, 9.0, 1.4616321449683623, 1.46])
+    x = x[x != -np.inf] if name == "trigamma" else x
+    got = compiled_values(SPECIAL[name], x)
+    np.testing.assert_allclose(got, SPECIAL[name](x), rtol=1e-14, atol=TINY)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -50,9 +111,10 @@ def test_edges_agree_with_numpy(name):
     assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
 
 
-def test_logaddexp_at_the_edges():
+@pytest.mark.parametrize("ufunc", [np.logaddexp, np.power])
+def test_pairs_of_edges(ufunc):
     pairs = np.array(np.meshgrid(EDGES, EDGES))
     with np.errstate(all="ignore"):
-        want = np.logaddexp(*pairs)
-    got = compiled_values(lambda p: np.logaddexp(p[0], p[1]), pairs)
+        want = ufunc(*pairs)
+    got = compiled_values(lambda p: ufunc(p[0], p[1]), pairs)
     np.testing.assert_allclose(got, want, rtol=1e-15, atol=TINY)

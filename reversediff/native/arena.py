@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
-from reversediff.native.block import TINY
+from reversediff.native.block import ON_THE_STACK
 from reversediff.native.expressions import Buffer, Expr
 from reversediff.native.forms import Repeat, Statement, accesses
 
@@ -23,7 +24,7 @@ def plan_arena(statements: Sequence[Statement]) -> Arena:
     placed: list[tuple[int, int, int]] = []
     offsets, size = {}, 0
     for buffer, (birth, death) in sorted(lives.items(), key=lambda item: item[1]):
-        if buffer.size <= 2 * TINY and buffer not in shared:
+        if buffer.size <= ON_THE_STACK and buffer not in shared:
             continue
         length = -(-buffer.size * buffer.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
         placed = sorted(entry for entry in placed if entry[2] >= birth)
@@ -51,7 +52,10 @@ def _lifetimes(statements: Sequence[Statement]) -> tuple[dict[Buffer, list[int]]
             now = next(clock)
             if isinstance(statement, Repeat):
                 touched = visit(statement.body)
-                loops.append((now, next(clock), touched))
+                loops.append((now, end := next(clock), touched))
+                for buffer in filter(attrgetter("is_scratch"), statement.swapped):
+                    lives[buffer] = [min(lives.get(buffer, [now])[0], now), end]
+                    touched.add(buffer)
                 shared.update(touched if statement.is_parallel else ())
             else:
                 known = None if getattr(statement, "axes", True) else computed

@@ -30,6 +30,7 @@ class Arrays:
         buffers: The stored nodes.
         costs: For a virtual node, the operations that reading one element inlines.
         writable: The buffers that this block may overwrite once their node is dead.
+        pieced: The stored nodes that took several kernels to write.
     """
 
     def __init__(self, graph: Graph, block: Block) -> None:
@@ -39,6 +40,7 @@ class Arrays:
         self.buffers: dict[Node, Buffer] = {}
         self.costs: dict[Node, float] = {}
         self.writable: set[Buffer] = set()
+        self.pieced: set[Node] = set()
         self._recipes: dict[Node, Recipe] = {}
         self._scalars: dict[Node, list[Expr]] = {}
         self._seams: dict[Node, list[int]] = {}
@@ -66,7 +68,11 @@ class Arrays:
     def new_buffer(self, node: Node) -> Buffer:
         return self.adopt(node, Buffer(node.size, node.dtype))
 
-    def is_view(self, node: Node) -> bool:
+    def is_strided(self, node: Node) -> bool:
+        """Whether a node lies in some buffer already, though not as the whole of it."""
+        return self._is_view(node) or (node in self._borrowed and node not in self.buffers)
+
+    def _is_view(self, node: Node) -> bool:
         """Whether a node is a window that can still be read through, rather than from a copy."""
         is_window = node.primitive is window and node not in self._inputs
         return is_window and node not in self.buffers and node.operands[1].is_constant
@@ -75,14 +81,18 @@ class Arrays:
         """A buffer that holds a node, or one row of it, with where it starts and its strides."""
         if node in self._borrowed and node not in self.buffers:
             buffer, start, strides = self._borrowed[node]
-        elif self.is_view(node):
+        elif self._is_view(node):
             base, offset = node.operands
             buffer, start = self.buffer_of(base), Index(int(offset.params["value"]))
             strides = node.params["strides"]
         elif node.is_constant:
-            core = np.asarray(compact(np.asarray(node.params["value"])), order="C")
-            buffer, start = self.pool.constant_buffer(core), Index()
-            strides = Layout.contiguous(core.shape).broadcast(node.shape).strides
+            # Keeping the order that it has in memory lets a matrix serve as its own transpose.
+            core = compact(np.asarray(node.params["value"]))
+            order = sorted(range(core.ndim), key=lambda axis: -abs(core.strides[axis]))
+            contents = np.asarray(core.transpose(order), order="C")
+            buffer, start = self.pool.constant_buffer(contents), Index()
+            layout = Layout.contiguous(contents.shape).transposed(np.argsort(order).tolist())
+            strides = layout.broadcast(node.shape).strides
         else:
             buffer, start, strides = self.buffer_of(node), Index(), c_strides(node.shape)
         if row is None:
@@ -130,13 +140,18 @@ class Arrays:
 
     def buffer_of(self, node: Node) -> Buffer:
         """The node's buffer, storing it now if it is virtual."""
+        if node not in self.buffers and node.is_constant and _is_spelt_out(node):
+            contents = np.asarray(node.params["value"], order="C")
+            self.buffers[node] = self.pool.constant_buffer(contents)
         if node not in self.buffers:
             self._being_stored.add(node)
             pieces = self.write(node, buffer := Buffer(node.size, node.dtype))
             self._being_stored.remove(node)
             self.adopt(node, buffer)
             self.costs.pop(node, None)
-            if node.ndim == 1 and len(pieces) > 1:
+            if len(pieces) > 1:
+                self.pieced.add(node)
+            if len(pieces) > 1 and node.ndim == 1:
                 self._seams[node] = sorted(box[0].start for box in pieces)[1:]
         return self.buffers[node]
 
@@ -213,6 +228,11 @@ class Arrays:
     def _is_read_after(self, node: Node, moment: Node) -> bool:
         users = self.graph.users[node]
         return bool(users) and users[-1].serial > moment.serial
+
+
+def _is_spelt_out(constant: Node) -> bool:
+    """Whether no axis is broadcast, so that a copy in another order would be no larger."""
+    return bool(compact(np.asarray(constant.params["value"])).size == constant.size)
 
 
 def _sure(expr: Expr | None) -> Expr:

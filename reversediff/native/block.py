@@ -5,13 +5,19 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from reversediff.graph.nodes import Node
-from reversediff.native.expressions import Buffer, Expr, Pool, combined, identity_of
-from reversediff.native.forms import Kernel, Statement, Store, accesses
+from reversediff.native.expressions import Buffer, Expr, Pool, identity_of
+from reversediff.native.forms import Kernel, Statement, Store, accesses, merged
 from reversediff.native.indices import Axis, Index, flatten
 from reversediff.primitives.core import Shape
 
 # Arrays of up to this many elements are taken apart into scalars.
 TINY = 16
+
+# Scratch buffers of up to this many go on the stack, from where LLVM may move them to registers.
+ON_THE_STACK = 32
+
+# About what the second level of the cache holds.
+CACHED_ELEMENTS = 1 << 16
 
 # Axes this short are unrolled, so that a longer one can be vectorised.
 _SHORT_AXIS = 4
@@ -83,7 +89,7 @@ class Block:
                     halves = box[k][split.at :], box[k][: split.at]
                     pending += [(*box[:k], half, *box[k + 1 :]) for half in halves]
                 continue
-            self.append(Kernel(list(axes.values()), _merged(stores)))
+            self.append(Kernel(list(axes.values()), merged(stores)))
             done.append(box)
         return done
 
@@ -105,17 +111,6 @@ def _unrolled_axes(shape: Shape) -> set[int]:
             unrolled.add(k)
             copies *= shape[k]
     return unrolled
-
-
-def _merged(stores: Sequence[Store]) -> list[Store]:
-    """The stores, with accumulations into one place made into one."""
-    merged: dict[object, Store] = {}
-    for number, store in enumerate(stores):
-        key = (store.buffer, store.position, store.combine) if store.combine else number
-        if store.combine and key in merged:
-            store = store._replace(value=combined(store.combine, merged[key].value, store.value))
-        merged[key] = store
-    return list(merged.values())
 
 
 def broadcast_position(at: Sequence[Index], shape: Shape) -> Index:

@@ -17,10 +17,8 @@ from reversediff.native.llvm_statements import Module, Status
 from reversediff.native.llvm_threads import thread_count
 from reversediff.native.lowering import lower
 from reversediff.native.scheduling import schedule
-from reversediff.primitives.core import FLOAT, Spec
+from reversediff.primitives.core import FLOAT, Array, Spec
 from reversediff.primitives.guards import GuardFailed
-
-Array = np.ndarray[Any, Any]
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64)
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))

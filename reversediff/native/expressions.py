@@ -10,7 +10,7 @@ from reversediff.native.indices import Axis, Index, dot, serials
 from reversediff.primitives.core import BOOL, DType
 
 _NO_AXES: frozenset[Axis] = frozenset()
-_LARGEST_SHARED_CONSTANT = 1 << 22
+_LARGEST_HASHED_CONSTANT = 1 << 22
 
 
 class Buffer:
@@ -195,9 +195,9 @@ class Pool:
 
     def constant_buffer(self, contents: np.ndarray[Any, Any]) -> Buffer:
         """A buffer with these C-ordered contents. Equal ones are shared, to spare the cache."""
-        if contents.nbytes > _LARGEST_SHARED_CONSTANT:
-            return Buffer(contents.size, contents.dtype, contents)
-        key = contents.dtype, hashlib.blake2b(contents.tobytes()).digest()
+        is_hashed = contents.nbytes <= _LARGEST_HASHED_CONSTANT
+        mark = hashlib.blake2b(contents.tobytes()).digest() if is_hashed else contents.ctypes.data
+        key = "buffer", contents.dtype, contents.size, mark
         buffer: Buffer = self._known.setdefault(
             key, Buffer(contents.size, contents.dtype, contents)
         )

@@ -1,11 +1,18 @@
 """The few statements that a graph is lowered to. Nothing here knows of LLVM."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from reversediff.graph.nodes import Node
-from reversediff.native.expressions import Buffer, Expr, Substitution, computed_atoms, walk
+from reversediff.native.expressions import (
+    Buffer,
+    Expr,
+    Substitution,
+    combined,
+    computed_atoms,
+    walk,
+)
 from reversediff.native.indices import Axis, Index
 
 
@@ -20,6 +27,17 @@ class Store(NamedTuple):
     def substituted(self, substitution: Substitution) -> "Store":
         position, value = substitution.index(self.position), substitution.expr(self.value)
         return self._replace(position=position, value=value)
+
+
+def merged(stores: Iterable[Store]) -> list[Store]:
+    """The stores, with accumulations into one place made into one."""
+    found: dict[object, Store] = {}
+    for number, store in enumerate(stores):
+        key = (store.buffer, store.position, store.combine) if store.combine else number
+        if store.combine and key in found:
+            store = store._replace(value=combined(store.combine, found[key].value, store.value))
+        found[key] = store
+    return list(found.values())
 
 
 @dataclass(eq=False)
@@ -42,14 +60,33 @@ class Kernel:
     def roots(self) -> list[Expr]:
         return [e for s in self.stores for e in (s.value, *computed_atoms(s.position))]
 
+    def part(self, axis: Axis, start: Index, steps: int, copies: int = 1) -> "Kernel":
+        """The iterations from `start` on `axis`, in `steps` steps that each do `copies` of them."""
+        inner = [Axis(steps)] * (steps > 1)
+        first = start.plus(Index(0, tuple((counter, copies) for counter in inner)))
+        moves = [Substitution({axis: first.plus(Index(k))}) for k in range(copies)]
+        stores = merged(store.substituted(move) for store in self.stores for move in moves)
+        axes = [new for old in self.axes for new in (inner if old is axis else [old])]
+        vector = next(iter(inner), None) if axis is self.vector_axis else self.vector_axis
+        return Kernel(axes, stores, vector, self.width)
+
 
 @dataclass(eq=False)
 class Repeat:
-    """A loop over statements: in order, or shared among threads if `is_parallel`."""
+    """A loop over statements: in order, or shared among threads if `is_parallel`.
+
+    Attributes:
+        swaps: Pairs of buffers that stand for each other's memory in every odd iteration.
+    """
 
     counter: Axis
     body: list["Statement"]
     is_parallel: bool = False
+    swaps: Sequence[tuple[Buffer, Buffer]] = ()
+
+    @property
+    def swapped(self) -> list[Buffer]:
+        return [buffer for pair in self.swaps for buffer in pair]
 
 
 class Address(NamedTuple):
@@ -101,7 +138,8 @@ def accesses(statement: Statement, known: set[Expr] | None = None) -> list[Acces
     if isinstance(statement, Repeat):
         seen: set[Expr] = set()
         inner = (access for part in statement.body for access in accesses(part, seen))
-        return list(dict.fromkeys(Access(access.buffer, access.mode) for access in inner))
+        swapped = (Access(buffer, "set") for buffer in statement.swapped)
+        return list(dict.fromkeys(Access(a.buffer, a.mode) for a in (*inner, *swapped)))
     if isinstance(statement, Callback):
         read, written = [*statement.operands, statement.failed], statement.results
     else:
@@ -112,9 +150,9 @@ def accesses(statement: Statement, known: set[Expr] | None = None) -> list[Acces
     return [*(Access(b, "read") for b in read), *(Access(b, "set") for b in written)]
 
 
-def leaves(statements: Sequence[Statement]) -> Iterator[Kernel | LibraryCall | Callback]:
+def nested(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """The statements at every depth."""
     for statement in statements:
+        yield statement
         if isinstance(statement, Repeat):
-            yield from leaves(statement.body)
-        else:
-            yield statement
+            yield from nested(statement.body)

@@ -1,13 +1,13 @@
 """Ordering statements so that kernels over the same space run as one."""
 
 import heapq
-import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reversediff.native.expressions import Buffer, Expr, Load, Substitution, walk
-from reversediff.native.forms import Access, Kernel, Repeat, Statement, accesses, leaves
-from reversediff.native.indices import Axis, Index
+from reversediff.native.forms import Access, Kernel, Repeat, Statement, accesses, nested
+from reversediff.native.indices import Axis, Index, iterations
 
 # Past this many, a kernel's accumulators and pointers no longer fit in registers.
 _MOST_STORES = 48
@@ -71,7 +71,7 @@ def _scheduled(statements: Sequence[Statement]) -> list[Statement]:
     def entry(number: int) -> tuple[int, int]:
         statement = statements[number]
         axes = statement.axes if isinstance(statement, Kernel) else ()
-        return math.prod(axis.extent for axis in axes), number
+        return iterations(axes), number
 
     ready = [entry(number) for number, needs in enumerate(waiting) if not needs]
     heapq.heapify(ready)
@@ -88,7 +88,7 @@ def _scheduled(statements: Sequence[Statement]) -> list[Statement]:
         statement = statements[number]
         finish(number)
         if isinstance(statement, Repeat):
-            statement = Repeat(statement.counter, _scheduled(statement.body))
+            statement = replace(statement, body=_scheduled(statement.body))
         elif isinstance(statement, Kernel) and statement.axes:
             group, uses, refused = [statement], list(touched[number]), set[int]()
             while candidates := sorted(n for s, n in ready if s == size and n not in refused):
@@ -114,12 +114,21 @@ def _can_join(
     axes = set(kernel.axes)
     if axes != set(group[0].axes) or sum(len(k.stores) for k in (*group, kernel)) > _MOST_STORES:
         return False
+    if _is_matrix_product(kernel) or _is_matrix_product(group[0]):
+        return False
     return all(
         _fits_in_one_iteration(earlier, later, axes)
         for later in wanted
         for earlier in uses
         if earlier.buffer is later.buffer
     )
+
+
+def _is_matrix_product(kernel: Kernel) -> bool:
+    """Such a kernel needs all the registers for itself, and has no pass over memory to share."""
+    axes, value = set(kernel.axes), kernel.stores[0].value
+    is_product = len(kernel.stores) == 1 and len(axes) > 2 and value.op == "mul"
+    return is_product and all(x.op == "load" and not axes <= x.axes for x in value.args)
 
 
 def _fits_in_one_iteration(earlier: Access, later: Access, axes: set[Axis]) -> bool:
@@ -152,10 +161,14 @@ def _joined(group: Sequence[Kernel]) -> Kernel:
 
 def _drop_unread(statements: list[Statement], kept: Buffer) -> bool:
     seen: set[Expr] = set()
-    uses = (access for leaf in leaves(statements) for access in accesses(leaf, seen))
-    read = {kept, *(access.buffer for access in uses if access.mode == "read")}
+    read = {kept}
+    for part in nested(statements):
+        if isinstance(part, Repeat):
+            read.update(part.swapped)
+        else:
+            read.update(access.buffer for access in accesses(part, seen) if access.mode == "read")
     has_changed = False
-    for leaf in leaves(statements):
+    for leaf in nested(statements):
         if isinstance(leaf, Kernel):
             live = [s for s in leaf.stores if s.buffer in read or not s.buffer.is_scratch]
             has_changed |= len(live) < len(leaf.stores)

@@ -22,6 +22,10 @@ class Axis:
         self.axes = frozenset({self})
 
 
+def iterations(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
 class Index(NamedTuple):
     """`offset` plus multiples of atoms. An atom is an Axis, or an integer known at run time."""
 

@@ -5,7 +5,6 @@ the outputs, and returns a Status. Vectorising and hoisting are done here rather
 which makes them predictable and compiles several times faster.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -24,7 +23,7 @@ from reversediff.native.forms import (
     Statement,
     Store,
 )
-from reversediff.native.indices import Axis, Index
+from reversediff.native.indices import Axis, Index, iterations
 from reversediff.native.llvm_threads import SHARE_AMONG_THREADS
 from reversediff.native.llvm_values import (
     UNLIKELY,
@@ -74,7 +73,7 @@ class Module:
 
 def _is_clearing(kernel: Kernel) -> bool:
     """Whether a kernel only zeroes a long range, which the C library does fastest."""
-    size = math.prod(axis.extent for axis in kernel.axes)
+    size = iterations(kernel.axes)
     if len(kernel.stores) > 1 or size < 1024:
         return False
     _, position, value, combine = kernel.stores[0]
@@ -125,11 +124,21 @@ class _Function:
             elif statement.is_parallel:
                 self._parallel(statement)
             else:
-                outer = self.values.floor
-                with self._loop(outer, statement.counter, range(statement.counter.extent)) as inner:
-                    self.values.floor = inner
-                    self.block(statement.body)
-                self.values.floor = outer
+                self._repeat(statement)
+
+    def _repeat(self, repeat: Repeat) -> None:
+        values, outer = self.values, self.values.floor
+        bases = {buffer: self._base_of(buffer) for buffer in repeat.swapped}
+        with self._loop(outer, repeat.counter, range(repeat.counter.extent)) as inner:
+            values.floor = inner
+            is_odd = values.line(inner, f"trunc i64 {values.counters[repeat.counter].name} to i1")
+            for pair in repeat.swaps:
+                for own, other in pair, pair[::-1]:
+                    choice = f"select i1 {is_odd}, ptr {bases[other]}, ptr {bases[own]}"
+                    self.entry.known[own] = values.line(inner, choice)
+            self.block(repeat.body)
+        values.floor = outer
+        self.entry.known.update(bases)
 
     @contextmanager
     def _loop(self, outer: Scope, axis: Axis, steps: range) -> Iterator[Scope]:
@@ -161,7 +170,7 @@ class _Function:
         if _is_clearing(kernel):
             buffer, position = kernel.stores[0][:2]
             start = self.values.address(buffer, position._replace(terms=()))
-            length = math.prod(axis.extent for axis in kernel.axes) * buffer.dtype.itemsize
+            length = iterations(kernel.axes) * buffer.dtype.itemsize
             self.module.declarations.add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
             floor.lines.append(
                 f"call void @llvm.memset.p0.i64(ptr {start}, i8 0, i64 {length}, i1 0)"

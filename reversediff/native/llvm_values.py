@@ -228,15 +228,17 @@ class ValueWriter:
         call = f"call {type_of(FLOAT, padded)} inttoptr (i64 {address} to ptr)({listed})"
         return self.lanes(scope, Value(self.line(scope, call), FLOAT, padded), range(width))
 
-    def _rescue(self, scope: Scope, symbol: str, is_hard: Value, quick: Value, x: Value) -> Value:
-        """`quick`, except that the rare hard lanes go to the C library."""
+    def _rescue(
+        self, scope: Scope, symbol: str | int, is_hard: Value, quick: Value, *args: Value
+    ) -> Value:
+        """`quick`, except that the rare hard lanes go to a C function."""
         start, slow, end = self.fresh(), self.fresh(), self.fresh()
         bits = self.line(scope, f"bitcast {is_hard} to i{is_hard.width}")
         needed = self.line(scope, f"icmp ne i{is_hard.width} {bits}, 0")
         scope.lines += [f"br label %{start}", f"{start}:"]
         scope.lines += [f"br i1 {needed}, label %{slow}, label %{end}, !prof !0", f"{slow}:"]
         exact = self.line(
-            scope, f"select {is_hard}, {self._call_each_lane(scope, symbol, [x])}, {quick}"
+            scope, f"select {is_hard}, {self._call_each_lane(scope, symbol, args)}, {quick}"
         )
         scope.lines += [f"br label %{end}", f"{end}:"]
         choices = f"[{quick.name}, %{start}], [{exact}, %{slow}]"

@@ -23,16 +23,15 @@ from reversediff.primitives.layout import Layout
 _INT = np.dtype(np.int32)
 _LARGEST_INLINE_MATRIX = 5
 
-# In multiplications. BLAS wins once it can reuse what it loads, which a vector never lets it.
-_LARGEST_OWN_PRODUCT = 4096
-_LARGEST_OWN_VECTOR_PRODUCT = 1 << 19
+# BLAS first copies both factors into panels, which pays only if it then uses each many times.
+_THINNEST_FOR_BLAS = 24
+_LARGEST_OWN_PRODUCT = 1 << 17
 
 
 def uses_blas(node: Node) -> bool:
-    (rows, columns), inner = node.shape[-2:], node.operands[0].shape[-1]
-    is_thin = min(rows, columns) == 1
-    limit = _LARGEST_OWN_VECTOR_PRODUCT if is_thin else _LARGEST_OWN_PRODUCT
-    return node.dtype.kind == "f" and rows * columns * inner > limit and inner > 4
+    lengths = (*node.shape[-2:], node.operands[0].shape[-1])
+    is_large = min(lengths) >= _THINNEST_FOR_BLAS and math.prod(lengths) > _LARGEST_OWN_PRODUCT
+    return node.dtype.kind == "f" and is_large
 
 
 def lower_matmul(arrays: Arrays, node: Node) -> None:
@@ -72,14 +71,14 @@ def _for_each(arrays: Arrays, stack: Shape) -> Iterator[list[Index]]:
         block.statements[start:] = [Repeat(counter, block.statements[start:])]
 
 
-def _as_blas_operand(arrays: Arrays, node: Node) -> tuple[Buffer, Layout]:
-    """A buffer that holds the matrices, looking through a slice or a transpose if BLAS can."""
-    if arrays.is_view(node):
-        base, offset = node.operands
-        layout = Layout(int(offset.params["value"]), node.shape, node.params["strides"])
+def _as_blas_operand(arrays: Arrays, node: Node) -> tuple[Address, Layout]:
+    """Where the matrices are held, looking through a slice or a transpose if BLAS can."""
+    if arrays.is_strided(node):
+        buffer, start, strides = arrays.strided(node)
+        layout = Layout(0, node.shape, strides)
         if _leading_dimension(layout) or _leading_dimension(_swapped(layout)):
-            return arrays.buffer_of(base), layout
-    return arrays.buffer_of(node), Layout.contiguous(node.shape)
+            return Address(buffer, start), layout
+    return Address(arrays.buffer_of(node)), Layout.contiguous(node.shape)
 
 
 def _swapped(layout: Layout) -> Layout:
@@ -100,11 +99,11 @@ def _call_gemm(arrays: Arrays, node: Node) -> None:
     with _for_each(arrays, node.shape[:-2]) as at:
         flags, matrices = [], []
         # Read by columns, each matrix is its transpose, so BLAS is asked for b.T @ a.T.
-        for buffer, layout in reversed(operands):
+        for (buffer, first), layout in reversed(operands):
             leading = _leading_dimension(layout)
             flags.append(b"N" if leading else b"T")
             strides = Layout(0, layout.shape[:-2], layout.strides[:-2]).broadcast(node.shape[:-2])
-            start = dot(at, strides.strides).plus(Index(layout.offset))
+            start = dot(at, strides.strides).plus(first)
             matrices += [Address(buffer, start), leading or _leading_dimension(_swapped(layout))]
         result = Address(out, flatten([*at, Index(), Index()], node.shape))
         arguments = [*flags, columns, rows, inner, number(1), *matrices, number(0), result, columns]

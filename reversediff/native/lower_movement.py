@@ -7,17 +7,20 @@ import numpy as np
 
 from reversediff.graph.nodes import Node
 from reversediff.native.arrays import Arrays
-from reversediff.native.block import TINY
-from reversediff.native.expressions import Expr, combined
+from reversediff.native.block import TINY, Box
+from reversediff.native.expressions import Buffer, Expr, combined
 from reversediff.native.forms import Store
 from reversediff.native.indices import Index, dot, flatten, unflatten
-from reversediff.primitives.core import INDEX
-from reversediff.primitives.layout import Layout
+from reversediff.native.position_tables import PositionTable
+from reversediff.primitives.core import Array, Shape
+from reversediff.primitives.layout import Layout, c_strides
 
 # Every seam multiplies the kernels of whatever reads the array, so they are made to count.
 SEAM_COST = 3
 _MOST_VIRTUAL_PARTS = 6
+_MOST_CUT_AXES = 2
 _GATHER_COST = 6
+_TURNS = 4
 
 
 def _scalar_index(arrays: Arrays, node: Node) -> Index:
@@ -25,17 +28,9 @@ def _scalar_index(arrays: Arrays, node: Node) -> Index:
 
 
 def _positions(arrays: Arrays, node: Node) -> Callable[[Index], Index]:
-    """A reader of the positions in `node`.
-
-    A constant table is stored narrow and counted from its least entry, so that gathers from
-    several slices of one array read a single table.
-    """
+    """A reader of the positions in `node`."""
     if node.is_constant and node.size > TINY:
-        table = np.asarray(node.params["value"])
-        least = int(table.min())
-        if table.max() - least < 2**31:
-            buffer = arrays.pool.constant_buffer(np.asarray(table - least, np.int32, order="C"))
-            return lambda at: arrays.pool.load(buffer, at).cast(INDEX).as_index().plus(Index(least))
+        return PositionTable(np.asarray(node.params["value"]), arrays.pool).read
     return lambda at: arrays.element(node, at).as_index()
 
 
@@ -93,10 +88,8 @@ def lower_update(arrays: Arrays, node: Node) -> None:
     layout = Layout(0, values.shape, node.params["strides"]) if node.params else None
     if where.is_constant and node.size <= TINY:
         _update_scalars(arrays, node, combine, layout)
-    elif (
-        where.is_constant and layout and layout.is_contiguous and _is_cheaper_virtual(arrays, node)
-    ):
-        _update_range(arrays, node, combine)
+    elif (box := _box_of(node, layout)) and _is_cheaper_virtual(arrays, node):
+        _update_box(arrays, node, combine, *box)
     else:
         _update_in_place(arrays, node, combine, layout)
 
@@ -125,15 +118,38 @@ def _is_cheaper_virtual(arrays: Arrays, node: Node) -> bool:
     return 4 * values.size > node.size
 
 
-def _update_range(arrays: Arrays, node: Node, combine: str | None) -> None:
-    base, offset, values = node.operands
+def _box_of(node: Node, layout: Layout | None) -> tuple[Shape, Box] | None:
+    """A shape for the updated array, and the ranges of its axes that the window covers."""
+    offset = node.operands[1]
+    if layout is None or not offset.is_constant:
+        return None
     start = int(offset.params["value"])
+    if layout.is_contiguous:
+        return (node.size,), (range(start, start + layout.size),)
+    lengths = {step: n for n, step in zip(layout.shape, layout.strides, strict=True) if n > 1}
+    steps = [step for n, step in zip(node.shape, c_strides(node.shape), strict=True) if n > 1]
+    if list(lengths) != [step for step in steps if step in lengths]:
+        return None
+    shape = tuple(n for n in node.shape if n > 1)
+    corner = map(int, np.unravel_index(start, shape))
+    box = tuple(range(k, k + lengths.get(step, 1)) for k, step in zip(corner, steps, strict=True))
+    is_inside = all(part.stop <= n for part, n in zip(box, shape, strict=True))
+    cuts = sum(len(part) < n for part, n in zip(box, shape, strict=True))
+    return (shape, box) if is_inside and cuts <= _MOST_CUT_AXES else None
+
+
+def _update_box(arrays: Arrays, node: Node, combine: str | None, shape: Shape, box: Box) -> None:
+    base, _, values = node.operands
 
     def recipe(position: Index) -> Expr | None:
-        side = arrays.side_of_seams(node, position, (start, start + values.size))
-        if side != 1:
-            return None if side is None else arrays.element(base, position)
-        value = arrays.element(values, position.plus(Index(-start)))
+        if (at := unflatten(position, shape)) is None:
+            return None
+        for index, part, length in zip(at, box, shape, strict=True):
+            seams = (part.start, part.stop)
+            if len(part) < length and (side := arrays.side_of_seams(node, index, seams)) != 1:
+                return None if side is None else arrays.element(base, position)
+        inside = [index.plus(Index(-part.start)) for index, part in zip(at, box, strict=True)]
+        value = arrays.element(values, flatten(inside, tuple(map(len, box))))
         return combined(combine, arrays.element(base, position), value) if combine else value
 
     cost = sum(arrays.costs.get(operand, 0) for operand in (base, values)) + SEAM_COST
@@ -153,6 +169,9 @@ def _update_in_place(
         arrays.buffer_of(values)
         arrays.buffer_of(where)
 
+    if combine and not layout and where.is_constant and _has_long_runs(where.params["value"]):
+        _add_by_turns(arrays, buffer, np.asarray(where.params["value"]), values)
+        return
     target_of = _positions(arrays, where)
 
     def stores(at: list[Index]) -> list[Store]:
@@ -164,3 +183,28 @@ def _update_in_place(
         return [Store(buffer, target, arrays.element(values, source), combine)]
 
     arrays.sweep(shape, stores)
+
+
+def _has_long_runs(positions: Array) -> bool:
+    """Whether these keep naming one place several times in a row, as sorted groups do."""
+    is_crowded = positions.size > max(2 * _TURNS * (int(np.ptp(positions)) + 1), 16 * TINY)
+    return bool(is_crowded and np.mean(positions[1:] == positions[:-1]) > 0.5)
+
+
+def _add_by_turns(arrays: Arrays, buffer: Buffer, positions: Array, values: Node) -> None:
+    """Scatter into several copies in turn, so that no addition waits for the one before."""
+    least, span = int(positions.min()), int(np.ptp(positions)) + 1
+    turns = (np.arange(len(positions)) % _TURNS).reshape(-1, *[1] * (positions.ndim - 1))
+    table = PositionTable(positions - least + span * turns, arrays.pool)
+    copies = Buffer(_TURNS * span, buffer.dtype)
+    arrays.block.fill(copies, "add")
+
+    def scatter(at: list[Index]) -> list[Store]:
+        return [Store(copies, table.read(flatten(at, values.shape)), arrays.at(values, at), "add")]
+
+    def add_up(at: list[Index]) -> list[Store]:
+        part = arrays.pool.load(copies, dot(at, (span, 1)))
+        return [Store(buffer, at[1].plus(Index(least)), part, "add")]
+
+    arrays.sweep(values.shape, scatter)
+    arrays.sweep((_TURNS, span), add_up)

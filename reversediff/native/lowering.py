@@ -12,7 +12,7 @@ from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node
 from reversediff.native import lower_linalg, lower_movement
 from reversediff.native.arrays import Arrays
-from reversediff.native.block import TINY, Block, broadcast_position
+from reversediff.native.block import CACHED_ELEMENTS, ON_THE_STACK, TINY, Block, broadcast_position
 from reversediff.native.expressions import Buffer, Expr, Pool, combined
 from reversediff.native.forms import Callback, Kernel, Repeat, Statement, Store
 from reversediff.native.indices import Axis, Index, dot, flatten, unflatten
@@ -23,9 +23,8 @@ from reversediff.primitives.layout import c_strides
 from reversediff.primitives.linalg import matmul
 from reversediff.primitives.movement import window
 
-# What storing and reloading an element is worth in operations, in the cache and beyond it.
-_STORE_COST, _UNCACHED_STORE_COST = 12, 48
-_CACHED_ELEMENTS = 1 << 16
+# What storing and reloading an element is worth in operations, for arrays of up to these sizes.
+_STORE_COSTS = {CACHED_ELEMENTS: 12, 8 * CACHED_ELEMENTS: 24, math.inf: 48}
 _LONGEST_RECIPE = 120
 
 
@@ -92,7 +91,7 @@ class _Lowering:
     def _is_worth_storing(self, node: Node, cost: float) -> bool:
         if node.primitive is window:
             return False
-        limit = _STORE_COST if node.size <= _CACHED_ELEMENTS else _UNCACHED_STORE_COST
+        limit = next(worth for size, worth in _STORE_COSTS.items() if node.size <= size)
         is_shared_output = node in self._outputs and bool(self.arrays.graph.users[node])
         return cost > _LONGEST_RECIPE or is_shared_output or (self._reads(node) - 1) * cost > limit
 
@@ -143,12 +142,19 @@ class _Lowering:
         carried_out, rows_out = loop.split_outputs(loop.body.outputs)
         for row, stack in zip(rows_out, stacks, strict=True):
             inner.write(row, stack, dot([time], [row.size]))
-        _advance(inner, carried_out, state)
-        self.block.append(Repeat(counter, inner.block.statements))
+        swaps = _advance(inner, carried_out, state)
+        self.block.append(Repeat(counter, inner.block.statements, swaps=list(swaps.items())))
+        if loop.length % 2:
+            results[: len(state)] = [swaps.get(buffer, buffer) for buffer in state]
 
 
-def _advance(arrays: Arrays, values: Sequence[Node], state: Sequence[Buffer]) -> None:
-    """Give the carried buffers their next values, reading every old one before any is lost."""
+def _advance(
+    arrays: Arrays, values: Sequence[Node], state: Sequence[Buffer]
+) -> dict[Buffer, Buffer]:
+    """Give the carried buffers their next values, reading every old one before any is lost.
+
+    Returns those that are not copied into, each with the buffer that takes its place.
+    """
     moves: list[tuple[Node, Buffer]] = []
     scalars: list[Store] = []
     for node, buffer in zip(values, state, strict=True):
@@ -165,9 +171,17 @@ def _advance(arrays: Arrays, values: Sequence[Node], state: Sequence[Buffer]) ->
             arrays.write(node, copy := Buffer(node.size, node.dtype))
             arrays.adopt(node, copy)
     arrays.block.append(Kernel((), scalars))
-    # Where it is safe, fusion turns a copy into an update in place.
+    swaps: dict[Buffer, Buffer] = {}
     for node, buffer in moves:
-        arrays.write(node, buffer)
+        fresh = arrays.buffers[node]
+        is_own = fresh in arrays.writable and fresh not in swaps.values()
+        # Fusion usually turns the copy of a plain map into an update in place.
+        is_map = isinstance(node.primitive, Elementwise) and node not in arrays.pieced
+        if is_own and not is_map and node.size > ON_THE_STACK:
+            swaps[buffer] = fresh
+        else:
+            arrays.write(node, buffer)
+    return swaps
 
 
 def _lower_elementwise(arrays: Arrays, node: Node, form: Callable[..., Expr]) -> None:

@@ -5,7 +5,7 @@ from functools import cache
 from reversediff.native.expressions import Pool
 from reversediff.native.jit import MachineCode
 from reversediff.native.llvm_values import UNLIKELY, Value, ValueWriter
-from reversediff.native.vector_maths import DEFINITIONS
+from reversediff.native.maths import DEFINITIONS
 from reversediff.primitives.core import FLOAT
 
 _kept: list[MachineCode] = []

@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 
 from reversediff.graph.nodes import Node
+from reversediff.native.block import TINY
 from reversediff.native.expressions import Expr, combined
+from reversediff.native.maths import DEFINITIONS, QUICK, elementary
 from reversediff.native.symbols import special_function
-from reversediff.native.vector_maths import DEFINITIONS, elementary
 from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, DType
 from reversediff.primitives.elementwise import Elementwise
 
@@ -139,7 +140,7 @@ _FLOAT: dict[str, Form] = {
     **{f"arc{name}": _external(f"a{name}") for name in _INVERTED.split()},
     **{name: _external(name) for name in _LIBM.split()},
     **{name: _operation(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
-    **{name: partial(elementary, name) for name in DEFINITIONS},
+    **{name: partial(elementary, name) for name in QUICK},
 }
 _BY_KIND = {
     "f": _ANY_KIND | _SIGNED | _FLOAT,
@@ -165,6 +166,10 @@ def scalar_form(node: Node) -> Form | None:
     if form is None and is_special and node.dtype.kind == "f":
         address = special_function(primitive.name, len(dtypes))
         form = None if address is None else _external(address)
+    if form is not None and is_ours and node.size > TINY and primitive.name in DEFINITIONS:
+        form = partial(elementary, primitive.name) if dtypes[-1].kind == "f" else form
+    elif is_ours and _is_trigamma(node):
+        form = _trigamma
     if form is None:
         return None
 
@@ -175,8 +180,18 @@ def scalar_form(node: Node) -> Form | None:
     return apply
 
 
+def _trigamma(order: Expr, x: Expr) -> Expr:
+    return elementary("trigamma", x)
+
+
+def _is_trigamma(node: Node) -> bool:
+    order = node.operands[0]
+    is_known = node.primitive.name == "hurwitz_zeta" and order.is_constant
+    return is_known and bool(np.all(order.params["value"] == 2))
+
+
 def cost_of(name: str) -> int:
     """Roughly how many simple operations an elementwise primitive is worth."""
     if name in ("divide", "reciprocal", "sqrt"):
-        return 8
+        return 20 if name == "sqrt" else 10
     return 1 if name in _ANY_KIND or name in _SIGNED or name.startswith("scale") else 30

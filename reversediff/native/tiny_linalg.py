@@ -9,7 +9,7 @@ from functools import reduce
 from typing import TypeAlias
 
 from reversediff.native.expressions import Expr
-from reversediff.native.vector_maths import elementary
+from reversediff.native.maths import elementary
 
 Matrix: TypeAlias = list[list[Expr]]
 Outcome: TypeAlias = tuple[Matrix, Expr | None]
