@@ -110,10 +110,42 @@ def passes_values_through(wrap, x):
     return a + b + ones @ x
 
 
+def arguments_change_after_many_like_calls(wrap, x):
+    step = wrap(lambda u, v: np.sin(u * v) + 0.5)
+    row, u = np.zeros(3), x
+    for t in range(5):
+        row[:] = DATA[t : t + 3]
+        u = step(u, row)
+    others = [np.arange(3), 0.3, np.float64(0.7), x[0], x[:1], 2, np.float32(0.5), x[:, None], x]
+    for other in others:
+        for _ in range(3):
+            u = np.mean(np.atleast_2d(step(u, other)), axis=0) + x
+    return np.sum(u) + np.sum(step(row, row) * x)
+
+
+def closure_changes_after_many_like_calls(wrap, x):
+    weights, k, u = np.ones(3), 1.0, x
+    step = wrap(lambda u: np.sin(u * k) * weights + x)
+    for t in range(12):
+        weights[0] += t == 4
+        k = 2.0 if t == 8 else k
+        u = step(u)
+    return np.sum(u)
+
+
+def view_that_is_reshaped_between_calls(wrap, x):
+    first, y = wrap(lambda a: np.sum(a[0] ** 2)), np.concatenate([x, x * x])
+    part = y[1:5]
+    total = first(part) + first(part) + first(part)
+    part.shape = (2, 2)
+    return total + first(part)
+
+
 MODELS = [
     *(repeated, several_results, branches, closes_over_what_changes, nested, catches_an_error),
     *(view_that_is_written_between_calls, writes_its_argument, independent_calls),
-    passes_values_through,
+    *(arguments_change_after_many_like_calls, closure_changes_after_many_like_calls),
+    *(passes_values_through, view_that_is_reshaped_between_calls),
 ]
 each_model = pytest.mark.parametrize("model", MODELS)
 each_wrapper = pytest.mark.parametrize("wrap", [rd.subtape, rd.checkpoint])

@@ -53,6 +53,21 @@ def test_an_array_changed_in_place_is_caught_after_the_branch(executor, size):
         tape.gradient(-X)
 
 
+def test_rows_read_in_a_loop_are_watched_and_no_others():
+    table = np.ones((6, 3))
+
+    def f(x):
+        x = x if x[0] > 0 else x * x if x[1] > 0 else x * x * x
+        return sum(np.sum(x * row[::-1]) for row in table[1:5])
+
+    tape = rd.GradientTape(f, X)
+    table[[0, 5]] = 7
+    assert_close(tape.gradient(X * [-1, 1, 1]), 8 * X * [-1, 1, 1])
+    table[3, 0] = 7
+    with pytest.raises(rd.ImpureFunctionError):
+        tape.gradient(-X)
+
+
 def test_a_change_is_caught_when_a_new_signature_records():
     weights = np.ones(3)
     tape = rd.GradientTape(lambda x, n: weights @ x**n, X, (2,))

@@ -238,10 +238,16 @@ def closed_over_by_rule(x):
     return np.sum(g(x))
 
 
+def closed_over_to_branch_on(x):
+    total = np.sum(x * x)
+    return rd.skip(lambda: 1.0 if np.sum(x * x) > 0 else 2.0)() * total
+
+
 @pytest.mark.parametrize(
     "f",
     [
         closed_over_by_function,
+        closed_over_to_branch_on,
         closed_over_by_rule,
         lambda x: rd.skip(lambda: rd.value(x[0]))() * x[0],
         lambda x: np.sum(solve(x, power=x[0])),

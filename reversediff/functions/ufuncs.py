@@ -25,7 +25,7 @@ from reversediff.tracked.base import Recorded, Tracked, snapshot
 def with_smooth_square(result: Value, square: Callable[[], Value]) -> Value:
     """Note how to square `result`, whose kink at zero its square does not have."""
     if isinstance(recorded := snapshot(result), Recorded):
-        recorded.tape.squares[recorded.reference] = square
+        recorded.tape.add_square(recorded.reference, square)
     return result
 
 

@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 Hook = Callable[..., Any]
 
 
+class Unhooked:
+    """A callable of ours, which needs no substitute since it follows what it wraps by itself."""
+
+
 class Hooks(NamedTuple):
     """What rewritten code calls. Each returns its first argument, or a substitute for it.
 

@@ -17,7 +17,7 @@ from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.recording import introspection, operators, python_numbers, writes
 from reversediff.recording.following import Follower, Home, home_of
-from reversediff.recording.hooks import Hooks
+from reversediff.recording.hooks import Hooks, Unhooked
 from reversediff.recording.libraries import (
     DISPATCHER,
     call_array_method,
@@ -49,6 +49,8 @@ def intercepted(callee: Any) -> Any:
         return callee
     if kind is DISPATCHER:
         return MethodType(_call_numerical, callee)
+    if isinstance(callee, Unhooked):
+        return callee
     if tape.hazards is not None and (watched := tape.hazards.watching(callee)) is not callee:
         return watched
     return _ROUTES.get(kind, _for_object)(callee)

@@ -1,7 +1,7 @@
 """Calls into NumPy, SciPy, pandas and compiled extensions from intercepted code."""
 
 from collections.abc import Callable
-from functools import partial
+from sys import _getframe
 from types import FunctionType
 from typing import Any
 
@@ -12,7 +12,6 @@ from reversediff.functions.tables import Table, as_table, new_table
 from reversediff.primitives.coercion import Labelled, as_operand, contains_traced, is_table
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.operand import call_with_out, lost_write
-from reversediff.primitives.reductions import reduce_sum
 from reversediff.primitives.registry import (
     IMPLEMENTATIONS,
     find_implementation,
@@ -21,13 +20,12 @@ from reversediff.primitives.registry import (
 )
 from reversediff.recording.python_numbers import adapted
 from reversediff.tracked.aftermath import current_aftermath
-from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array, present
+from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
 from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded, has_derivative
 from reversediff.tracked.real import TrackedReal
-from reversediff.tracked.shortcut import record_again, whole_contents
+from reversediff.tracked.shortcut import record_total
 
 DISPATCHER = type(np.sum)
-_TOTAL = partial(np.add.reduce, axis=None)
 
 # What these give is often filled in afterwards, so it comes out blank.
 _ALLOCATORS = frozenset(
@@ -44,7 +42,7 @@ _ALWAYS_NEW = frozenset(
 
 def call_ufunc(ufunc: Any, /, *args: Any, **kwargs: Any) -> Value:
     """NumPy's dispatch finds tracked operands by itself, unless they lie in lists."""
-    if len(args) == 1 and type(args[0]) is TrackedReal and not kwargs:
+    if len(args) == 1 and type(args[0]) in (TrackedReal, TrackedArray) and not kwargs:
         return args[0].__array_ufunc__(ufunc, "__call__", args[0])
     return ufunc(*map(_assembled, adapted(args) if len(args) == 2 else args), **kwargs)
 
@@ -81,9 +79,6 @@ def call_library(
 ) -> Value:
     """Call the stand-in for `function` if it is given anything tracked, or else the original."""
     first = args[0] if args else None
-    is_total = function is np.sum and len(args) == 1 and not kwargs and type(first) is TrackedArray
-    if is_total and (total := _total_again(args[0])) is not None:
-        return present(total)
     if not _is_surely_tracked(first) and (follow is None or not _holds_traced(function, first)):
         if not contains_traced(args) and not contains_traced(kwargs):
             return _allocated(function, function(*args, **kwargs), args)
@@ -103,17 +98,18 @@ def call_library(
         return result
 
 
+def call_sum(*args: Any, **kwargs: Any) -> Value:
+    """`np.sum`, which ends the body of many a loop."""
+    is_total = len(args) == 1 and not kwargs and type(args[0]) is TrackedArray
+    total = record_total(args[0], _getframe(1)) if is_total else None
+    return call_library(None, np.sum, *args, **kwargs) if total is None else total
+
+
 def _is_surely_tracked(value: Any) -> bool:
     """A quick test that settles the commonest calls."""
     if type(value) is TrackedArray:
         return not value._is_blank
     return type(value[0] if type(value) is list and value else value) is TrackedReal
-
-
-def _total_again(array: TrackedArray) -> Value:
-    if (whole := whole_contents(array)) is None or whole.primal.dtype.kind != "f":
-        return None
-    return record_again(whole, reduce_sum, (whole,), _TOTAL, tuple(range(whole.primal.ndim)))
 
 
 def _dispatches_itself(value: Any) -> bool:

@@ -11,7 +11,7 @@ from reversediff.primitives.core import Value
 from reversediff.tape.columns import ELEMENT_BITS, Purpose, Tape
 from reversediff.tracked.aftermath import tidied
 from reversediff.tracked.array import TrackedArray, as_tracked_array, present
-from reversediff.tracked.base import Recorded, Tracked, current_tape, snapshot
+from reversediff.tracked.base import Recorded, current_tape, snapshot
 
 
 class Nested(list[Value]):
@@ -27,27 +27,20 @@ class Recording(NamedTuple):
 
     Attributes:
         inputs: The leaves that the function was given, then the Params in `tape.params`.
+        captured: The constants that an enclosing recording tracks.
         form: How the results were nested, if they came as `Nested`.
     """
 
     tape: Tape
     inputs: list[int]
     outputs: list[int]
+    captured: list[int]
     form: Any = None
 
     @property
     def results(self) -> list[Value]:
         """The results' values, if the tape kept them."""
         return [self.tape.value_of(reference) for reference in self.outputs]
-
-    @property
-    def captured(self) -> list[int]:
-        """The constants that an enclosing recording tracks."""
-        return [
-            ~index << ELEMENT_BITS
-            for index, leaf in enumerate(self.tape.leaves)
-            if isinstance(leaf, Tracked) and ~index not in self.tape.inputs
-        ]
 
 
 def track_input(tape: Tape, value: Value, *, differentiated: bool = True) -> Value:
@@ -83,10 +76,11 @@ def record_call(
         current_tape.reset(token)
         tape.close()
     inputs = [number << ELEMENT_BITS for number in tape.inputs]
-    return Recording(tape, inputs, outputs, results.form if type(results) is Nested else None)
+    form = results.form if type(results) is Nested else None
+    return Recording(tape, inputs, outputs, tape.captured, form)
 
 
 def _reference_on(tape: Tape, result: Value) -> int:
     if not isinstance(result, Recorded):
         return tape.add_constant(result)
-    return result.reference if result.tape is tape else tape.add_leaf(present(result))
+    return result.reference if result.tape is tape else tape.add_captured(present(result))

@@ -19,7 +19,7 @@ from reversediff.primitives.coercion import contains_traced
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation
 from reversediff.recording import introspection
-from reversediff.recording.libraries import call_library
+from reversediff.recording.libraries import call_library, call_sum
 from reversediff.recording.operators import Follow, class_attribute, is_users, owner
 from reversediff.tracked.aftermath import current_aftermath
 from reversediff.tracked.base import Tracked, refuse_conversion
@@ -58,6 +58,7 @@ def stand_ins(follow: Follow, follow_code: Callable[[CodeType], CodeType]) -> di
         getattr: lambda a, name, /, *default: getattr(owner(a, name, follow), name, *default),
         eval: _running(follow_code, eval),
         exec: _running(follow_code, exec),
+        np.sum: call_sum,
         np.fromiter: _from_iterator,
         logging.Logger.makeRecord: _make_record,
     }

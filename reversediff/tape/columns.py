@@ -31,7 +31,7 @@ from reversediff.primitives.core import (
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.movement import window
 from reversediff.sites import Site, user_frame
-from reversediff.tape.hazards import Hazards, raises_float_errors
+from reversediff.tape.hazards import Hazards, address_of, raises_float_errors
 
 # A reference is `number << ELEMENT_BITS`, plus `1 + position` for one element.
 ELEMENT_BITS = 35
@@ -129,6 +129,7 @@ class Tape:
         operands: The references of every instruction, end to end.
         leaves: The values of inputs and constants. Number `n` is at `~n`.
         inputs: For each input's number, whether it is differentiated.
+        captured: The references of the leaves, inputs aside, that an enclosing recording tracks.
         keeps_values: Whether array results are kept, as a sweep without a replay needs.
         level: Higher for a later tape, so of two nested recordings it picks the inner one.
         writer: The thread that may append scalars by the short cut, or None if none may.
@@ -138,6 +139,7 @@ class Tape:
         outer: The recording in progress that this one runs inside, if any.
         params: For each Param that has become an input, its value on this tape.
         memo: What called graphs and primitives keep for as long as the recording lasts.
+        known_kinds: By primitive, the values of its parameters, and each operand's shape and dtype.
         hazards: On a tape for replay, what the function did that a replay cannot.
     """
 
@@ -161,6 +163,7 @@ class Tape:
         self.operands = array("q")
         self.leaves: list[Value] = []
         self.inputs: dict[int, bool] = {}
+        self.captured: list[int] = []
         self.keeps_values = keeps_values
         self.level = next(_levels)
         self.writer: int | None = threading.get_ident()
@@ -169,13 +172,12 @@ class Tape:
         self.squares: dict[int, Callable[[], Value]] = {}
         self.limit = current_limits().instructions
         self.known_sites: dict[int, Site] = {}
-        self._known_kinds: dict[Any, Kind] = {}
+        self.known_kinds: dict[Any, Kind] = {}
         self._numbers: dict[float, int] = {}
         self._copies: dict[Any, int] = {}
         self._varies = bytearray()
         self._scanned_operands = 0
         self._bytes_left = self._byte_limit = max(current_limits().dense_bytes, _ALLOWANCE)
-        self._counted_squares = 0
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -194,6 +196,11 @@ class Tape:
         self.leaves.append(value)
         return -len(self.leaves) << ELEMENT_BITS
 
+    def add_captured(self, value: Value) -> int:
+        """Add a constant that an enclosing recording tracks."""
+        self.captured.append(reference := self.add_leaf(value))
+        return reference
+
     def add_number(self, number: float) -> int:
         """Add a float64 constant, or find it again, since loops repeat the same few."""
         if (reference := self._numbers.get(number)) is None:
@@ -207,18 +214,17 @@ class Tape:
         """Add a leaf that later changes to `value` cannot reach."""
         if type(value) is not np.ndarray:
             return self.add_leaf(value)
-        reference = self._add_copy(value)
-        if self.hazards is not None:
-            self.hazards.note_source(value, self.leaves[~(reference >> ELEMENT_BITS)])
-        return reference
-
-    def _add_copy(self, value: Value) -> int:
         if value.size <= _WORTH_SHARING:
             self._hold(value.nbytes + _ARRAY_HEADER)
-            return self.add_leaf(value.copy() if value.ndim else value[()])
-        # A view is made afresh each time, so it goes by its address, which is slow to find.
-        place = id(value) if value.base is None else value.__array_interface__["data"][0]
-        key = place, value.shape, value.strides, value.dtype
+            reference = self.add_leaf(copy := value.copy() if value.ndim else value[()])
+        else:
+            copy = self.value_of(reference := self._add_shared_copy(value))
+        if self.hazards is not None:
+            self.hazards.note_source(value, copy)
+        return reference
+
+    def _add_shared_copy(self, value: Value) -> int:
+        key = address_of(value), value.shape, value.strides, value.dtype
         known = self._copies.get(key)
         if known is None or not same_bits(self.value_of(known), value):
             copy = compact(value).copy(order="K")
@@ -239,22 +245,37 @@ class Tape:
         number = len(self.kinds)
         if number >= self.limit:
             raise self.too_long()
-        parts = [primitive, *params.values()]
-        for x in operands:
-            parts.append(tuple(spec_of(x)) if type(x) is tuple else (x.shape, x.dtype))
-        if (kind := self._known_kinds.get(key := tuple(parts))) is None:
-            kind = self._known_kinds[key] = _kind_for(key, primitive, params, operands, result)
+        kind = self.kind_of(primitive, params, operands, result)
         if result is not operands[0]:
-            self._hold(kind.bytes if self.keeps_values else kind.bytes // _DROPPED_PER_HELD)
-        if not self.keeps_values and len(self.squares) > self._counted_squares:
-            # A way to square holds the argument of its abs or norm, a few instructions back.
-            self._counted_squares = len(self.squares)
-            self._hold(max(recent.bytes for recent in self.kinds[-_STEPS_IN_A_NORM:]))
+            self.count_result(kind)
         self.kinds.append(kind)
         self.sites.append(self.site_at(sys._getframe(2)))
         self.values.append(result if self.keeps_values else None)
         self.operands.fromlist(references)
         return number << ELEMENT_BITS
+
+    def kind_of(
+        self,
+        primitive: Primitive,
+        params: dict[str, Any],
+        operands: Sequence[Value],
+        result: Value,
+    ) -> Kind:
+        parts = [primitive, *params.values()]
+        for x in operands:
+            parts.append(tuple(spec_of(x)) if type(x) is tuple else (x.shape, x.dtype))
+        if (kind := self.known_kinds.get(key := tuple(parts))) is None:
+            kind = self.known_kinds[key] = _kind_for(key, primitive, params, operands, result)
+        return kind
+
+    def count_result(self, kind: Kind) -> None:
+        self._hold(kind.bytes if self.keeps_values else kind.bytes // _DROPPED_PER_HELD)
+
+    def add_square(self, reference: int, square: Callable[[], Value]) -> None:
+        self.squares[reference] = square
+        if not self.keeps_values:
+            # A way to square holds the argument of its abs or norm, a few instructions back.
+            self._hold(max((kind.bytes for kind in self.kinds[-_STEPS_IN_A_NORM:]), default=0))
 
     def site_at(self, frame: FrameType) -> Site:
         frame = user_frame(frame)

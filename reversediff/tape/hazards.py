@@ -1,6 +1,7 @@
 """What a function does, beside its arithmetic, that a replay would not do again."""
 
 import copy
+import ctypes
 import pickle
 import sys
 import weakref
@@ -22,21 +23,28 @@ _RANDOM_MODULES = ("numpy.random", "random")
 # What every function that np.errstate decorates runs.
 _UNDER_ERRSTATE = np.errstate()(len).__code__
 
+_HEADER = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+
 
 class Source(NamedTuple):
     """Where a constant was copied from. It does not keep a temporary array alive."""
 
     owner: weakref.ref[Any]
-    offset: int
+    address: int
     strides: Shape
     copy: Value
 
     def now(self) -> Value:
-        """What that memory holds now, or None if it has been freed."""
-        if (owner := self.owner()) is None:
+        """What that memory holds now, or None if it has been freed or cannot be read back."""
+        if (owner := self.owner()) is None or not owner.flags.forc or not self.copy.size:
             return None
-        shape, dtype = self.copy.shape, self.copy.dtype
-        return np.ndarray(shape, dtype, owner.ravel("K"), self.offset, self.strides)
+        shape, dtype, offset = self.copy.shape, self.copy.dtype, self.address - address_of(owner)
+        return np.ndarray(shape, dtype, owner.ravel("K"), offset, self.strides)
+
+
+# A loop may read a new row at every step, and this skips the constructor's Python code.
+_new_source = partial(tuple.__new__, Source)
 
 
 class Hazards:
@@ -54,26 +62,16 @@ class Hazards:
         self.raising: Site | None = None
         self.hides_branches = False
         self.sources: dict[Hashable, Source] = {}
-        self._starts: dict[int, tuple[weakref.ref[Any], int]] = {}
 
     def note_source(self, array: Value, copy: Value) -> None:
         owner = array
-        while isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        if not owner.flags.forc or not array.size:
-            return
-        offset = 0 if owner is array else _address(array) - self._start_of(owner)
-        key = id(owner), offset, array.shape, array.strides, array.dtype
+        while (base := owner.base) is not None and isinstance(base, np.ndarray):
+            owner = base
+        address, strides = address_of(array), array.strides
+        key = id(owner), address, array.shape, strides, array.dtype
         known = self.sources.get(key)
         if known is None or known.owner() is not owner:
-            self.sources[key] = Source(weakref.ref(owner), offset, array.strides, copy)
-
-    def _start_of(self, owner: Value) -> int:
-        """An address is slow to find, and a loop reads row after row of the same few arrays."""
-        known = self._starts.get(id(owner))
-        if known is None or known[0]() is not owner:
-            known = self._starts[id(owner)] = weakref.ref(owner), _address(owner)
-        return known[1]
+            self.sources[key] = _new_source((weakref.ref(owner), address, strides, copy))
 
     def lasting_sources(self, but: Iterable[Value]) -> dict[Hashable, Source]:
         """The sources that outlive the recording, `but` for arrays that are meant to change."""
@@ -97,8 +95,10 @@ class Hazards:
         return setter(*args, **kwargs)
 
 
-def _address(array: Value) -> int:
-    return int(array.__array_interface__["data"][0])
+def address_of(array: Value) -> int:
+    """Where an ndarray's first element lies, ten times sooner than `__array_interface__` says."""
+    # NumPy's ABI puts the pointer straight after the object's header.
+    return _word_at(id(array) + _HEADER).value
 
 
 def _would_raise(state: Any) -> bool:

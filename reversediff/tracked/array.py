@@ -3,27 +3,42 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from sys import _getframe
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from reversediff.errors import MissingRuleError
 from reversediff.primitives.coercion import as_array, as_operand, contains_traced
-from reversediff.primitives.core import FLOAT, PRIMITIVES, Shape, Update, Value, is_float
-from reversediff.primitives.elementwise import as_dtype, where
+from reversediff.primitives.core import FLOAT, PRIMITIVES, Shape, Update, Value
+from reversediff.primitives.elementwise import Elementwise, as_dtype, where
 from reversediff.primitives.indexing import View, element_position, locate
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import scatter, strided
 from reversediff.primitives.operand import Method, Operand, as_shape, store
 from reversediff.primitives.registry import IMPLEMENTATIONS, missing_rule
+from reversediff.tape.columns import ELEMENT_BITS, Kind, Tape
 from reversediff.tracked.base import Recorded, Tracked, current_tape, peek, plain_value, snapshot
 from reversediff.tracked.flat import FlatView
 from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded
 from reversediff.tracked.real import TrackedReal
-from reversediff.tracked.shortcut import record_again, whole_contents
+from reversediff.tracked.shortcut import (
+    record_binary,
+    record_total,
+    record_unary,
+    view_contents,
+    whole_contents,
+)
 from reversediff.tracked.storage import Storage, whole_layout
 
 _REFLECTED = frozenset({np.add, np.subtract, np.multiply, np.divide, np.matmul})
+_PYTHON_NUMBERS = frozenset({int, float})
+_SQUARE = PRIMITIVES["square"]
+_new = object.__new__
+
+# Results this small go uncounted. The limit on instructions bounds what they hold.
+_NEGLIGIBLE_BYTES = 512
 
 
 def _in_place(ufunc: np.ufunc) -> Method:
@@ -39,18 +54,18 @@ def _in_place(ufunc: np.ufunc) -> Method:
 
 
 def _operator(name: str, ufunc: np.ufunc, *, reflected: bool = False) -> Method:
-    """An operator with two short cuts: for blank arrays, and for what a loop does again."""
+    """An operator with two short cuts: for blank arrays, and for un-nested ones."""
     general, compute = getattr(Operand, f"__{'r' * reflected}{name}__"), getattr(operator, name)
     order = -1 if reflected else 1
     primitive = PRIMITIVES[ufunc.__name__] if name not in ("pow", "matmul") else None
 
     def method(self: "TrackedArray", other: Any) -> Value:
-        if primitive is not None and (whole := whole_contents(self)) is not None:
-            second = whole_contents(other) if type(other) is TrackedArray else other
-            result = record_again(whole, primitive, (whole, second)[::order], ufunc)
-            if result is not None:
-                return present(result)
-        elif self._is_blank:
+        if primitive is not None and (first := view_contents(self)) is not None:
+            if type(other) is TrackedArray and (second := view_contents(other)) is not None:
+                other = second
+            result = record_binary(primitive, first, other, reflected, _getframe(1))
+            return general(first, other) if result is None else result
+        if self._is_blank:
             if type(other) is TrackedArray and other._is_blank:
                 other = other._plain_view()
             # NumPy itself then deals with whatever it meets: complex numbers, a sparse matrix.
@@ -72,7 +87,7 @@ class TrackedArray(Tracked):
     nothing and passes to any code as the plain array that it is.
     """
 
-    __slots__ = ("_is_writeable", "_layout", "_shift", "_storage")
+    __slots__ = ("_is_writeable", "_layout", "_shift", "_storage", "_whole")
     __hash__ = None  # type: ignore[assignment]
     _layout: Layout
 
@@ -83,12 +98,14 @@ class TrackedArray(Tracked):
         self._layout = layout
         self._shift = shift
         self._is_writeable = is_writeable
+        # A version of the storage that the short cuts have found to be this very view.
+        self._whole: Recorded | None = None
 
     def _set_shape(self, shape: Any) -> None:
         reshaped = self.reshape(shape)
         if reshaped._storage is not self._storage:
             raise AttributeError("this shape cannot be set in place; use .reshape()")
-        self._layout = reshaped._layout
+        self._layout, self._whole = reshaped._layout, None
 
     shape = property(operator.attrgetter("_layout.shape"), _set_shape)
     dtype = property(operator.attrgetter("_storage.dtype"))
@@ -212,11 +229,11 @@ class TrackedArray(Tracked):
         return bool(np.any(self == value))
 
     def __pow__(self, exponent: Any) -> Value:
-        whole = whole_contents(self) if type(exponent) in (int, float) and exponent == 2 else None
-        if whole is not None and is_float(whole) and not whole.tape.squares:
-            result = record_again(whole, PRIMITIVES["square"], (whole,), np.square)
-            if result is not None:
-                return present(result)
+        whole = (
+            whole_contents(self) if type(exponent) in _PYTHON_NUMBERS and exponent == 2 else None
+        )
+        if whole is not None and whole.primal.dtype is FLOAT and not whole.tape.squares:
+            return record_unary(_SQUARE, whole, _getframe(1))
         return self._power(exponent)
 
     _power, __rpow__ = _both_ways("pow", np.power)
@@ -234,6 +251,10 @@ class TrackedArray(Tracked):
 
     def copy(self, order: str = "C") -> Value:
         return as_tracked_array(self._snapshot())
+
+    def sum(self, *args: Any, **kwargs: Any) -> Value:
+        total = None if args or kwargs else record_total(self, _getframe(1))
+        return np.sum(self, *args, **kwargs) if total is None else total
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -313,7 +334,10 @@ class TrackedArray(Tracked):
             return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Value:
-        if method == "__call__" and not kwargs and len(inputs) == 2 and inputs[1] is self:
+        is_bare = method == "__call__" and not kwargs
+        if is_bare and (result := self._quick_ufunc(ufunc, inputs)) is not None:
+            return result
+        if is_bare and len(inputs) == 2 and inputs[1] is self:
             # NumPy's arrays hand their operators here, not to the reflected methods.
             is_real = type(inputs[0]) is np.ndarray and inputs[0].dtype is FLOAT
             if is_real and ufunc in _REFLECTED and not self._is_blank:
@@ -328,9 +352,27 @@ class TrackedArray(Tracked):
                 raise
             return result
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+    def _quick_ufunc(self, ufunc: np.ufunc, inputs: Sequence[Any]) -> Value:
+        primitive = IMPLEMENTATIONS.get(ufunc)
+        if type(primitive) is not Elementwise or primitive.raises or len(inputs) > 2:
+            return None
+        if len(inputs) == 1:
+            contents = view_contents(self)
+            return None if contents is None else record_unary(primitive, contents, _getframe(2))
+        is_reflected = inputs[0] is not self
+        other = inputs[not is_reflected]
+        if type(other) is int:  # Some ufuncs, such as ldexp, need it to stay one.
+            return None
+        if type(other) is TrackedArray:
+            other = whole_contents(other)
+        whole = whole_contents(self)
+        return (
+            None
+            if whole is None
+            else record_binary(primitive, whole, other, is_reflected, _getframe(2))
+        )
+
+    def _plain_attribute(self, name: str) -> Any:
         if callable(getattr(np.ndarray, name)):
             return partial(self._call_plain_method, name)
         if self._is_blank:
@@ -344,6 +386,12 @@ class TrackedArray(Tracked):
             if (result := call(getattr(np.ndarray, name), (self, *args), kwargs)) is not DECLINED:
                 return result
         raise missing_rule(f"numpy.ndarray.{name}")
+
+
+# A `__getattr__` would do, but its mere presence slows the reading of every other attribute.
+for _name in dir(np.ndarray):
+    if not _name.startswith("_") and not hasattr(TrackedArray, _name):
+        setattr(TrackedArray, _name, property(partial(TrackedArray._plain_attribute, name=_name)))
 
 
 def as_tracked_array(contents: Value) -> TrackedArray:
@@ -375,4 +423,32 @@ def present(result: Value) -> Value:
     return result
 
 
-Tracked._present = present
+def _present_new(
+    tape: Tape, kind: Kind, references: list[int], primal: Value, caller: FrameType
+) -> Value:
+    """`Tape.append` and `present` for a plain result. Further calls would double its cost."""
+    kinds, shape = tape.kinds, primal.shape
+    if (number := len(kinds)) >= tape.limit:
+        raise tape.too_long()
+    if kind.bytes > _NEGLIGIBLE_BYTES:
+        tape.count_result(kind)
+    site = tape.known_sites.get(id(caller.f_code) + caller.f_lasti) or tape.site_at(caller)
+    kinds.append(kind)
+    tape.sites.append(site)
+    tape.values.append(primal if tape.keeps_values else None)
+    tape.operands.fromlist(references)
+    if not shape:
+        scalar = _new(TrackedReal)
+        scalar.tape, scalar.reference, scalar.primal = tape, number << ELEMENT_BITS, primal
+        scalar.origin, scalar._is_python = None, False
+        return scalar
+    version, storage, array = _new(Recorded), _new(Storage), _new(TrackedArray)
+    version.tape, version.reference, version.primal = tape, number << ELEMENT_BITS, primal
+    storage.version, storage.size, storage.dtype = version, primal.size, primal.dtype
+    storage.writes, storage._is_private = {}, False
+    array._storage, array._layout, array._whole = storage, whole_layout(shape), version
+    array._shift, array._is_writeable = None, True
+    return array
+
+
+Tracked._present, Tracked._present_new = present, _present_new

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from operator import attrgetter
+from types import FrameType
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -12,7 +13,7 @@ from reversediff.errors import LostDerivativeError, ReverseDiffError, at_user_li
 from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.primitives.operand import Operand
-from reversediff.tape.columns import Tape
+from reversediff.tape.columns import Kind, Tape
 from reversediff.tracked.aftermath import current_aftermath, is_blank
 
 # The innermost tape that is recording a function in this thread.
@@ -30,8 +31,9 @@ class Tracked(Operand):
 
     __slots__ = ()
 
-    # Wraps a snapshot for the user. The array module supplies it, being built on this one.
+    # These wrap values for the user. The array module supplies them, being built on this one.
     _present: ClassVar[Callable[[Value], Value]]
+    _present_new: ClassVar[Callable[[Tape, Kind, list[int], Value, FrameType], Value]]
 
     def _snapshot(self) -> Value:
         """The contents as they are now: a Recorded, or a plain array."""
@@ -226,7 +228,7 @@ def record(
             values.append(operand.primal)
         else:
             values.append(Tracked._present(operand))
-            references.append(tape.add_leaf(values[-1]))
+            references.append(tape.add_captured(values[-1]))
     try:
         result = (compute or primitive)(*values, **params)
     except primitive.raises as error:

@@ -1,82 +1,129 @@
-"""A short cut for array operations in Python loops, where finding the way costs more than NumPy.
+"""Short cuts through `record`, for small arrays, where finding the way costs more than NumPy.
 
-It serves only an operation that the tape has seen before on operands of the same shapes, all
-whole values of that one tape or plain constants. For anything else it records nothing.
+Each serves operands that are plain constants or un-nested values of one tape, and a primitive
+with one result and no error for a guard to note. It gives the result as the user should see it,
+or declines with None, having recorded no instruction. `caller` is best the user's own frame.
 """
 
 from collections.abc import Sequence
-from sys import _getframe
 from threading import get_ident
+from types import FrameType
 from typing import Any
 
-from numpy import float64, ndarray
+from numpy import add, float64, ndarray
 
-from reversediff.primitives.core import FLOAT, Primitive, Rule
-from reversediff.tape.columns import ELEMENT_BITS
-from reversediff.tracked.base import Recorded
+from reversediff.primitives.core import FLOAT, Primitive, Value
+from reversediff.primitives.reductions import reduce_sum
+from reversediff.tape.columns import Kind, Tape
+from reversediff.tracked.base import Recorded, sealed_level
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.storage import whole_layout
 
-# Beyond this, the usual way is no great cost, and it also counts what the tape holds.
-_LARGEST = 64
+_PLAIN = frozenset({ndarray, float64})
+_ALL_AXES = [{"axes": tuple(range(ndim))} for ndim in range(65)]
+_add_up = add.reduce
 
 
 def whole_contents(array: Any) -> Recorded | None:
-    """A tracked array's snapshot, if taking it would need no instruction."""
+    """A tracked array's snapshot, if the short cuts serve it and it needs no instruction."""
+    storage = array._storage
+    version: Recorded = storage.version
+    if storage.writes:
+        return None
+    if version is not array._whole:
+        if type(version) is not Recorded or type(version.primal) is not ndarray:
+            return None
+        if array._shift is not None or array._layout is not whole_layout(version.primal.shape):
+            return None
+        array._whole, storage._is_private = version, False
+    tape = version.tape
+    return version if tape.writer == get_ident() and tape.level >= sealed_level.get() else None
+
+
+def view_contents(array: Any) -> Recorded | None:
+    """`whole_contents` for any view, at the price of the instruction that reads it."""
+    if (whole := whole_contents(array)) is not None:
+        return whole
     storage = array._storage
     version = storage.version
-    if type(version) is not Recorded or storage.writes or array._shift is not None:
+    if type(version) is not Recorded or type(version.primal) is not ndarray or storage.writes:
         return None
-    if type(version.primal) is not ndarray:
+    if version.tape.writer != get_ident() or array._shift is not None or not array._layout.shape:
         return None
-    if array._layout is not whole_layout(version.primal.shape):
-        return None
-    storage._is_private = False
-    return version
+    contents: Recorded = storage.read(array._layout)
+    return contents
 
 
-def record_again(
-    first: Recorded, primitive: Primitive, operands: Sequence[Any], compute: Rule, *params: Any
-) -> Recorded | None:
-    """Do what `record` does on the tape of `first`, or decline with None.
+def record_unary(primitive: Primitive, whole: Recorded, caller: FrameType) -> Value:
+    """Apply a ufunc to what `whole_contents` gave."""
+    tape, x = whole.tape, whole.primal
+    result = primitive.evaluate(x)
+    kind = tape.known_kinds.get((primitive, (x.shape, x.dtype)))
+    kind = kind or tape.kind_of(primitive, {}, (x,), result)
+    return Recorded._present_new(tape, kind, [whole.reference], result, caller)
 
-    Args:
-        operands: Snapshots, `first` among them. A Python number counts only beside float64.
-        compute: Takes the operands' plain values alone, and gives one result.
-        params: The values of the primitive's parameters.
-    """
-    tape = first.tape
-    kinds = tape.kinds
-    if tape.writer != get_ident() or len(kinds) >= tape.limit:
-        return None
-    references: list[Any] = []
-    key, values, has_constants = [primitive, *params], [], False
-    for operand in operands:
-        kind = type(operand)
-        if kind is Recorded or kind is TrackedReal:
-            if operand.tape is not tape:
-                return None
-            value = operand.primal
-            references.append(operand.reference)
-        else:
-            is_number = (kind is float or kind is int) and first.primal.dtype is FLOAT
-            value, has_constants = float64(operand) if is_number else operand, True
-            references.append(None)
-        if type(value) is not ndarray and type(value) is not float64:
+
+def record_binary(
+    primitive: Primitive, whole: Recorded, other: Any, is_reflected: bool, caller: FrameType
+) -> Value:
+    """Apply a ufunc to what `whole_contents` gave, and a snapshot or a number."""
+    tape, x, other_type = whole.tape, whole.primal, type(other)
+    if other_type is Recorded or other_type is TrackedReal:
+        y, reference = other.primal, other.reference
+        if other.tape is not tape or type(y) not in _PLAIN:
             return None
-        key.append((value.shape, value.dtype))
-        values.append(value)
-    known = tape._known_kinds.get(tuple(key))
-    if known is None or known.bytes > 8 * _LARGEST:
+    elif other_type is ndarray and other.dtype is FLOAT:
+        y, reference = other, tape.add_constant(other)
+    elif other_type is float64 or ((other_type is float or other_type is int) and x.dtype is FLOAT):
+        y, reference = float64(other), tape.add_number(other)
+    else:
         return None
-    result = compute(*values)
-    if has_constants:
-        for position, value in enumerate(values):
-            if references[position] is None:
-                references[position] = tape.add_constant(value)
-    tape.operands.fromlist(references)
-    recorded = Recorded(tape, len(kinds) << ELEMENT_BITS, result)
-    kinds.append(known)
-    tape.sites.append(tape.site_at(_getframe(2)))
-    tape.values.append(result if tape.keeps_values else None)
-    return recorded
+    references = [whole.reference, reference]
+    if is_reflected:
+        x, y = y, x
+        references.reverse()
+    result = primitive.evaluate(x, y)
+    kind = tape.known_kinds.get((primitive, (x.shape, x.dtype), (y.shape, y.dtype)))
+    kind = kind or tape.kind_of(primitive, {}, (x, y), result)
+    return Recorded._present_new(tape, kind, references, result, caller)
+
+
+def record_total(array: Any, caller: FrameType) -> Value:
+    """Sum all of a tracked array."""
+    if (whole := whole_contents(array)) is None:
+        return None
+    tape, x = whole.tape, whole.primal
+    if x.dtype is not FLOAT or not (shape := x.shape):
+        return None
+    result, params = _add_up(x, None), _ALL_AXES[len(shape)]
+    kind = tape.known_kinds.get((reduce_sum, params["axes"], (shape, FLOAT)))
+    kind = kind or tape.kind_of(reduce_sum, params, (x,), result)
+    return Recorded._present_new(tape, kind, [whole.reference], result, caller)
+
+
+def record_again(tape: Tape, kind: Kind, operands: Sequence[Value], caller: FrameType) -> Value:
+    """Repeat an instruction of `tape` on other snapshots, if they have the same specs."""
+    if tape.writer != get_ident() or len(operands) != kind.arity:
+        return None
+    references: list[int] = []
+    values: list[Value] = []
+    is_constant = True
+    for operand in operands:
+        operand_type = type(operand)
+        if operand_type is Recorded or operand_type is TrackedReal:
+            if operand.tape is not tape or type(value := operand.primal) not in _PLAIN:
+                return None
+            reference, is_constant = operand.reference, False
+        elif operand_type is float or operand_type is float64:
+            value, reference = float64(operand), tape.add_number(operand)
+        elif operand_type is ndarray and not operand.dtype.hasobject:
+            value = tape.value_of(reference := tape.add_constant(operand))
+        else:
+            return None
+        if (value.shape, value.dtype) != kind.operand_specs[len(values)]:
+            return None
+        references.append(reference)
+        values.append(value)
+    if is_constant:
+        return None
+    return Recorded._present_new(tape, kind, references, kind.primitive.evaluate(*values), caller)

@@ -74,9 +74,13 @@ class Storage:
 
     def read(self, layout: Layout, shift: Value = None) -> Value:
         """A snapshot of a view."""
-        if shift is None and not self.writes and self._is_recorded_as(layout):
-            self._is_private = False
-            return self.version
+        is_current = not self.writes and type(self.version) is Recorded
+        if is_current and shift is None and (version := self.version._snapshot()) is self.version:
+            if layout is whole_layout(version.primal.shape):
+                self._is_private = False
+                return version
+            if layout.size != self.size:
+                return self._window(version, layout, None)
         is_whole = shift is None and layout.covers(self.size)
         if self.writes and shift is None and not is_whole and 0 < layout.size <= _FEW:
             return self._packed(layout)
@@ -84,16 +88,13 @@ class Storage:
         if is_whole and layout.shape == version.shape:
             self._is_private = False
             return version
-        self._is_private &= 2 * layout.size < self.size
+        return self._window(version, layout, shift)
+
+    def _window(self, version: Value, layout: Layout, shift: Value) -> Value:
+        self._is_private = self._is_private and 2 * layout.size < self.size
         params = {"shape": layout.shape, "strides": layout.strides}
         compute = _copy_of_window if self._is_private else None
         return record(window, [version, _offset(layout, shift)], params, compute)
-
-    def _is_recorded_as(self, layout: Layout) -> bool:
-        """Whether `version` is current, and is this very view."""
-        version = self.version
-        is_whole = type(version) is Recorded and layout is whole_layout(version.primal.shape)
-        return is_whole and version._snapshot() is version
 
     def gather(self, positions: Value) -> Value:
         return record(gather, [self._settled(), snapshot(positions)], {})

@@ -14,13 +14,14 @@ from reversediff.api.calls import Function
 from reversediff.graph.nodes import building
 from reversediff.primitives.coercion import as_operand, contains_traced
 from reversediff.primitives.core import Primitive, Traced, Value
+from reversediff.recording.hooks import Unhooked
 from reversediff.recording.structure import Structure, flatten
 from reversediff.tape.columns import Tape
 from reversediff.tracked.array import present
 from reversediff.tracked.base import Recorded, current_tape, record, sealed_level, snapshot
 
 
-class Annotation:
+class Annotation(Unhooked):
     """A wrapper that stands in for a function, as a method and in a pickle too."""
 
     def __init__(self, function: Function) -> None:
@@ -62,7 +63,7 @@ def _array_or_float_leaf(value: Any, is_named: bool) -> Value:
     return np.float64(value) if type(value) is float else array_leaf(value)
 
 
-def _is_narrow(value: Value) -> bool:
+def is_narrow_float(value: Value) -> bool:
     return bool(value.dtype.kind == "f" and value.dtype.itemsize < 8)
 
 
@@ -70,7 +71,9 @@ def split_arguments(arguments: Any) -> tuple[list[Value], Structure]:
     """The operands among a call's arguments. Floats count, so that calls in a loop are alike."""
     leaves, structure = flatten(arguments, _array_or_float_leaf)
     # As an operand, a Python float would no longer adapt to float32.
-    return flatten(arguments, array_leaf) if any(map(_is_narrow, leaves)) else (leaves, structure)
+    return (
+        flatten(arguments, array_leaf) if any(map(is_narrow_float, leaves)) else (leaves, structure)
+    )
 
 
 def recording_tape(snapshots: Iterable[Value]) -> Tape | None:

@@ -5,7 +5,8 @@ import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from types import FunctionType, MethodType
+from sys import _getframe
+from types import FrameType, FunctionType, MethodType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from reversediff.api.calls import as_graph
 from reversediff.api.extending.annotation import (
     Annotation,
     array_leaf,
+    is_narrow_float,
     note_hidden_branch,
     recording_tape,
     split_arguments,
@@ -26,16 +28,18 @@ from reversediff.errors import ReverseDiffError, ReverseDiffWarning, at_user_lin
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import is_building
 from reversediff.primitives.core import Value, is_float
+from reversediff.primitives.layout import Layout
 from reversediff.recording.interception import intercepted
 from reversediff.recording.recorder import record_call
 from reversediff.recording.structure import Structure, flatten
-from reversediff.tape.columns import Tape
+from reversediff.tape.columns import Kind, Tape
 from reversediff.tracked.array import TrackedArray, present
 from reversediff.tracked.base import Recorded, current_tape, peek, record, snapshot
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.shortcut import record_again, whole_contents
 
 _SIMPLE = frozenset({TrackedArray, TrackedReal, np.float64})
+_OPERANDS = _SIMPLE | {np.ndarray, float}
 
 
 class _NotCallable(Exception):
@@ -60,16 +64,14 @@ class _Body:
     written: list[int]
     returned: dict[int, int]
 
+    @property
+    def only_gives_a_value(self) -> bool:
+        is_bare = self.form.build is next and not self.form.is_float
+        return is_bare and not self.written and not self.returned
+
     def call(self, snapshots: Sequence[Value]) -> list[Value]:
-        graph, operands = self.graph, [*snapshots, *self.captured]
-        is_quick = graph.is_bare and operands and isinstance(operands[0], Recorded)
-        if (
-            is_quick
-            and (one := record_again(operands[0], graph, operands, graph.evaluate)) is not None
-        ):
-            return [present(one)]
-        results = present(record(graph, operands, {}))
-        return [results] if graph.is_bare else list(results)
+        results = present(record(self.graph, [*snapshots, *self.captured], {}))
+        return [results] if self.graph.is_bare else list(results)
 
     def deliver(self, results: list[Value], leaves: Sequence[Value]) -> Any:
         for position in reversed(self.written):
@@ -98,20 +100,56 @@ class _Memo:
     bodies: dict[Hashable, list[_Body]] = field(default_factory=dict)
     inlined: set[Hashable] = field(default_factory=set)
     recordings: int = 0
-    views: dict[int, tuple[TrackedArray, Value, Value]] = field(default_factory=dict)
+    views: dict[int, tuple[Layout, Value, Value]] = field(default_factory=dict)
+    latest: tuple[_Body, Kind] | None = None
+
+    def note(self, tape: Tape, body: _Body, args: tuple[Any, ...]) -> None:
+        """Let `repeat` try `body`, if this call of it took arrays and floats to one value."""
+        if not body.only_gives_a_value or not _OPERANDS.issuperset(map(type, args)):
+            return
+        specs = body.graph.body.input_specs
+        if len(specs) == len(args) + len(body.captured) and not any(map(is_narrow_float, specs)):
+            kind = tape.kinds[-1] if tape.kinds else None
+            self.latest = (body, kind) if kind and kind.primitive is body.graph else None
+
+    def repeat(self, tape: Tape, args: tuple[Any, ...], caller: FrameType) -> Value:
+        """The result of a call just like the latest, found by a short cut. Otherwise None."""
+        if self.latest is None:
+            return None
+        body, kind = self.latest
+        if not body.watch.is_unchanged:
+            return None
+        operands: list[Value] = []
+        for x in args:
+            operands.append(self.snapshot(len(operands), x) if type(x) is TrackedArray else x)
+        try:
+            return record_again(tape, kind, operands + body.captured, caller)
+        except Exception:
+            return None  # It takes another path.
 
     def snapshot(self, position: int, leaf: Value) -> Value:
         """Reading a view records an instruction, so one that is passed again is not read again."""
         if type(leaf) is not TrackedArray:
             return snapshot(leaf)
-        if (whole := whole_contents(leaf)) is not None:
-            return whole._snapshot()
+        if leaf._shift is not None:
+            return leaf._snapshot()
         storage, known = leaf._storage, self.views.get(position)
-        if known and known[0] is leaf and known[1] is storage.version and not storage.writes:
+        if (
+            known
+            and known[0] is leaf._layout
+            and known[1] is storage.version
+            and not storage.writes
+        ):
             return known[2]
+        if (whole := whole_contents(leaf)) is not None:
+            return whole
         contents = leaf._snapshot()
-        if isinstance(storage.version, Recorded) and contents is not storage.version:
-            self.views[position] = leaf, storage.version, contents
+        if (
+            isinstance(storage.version, Recorded)
+            and contents is not storage.version
+            and not storage.writes
+        ):
+            self.views[position] = leaf._layout, storage.version, contents
         return contents
 
 
@@ -142,6 +180,13 @@ class Subtape(Annotation):
         return {name: value for name, value in vars(self).items() if name != "_identity"}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        tape = None if kwargs or is_building() else current_tape.get()
+        if tape is None or (memo := tape.memo.get(self._identity)) is None:
+            return self._call(args, kwargs)
+        result = memo.repeat(tape, args, _getframe(1))
+        return self._call(args, kwargs) if result is None else result
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, leaves = self._function, args
         key: Hashable
         if kwargs or not _SIMPLE.issuperset(map(type, args)):
@@ -154,6 +199,7 @@ class Subtape(Annotation):
             return function(*args, **kwargs)
         if (memo := tape.memo.get(self._identity)) is None:
             memo = tape.memo[self._identity] = _Memo(function)
+        memo.latest = None
         if key in memo.inlined:
             return intercepted(function)(*args, **kwargs)
 
@@ -164,6 +210,8 @@ class Subtape(Annotation):
                     results = body.call(snapshots)
                 except Exception:
                     continue  # It takes another path. If the function itself raises, it will again.
+                if not kwargs:
+                    memo.note(tape, body, args)
                 return body.deliver(results, leaves)
         try:
             body = self._record(memo, key, (args, kwargs), snapshots)
@@ -190,7 +238,7 @@ class Subtape(Annotation):
             message = (
                 f"The {self._label} is recorded like any other code instead, because: {reason}"
             )
-            warnings.warn(at_user_line(message), ReverseDiffWarning, stacklevel=3)
+            warnings.warn(at_user_line(message), ReverseDiffWarning, stacklevel=4)
 
     def _record(
         self, memo: _Memo, key: Hashable, arguments: Any, snapshots: Sequence[Value]
@@ -204,8 +252,8 @@ class Subtape(Annotation):
             )
         memo.recordings += 1
         structure = split_arguments(arguments)[1]
-        settings = structure.filled_with([None] * len(snapshots))
-        before = Watch(self._function, settings)
+        settings, keywords = structure.filled_with([None] * len(snapshots))
+        before = Watch(self._function, *settings, *keywords.values())
         random_state = before.random_state()
         run = _Run(self._function, structure, before)
         current = [x for bodies in memo.bodies.values() for x in bodies if x.watch.is_unchanged]

@@ -48,6 +48,8 @@ class Watch:
         self._roots = roots
         self._largest = max(largest, _SMALL_ARRAY)
         self.arrays: list[TrackedArray] = []
+        self._cells: list[tuple[CellType, Any]] = []
+        self._names: list[tuple[dict[str, Any], str, Any]] = []
         self._checks: list[Callable[[], bool]] = []
         # Holding the objects keeps their ids from being reused.
         self._found: dict[int, Any] = {}
@@ -60,7 +62,16 @@ class Watch:
 
     @property
     def is_unchanged(self) -> bool:
-        return all(map(operator.call, self._checks))
+        try:
+            for cell, value in self._cells:
+                if cell.cell_contents is not value:
+                    return False
+        except ValueError:  # The variable has been deleted.
+            return False
+        for namespace, name, value in self._names:
+            if namespace.get(name, _ABSENT) is not value:
+                return False
+        return not self._checks or all(map(operator.call, self._checks))
 
     def renewed(self, largest: int = 0) -> "Watch":
         """A watch on the same things, as they are now."""
@@ -106,12 +117,15 @@ class Watch:
         namespace = function.__globals__
         for cell in function.__closure__ or ():
             yield (contents := contents_of(cell))
-            self._checks.append(partial(_cell_holds, cell, contents))
+            if contents is _ABSENT:
+                self._checks.append(partial(_is_empty, cell))
+            else:
+                self._cells.append((cell, contents))
         if not _is_library(namespace.get("__name__", "")):
             for name in namespace.keys() & _names(function.__code__):
                 if not isinstance(value := namespace[name], ModuleType):
                     yield value
-                    self._checks.append(partial(_name_holds, namespace, name, value))
+                    self._names.append((namespace, name, value))
         yield from (function.__defaults__, function.__kwdefaults__)
 
     def _watch_tracked(self, array: TrackedArray) -> Iterable[Any]:
@@ -130,6 +144,10 @@ class Watch:
         items = list(view)
         self._checks.append(lambda: _are(view, items))
         return items
+
+
+def _is_empty(cell: CellType) -> bool:
+    return contents_of(cell) is _ABSENT
 
 
 def _state_of(storage: Storage, largest: int) -> tuple[Any, ...]:
@@ -158,11 +176,3 @@ def _names(code: CodeType) -> set[str]:
 
 def _are(current: Any, earlier: list[Any]) -> bool:
     return len(current) == len(earlier) and all(map(operator.is_, current, earlier))
-
-
-def _cell_holds(cell: CellType, value: Any) -> bool:
-    return contents_of(cell) is value
-
-
-def _name_holds(namespace: dict[str, Any], name: str, value: Any) -> bool:
-    return namespace.get(name, _ABSENT) is value
