@@ -11,7 +11,7 @@ from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.tables import Table, as_table, new_table
 from reversediff.primitives.coercion import Labelled, as_operand, contains_traced, is_table
 from reversediff.primitives.core import Traced, Value
-from reversediff.primitives.operand import call_with_out, lost_write
+from reversediff.primitives.out_argument import call_with_out, lost_write
 from reversediff.primitives.registry import (
     IMPLEMENTATIONS,
     find_implementation,

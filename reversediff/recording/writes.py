@@ -13,7 +13,7 @@ import numpy as np
 
 from reversediff.errors import ReverseDiffError
 from reversediff.primitives.coercion import Labelled, contains_traced, is_table
-from reversediff.primitives.operand import lost_write
+from reversediff.primitives.out_argument import lost_write
 from reversediff.recording.operators import (
     AttributeDetour,
     Detour,

@@ -16,7 +16,8 @@ from reversediff.primitives.elementwise import Elementwise, as_dtype, where
 from reversediff.primitives.indexing import View, element_position, locate
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import scatter, strided
-from reversediff.primitives.operand import Method, Operand, as_shape, store
+from reversediff.primitives.operand import Method, Operand, as_shape
+from reversediff.primitives.out_argument import store
 from reversediff.primitives.registry import IMPLEMENTATIONS, missing_rule
 from reversediff.tape.columns import ELEMENT_BITS, Kind, Tape
 from reversediff.tracked.base import Recorded, Tracked, current_tape, peek, plain_value, snapshot

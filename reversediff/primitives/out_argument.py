@@ -1,0 +1,62 @@
+"""NumPy's `out=` argument, honoured once here so that no stand-in has to."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from reversediff.errors import LostDerivativeError, at_user_line
+from reversediff.primitives.core import Traced, Value
+from reversediff.primitives.registry import call_implementation
+
+
+def lost_write() -> LostDerivativeError:
+    return LostDerivativeError(
+        at_user_line(
+            "This writes tracked values into a plain array that other code can reach, which would",
+            "drop their derivative. Create that array inside the function, with np.zeros or",
+            ".copy(), or assign the result to a new name.",
+        )
+    )
+
+
+def store(out: Any, result: Value) -> Value:
+    """Honour an `out=` argument."""
+    if not isinstance(out, Traced) and not out.dtype.hasobject:
+        raise lost_write()
+    target: Value = out
+    if result.dtype != target.dtype and not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(f"cannot cast the result from {result.dtype} to {target.dtype}")
+    if result.shape != target.shape != np.broadcast_shapes(result.shape, target.shape):
+        raise ValueError(f"an output of shape {target.shape} cannot hold shape {result.shape}")
+    if isinstance(out, Traced):
+        target[...] = result
+    else:
+        target.flat = list(np.broadcast_to(result, target.shape).flat)
+    return out
+
+
+def call_with_out(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
+    """Call the stand-in for a library's function, and honour `out`, which stand-ins leave to us."""
+    if (position := _position_of_out(function)) < len(args):
+        names = list(inspect.signature(function).parameters)[position:]
+        args, kwargs = args[:position], dict(zip(names, args[position:], strict=False)) | kwargs
+    if not kwargs:
+        return call_implementation(function, args, kwargs)
+    # Wrappers pass NumPy's marker for an absent argument along.
+    options = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}
+    result = call_implementation(function, args, options)
+    return result if kwargs.get("out") is None else store(kwargs["out"], result)
+
+
+@cache
+def _position_of_out(function: Any) -> int:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return sys.maxsize
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names.index("out") if "out" in names else sys.maxsize
