@@ -186,6 +186,17 @@ def test_find_nan_late_in_a_loop_and_in_data():
     assert tape.find_nan(9.0, True).operation == "constant"
 
 
+def test_find_nan_blames_the_derivative_for_a_partial_that_the_forward_loop_keeps(executor):
+    def f(x):
+        for _ in range(30):
+            half = x * 0.5
+            x = np.sqrt(half * half)
+        return np.sum(x)
+
+    found = executor(rd.GradientTape(f, X)).find_nan([0.0, 1.0, 1.0])
+    assert (found.infinity.line, found.infinity.sweep) == ("x = np.sqrt(half * half)", "reverse")
+
+
 def test_recordings_are_logged(caplog):
     with caplog.at_level(logging.DEBUG, "reversediff"):
         rd.GradientTape(lambda x: np.sum(rd.subtape(np.sin)(x)), X)

@@ -1,6 +1,6 @@
 """Following a NaN in a result back to the operation that made it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,8 +59,9 @@ class _Blamed(NamedTuple):
 
 
 class _Search:
-    def __init__(self) -> None:
+    def __init__(self, forward: set[Node]) -> None:
         self.events: list[NanSource] = []
+        self._forward = forward
 
     def new_blame(self, value: Value, source: NanSource) -> Value:
         if not is_float(value) or np.isfinite(value).all():
@@ -68,19 +69,17 @@ class _Search:
         self.events.append(source)
         return np.where(np.isfinite(value), _NOBODY, len(self.events) - 1)
 
-    def run(
-        self, graph: Graph, inputs: Sequence[_Blamed], sweep_of: Callable[[Node], str]
-    ) -> list[_Blamed]:
+    def run(self, graph: Graph, inputs: Sequence[_Blamed]) -> list[_Blamed]:
         def traced(value: Value, site: Site | None, sweep: str) -> _Blamed:
             if type(value) is _Blamed:
                 return value
             return _Blamed(value, self.new_blame(value, NanSource(site, "constant", sweep)))
 
         def visit(node: Node, values: list[Value]) -> Value:
-            sweep = sweep_of(node)
+            sweep = "forward" if node in self._forward else "reverse"
             operands = [traced(value, node.site, sweep) for value in values]
             if node.primitive is LOOP:
-                return self._loop(node.params["loop"], operands, sweep)
+                return self._loop(node.params["loop"], operands)
             result = without_guards(node, [x.value for x in operands])
             if node.has_several_results:
                 return [_Blamed(x, self._blame(node, x, operands, sweep)) for x in result]
@@ -88,12 +87,12 @@ class _Search:
 
         return [traced(output, None, "forward") for output in graph(*inputs, visit=visit)]
 
-    def _loop(self, loop: Loop, operands: list[_Blamed], sweep: str) -> list[_Blamed]:
+    def _loop(self, loop: Loop, operands: list[_Blamed]) -> list[_Blamed]:
         state, sequences, captured = loop.split_inputs(operands)
         results: list[list[_Blamed]] = [[]] * loop.length
         for t in loop.order:
             rows = [_Blamed(x.value[t], x.blame[t]) for x in sequences]
-            outputs = self.run(loop.body, state + rows + captured, lambda _: sweep)
+            outputs = self.run(loop.body, state + rows + captured)
             state, results[t] = loop.split_outputs(outputs)
         columns = zip(*results, strict=True)
         return state + [_Blamed(*map(np.array, zip(*rows, strict=True))) for rows in columns]
@@ -131,11 +130,11 @@ def _only_moves(node: Node) -> bool:
 
 def find_nan(graph: Graph, primal_outputs: int, inputs: Sequence[Value]) -> NanSource | None:
     """The earliest source of a NaN that reaches the outputs. One that is discarded is harmless."""
-    search, forward = _Search(), forward_nodes(graph, primal_outputs)
+    search = _Search(forward_nodes(graph, primal_outputs))
     source = NanSource(None, "input", "forward")
     with building(None), np.errstate(all="ignore"):
         traced = [_Blamed(x, search.new_blame(x, source)) for x in inputs]
-        outputs = search.run(graph, traced, lambda x: "forward" if x in forward else "reverse")
+        outputs = search.run(graph, traced)
     blames = (np.where(np.isnan(x.value), x.blame, _NOBODY) for x in outputs)
     first = min(blame.min(initial=_NOBODY) for blame in blames)
     return None if first == _NOBODY else search.events[first]
