@@ -360,6 +360,21 @@ def test_elementwise_refuses_what_it_cannot_cover():
         rd.gradient(lambda x: ufunc(x, x), 1.0)
 
 
+@pytest.mark.parametrize("shape", [(7,), (3, 1), (1, 3)])
+def test_partial_of_the_wrong_shape_is_named(shape, executor):
+    ufunc = np.frompyfunc(math.sinh, 1, 1)
+
+    @rd.elementwise(ufunc)
+    def slope(x, out):
+        return np.ones(shape)
+
+    message = r"test_user_primitives.py:\d+: slope, the partials of sinh.* to \(3,\), but returned"
+    with pytest.raises(ValueError, match=message):
+        executor(rd.GradientTape(lambda x: np.sum(ufunc(x)), X)).gradient(Y)
+    with pytest.raises(ValueError, match=message):
+        rd.gradient(lambda x: np.sum(ufunc(x)), X)
+
+
 def test_check_gradient_names_the_worst_entry():
     g = rd.primitive(np.square)
     g.vjp(lambda adjoint, out, x: (adjoint * x * [2, 2.1, 2.001],))

@@ -83,6 +83,14 @@ def recording_tape(snapshots: Iterable[Value]) -> Tape | None:
     return next((x.tape for x in snapshots if isinstance(x, Recorded)), None)
 
 
+def wrong_result(rule: Function, role: str, expected: str, got: object) -> ValueError:
+    """The error for a user's rule that returned the wrong thing, which names its line."""
+    code = getattr(rule, "__code__", None)
+    place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
+    name = getattr(rule, "__name__", rule)
+    return ValueError(f"{place}{name}, {role}, must return {expected}, but returned {got}")
+
+
 def note_hidden_branch(tape: Tape) -> None:
     """Two recordings may now differ with no guard on their tapes to account for it."""
     if tape.hazards is not None:

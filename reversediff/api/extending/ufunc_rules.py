@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.core import R, Rule, Value
+from reversediff.api.extending.annotation import wrong_result
+from reversediff.primitives.core import R, Rule, Shape, Value
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.registry import IMPLEMENTATIONS, load_waiting
 
@@ -32,7 +33,7 @@ def elementwise(ufunc: Any) -> Callable[[R], R]:
     def register(partials: R) -> R:
         # Rules of ours that are still to be loaded must not replace this one.
         load_waiting()
-        primitive = _primitive(ufunc, inner, _counted(partials, inner))
+        primitive = _primitive(ufunc, inner, _checked(partials, inner))
         IMPLEMENTATIONS.update(dict.fromkeys((ufunc, inner), primitive))
         return partials
 
@@ -58,15 +59,23 @@ def _primitive(ufunc: Any, inner: np.ufunc, partials: Rule) -> Elementwise:
     return primitive
 
 
-def _counted(partials: Rule, ufunc: np.ufunc) -> Rule:
+def _checked(partials: Rule, ufunc: np.ufunc) -> Rule:
+    what = f"the partials of {ufunc.__name__}"
+
     def checked(*operands: Value) -> tuple[Value, ...]:
-        found = partials(*operands)
+        found, shape = partials(*operands), operands[-1].shape
         entries = tuple(found) if isinstance(found, tuple | list) else (found,)
         if len(entries) != ufunc.nin:
-            raise ValueError(
-                f"{partials.__name__} must return one partial for each of the {ufunc.nin} inputs "
-                f"of {ufunc.__name__}, but returned {len(entries)}"
-            )
+            expected = f"one partial for each of the {ufunc.nin} inputs"
+            raise wrong_result(partials, what, expected, len(entries))
+        for entry in entries:
+            if not _stretches(own := getattr(entry, "shape", ()), shape):
+                raise wrong_result(partials, what, f"what broadcasts to {shape}", f"shape {own}")
         return entries
 
     return checked
+
+
+def _stretches(shape: Shape, to: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(to), strict=False)
+    return len(shape) <= len(to) and all(length in (1, goal) for length, goal in pairs)

@@ -18,6 +18,7 @@ from reversediff.api.extending.annotation import (
     recording_tape,
     sealed,
     split_arguments,
+    wrong_result,
 )
 from reversediff.api.extending.opaque import Flags, Routine, Values, merged, opaque
 from reversediff.api.extending.watch import contents_of
@@ -280,12 +281,8 @@ class _UserCall(Routine):
         return {index: as_dtype(part, like[index].dtype) for index, part in parts}
 
     def _mistake(self, kind: str, expected: str, got: object) -> ValueError:
-        rule = self._owner._rules[kind]
-        code = getattr(rule, "__code__", None)
-        place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
-        return ValueError(
-            f"{place}{getattr(rule, '__name__', rule)}, the {kind} rule of {self.name}, "
-            f"must return {expected}, but returned {got}"
+        return wrong_result(
+            self._owner._rules[kind], f"the {kind} rule of {self.name}", expected, got
         )
 
 
