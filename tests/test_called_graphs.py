@@ -141,11 +141,31 @@ def view_that_is_reshaped_between_calls(wrap, x):
     return total + first(part)
 
 
+def state_in_several_parts(wrap, x):
+    @wrap
+    def step(q, p, dt):
+        q += dt * p
+        return p - dt * np.sin(q), np.sum(q * p), np.argmax(q)
+
+    q, p, total = x * 1.0, x * x, 0.0
+    for t in range(30):
+        p, work, top = step(q, p, 0.01 * t)
+        total += work * q[top]
+    return total
+
+
+def setting_that_is_an_array(wrap, x):
+    step = wrap(lambda u, names=(): np.sin(u) * (1 + len(names)))
+    names = np.array(["a", "b"])
+    return np.sum(step(step(step(step(x, names), names), names)))
+
+
 MODELS = [
     *(repeated, several_results, branches, closes_over_what_changes, nested, catches_an_error),
     *(view_that_is_written_between_calls, writes_its_argument, independent_calls),
     *(arguments_change_after_many_like_calls, closure_changes_after_many_like_calls),
-    *(passes_values_through, view_that_is_reshaped_between_calls),
+    *(passes_values_through, view_that_is_reshaped_between_calls, state_in_several_parts),
+    setting_that_is_an_array,
 ]
 each_model = pytest.mark.parametrize("model", MODELS)
 each_wrapper = pytest.mark.parametrize("wrap", [rd.subtape, rd.checkpoint])

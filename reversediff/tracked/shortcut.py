@@ -1,8 +1,8 @@
 """Short cuts through `record`, for small arrays, where finding the way costs more than NumPy.
 
 Each serves operands that are plain constants or un-nested values of one tape, and a primitive
-with one result and no error for a guard to note. It gives the result as the user should see it,
-or declines with None, having recorded no instruction. `caller` is best the user's own frame.
+with no error for a guard to note. It gives the result as the user should see it, or declines
+with None, having recorded no instruction. `caller` is best the user's own frame.
 """
 
 from collections.abc import Sequence
@@ -101,9 +101,16 @@ def record_total(array: Any, caller: FrameType) -> Value:
     return Recorded._present_new(tape, kind, [whole.reference], result, caller)
 
 
-def record_again(tape: Tape, kind: Kind, operands: Sequence[Value], caller: FrameType) -> Value:
-    """Repeat an instruction of `tape` on other snapshots, if they have the same specs."""
-    if tape.writer != get_ident() or len(operands) != kind.arity:
+def record_again(
+    tape: Tape, kinds: Sequence[Kind], operands: Sequence[Value], caller: FrameType
+) -> list[Value] | None:
+    """Repeat an instruction of `tape` on as many other snapshots, if they have the same specs.
+
+    Args:
+        kinds: That of the instruction, then those that pick its results if it has several.
+    """
+    kind = kinds[0]
+    if tape.writer != get_ident():
         return None
     references: list[int] = []
     values: list[Value] = []
@@ -126,4 +133,9 @@ def record_again(tape: Tape, kind: Kind, operands: Sequence[Value], caller: Fram
         values.append(value)
     if is_constant:
         return None
-    return Recorded._present_new(tape, kind, references, kind.primitive.evaluate(*values), caller)
+    result = kind.primitive.evaluate(*values)
+    if type(result) is not tuple:
+        return [Recorded._present_new(tape, kind, references, result, caller)]
+    whole = [tape.append_kind(kind, references, result, caller)]
+    pairs = zip(kinds[1:], result, strict=True)
+    return [Recorded._present_new(tape, pick, whole, part, caller) for pick, part in pairs]

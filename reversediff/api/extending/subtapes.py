@@ -35,6 +35,7 @@ from reversediff.recording.structure import Structure, flatten
 from reversediff.tape.columns import Kind, Tape
 from reversediff.tracked.array import TrackedArray, present
 from reversediff.tracked.base import Recorded, current_tape, peek, record, snapshot
+from reversediff.tracked.plain import DECLINED
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.shortcut import record_again, whole_contents
 
@@ -64,16 +65,13 @@ class _Body:
     written: list[int]
     returned: dict[int, int]
 
-    @property
-    def only_gives_a_value(self) -> bool:
-        is_bare = self.form.build is next and not self.form.is_float
-        return is_bare and not self.written and not self.returned
-
     def call(self, snapshots: Sequence[Value]) -> list[Value]:
         results = present(record(self.graph, [*snapshots, *self.captured], {}))
         return [results] if self.graph.is_bare else list(results)
 
     def deliver(self, results: list[Value], leaves: Sequence[Value]) -> Any:
+        if self.form.build is next and not (self.form.is_float or self.written or self.returned):
+            return results[0]
         for position in reversed(self.written):
             leaves[position][...] = results.pop()
         for index, position in self.returned.items():
@@ -101,54 +99,48 @@ class _Memo:
     inlined: set[Hashable] = field(default_factory=set)
     recordings: int = 0
     views: dict[int, tuple[Layout, Value, Value]] = field(default_factory=dict)
-    latest: tuple[_Body, Kind] | None = None
+    latest: tuple[_Body, list[Kind]] | None = None
 
     def note(self, tape: Tape, body: _Body, args: tuple[Any, ...]) -> None:
-        """Let `repeat` try `body`, if this call of it took arrays and floats to one value."""
-        if not body.only_gives_a_value or not _OPERANDS.issuperset(map(type, args)):
+        """Let `repeat` try `body`, if it has just been called with only arrays and floats."""
+        graph = body.graph.body
+        if len(graph.inputs) != len(args) + len(body.captured):
             return
-        specs = body.graph.body.input_specs
-        if len(specs) == len(args) + len(body.captured) and not any(map(is_narrow_float, specs)):
-            kind = tape.kinds[-1] if tape.kinds else None
-            self.latest = (body, kind) if kind and kind.primitive is body.graph else None
+        if _OPERANDS.issuperset(map(type, args)) and not any(map(is_narrow_float, graph.inputs)):
+            kinds = tape.kinds[-1 if body.graph.is_bare else -1 - len(graph.outputs) :]
+            self.latest = (body, kinds) if kinds and kinds[0].primitive is body.graph else None
 
-    def repeat(self, tape: Tape, args: tuple[Any, ...], caller: FrameType) -> Value:
-        """The result of a call just like the latest, found by a short cut. Otherwise None."""
+    def repeat(self, tape: Tape, args: tuple[Any, ...], caller: FrameType) -> Any:
+        """The result of a call just like the latest, found by a short cut, or else DECLINED."""
         if self.latest is None:
-            return None
-        body, kind = self.latest
-        if not body.watch.is_unchanged:
-            return None
+            return DECLINED
+        body, kinds = self.latest
+        if len(args) + len(body.captured) != kinds[0].arity or not body.watch.is_unchanged:
+            return DECLINED
+        if body.written and not body.accepts(args):
+            return DECLINED
         operands: list[Value] = []
         for x in args:
             operands.append(self.snapshot(len(operands), x) if type(x) is TrackedArray else x)
         try:
-            return record_again(tape, kind, operands + body.captured, caller)
+            results = record_again(tape, kinds, operands + body.captured, caller)
         except Exception:
-            return None  # It takes another path.
+            return DECLINED  # It takes another path.
+        return DECLINED if results is None else body.deliver(results, args)
 
     def snapshot(self, position: int, leaf: Value) -> Value:
         """Reading a view records an instruction, so one that is passed again is not read again."""
         if type(leaf) is not TrackedArray:
             return snapshot(leaf)
-        if leaf._shift is not None:
-            return leaf._snapshot()
         storage, known = leaf._storage, self.views.get(position)
-        if (
-            known
-            and known[0] is leaf._layout
-            and known[1] is storage.version
-            and not storage.writes
-        ):
+        if storage.writes or leaf._shift is not None:
+            return leaf._snapshot()
+        if known and known[0] is leaf._layout and known[1] is storage.version:
             return known[2]
         if (whole := whole_contents(leaf)) is not None:
             return whole
         contents = leaf._snapshot()
-        if (
-            isinstance(storage.version, Recorded)
-            and contents is not storage.version
-            and not storage.writes
-        ):
+        if isinstance(storage.version, Recorded) and contents is not storage.version:
             self.views[position] = leaf._layout, storage.version, contents
         return contents
 
@@ -184,7 +176,7 @@ class Subtape(Annotation):
         if tape is None or (memo := tape.memo.get(self._identity)) is None:
             return self._call(args, kwargs)
         result = memo.repeat(tape, args, _getframe(1))
-        return self._call(args, kwargs) if result is None else result
+        return self._call(args, kwargs) if result is DECLINED else result
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, leaves = self._function, args
