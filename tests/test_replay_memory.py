@@ -35,6 +35,12 @@ def test_a_workload_allocates_no_array(name, executor):
     assert allocated(executor(rd.GradientTape(f, x)), x) < BOOKKEEPING
 
 
+def test_a_guard_costs_no_copy_of_the_gradient(executor):
+    x = np.ones(N * N)
+    tape = rd.GradientTape(lambda x: np.sum(x**2) if x[0] > 0 else x[0], x)
+    assert allocated(executor(tape), x) < BOOKKEEPING
+
+
 def test_rosenbrock_vector_holds_at_most_three_times_its_input(executor):
     f, x, _ = WORKLOADS["rosenbrock_vector"]()
     tape, out = executor(rd.GradientTape(f, x[::-1], compile=False)), np.empty_like(x)

@@ -17,8 +17,7 @@ from reversediff.api.pickling import dump_paths, library_version, load_paths
 from reversediff.api.programs import Tier
 from reversediff.derivatives import products
 from reversediff.errors import ReverseDiffError
-from reversediff.primitives.core import Shape, Spec, Value
-from reversediff.replay.steps import Array
+from reversediff.primitives.core import Array, Shape, Spec, Value
 from reversediff.tracked.base import current_tape
 
 # The layout of a pickle's outer state, which every later version must go on reading.
@@ -195,7 +194,7 @@ class BaseTape(Inspectable):
             if out is None:
                 return inputs, ()
             arrays = destinations(out, out_shapes(result))
-            if path.exits or self._verify:
+            if self._verify:
                 # The call may yet raise, which must leave `out` as it was.
                 return inputs, ()
             specs = path.program(product).output_specs

@@ -11,8 +11,7 @@ from reversediff.api.paths import Path
 from reversediff.bounds import current_limits
 from reversediff.derivatives import products
 from reversediff.primitives.coercion import as_array
-from reversediff.primitives.core import Value
-from reversediff.replay.steps import Array
+from reversediff.primitives.core import Array, Value
 
 
 class Batch:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.core import Shape, Spec, Traced, Value
+from reversediff.primitives.core import Array, Shape, Spec, Traced, Value
 from reversediff.recording.structure import flatten
-from reversediff.replay.steps import Array
 
 
 def _array_leaf(value: Any, is_named: bool) -> Value:

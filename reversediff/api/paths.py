@@ -17,10 +17,9 @@ from reversediff.derivatives import products
 from reversediff.errors import warn_user
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import Array, Value
 from reversediff.primitives.guards import GuardFailed, expect_error, guard
 from reversediff.recording.recorder import Recording
-from reversediff.replay.steps import Array
 from reversediff.sites import Site
 from reversediff.tape.columns import Purpose
 from reversediff.tape.hazards import Hazards, Source, raises_float_errors, random_states

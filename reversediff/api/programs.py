@@ -17,8 +17,8 @@ from reversediff.loading import load_whole
 from reversediff.passes.hopeful import can_hope, hopeful
 from reversediff.passes.simplify import simplify
 from reversediff.passes.vectorise import vectorise
+from reversediff.primitives.core import Array
 from reversediff.replay.executor import Replay
-from reversediff.replay.steps import Array
 
 logger = logging.getLogger("reversediff")
 
@@ -83,6 +83,7 @@ class Program:
             self.tier = compile
         self._primal_outputs = len(primal.outputs)
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
+        self._may_raise = any(node.primitive.raises for node, _ in nodes)
         self.is_hopeful = can_hope(self.graph, primal)
         self._executor: tuple[Any, bool] | None = None
         self._lock = threading.Lock()
@@ -157,14 +158,17 @@ class Program:
         return outputs, is_done & ~np.isnan(outputs.pop()) if has_checksum else is_done
 
     def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
-        """The outputs, of which the last are written to `targets` wherever one is given."""
+        """The outputs, of which the last may be written to the `targets` that are given."""
         self._count_calls(1)
+        executor, has_checksum = self.executor()
+        if self._may_raise and not isinstance(executor, Replay):
+            # Native code writes as it goes, and a call that raises must leave them as they were.
+            targets = ()
         padded = [*[None] * (len(self.output_specs) - len(targets)), *targets]
         outputs = [
             np.empty(*spec) if target is None else target
             for spec, target in zip(self.output_specs, padded, strict=True)
         ]
-        executor, has_checksum = self.executor()
         if has_checksum:
             executor.run(inputs, [*outputs, checksum := np.empty(())])
             if not np.isnan(checksum):

@@ -12,8 +12,7 @@ from reversediff.primitives.core import Array, Spec, Update, pick
 from reversediff.primitives.movement import add_window, pack, strided, window
 from reversediff.replay.blocks import block_steps
 from reversediff.replay.chains import Chain, in_chains
-from reversediff.replay.pool import SMALLEST_SHARED
-from reversediff.replay.pool import Pool as Pool
+from reversediff.replay.pool import SMALLEST_SHARED, Pool
 from reversediff.replay.steps import (
     LoopStep,
     Step,

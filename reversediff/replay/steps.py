@@ -8,8 +8,7 @@ import numpy as np
 
 from reversediff.graph.nodes import Node, evaluation
 from reversediff.primitives.calls import Call, ufunc_call
-from reversediff.primitives.core import Array as Array
-from reversediff.primitives.core import Update, spec_of
+from reversediff.primitives.core import Array, Update, spec_of
 from reversediff.primitives.elementwise import convert
 from reversediff.primitives.forms import LAYOUTS
 from reversediff.primitives.guards import guard

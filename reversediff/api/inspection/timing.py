@@ -11,7 +11,8 @@ import numpy as np
 from reversediff.api.inspection.sweeps import forward_nodes
 from reversediff.graph.nodes import Graph
 from reversediff.primitives.core import Value
-from reversediff.replay.planner import Planner, Pool
+from reversediff.replay.planner import Planner
+from reversediff.replay.pool import Pool
 from reversediff.replay.steps import LoopStep, Step, loop_call
 from reversediff.sites import Site
 
