@@ -22,10 +22,8 @@ EXACT = {
     "ndtr": mpmath.ncdf,
     "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
 }
-SPECIAL = {
-    name: getattr(special, name)
-    for name in ["gammaln", "psi", "erf", "erfc", "erfcx", "ndtr", "log_ndtr"]
-}
+SPECIAL = {f.__name__: f for f in (special.gammaln, special.psi, special.erf, special.erfc)}
+SPECIAL |= {f.__name__: f for f in (special.erfcx, special.ndtr, special.log_ndtr)}
 SPECIAL["trigamma"] = lambda x: special.polygamma(1, x)
 
 

@@ -9,6 +9,7 @@ from reversediff.api.afresh import evaluate_afresh, verify_replay
 from reversediff.api.alignment import aligned
 from reversediff.api.calls import Call, Function, ResultRule, plain_signature
 from reversediff.api.destinations import destinations, direct_target, fill, unboxed
+from reversediff.api.direct import Route, takes_one_array
 from reversediff.api.examples import Wants, as_shapes, container_of, wants_beyond
 from reversediff.api.inspection import Inspectable
 from reversediff.api.one_call import Vectors
@@ -46,10 +47,13 @@ class BaseTape(Inspectable):
     _rule: ClassVar[ResultRule]
 
     # The attributes that only make calls quicker. A copy starts without them.
-    _SHORT_CUTS: ClassVar[tuple[str, ...]] = ("_usual",)
+    _SHORT_CUTS: ClassVar[tuple[str, ...]] = ("_usual", "_route")
 
     # The plain signature of the latest call that had one, and a Call to repeat.
     _usual: tuple[list[Any], Call] | None = None
+
+    # For one array and no `args`, the way straight to the main product on the latest path.
+    _route: Route | None = None
 
     def __init__(
         self,
@@ -138,8 +142,8 @@ class BaseTape(Inspectable):
         if self._cache.compile is True and self._cache.paths and self._cache.is_replaying:
             self._path.program(self._main_product).executor()
 
-    def _direct_route(self, product: Product) -> tuple[Path, Callable[..., float]] | None:
-        """The latest path and its `Program.direct`, if calls may skip the general route."""
+    def _direct_route(self, product: Product) -> Route | None:
+        """The way into a product of the latest path, if calls may skip the general route."""
         cache, paths = self._cache, self._cache.paths
         # The direct route counts nothing, so it waits until replays have paid for the paths built.
         if self._verify or cache.churn.debt or not paths:
@@ -147,7 +151,7 @@ class BaseTape(Inspectable):
         program = paths[0].programs.get(product)
         if program is None or (direct := program.direct) is None or not cache.is_replaying:
             return None
-        return paths[0], direct
+        return Route(direct, program.output_specs[-1]) if takes_one_array(paths[0]) else None
 
     def _compiled(self) -> Self:
         """A tape with the same recordings that always runs native code."""

@@ -1,24 +1,17 @@
 """The tape for gradients of a scalar function."""
 
-from collections.abc import Callable, Hashable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy import empty
 
 from reversediff.api.base_tape import BaseTape
 from reversediff.api.batches import Batch
-from reversediff.api.calls import Call, scalar_result
+from reversediff.api.calls import scalar_result
+from reversediff.api.direct import takes_one_array, tries_direct_route
 from reversediff.api.paths import Outcome, Path, Product
 from reversediff.api.programs import as_numba_function
 from reversediff.derivatives import products
 from reversediff.errors import ReverseDiffError
-from reversediff.primitives.core import Shape
-from reversediff.tape.hazards import error_settings, raises_float_errors
-from reversediff.tracked.base import current_tape
-
-_recording = current_tape.get
 
 
 class GradientTape(BaseTape):
@@ -35,14 +28,7 @@ class GradientTape(BaseTape):
 
     __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = scalar_result
-    _SHORT_CUTS = (*BaseTape._SHORT_CUTS, "_direct", "_direct_shape", "_error_settings", "_native")
-
-    # The latest path's `Program.direct`, for calls with one bare array of this shape, and NumPy's
-    # settings for floating-point errors at a time when they were known to allow it.
-    _direct: Callable[[int, int], float] | None = None
-    _direct_shape: Shape = ()
-    _error_settings: Any = None
-
+    _SHORT_CUTS = (*BaseTape._SHORT_CUTS, "_native")
     _native: tuple[frozenset[Path], Any] | None = None
 
     @property
@@ -53,37 +39,14 @@ class GradientTape(BaseTape):
         """`f(x, *args)`, replayed."""
         return _as_float(super().value(x, *args))
 
-    # A small model takes less time than a Python call, so these two spell the direct route out.
-    # The native code makes every check of `x` and `out`, and gives NaN for what it cannot serve.
-
+    @tries_direct_route(gives_value=True)
     def value_and_gradient(self, x: Any, *args: Any, out: Any = None) -> tuple[Any, Any]:
         """`f(x, *args)` and its gradient, which has the form of `x` and fills `out` if given."""
-        direct = self._direct
-        if (
-            direct is not None
-            and not args
-            and _recording() is None
-            and (error_settings(None) is self._error_settings or not raises_float_errors())
-        ):
-            gradient = empty(self._direct_shape) if out is None else out
-            value = direct(id(x), id(gradient))
-            if value == value:
-                return value, gradient
         return self._value_and_gradient(x, args, out)
 
+    @tries_direct_route()
     def gradient(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The gradient of `f(x, *args)`, which has the form of `x` and fills `out` if given."""
-        direct = self._direct
-        if (
-            direct is not None
-            and not args
-            and _recording() is None
-            and (error_settings(None) is self._error_settings or not raises_float_errors())
-        ):
-            gradient = empty(self._direct_shape) if out is None else out
-            value = direct(id(x), id(gradient))
-            if value == value:
-                return gradient
         return self._value_and_gradient(x, args, out)[1]
 
     def batch(self, xs: Any, *args: Any) -> tuple[Any, Any]:
@@ -108,7 +71,8 @@ class GradientTape(BaseTape):
             raise ReverseDiffError(
                 "only a compiled tape has .native; use reversediff.compile(tape)"
             )
-        paths = [path for path in cache.paths if _takes_one_array(path)]
+        bare = filter(takes_one_array, cache.paths)
+        paths = [path for path in bare if path.graph.inputs[0].dtype == np.float64]
         if not paths or not self._shapes[0]:
             raise TypeError(
                 "expected a tape of one float64 array with at least one axis, and no args or "
@@ -128,7 +92,7 @@ class GradientTape(BaseTape):
 
     def _evaluate(self, *args: Any, **kwargs: Any) -> Outcome:
         # Any other route may change which path is the latest, or whether to replay at all.
-        self._direct = None
+        self._route = None
         return super()._evaluate(*args, **kwargs)
 
     def _build(self) -> None:
@@ -137,22 +101,7 @@ class GradientTape(BaseTape):
 
     def _aim(self) -> None:
         """Open the direct route to the latest path, if that can do without the general one."""
-        if (route := self._direct_route(products.gradient)) is None:
-            return
-        path, direct = route
-        if _takes_one_array(path):
-            self._direct_shape = path.graph.inputs[0].shape
-            self._error_settings, self._direct = error_settings(None), direct
-
-
-def _takes_one_array(path: Path) -> bool:
-    inputs = path.graph.inputs
-    return len(inputs) == path.count == 1 and path.key == _key_of_array(inputs[0].shape)
-
-
-@lru_cache(maxsize=64)
-def _key_of_array(shape: Shape) -> Hashable:
-    return Call(np.broadcast_to(0.0, shape), reads_args=True).key
+        self._route = self._direct_route(products.gradient)
 
 
 def _as_float(value: Any) -> Any:

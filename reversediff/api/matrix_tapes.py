@@ -1,22 +1,20 @@
 """The tapes for Jacobians and Hessians."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from reversediff.api.base_tape import BaseTape
 from reversediff.api.calls import Function, array_result, fitted, scalar_result
+from reversediff.api.direct import Route, tries_direct_route
 from reversediff.api.one_call import as_blocks, direction, sparse_hessian, sparse_jacobian
 from reversediff.api.paths import Product
 from reversediff.api.sparse_blocks import boolean_matrix
 from reversediff.bounds import current_limits
 from reversediff.derivatives import matrices, products
 from reversediff.primitives.core import Shape, Spec
-from reversediff.tape.hazards import error_settings, raises_float_errors
-from reversediff.tracked.base import current_tape
 
 # The share of non-zeros below which sparse factorisations beat dense ones.
 _WORTH_SPARSE = 0.05
@@ -35,31 +33,11 @@ def _fits_densely(height: int, shapes: list[Shape]) -> bool:
     return 8 * height * sum(map(math.prod, shapes)) <= current_limits().dense_bytes
 
 
-class _Entry(NamedTuple):
-    """A `Program.direct`, with NumPy's error settings at a time when they allowed replays."""
-
-    direct: Callable[..., float]
-    spec: Spec
-    can_fail: bool
-    error_settings: Any
-
-    @property
-    def is_open(self) -> bool:
-        """Whether a replay may serve a call made now."""
-        is_quiet = error_settings(None) is self.error_settings or not raises_float_errors()
-        return is_quiet and current_tape.get() is None
-
-
 class MatrixTape(BaseTape):
     """What Jacobian and Hessian tapes share."""
 
     _matrix: ClassVar[type[matrices.Jacobian]]
     _sparse: bool
-
-    _SHORT_CUTS = (*BaseTape._SHORT_CUTS, "_entry")
-
-    # For one array and no `args`, the way straight into the latest path's machine code.
-    _entry: _Entry | None = None
 
     @property
     def sparsity(self) -> Any:
@@ -73,31 +51,15 @@ class MatrixTape(BaseTape):
         """Give sparse matrices from now on, if the latest path's has few enough non-zeros."""
         if self._cache.paths and not self._sparse:
             matrix = self._matrix(self._path.graph, self._path.count)
-            self._sparse = matrix.thin_pattern(_WORTH_SPARSE) is not None
+            self._sparse, self._route = matrix.thin_pattern(_WORTH_SPARSE) is not None, None
 
     def _matrix_alone(
         self, general: Function, product: Product, x: Any, args: tuple[Any, ...], out: Any
     ) -> Any:
-        """The last result of `general`, without its cost once the program is compiled."""
-        entry = self._entry
-        # A call that fails part of the way must not spoil `out`.
-        if entry and not args and (out is None or not entry.can_fail) and entry.is_open:
-            matrix = np.empty(*entry.spec) if out is None else out
-            if not math.isnan(entry.direct(id(x), id(matrix))):
-                return matrix
+        """The last result of `general`. If it can, the next such call takes the direct route."""
         matrix = general(x, *args, out=out)[-1]
-        self._entry = None if args or self._sparse else self._find_entry(product, x)
+        self._route = None if args or self._sparse else self._direct_route(product)
         return matrix
-
-    def _find_entry(self, product: Product, x: Any) -> _Entry | None:
-        """The entry to the program that has just served a call with no `args`, if it has one."""
-        if type(x) is not np.ndarray or (route := self._direct_route(product)) is None:
-            return None
-        path, direct = route
-        if len(path.graph.inputs) > 1 or path.key != self._call(x, ()).key:
-            return None
-        spec = path.program(product).output_specs[-1]
-        return _Entry(direct, spec, bool(path.exits), error_settings(None))
 
 
 class JacobianTape(MatrixTape):
@@ -150,6 +112,7 @@ class JacobianTape(MatrixTape):
         value, *blocks = self._run(product, call, out=out, out_shapes=shapes)
         return value, call.structure.filled_with(blocks) if out is None else out
 
+    @tries_direct_route()
     def jacobian(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The Jacobian of `f(x, *args)`."""
         product = _JACOBIANS[self._mode, self._sparse]
@@ -181,8 +144,8 @@ class HessianTape(MatrixTape):
     __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = scalar_result
     _matrix = matrices.Hessian
-    _SHORT_CUTS = (*MatrixTape._SHORT_CUTS, "_hvp_entry")
-    _hvp_entry: _Entry | None = None
+    _SHORT_CUTS = (*MatrixTape._SHORT_CUTS, "_hvp_route")
+    _hvp_route: Route | None = None
 
     def __init__(
         self,
@@ -223,6 +186,7 @@ class HessianTape(MatrixTape):
             hessian = as_blocks(call, found[call.count :]) if out is None else out
         return value, call.structure.filled_with(found[: call.count]), hessian
 
+    @tries_direct_route()
     def hessian(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The Hessian of `f(x, *args)`, exactly symmetric, in blocks for several inputs."""
         product = _HESSIANS[self._sparse]
@@ -230,14 +194,14 @@ class HessianTape(MatrixTape):
 
     def hvp(self, x: Any, v: Any, *args: Any) -> Any:
         """The Hessian times `v`, with no matrix formed."""
-        entry = self._hvp_entry
-        if entry and not args and entry.is_open:
-            product = np.empty(*entry.spec)
-            if not math.isnan(entry.direct(id(x), id(v), id(product))):
-                return product
+        route = self._hvp_route
+        if route and not args and route.is_open:
+            arrays = x, v, np.empty(route.shape, route.dtype)
+            if not math.isnan(route.call(id(arrays))):
+                return arrays[-1]
         call = self._call(x, args)
         found = self._run(products.hvp, call, lambda _: direction(call, v))
-        self._hvp_entry = None if args else self._find_entry(products.hvp, x)
+        self._hvp_route = None if args else self._direct_route(products.hvp)
         return call.structure.filled_with(found[1 + call.count :])
 
 

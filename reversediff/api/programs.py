@@ -43,7 +43,8 @@ Policy: TypeAlias = bool | str | Tier
 class Executor(Protocol):
     bytes: int
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None: ...
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Fill `outputs`, or raise and leave them as they were."""
 
 
 def optimise(graph: Graph) -> Graph:
@@ -83,7 +84,6 @@ class Program:
             self.tier = compile
         self._primal_outputs = len(primal.outputs)
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
-        self._may_raise = any(node.primitive.raises for node, _ in nodes)
         self.is_hopeful = can_hope(self.graph, primal)
         self._executor: tuple[Any, bool] | None = None
         self._lock = threading.Lock()
@@ -137,8 +137,8 @@ class Program:
             self.switch(max(due))
 
     @property
-    def direct(self) -> Callable[..., float] | None:
-        """For one or two arrays, `direct(*map(id, inputs), id(out))`: the value, or NaN."""
+    def direct(self) -> Callable[[int], float] | None:
+        """For one or two arrays, `direct(id((*inputs, out)))`: the value, or NaN."""
         return getattr(self._executor[0], "direct", None) if self._executor else None
 
     def run_rows(
@@ -158,12 +158,9 @@ class Program:
         return outputs, is_done & ~np.isnan(outputs.pop()) if has_checksum else is_done
 
     def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
-        """The outputs, of which the last may be written to the `targets` that are given."""
+        """The outputs, of which the last are written to `targets` wherever one is given."""
         self._count_calls(1)
         executor, has_checksum = self.executor()
-        if self._may_raise and not isinstance(executor, Replay):
-            # Native code writes as it goes, and a call that raises must leave them as they were.
-            targets = ()
         padded = [*[None] * (len(self.output_specs) - len(targets)), *targets]
         outputs = [
             np.empty(*spec) if target is None else target

@@ -87,40 +87,35 @@ def direct(
     inputs: list[Spec],
     others: list[int],
     out: Spec,
-    staging: int | None,
     arena: int,
     threads: int,
     releases_gil: bool,
 ) -> str:
-    """`direct(*map(id, inputs), id(out))`, the last derivative for any objects, with every check.
+    """`direct(id((*inputs, out)))`, the last derivative for any objects, with every check.
 
     The outputs before that one go to the addresses `others`, and it returns the first number
     there. It gives NaN for whatever it cannot serve, which sends the caller the long way round.
-    The word before the arena says whether a call is using it. A program that may leave its path
-    writes to `staging`, so that `out` changes only if the call succeeds.
+    The word before the arena says whether a call is using it.
     """
     named = {f"x{k}": spec for k, spec in enumerate(inputs)}
+    fetch = "".join(
+        _field(name, "ptr", "arrays", _ITEMS + 8 * k) for k, name in enumerate([*named, "out"])
+    )
     checks = "".join(
         _check_array(name, spec, _C_CONTIGUOUS_AND_ALIGNED) + _check_apart(name, spec, out)
         for name, spec in named.items()
     )
     scratch = [f"inttoptr (i64 {address} to ptr)" for address in others]
-    target = "%out.data" if staging is None else f"inttoptr (i64 {staging} to ptr)"
-    pointers = [*(f"%{name}.data" for name in named), *scratch, target, "%checksum"]
-    deliver = (staging is not None) * (
-        "  %is_whole = icmp eq i32 %status, 0\n"
-        f"  %bytes = select i1 %is_whole, i64 {out.size * out.dtype.itemsize}, i64 0\n"
-        f"  call void @llvm.memmove.p0.p0.i64(ptr %out.data, ptr {target}, i64 %bytes, i1 0)\n"
-    )
+    pointers = [*(f"%{name}.data" for name in named), *scratch, "%out.data", "%checksum"]
     release = "  %thread = call ptr @PyEval_SaveThread()\n" * releases_gil
     regain = "  call void @PyEval_RestoreThread(ptr %thread)\n" * releases_gil
     busy = f"inttoptr (i64 {arena - 8} to ptr)"
     return f"""
-declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 
-define double @direct({"".join(f"ptr %{name}, " for name in named)}ptr %out) nounwind {{
+define double @direct(ptr %arrays) nounwind {{
+{fetch}
   %table = alloca [{len(pointers)} x ptr]
   %checksum = alloca double
   store double 0.0, ptr %checksum
@@ -131,7 +126,7 @@ define double @direct({"".join(f"ptr %{name}, " for name in named)}ptr %out) nou
 {_require("is_free", "icmp eq i64 %was_busy, 0")}
 {_table(pointers)}
 {release}  %status = call i32 @core(ptr inttoptr (i64 {arena} to ptr), ptr %table, i64 {threads})
-{regain}{deliver}  %result = load double, ptr {scratch[0]}
+{regain}  %result = load double, ptr {scratch[0]}
   store atomic i64 0, ptr {busy} release, align 8
 {_require("is_done", "icmp eq i32 %status, 0")}
   %total = load double, ptr %checksum

@@ -21,6 +21,8 @@ from reversediff.primitives.core import FLOAT, Array, Spec
 from reversediff.primitives.guards import GuardFailed
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64)
+# ctypes takes a tenth of a microsecond over each argument, and least over an address.
+_DIRECT = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.c_void_p)
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
 
 # In the units of `nests`: some tens of microseconds. Shorter calls keep the GIL.
@@ -100,22 +102,14 @@ class Native:
             self._own = [Workspace(arena.size), *(Workspace(8 * s.size) for s in outputs[:-1])]
             own, *scratch = (space.address for space in self._own)
             is_long = self.cost > _LONG_CALL
-            staging = None
-            if graph.effects:
-                self._own.append(Workspace(8 * outputs[-1].size))
-                staging = self._own[-1].address
             entries.append(
-                entry_points.direct(
-                    inputs, scratch, outputs[-1], staging, own, self.threads, is_long
-                )
+                entry_points.direct(inputs, scratch, outputs[-1], own, self.threads, is_long)
             )
         self.code = MachineCode(module.text(*entries))
         self._call = _CALL(self.code.address_of("call"))
-        self.direct: Callable[..., float] | None = None
+        self.direct: Callable[[int], float] | None = None
         if has_direct:
-            # ctypes passes an object's id faster than it passes the object.
-            prototype = ctypes.PYFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * (len(inputs) + 1))
-            self.direct = prototype(self.code.address_of("direct"))
+            self.direct = _DIRECT(self.code.address_of("direct"))
             # Whoever holds the function must hold what it runs on.
             self.direct.owners = self.code, self._own, self._constants  # type: ignore[attr-defined]
 

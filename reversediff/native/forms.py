@@ -113,7 +113,16 @@ class Callback:
     failed: Buffer
 
 
-Statement: TypeAlias = Kernel | Repeat | LibraryCall | Callback
+@dataclass(eq=False)
+class Delivery:
+    """Copies finished results to the caller's arrays, unless a guard has failed."""
+
+    results: Sequence[Buffer]
+    targets: Sequence[Buffer]
+    failed: Buffer
+
+
+Statement: TypeAlias = Kernel | Repeat | LibraryCall | Callback | Delivery
 
 
 class Access(NamedTuple):
@@ -141,12 +150,16 @@ def accesses(statement: Statement, known: set[Expr] | None = None) -> list[Acces
         swapped = (Access(buffer, "set") for buffer in statement.swapped)
         return list(dict.fromkeys(Access(a.buffer, a.mode) for a in (*inner, *swapped)))
     if isinstance(statement, Callback):
-        read, written = [*statement.operands, statement.failed], statement.results
+        # It may fail too, so nothing is delivered before it has run.
+        read = [*statement.operands, statement.failed]
+        written = [*statement.results, statement.failed]
+    elif isinstance(statement, Delivery):
+        read, written = [*statement.results, statement.failed], list(statement.targets)
     else:
         addresses = [x for x in statement.arguments if isinstance(x, Address)]
         offsets = walk(atom for x in addresses for atom in computed_atoms(x.position))
         read = [x.buffer for x in addresses] + [e.detail.buffer for e in offsets if e.op == "load"]
-        written = statement.written
+        written = list(statement.written)
     return [*(Access(b, "read") for b in read), *(Access(b, "set") for b in written)]
 
 

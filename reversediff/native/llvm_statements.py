@@ -17,6 +17,7 @@ from reversediff.native.expressions import Buffer, identity_of
 from reversediff.native.forms import (
     Address,
     Callback,
+    Delivery,
     Kernel,
     LibraryCall,
     Repeat,
@@ -121,6 +122,8 @@ class _Function:
                 self._library_call(statement)
             elif isinstance(statement, Callback):
                 self._callback(statement)
+            elif isinstance(statement, Delivery):
+                self._deliver(statement)
             elif statement.is_parallel:
                 self._parallel(statement)
             else:
@@ -273,6 +276,19 @@ class _Function:
             *(f"{leave}:", f"ret i32 {status.value}", f"{go_on}:"),
         ]
 
+    def _return_if_failed(self, failed: Buffer) -> None:
+        flag = self.values.load(self.values.floor, failed, Index())
+        self._return_if(flag.name, Status.LEFT_THE_PATH)
+
+    def _deliver(self, delivery: Delivery) -> None:
+        self._return_if_failed(delivery.failed)
+        self.module.declarations.add("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        for result, target in zip(delivery.results, delivery.targets, strict=True):
+            self.values.floor.lines.append(
+                f"call void @llvm.memcpy.p0.p0.i64(ptr {self._base_of(target)}, "
+                f"ptr {self._base_of(result)}, i64 {result.size * result.dtype.itemsize}, i1 0)"
+            )
+
     def _table(self, pointers: Sequence[str]) -> str:
         table, scope = self._local(f"[{len(pointers)} x ptr]"), self.values.floor
         for k, pointer in enumerate(pointers):
@@ -282,7 +298,7 @@ class _Function:
 
     def _callback(self, callback: Callback) -> None:
         values, scope = self.values, self.values.floor
-        self._return_if(values.load(scope, callback.failed, Index()).name, Status.LEFT_THE_PATH)
+        self._return_if_failed(callback.failed)
         table = self._table([self._base_of(b) for b in (*callback.operands, *callback.results)])
         callee = f"inttoptr (i64 {self.module.callback_address} to ptr)"
         number = len(self.module.callbacks)

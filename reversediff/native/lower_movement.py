@@ -165,7 +165,7 @@ def _update_in_place(
     arrays.buffers[node] = buffer
     # The last of several writes to one place must win, so those go in order, on one axis.
     shape = values.shape if combine or layout else (values.size,)
-    if not (combine or layout):
+    if not (combine or layout) and (values.ndim > 1 or not where.is_constant):
         arrays.buffer_of(values)
         arrays.buffer_of(where)
 

@@ -14,7 +14,7 @@ from reversediff.native import lower_linalg, lower_movement
 from reversediff.native.arrays import Arrays
 from reversediff.native.block import CACHED_ELEMENTS, ON_THE_STACK, TINY, Block, broadcast_position
 from reversediff.native.expressions import Buffer, Expr, Pool, combined
-from reversediff.native.forms import Callback, Kernel, Repeat, Statement, Store
+from reversediff.native.forms import Callback, Delivery, Kernel, Repeat, Statement, Store
 from reversediff.native.indices import Axis, Index, dot, flatten, unflatten
 from reversediff.native.scalars import cost_of, is_native, is_out_of_range, scalar_form
 from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, pick
@@ -43,12 +43,18 @@ def lower(graph: Graph) -> Lowered:
     for slot, node in enumerate(graph.inputs):
         arrays.buffers[node] = Buffer(node.size, node.dtype, slot=slot)
     _Lowering(arrays).run()
-    for slot, node in enumerate(graph.outputs, len(graph.inputs)):
+    results: list[Buffer] = []
+    for node in graph.outputs:
         buffer = arrays.buffers.get(node)
-        if buffer is not None and buffer.is_scratch and node.size > TINY:
-            buffer.slot = slot
-        else:
-            arrays.write(node, Buffer(node.size, node.dtype, slot=slot))
+        if buffer is None or not buffer.is_scratch or node.size <= TINY or buffer in results:
+            arrays.write(node, buffer := Buffer(node.size, node.dtype))
+        results.append(buffer)
+    # A call that fails must leave the caller's arrays as they were.
+    targets = [Buffer(x.size, x.dtype) for x in results] if graph.effects else results
+    for slot, target in enumerate(targets, len(graph.inputs)):
+        target.slot = slot
+    if graph.effects:
+        block.append(Delivery(results, targets, block.failed))
     return Lowered(block.statements, block.failed, block.pool)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.native.executor import Array, Native, Workspace, as_native_array
+from reversediff.native.executor import Native, Workspace, as_native_array
 from reversediff.native.jit import MachineCode
+from reversediff.primitives.core import Array
 
 # In the units of `nests`: a few times what it takes Python to start a thread.
 _WORTH_A_THREAD = 1e6

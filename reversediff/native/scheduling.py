@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from reversediff.native.expressions import Buffer, Pool, Substitution, identity_of
-from reversediff.native.forms import Kernel, Repeat, Statement, Store
+from reversediff.native.forms import Delivery, Kernel, Repeat, Statement, Store
 from reversediff.native.indices import Axis, Index, dot, iterations
 from reversediff.native.maths import expanded
 from reversediff.native.nests import Nest
@@ -37,7 +37,7 @@ def schedule(
             total += (cost + 8) * statement.counter.extent
         elif not isinstance(statement, Kernel):
             result.append(statement)
-            total += 1e5
+            total += 0 if isinstance(statement, Delivery) else 1e5
         elif statement.stores and statement.axes:
             parts, cost = _arranged(statement, pool, lanes, repeats)
             result += parts

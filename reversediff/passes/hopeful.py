@@ -12,7 +12,7 @@ from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Value
 from reversediff.primitives.elementwise import scale, scale_either, silence
-from reversediff.primitives.movement import scatter, write_window
+from reversediff.primitives.movement import gather, scatter, write_window
 
 
 def can_hope(graph: Graph, primal: Graph) -> bool:
@@ -48,8 +48,11 @@ def _tolerates_nan(node: Node) -> bool:
 
 
 def _computed_part(derivative: Value) -> Value:
-    """Of a matrix scattered into zeros, only what was scattered can be NaN."""
-    is_update = type(derivative) is Node and derivative.primitive in (scatter, write_window)
-    return (
-        derivative.operands[2] if is_update and derivative.operands[0].is_constant else derivative
-    )
+    """Where a matrix was unpacked from a compressed form, only that form can hold a NaN."""
+    if type(derivative) is not Node:
+        return derivative
+    primitive, operands = derivative.primitive, derivative.operands
+    if primitive in (scatter, write_window) and operands[0].is_constant:
+        return _computed_part(operands[2])
+    is_unpacked = primitive is gather and operands[0].size < 2 * derivative.size
+    return operands[0] if is_unpacked else derivative

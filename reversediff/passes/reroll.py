@@ -51,9 +51,10 @@ def _with_runs(columns: Columns) -> tuple[Columns, list[Run]]:
     """The loops of the tape as it is, or of its regrouping if that rolls up much better."""
     runs = find_runs(columns, np.array(0), 0, len(columns))
     left = rolled_length(runs, len(columns))
-    if left > _WORTH_REGROUPING and (other := regrouped(columns)) is not None:
-        if 1.5 * rolled_length(other[1], len(other[0])) < left:
-            return other
+    if left > _WORTH_REGROUPING and (found := regrouped(columns)) is not None:
+        other, other_runs = found
+        if 1.5 * rolled_length(other_runs, len(other)) < left:
+            return found
     return columns, runs
 
 

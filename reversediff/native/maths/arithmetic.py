@@ -44,7 +44,7 @@ def nearest_multiple(x: Expr, unit: float) -> tuple[Expr, Expr]:
 
 
 def exact_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
-    """The rounded sum and its error, unless `small` has the greater exponent and `large` is not 0."""
+    """The rounded sum and its error. `large` must be 0, or no less in exponent than `small`."""
     total = large.apply("add", small)
     return total, large.apply("sub", total).apply("add", small)
 
