@@ -155,3 +155,13 @@ def test_a_forward_pass_down_another_path_is_refused_and_loses_nothing():
     with pytest.raises(rd.PathChangedError, match="if x > 0"):
         tape.forward_pass(-1.0)
     assert y.value == 4
+
+
+@given(shapes.arrays(float, st.integers(0, 12), elements=st.floats(-1e300, 1e300)))
+def test_a_total_has_the_same_bits_as_numpys(x):
+    assert rd.vjp(np.sum, x)[0].tobytes() == np.sum(x).tobytes()
+
+
+def test_a_total_that_overflows_warns_as_numpys_does():
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        assert rd.vjp(np.sum, np.full(2, 1e308))[0] == np.inf

@@ -139,6 +139,7 @@ class Tape:
         outer: The recording in progress that this one runs inside, if any.
         params: For each Param that has become an input, its value on this tape.
         memo: What called graphs and primitives keep for as long as the recording lasts.
+        recent_sites: The last site met at each offset into bytecode, which may be another code's.
         known_kinds: By primitive, the values of its parameters, and each operand's shape and dtype.
         hazards: On a tape for replay, what the function did that a replay cannot.
     """
@@ -171,7 +172,8 @@ class Tape:
         self.is_replayed = False
         self.squares: dict[int, Callable[[], Value]] = {}
         self.limit = current_limits().instructions
-        self.known_sites: dict[int, Site] = {}
+        self.recent_sites: dict[int, Site] = {}
+        self._known_sites: dict[int, Site] = {}
         self.known_kinds: dict[Any, Kind] = {}
         self._numbers: dict[float, int] = {}
         self._copies: dict[Any, int] = {}
@@ -291,10 +293,11 @@ class Tape:
         frame = user_frame(frame)
         # Bytecode lies inside its code object, so this sum is unique to one operation.
         key = id(frame.f_code) + frame.f_lasti
-        if (site := self.known_sites.get(key)) is None:
-            site = self.known_sites[key] = Site(frame)
+        if (site := self._known_sites.get(key)) is None:
+            site = self._known_sites[key] = Site(frame)
             if self.hazards is not None and raises_float_errors():
                 self.hazards.raising = site
+        self.recent_sites[frame.f_lasti] = site
         return site
 
     def _hold(self, size: int) -> None:

@@ -433,7 +433,9 @@ def _present_new(
         raise tape.too_long()
     if kind.bytes > _NEGLIGIBLE_BYTES:
         tape.count_result(kind)
-    site = tape.known_sites.get(id(caller.f_code) + caller.f_lasti) or tape.site_at(caller)
+    site = tape.recent_sites.get(caller.f_lasti)
+    if site is None or site.code is not caller.f_code:
+        site = tape.site_at(caller)
     kinds.append(kind)
     tape.sites.append(site)
     tape.values.append(primal if tape.keeps_values else None)

@@ -49,7 +49,10 @@ def _append(tape: Tape, kind: Kind, primal: Value) -> "TrackedReal":
     result.origin = None
     result._is_python = False
     kinds.append(kind)
-    tape.sites.append(tape.known_sites.get(id(frame.f_code) + frame.f_lasti) or tape.site_at(frame))
+    site = tape.recent_sites.get(frame.f_lasti)
+    tape.sites.append(
+        site if site is not None and site.code is frame.f_code else tape.site_at(frame)
+    )
     tape.values.append(primal)
     if number >= tape.limit:
         raise tape.too_long()

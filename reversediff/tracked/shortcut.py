@@ -6,6 +6,7 @@ with None, having recorded no instruction. `caller` is best the user's own frame
 """
 
 from collections.abc import Sequence
+from math import isfinite
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -21,7 +22,9 @@ from reversediff.tracked.storage import whole_layout
 
 _PLAIN = frozenset({ndarray, float64})
 _ALL_AXES = [{"axes": tuple(range(ndim))} for ndim in range(65)]
-_add_up = add.reduce
+
+# NumPy adds fewer terms than this in order, so Python's floats give the same bits, and sooner.
+_FEW_TERMS = 8
 
 
 def whole_contents(array: Any) -> Recorded | None:
@@ -95,10 +98,20 @@ def record_total(array: Any, caller: FrameType) -> Value:
     tape, x = whole.tape, whole.primal
     if x.dtype is not FLOAT or not (shape := x.shape):
         return None
-    result, params = _add_up(x, None), _ALL_AXES[len(shape)]
+    result, params = _total(x), _ALL_AXES[len(shape)]
     kind = tape.known_kinds.get((reduce_sum, params["axes"], (shape, FLOAT)))
     kind = kind or tape.kind_of(reduce_sum, params, (x,), result)
     return Recorded._present_new(tape, kind, [whole.reference], result, caller)
+
+
+def _total(x: Value) -> Value:
+    if x.size < _FEW_TERMS and x.ndim == 1:
+        total = 0.0
+        for term in x.tolist():
+            total += term
+        if isfinite(total):  # Otherwise NumPy may have a warning to give.
+            return float64(total)
+    return add.reduce(x, None)
 
 
 def record_again(

@@ -53,14 +53,14 @@ class Storage:
         if type(version) is np.ndarray:
             return version.flat[position]
         tape, primal = version.tape, version.primal
-        if not (shape := primal.shape):
+        if not (ndim := primal.ndim):
             return TrackedReal(tape, version.reference, primal, origin, position)
         if tape.keeps_values:
             self._is_private = False
         # Loops come here for every `x[i]`, and a call of the constructor would double the cost.
         scalar = _new(TrackedReal)
         scalar.tape, scalar.reference = tape, version.reference + position + 1
-        scalar.primal = primal[position] if len(shape) == 1 else primal.flat[position]
+        scalar.primal = primal[position] if ndim == 1 else primal.flat[position]
         scalar.origin, scalar._position, scalar._is_python = origin, position, False
         return scalar
 
