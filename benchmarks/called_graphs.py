@@ -1,7 +1,9 @@
 """What `checkpoint` saves in memory and costs in time, and what `subtape` saves in set-up."""
 
+import statistics
 import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
 
@@ -101,11 +103,12 @@ class Subtape:
         rd.GradientTape(self.f, self.workload.x, compile=True).gradient(self.workload.x)
 
     def track_set_up_in_plain_calls(self, wrapper):
-        def best(run):
-            return min(_seconds(run) for _ in range(3))
-
-        plain = best(lambda: self.workload.f(self.workload.x))
-        return best(lambda: self.time_set_up(wrapper)) / plain
+        # Timing them in turn keeps a drift in the machine's speed out of the ratio.
+        plain, set_up = (
+            partial(self.workload.f, self.workload.x),
+            partial(self.time_set_up, wrapper),
+        )
+        return statistics.median(_seconds(set_up) / _seconds(plain) for _ in range(5))
 
     track_set_up_in_plain_calls.unit = "plain calls"
 
