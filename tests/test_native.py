@@ -36,6 +36,30 @@ LARGE = {
         lambda x: np.sum(np.linalg.solve(np.stack([spread(x, 9), spread(-x, 9)]), x)),
         9,
     ),
+    "many right-hand sides": (
+        lambda x: np.sum(np.sin(np.linalg.solve(spread(x, 9)[::-1], spread(x, 50)))),
+        9,
+    ),
+    "stacked inverses": (
+        lambda x: np.sum(
+            np.sin(
+                np.linalg.inv(np.stack([spread(x, 7)[::-1]] * 2) + TABLE[:5, :2, None, None] * x)
+            )
+        ),
+        7,
+    ),
+    "wide triangular": (
+        lambda x: np.sum(np.sin(scipy.linalg.solve_triangular(spread(x, 9), spread(x, 50)))),
+        9,
+    ),
+    "shared factors": (
+        lambda x: np.linalg.slogdet(a := spread(x, 25)[::-1])[1] + x @ np.linalg.solve(a.T, x),
+        25,
+    ),
+    "determinants": (
+        lambda x: sum(np.linalg.det(spread(x[:n], n)[::-1] / n / 3) for n in (3, 4, 7)),
+        7,
+    ),
     "triangular": (lambda x: np.sum(scipy.linalg.solve_triangular(spread(x, 9), x)), 9),
     "pivoting": (lambda x: np.multiply(*np.linalg.slogdet(spread(x, 7)[::-1])), 7),
     "tiny pivoting": (lambda x: np.sum(np.linalg.solve(spread(x, 4)[::-1], x)), 4),

@@ -30,8 +30,8 @@ _PRODUCTS = (PRIMITIVES["multiply"], scale, scale_either)
 
 # These take stacks of matrices, and mix only what lies within one matrix.
 _MATRIX_BY_MATRIX = frozenset(
-    {"solve", "solve_triangular", "pinv", "det", "log_abs_det", "cofactors", "expm"}
-    | {"cholesky", "eigh", "svd", "qr"}
+    {"solve", "solve_or_nan", "solve_triangular", "pinv", "det", "log_abs_det", "cofactors"}
+    | {"expm", "cholesky", "eigh", "svd", "qr"}
 )
 
 

@@ -49,6 +49,7 @@ _TEMPLATES = {
     "silence": "silence({0}, {1})",
     "guard": "guard({0}, {expected})",
     "checked_index": "checked_index({0}, {length})",
+    "solve_or_nan": "solve_or_nan({0}, {1})",
     "solve_triangular": "solve_triangular({0}, {1}, lower={lower})",
 }
 
@@ -74,6 +75,11 @@ def checked_index(index, length):
     if np.any((index < -length) | (index >= length)):
         raise IndexError(f"an index is out of bounds for an axis with size {length}")
     return index % length""",
+    "solve_or_nan": """
+def solve_or_nan(a, b):
+    singular = (np.linalg.slogdet(a).sign == 0)[..., None, None]
+    identity = np.eye(a.shape[-1], dtype=a.dtype)
+    return np.where(singular, np.nan, np.linalg.solve(np.where(singular, identity, a), b))""",
     "solve_triangular": """
 def solve_triangular(a, b, lower):
     return np.linalg.solve(np.tril(a) if lower else np.triu(a), b)""",

@@ -70,9 +70,9 @@ class Arrays:
 
     def is_strided(self, node: Node) -> bool:
         """Whether a node lies in some buffer already, though not as the whole of it."""
-        return self._is_view(node) or (node in self._borrowed and node not in self.buffers)
+        return self.is_view(node) or (node in self._borrowed and node not in self.buffers)
 
-    def _is_view(self, node: Node) -> bool:
+    def is_view(self, node: Node) -> bool:
         """Whether a node is a window that can still be read through, rather than from a copy."""
         is_window = node.primitive is window and node not in self._inputs
         return is_window and node not in self.buffers and node.operands[1].is_constant
@@ -81,7 +81,7 @@ class Arrays:
         """A buffer that holds a node, or one row of it, with where it starts and its strides."""
         if node in self._borrowed and node not in self.buffers:
             buffer, start, strides = self._borrowed[node]
-        elif self._is_view(node):
+        elif self.is_view(node):
             base, offset = node.operands
             buffer, start = self.buffer_of(base), Index(int(offset.params["value"]))
             strides = node.params["strides"]

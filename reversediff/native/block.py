@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from reversediff.graph.nodes import Node
 from reversediff.native.expressions import Buffer, Expr, Pool, identity_of
-from reversediff.native.forms import Kernel, Statement, Store, accesses, merged
+from reversediff.native.forms import Kernel, Repeat, Statement, Store, accesses, merged
 from reversediff.native.indices import Axis, Index, flatten
 from reversediff.primitives.core import Shape
 
@@ -92,6 +93,15 @@ class Block:
             self.append(Kernel(list(axes.values()), merged(stores)))
             done.append(box)
         return done
+
+    @contextmanager
+    def for_each(self, stack: Shape) -> Iterator[list[Index]]:
+        """Repeat the statements appended inside, once for each index of `stack`."""
+        start = len(self.statements)
+        counters = [Axis(length) if length > 1 else None for length in stack]
+        yield [Index.of(counter) if counter else Index() for counter in counters]
+        for counter in filter(None, reversed(counters)):
+            self.statements[start:] = [Repeat(counter, self.statements[start:])]
 
     def fill(self, buffer: Buffer, combine: str) -> None:
         """Ready a buffer for an accumulation."""

@@ -10,7 +10,7 @@ import numpy as np
 from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node
-from reversediff.native import lower_linalg, lower_movement
+from reversediff.native import lower_factorisations, lower_movement, lower_products
 from reversediff.native.arrays import Arrays
 from reversediff.native.block import CACHED_ELEMENTS, ON_THE_STACK, TINY, Block, broadcast_position
 from reversediff.native.expressions import Buffer, Expr, Pool, combined
@@ -63,6 +63,7 @@ class _Lowering:
         self.arrays = arrays
         self.block = arrays.block
         self._results: dict[Node, Sequence[Buffer]] = {}
+        self._factorisations = lower_factorisations.Factorisations(arrays)
         self._outputs = set(arrays.graph.outputs)
 
     def run(self) -> None:
@@ -73,6 +74,7 @@ class _Lowering:
 
     def _lower(self, node: Node) -> None:
         arrays, primitive = self.arrays, node.primitive
+        is_builtin = PRIMITIVES.get(primitive.name) is primitive
         if node.is_constant:
             arrays.borrow(node, *arrays.strided(node))
         elif primitive is pick:
@@ -89,8 +91,10 @@ class _Lowering:
             arrays.store_now(node)
         elif isinstance(primitive, Elementwise) and (form := scalar_form(node)):
             _lower_elementwise(arrays, node, form)
-        elif PRIMITIVES.get(primitive.name) is primitive and primitive.name in _LOWERINGS:
+        elif is_builtin and primitive.name in _LOWERINGS:
             _LOWERINGS[primitive.name](arrays, node)
+        elif is_builtin and primitive.name in lower_factorisations.LOWERINGS:
+            lower_factorisations.LOWERINGS[primitive.name](self._factorisations, node)
         else:
             self._call_back(node)
 
@@ -109,10 +113,12 @@ class _Lowering:
                 total += self._reads(user) * user.size / node.size
             elif isinstance(user.primitive, Elementwise):
                 total += user.size / node.size
-            elif user.primitive is matmul and not lower_linalg.uses_blas(user):
+            elif user.primitive is matmul and not lower_products.uses_blas(user):
                 total += user.size * user.operands[0].shape[-1] / node.size
             elif user.primitive.name in _LOWERINGS and user.primitive is not matmul:
                 total += 1
+            elif user.primitive.name in lower_factorisations.LOWERINGS:
+                total += max(user.size / node.size, 1)
             else:
                 return math.inf
         return total
@@ -268,7 +274,6 @@ def _lower_cumsum(arrays: Arrays, node: Node) -> None:
 
 
 _UPDATES = ("write_window", "add_window", "scatter", "scatter_add")
-_FACTORISATIONS = ("solve", "solve_triangular", "cholesky", "log_abs_det", "det_sign")
 _LOWERINGS: dict[str, Callable[[Arrays, Node], None]] = {
     "window": lower_movement.lower_window,
     "gather": lower_movement.lower_gather,
@@ -277,6 +282,5 @@ _LOWERINGS: dict[str, Callable[[Arrays, Node], None]] = {
     **dict.fromkeys(("sum", "max", "min"), _lower_reduction),
     "cumsum": _lower_cumsum,
     "guard": _lower_guard,
-    "matmul": lower_linalg.lower_matmul,
-    **dict.fromkeys(_FACTORISATIONS, lower_linalg.lower_factorisation),
+    "matmul": lower_products.lower_matmul,
 }

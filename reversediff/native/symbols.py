@@ -5,6 +5,8 @@ import importlib
 from functools import cache
 from typing import Any
 
+from reversediff.primitives.core import FLOAT, DType
+
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -15,6 +17,10 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 def _exports(module: str) -> dict[str, Any]:
     return dict(importlib.import_module(module).__pyx_capi__)
+
+
+def routine_name(name: str, dtype: DType) -> str:
+    return ("d" if dtype == FLOAT else "s") + name
 
 
 @cache

@@ -1,7 +1,6 @@
 """Factorisations of matrices of expressions, with no branches.
 
-Each public algorithm is named for its primitive. It returns its result as a matrix, and the
-condition under which NumPy would have raised instead.
+Those that can fail also return the condition under which NumPy would have raised.
 """
 
 import operator
@@ -12,7 +11,7 @@ from reversediff.native.expressions import Expr
 from reversediff.native.maths import elementary
 
 Matrix: TypeAlias = list[list[Expr]]
-Outcome: TypeAlias = tuple[Matrix, Expr | None]
+Column: TypeAlias = list[Expr]
 
 
 def _eliminated(rows: Matrix) -> tuple[Matrix, list[Expr]]:
@@ -38,23 +37,25 @@ def _has_zero_pivot(rows: Matrix) -> Expr:
     return reduce(operator.or_, (row[k].eq(0) for k, row in enumerate(rows)))
 
 
-def solve_triangular(a: Matrix, b: Matrix, *, lower: bool) -> Outcome:
-    order = list(range(len(a)))[:: 1 if lower else -1]
-    found: dict[int, list[Expr]] = {}
-    for i in order:
-        row, inverse = b[i], a[i][i].like(1) / a[i][i]
-        for k, known in found.items():
-            row = [x - a[i][k] * y for x, y in zip(row, known, strict=True)]
-        found[i] = [x * inverse for x in row]
-    return [found[i] for i in range(len(a))], _has_zero_pivot(a)
+def substituted(a: Matrix, b: Column, *, lower: bool, is_unit: bool = False) -> Column:
+    """The solution for one triangle of `a`, whose diagonal counts as ones if `is_unit`."""
+    found: dict[int, Expr] = {}
+    for i in list(range(len(a)))[:: 1 if lower else -1]:
+        rest = reduce(operator.sub, (a[i][k] * known for k, known in found.items()), b[i])
+        found[i] = rest if is_unit else rest * (rest.like(1) / a[i][i])
+    return [found[i] for i in range(len(a))]
 
 
-def solve(a: Matrix, b: Matrix) -> Outcome:
-    rows, _ = _eliminated([left + right for left, right in zip(a, b, strict=True)])
-    return solve_triangular(rows, [row[len(a) :] for row in rows], lower=False)
+def solve_triangular(a: Matrix, b: Column, *, lower: bool) -> tuple[Column, Expr]:
+    return substituted(a, b, lower=lower), _has_zero_pivot(a)
 
 
-def cholesky(a: Matrix) -> Outcome:
+def solve(a: Matrix, b: Column) -> tuple[Column, Expr]:
+    rows, _ = _eliminated([[*row, entry] for row, entry in zip(a, b, strict=True)])
+    return solve_triangular(rows, [row[-1] for row in rows], lower=False)
+
+
+def cholesky(a: Matrix) -> tuple[Matrix, Expr]:
     factor = [[a[0][0].like(0)] * len(a) for _ in a]
     failures = []
     for j in range(len(a)):
@@ -73,12 +74,9 @@ def log_abs(x: Expr) -> Expr:
     return elementary("log", abs(x))
 
 
-def log_abs_det(a: Matrix) -> Outcome:
-    rows, _ = _eliminated(a)
-    return [[reduce(operator.add, (log_abs(row[k]) for k, row in enumerate(rows)))]], None
-
-
-def det_sign(a: Matrix) -> Outcome:
+def slogdet(a: Matrix) -> tuple[Expr, Expr]:
     rows, swaps = _eliminated(a)
-    is_negative = reduce(operator.xor, [*swaps, *(row[k] < 0 for k, row in enumerate(rows))])
-    return [[_has_zero_pivot(rows).select(0, is_negative.select(a[0][0].like(-1), 1))]], None
+    pivots = [row[k] for k, row in enumerate(rows)]
+    is_negative = reduce(operator.xor, [*swaps, *(pivot < 0 for pivot in pivots)])
+    sign = _has_zero_pivot(rows).select(0, is_negative.select(a[0][0].like(-1), 1))
+    return sign, reduce(operator.add, map(log_abs, pivots))

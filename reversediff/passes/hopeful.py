@@ -2,6 +2,7 @@
 
 Where one does, the plain product is NaN, and so is a checksum of the derivatives. The caller
 then runs the careful graph instead. Most programs never do, and save a test for each product.
+In the same way, the derivative of a determinant hopes that the matrix is not singular.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Value
 from reversediff.primitives.elementwise import scale, scale_either, silence
+from reversediff.primitives.matrix_functions import cofactors
 from reversediff.primitives.movement import gather, scatter, write_window
 
 
@@ -35,7 +37,8 @@ def hopeful(graph: Graph, primal_outputs: int) -> Graph:
 
 
 def _is_careful(graph: Graph) -> bool:
-    return any(node.primitive in (scale, scale_either, silence) for node, _ in all_nodes(graph))
+    careful = scale, scale_either, silence, cofactors
+    return any(node.primitive in careful for node, _ in all_nodes(graph))
 
 
 def _tolerates_nan(node: Node) -> bool:

@@ -117,7 +117,8 @@ class _Scope:
         # Most operands are the same instruction of the same iteration throughout.
         relative = (table - (self.bases[..., None] << ELEMENT_BITS)).reshape(self.bases.size, -1)
         is_simple = (relative == relative[0]).all(axis=0) & ((relative[0] >= 0) | (not self.parent))
-        simple = [r if ok else None for r, ok in zip(relative[0].tolist(), is_simple, strict=True)]
+        pairs = zip(relative[0].tolist(), is_simple.tolist(), strict=True)
+        simple = [reference if flag else None for reference, flag in pairs]
 
         def operand(column: int, spec: Spec) -> Value:
             if (reference := simple[column]) is not None:

@@ -21,6 +21,7 @@ from reversediff.primitives.core import (
 from reversediff.primitives.elementwise import Elementwise, as_dtype, scale, scale_either, silence
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg import matmul
+from reversediff.primitives.matrix_functions import cofactors, hopeful_cofactors
 from reversediff.primitives.movement import add_window, gather, pack, view, window, write_window
 from reversediff.primitives.reductions import Reduction, reduce_sum
 
@@ -34,8 +35,8 @@ _REWRITES: dict[str, Callable[..., Value]] = {}
 def simplify(graph: Graph, *, hopeful: bool = False) -> Graph:
     """An equal graph that is cheaper to run.
 
-    A `hopeful` one multiplies derivatives plainly. It is equal unless it gives a NaN, where
-    the careful one may have had a zero derivative to cancel an infinite partial.
+    A `hopeful` one multiplies derivatives plainly, and takes matrices to be invertible. It is
+    equal unless it gives a NaN.
     """
     return trace(lambda *inputs: _simplified(graph, inputs, hopeful), graph.input_specs)
 
@@ -49,6 +50,8 @@ def _simplified(graph: Graph, inputs: Sequence[Value], hopeful: bool) -> list[Va
             return _apply(_MULTIPLY, *operands)
         if hopeful and node.primitive is silence:
             return _broadcast(operands[1], node.shape)
+        if hopeful and node.primitive is cofactors:
+            return hopeful_cofactors(*operands)
         if not node.has_several_results and not node.size and not node.primitive.raises:
             return np.zeros(*node.spec)
         return _apply(node.primitive, *operands, **node.params)

@@ -121,9 +121,11 @@ def _or_evaluate(
     return run if out.dtype == FLOAT and out.size else None
 
 
-@_form(linalg.solve)
-def _solve(borrow: Borrow, out: Array, a: Array, b: Array) -> Call | None:
-    return _or_evaluate(partial(_umath_linalg.solve, a, b, out), linalg.solve, out, a, b)
+def _solving(solver: Primitive, borrow: Borrow, out: Array, a: Array, b: Array) -> Call | None:
+    return _or_evaluate(partial(_umath_linalg.solve, a, b, out), solver, out, a, b)
+
+
+FORMS.update({solver: partial(_solving, solver) for solver in (linalg.solve, linalg.solve_or_nan)})
 
 
 @_form(linalg.solve_triangular)

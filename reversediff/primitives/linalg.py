@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -117,8 +118,8 @@ def _matmul_batch(operands: Sequence[Value], batched: Sequence[bool]) -> Value:
     return matmul(*align_batch_axes(operands, batched))
 
 
-def _solver(name: str, evaluate: Rule) -> Primitive:
-    primitive = Primitive(name, evaluate, _infer_product, raises=(LinAlgError,))
+def _solver(name: str, evaluate: Rule, *, can_raise: bool = True) -> Primitive:
+    primitive = Primitive(name, evaluate, _infer_product, raises=(LinAlgError,) * can_raise)
 
     @primitive.define_batch
     def batch(operands: Sequence[Value], batched: Sequence[bool], **params: Any) -> Value:
@@ -133,16 +134,34 @@ def _solver(name: str, evaluate: Rule) -> Primitive:
     return primitive
 
 
+def _solve_or_nan(a: Value, b: Value) -> Value:
+    try:
+        return np.linalg.solve(a, b)
+    except LinAlgError:
+        singular = (np.linalg.slogdet(a).sign == 0)[..., None, None]
+        solved = np.linalg.solve(np.where(singular, np.eye(a.shape[-1], dtype=bool), a), b)
+        return np.where(singular, np.nan, solved)
+
+
 solve = _solver("solve", np.linalg.solve)
+solve_or_nan = _solver("solve_or_nan", _solve_or_nan, can_raise=False)
 
 
-@solve.define_vjp
 def _solve_vjp(
-    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
+    solver: Primitive, adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
 ) -> tuple[Value, Value]:
     a, b = operands
-    pulled = unless_idle(solve(a.mT, adjoint), adjoint, (-2,))
+    pulled = unless_idle(solver(a.mT, adjoint), adjoint, (-2,))
     return _by_matrix(pulled, out, a) if wanted[0] else None, sum_to(pulled, b.shape)
+
+
+solve.define_vjp(partial(_solve_vjp, solve))
+solve_or_nan.define_vjp(partial(_solve_vjp, solve_or_nan))
+
+
+def inverse_transpose(a: Value) -> Value:
+    """NaN for a singular matrix."""
+    return solve_or_nan(a.mT, np.eye(a.shape[-1], dtype=a.dtype))
 
 
 def _by_matrix(pulled: Value, solution: Value, a: Value) -> Value:
@@ -201,9 +220,5 @@ log_abs_det = stacked(
 def _log_abs_det_vjp(
     adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
 ) -> tuple[Value]:
-    (a,) = operands
-    identity = np.eye(a.shape[-1], dtype=a.dtype)
     # A singular matrix has no derivative here, but it raises nothing in `slogdet` either.
-    singular = (det_sign(a) == 0).reshape(*out.shape, 1, 1)
-    inverse = where(singular, np.nan, solve(where(singular, identity, a.mT), identity))
-    return (scale(adjoint.reshape(*out.shape, 1, 1), inverse),)
+    return (scale(adjoint.reshape(*out.shape, 1, 1), inverse_transpose(*operands)),)

@@ -7,7 +7,7 @@ import numpy as np
 
 from reversediff.primitives.core import Primitive, Spec, Value
 from reversediff.primitives.elementwise import scale, stop_gradient, where
-from reversediff.primitives.linalg import stacked, unless_idle
+from reversediff.primitives.linalg import inverse_transpose, matmul, stacked, unless_idle
 from reversediff.primitives.reductions import sum_to
 from reversediff.primitives.registry import unsupported
 
@@ -16,7 +16,16 @@ det = stacked(Primitive("det", np.linalg.det, lambda a: Spec(a.shape[:-2], a.dty
 
 @det.define_vjp
 def _det_vjp(adjoint: Value, out: Value, operands: Sequence[Value], *_: Any) -> tuple[Value]:
-    return (scale(adjoint.reshape(*out.shape, 1, 1), cofactors(*operands)),)
+    (a,) = operands
+    slopes = _minors_of_three(a) if a.shape[-1] == 3 else cofactors(a)
+    return (scale(adjoint.reshape(*out.shape, 1, 1), slopes),)
+
+
+def _minors_of_three(a: Value) -> Value:
+    """Taking the other rows and columns in cyclic order gives each minor its sign."""
+    second, third = np.array([1, 2, 0]), np.array([2, 0, 1])
+    top, bottom = second[:, None], third[:, None]
+    return a[..., top, second] * a[..., bottom, third] - a[..., top, third] * a[..., bottom, second]
 
 
 def _products_of_others(values: Value) -> Value:
@@ -83,6 +92,21 @@ def _cofactors_vjp(
         sum_to(cofactors(a, *others, adjoint), operand.shape) if flag else None
         for operand, others, flag in zip(operands, kept, wanted, strict=True)
     ]
+
+
+def hopeful_cofactors(a: Value, *directions: Value) -> Value:
+    """`cofactors` by way of the inverse, with NaN wherever that could not be trusted."""
+    if len(directions) > 1:
+        return cofactors(a, *directions)
+    inverse, size = inverse_transpose(a), det(a).reshape(*a.shape[:-2], 1, 1)
+    result = where(abs(size) >= np.finfo(a.dtype).tiny, size, np.nan) * inverse
+    for direction in directions:
+        # These two terms cancel to the same degree as the matrix is ill-conditioned.
+        largest = [np.max(abs(x), (-2, -1), keepdims=True) for x in (a, inverse)]
+        result = where(largest[0] * largest[1] < np.finfo(a.dtype).eps ** -0.25, result, np.nan)
+        growth = np.sum(inverse * direction, (-2, -1), keepdims=True)
+        result = growth * result - matmul(matmul(result, direction.mT), inverse)
+    return where(np.isfinite(result), result, np.nan)
 
 
 def _matrix_function(name: str) -> Primitive:

@@ -34,6 +34,7 @@ def array_api_names(a, v):
 CASES = {
     "inv": Case(linalg.inv, spread(2, 2, 2)),
     "det": Case(lambda a: joined(*(linalg.det(a[:, :n, :n]) for n in (1, 2, 3))), real(2, 3, 3)),
+    "det of four rows": Case(linalg.det, real(2, 4, 4)),
     "det of a singular matrix": Case(
         lambda a: linalg.det(a * np.array([[1.0], [0], [1]])) + linalg.det(a), real(3, 3)
     ),

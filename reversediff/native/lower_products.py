@@ -1,0 +1,90 @@
+"""Lowering matrix products: inline when tiny, as a kernel when thin, and otherwise by BLAS."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from reversediff.graph.nodes import Node
+from reversediff.native.arrays import Arrays
+from reversediff.native.block import TINY, broadcast_position
+from reversediff.native.expressions import Buffer, Expr
+from reversediff.native.forms import Address, LibraryCall, Store
+from reversediff.native.indices import Index, dot, flatten, unflatten
+from reversediff.native.symbols import routine_name
+from reversediff.primitives.layout import Layout
+
+# BLAS first copies both factors into panels, which pays only if it then uses each many times.
+_THINNEST_FOR_BLAS = 24
+_LARGEST_OWN_PRODUCT = 1 << 17
+
+
+def uses_blas(node: Node) -> bool:
+    lengths = (*node.shape[-2:], node.operands[0].shape[-1])
+    is_large = min(lengths) >= _THINNEST_FOR_BLAS and math.prod(lengths) > _LARGEST_OWN_PRODUCT
+    return node.dtype.kind == "f" and is_large
+
+
+def lower_matmul(arrays: Arrays, node: Node) -> None:
+    a, b = node.operands
+    inner = a.shape[-1]
+
+    def term(at: Sequence[Index], k: Index) -> Expr:
+        left = arrays.element(a, broadcast_position([*at[:-1], k], a.shape))
+        return left * arrays.element(b, broadcast_position([*at[:-2], k, at[-1]], b.shape))
+
+    def recipe(position: Index) -> Expr | None:
+        if (at := unflatten(position, node.shape)) is None:
+            return None
+        return reduce(Expr.__add__, (term(at, Index(k)) for k in range(inner)))
+
+    if uses_blas(node):
+        _call_gemm(arrays, node)
+    elif inner <= 4 or (inner <= TINY and node.size <= TINY):
+        arrays.define(node, recipe, inner * (1 + sum(arrays.costs.get(x, 0) for x in (a, b))))
+    else:
+        buffer = Buffer(node.size, node.dtype)
+        arrays.block.fill(buffer, "add")
+        arrays.sweep(
+            (*node.shape, inner),
+            lambda at: [Store(buffer, flatten(at[:-1], node.shape), term(at[:-1], at[-1]), "add")],
+        )
+        arrays.adopt(node, buffer)
+
+
+def _as_blas_operand(arrays: Arrays, node: Node) -> tuple[Address, Layout]:
+    """Where the matrices are held, looking through a slice or a transpose if BLAS can."""
+    if arrays.is_strided(node):
+        buffer, start, strides = arrays.strided(node)
+        layout = Layout(0, node.shape, strides)
+        if _leading_dimension(layout) or _leading_dimension(_swapped(layout)):
+            return Address(buffer, start), layout
+    return Address(arrays.buffer_of(node)), Layout.contiguous(node.shape)
+
+
+def _swapped(layout: Layout) -> Layout:
+    return layout.transposed([*range(len(layout.shape) - 2), -1, -2])
+
+
+def _leading_dimension(layout: Layout) -> int | None:
+    """The distance between rows, if the matrices are stored row by row."""
+    (rows, columns), (down, across) = layout.shape[-2:], layout.strides[-2:]
+    down = down if rows > 1 else columns
+    return down if (across == 1 or columns == 1) and down >= columns else None
+
+
+def _call_gemm(arrays: Arrays, node: Node) -> None:
+    operands = [_as_blas_operand(arrays, operand) for operand in node.operands]
+    (rows, columns), inner = node.shape[-2:], node.operands[0].shape[-1]
+    out, number = arrays.new_buffer(node), node.dtype.type
+    with arrays.block.for_each(node.shape[:-2]) as at:
+        flags, matrices = [], []
+        # Read by columns, each matrix is its transpose, so BLAS is asked for b.T @ a.T.
+        for (buffer, first), layout in reversed(operands):
+            leading = _leading_dimension(layout)
+            flags.append(b"N" if leading else b"T")
+            strides = Layout(0, layout.shape[:-2], layout.strides[:-2]).broadcast(node.shape[:-2])
+            start = dot(at, strides.strides).plus(first)
+            matrices += [Address(buffer, start), leading or _leading_dimension(_swapped(layout))]
+        result = Address(out, flatten([*at, Index(), Index()], node.shape))
+        arguments = [*flags, columns, rows, inner, number(1), *matrices, number(0), result, columns]
+        arrays.block.append(LibraryCall(routine_name("gemm", node.dtype), arguments, [out]))
