@@ -9,13 +9,21 @@ from reversediff.bounds import Limits, current_limits
 from reversediff.derivatives.batch import batch
 from reversediff.derivatives.index_sets import Ints
 from reversediff.errors import TapeLimitError
-from reversediff.graph.loops import all_nodes, scan, spread
+from reversediff.graph.loops import LOOP, all_nodes, scan, spread
 from reversediff.graph.nodes import Graph, Node
-from reversediff.primitives.core import FLOAT, Spec, Value
+from reversediff.primitives.core import FLOAT, Spec, Value, pick
 from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.movement import gather, scatter_add
 
 # Directions are swept together for as long as no intermediate exceeds this many elements.
 _SWEPT_AT_ONCE = 1 << 20
+
+# What a loop stacks is best read back from the cache, if that leaves this many to sweep together.
+_STACKED_AT_ONCE, _FEWEST_AT_ONCE = 1 << 19, 16
+
+# Directions fill vectors if there are this many, but array code with so long an axis needs no help.
+_FEWEST_INNERMOST, _LONG_AXIS = 8, 128
+_LANES = 4
 
 
 def spans(parts: Sequence[Spec | Node]) -> list[slice]:
@@ -47,6 +55,7 @@ def sweep_directions(
     if not directions or not length:
         return primal(*inputs), np.zeros((directions, length), FLOAT)
     _check_size(directions, length, derivatives.outputs[0].dtype.itemsize)
+    chunks, width, innermost = _plan(derivatives, vectors, directions)
 
     def sweep(graph: Graph, numbers: Value) -> list[Value]:
         seeds = [
@@ -54,28 +63,40 @@ def sweep_directions(
             for v, span in zip(vectors, spans(vectors), strict=True)
         ]
         flags = [False] * len(inputs) + [True] * len(seeds)
-        return batch(graph, [*inputs, *seeds], flags, numbers.shape[0])
+        return batch(graph, [*inputs, *seeds], flags, numbers.shape[0], innermost=innermost)
 
-    chunks = -(-directions // _chunk_width(derivatives, vectors))
     if chunks == 1:
-        stacks = sweep(product, np.arange(directions))
-        return [stack[0] for stack in stacks[:shared]], _side_by_side(stacks[shared:])
+        stacks = sweep(product, np.arange(width))
+        return [stack[0] for stack in stacks[:shared]], _side_by_side(stacks[shared:])[:directions]
 
     def step(_: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
         return [], [_side_by_side(sweep(derivatives, rows[0]))]
 
     # The guards among the primal nodes must come first. What the chunks share is hoisted.
-    outputs, width = primal(*inputs), -(-directions // chunks)
+    outputs = primal(*inputs)
     (matrix,) = scan(step, [], [np.arange(chunks * width).reshape(chunks, width)], chunks)[1]
     return outputs, matrix.reshape(chunks * width, length)[:directions]
 
 
-def _chunk_width(graph: Graph, vectors: Sequence[Node]) -> int:
-    computed = [n for n, _ in all_nodes(graph) if not n.has_several_results and not n.is_constant]
+def _plan(graph: Graph, vectors: Sequence[Node], directions: int) -> tuple[int, int, bool]:
+    """How many chunks to sweep, their width, and whether directions are to be the last axis."""
     batched = spread(graph, [any(node is v for v in vectors) for node in graph.inputs])
     outer = set(graph.nodes)
-    largest = max(n.size for n in (*computed, *vectors) if n in batched or n not in outer)
-    return max(_SWEPT_AT_ONCE // max(largest, 1), 1)
+    computed = (n for n, _ in all_nodes(graph) if not n.has_several_results and not n.is_constant)
+    swept = [node for node in (*computed, *vectors) if node in batched or node not in outer]
+    stacked = sum(
+        n.size for n in batched if n.primitive is pick and n.operands[0].primitive is LOOP
+    )
+    most = _SWEPT_AT_ONCE // max(*(node.size for node in swept), 1)
+    most = min(most, max(_STACKED_AT_ONCE // max(stacked, 1), _FEWEST_AT_ONCE))
+    chunks = -(-directions // max(most, 1))
+    width = -(-directions // chunks)
+    is_regular = not any(node.primitive in (LOOP, gather, scatter_add) for node in batched)
+    is_long = any(length >= _LONG_AXIS for node in swept for length in node.shape)
+    if width < _FEWEST_INNERMOST or (is_regular and is_long):
+        return chunks, width, False
+    width = -(-width // _LANES) * _LANES
+    return -(-directions // width), width, True
 
 
 def _side_by_side(stacks: Sequence[Value]) -> Value:

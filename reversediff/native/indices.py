@@ -26,6 +26,20 @@ def iterations(axes: Iterable[Axis]) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
+def vector_ranges(extent: int, width: int, *, is_innermost: bool) -> list[range]:
+    """The loops that cover an axis, each with the number of lanes that it takes at a time.
+
+    LLVM breaks a vector up if it outlives a branch and its width is no power of two. So only an
+    innermost axis may finish in one step of an odd width.
+    """
+    done = extent - extent % width
+    found = [range(0, done, width)] if done else []
+    while rest := extent - done:
+        lanes = rest if is_innermost else 1 << rest.bit_length() - 1
+        found.append(range(done, done := done + lanes, lanes))
+    return found
+
+
 class Index(NamedTuple):
     """`offset` plus multiples of atoms. An atom is an Axis, or an integer known at run time."""
 

@@ -24,7 +24,7 @@ from reversediff.native.forms import (
     Statement,
     Store,
 )
-from reversediff.native.indices import Axis, Index, iterations
+from reversediff.native.indices import Axis, Index, iterations, vector_ranges
 from reversediff.native.llvm_threads import SHARE_AMONG_THREADS
 from reversediff.native.llvm_values import (
     UNLIKELY,
@@ -188,10 +188,7 @@ class _Function:
     def _nest(self, outer: Scope, kernel: Kernel, level: int) -> None:
         axis, values = kernel.axes[level], self.values
         width = kernel.width if axis is kernel.vector_axis else 1
-        whole = axis.extent - axis.extent % width
-        for steps in (range(0, whole, width), range(whole, axis.extent, axis.extent % width or 1)):
-            if not steps:
-                continue
+        for steps in vector_ranges(axis.extent, width, is_innermost=axis is kernel.axes[-1]):
             held: dict[Store, tuple[str, Value]] = {}
             with self._loop(outer, axis, steps) as inner:
                 if level + 1 < len(kernel.axes):

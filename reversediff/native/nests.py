@@ -3,26 +3,30 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from reversediff.native.block import CACHED_ELEMENTS
 from reversediff.native.expressions import Buffer, Load, walk
 from reversediff.native.forms import Kernel
-from reversediff.native.indices import Axis, Index, iterations
+from reversediff.native.indices import Axis, Index, iterations, vector_ranges
 from reversediff.native.staging import Staging, is_strided
 
 # Costs, in units of one simple vector operation.
 _OPERATION_COSTS = {"div": 10, "sqrt": 16, "elementary": 40, "constant": 0, "bitcast": 0}
 _CALL = 60
 _LANE_ACCESS = 1.5
-_STAGED_ACCESS = 1.1
-_SECOND_COPY = 2  # Of a large constant, which would push the first out of the cache.
 _HORIZONTAL = 8
 _ENTERING_A_LOOP = 6
 _ADDITION_LATENCY = 10
-_CACHE_MISS = 3
-_FIRST_LEVEL_ELEMENTS = 4096
+
+# For each element: to transpose it, to keep a constant twice, and to fetch it into each cache.
+_TRANSPOSING = 2
+_SECOND_COPY = 0.25
+_CACHES = ((3072, 0.3), (CACHED_ELEMENTS * 3 // 4, 0.6))
+_LINE = 8
+_UNFORESEEN = 3
 
 # Tiling copies a kernel's body, so it is for light ones, and must gain this much.
 _MOST_TILED_WORK = 12
@@ -48,6 +52,29 @@ class Arrangement(NamedTuple):
     copies: int = 1
 
 
+class _Stream(NamedTuple):
+    """The accesses to one buffer that move alike, with their axes from the least stride up."""
+
+    strides: tuple[tuple[Axis, int], ...]
+    can_stage: bool
+
+    def is_staged(self, vector: Axis | None) -> bool:
+        return self.can_stage and any(axis is vector and step > 1 for axis, step in self.strides)
+
+    def footprint(self, spans: Mapping[Axis, int], vector: Axis | None) -> int:
+        """How many elements it brings into a cache, if each axis takes so many steps."""
+        run = runs = 1
+        is_staged = self.is_staged(vector)
+        for axis, stride in self.strides:
+            if is_staged:
+                run *= spans.get(axis, 1)
+            elif stride <= max(run, _LINE):
+                run += stride * (spans.get(axis, 1) - 1)
+            else:
+                runs *= spans.get(axis, 1)
+        return runs * (run + _LINE)
+
+
 class Nest:
     """The choices for one kernel, on a processor whose vectors have `lanes` doubles."""
 
@@ -59,6 +86,10 @@ class Nest:
         exprs = walk(kernel.roots)
         self._loads: list[Load] = [expr.detail for expr in exprs if expr.op == "load"]
         self.staging = Staging(kernel, self._loads)
+        touched = [(b, at, self.staging.can_load(b, at)) for b, at, _ in self._loads]
+        touched += [(s.buffer, s.position, self.staging.can_store(s)) for s in kernel.stores]
+        streams = {(b, at.terms): (at, flag) for b, at, flag in touched if at.axes & self._axes}
+        self._streams = [_Stream(self._strides(at), flag) for at, flag in streams.values()]
         self._operations: Counter[frozenset[Axis]] = Counter()
         self._calls: Counter[frozenset[Axis]] = Counter()
         for expr in exprs:
@@ -67,9 +98,17 @@ class Nest:
             elif expr.op != "load":
                 self._operations[expr.axes & self._axes] += _OPERATION_COSTS.get(expr.op, 1)
 
+    def _strides(self, position: Index) -> tuple[tuple[Axis, int], ...]:
+        # A gather is taken to stay nearby.
+        own = (axis for axis in self.kernel.axes if axis in position.axes)
+        return tuple(sorted(((a, abs(position.stride(a) or 1)) for a in own), key=itemgetter(1)))
+
     def best(self) -> tuple[Arrangement, float]:
         """The cheapest arrangement, and its cost."""
-        axes = self.kernel.axes
+        reach: Counter[Axis] = Counter()
+        for stream in self._streams:
+            reach.update(dict(stream.strides))
+        axes = sorted(self.kernel.axes, key=lambda axis: -reach[axis])
         plain = [
             Arrangement(
                 (*(a for a in axes if a not in inner), *inner), vector, self._vectors(vector)
@@ -111,8 +150,8 @@ class Nest:
         held = [s.position for s in stores if s.combine and order[-1] not in s.position.axes]
         whole = math.ceil(vector.extent / self.lanes)
         if held and vector is not order[-1]:
-            yield plain._replace(vectors=min(whole, max(8 // len(held), 1)))
-        vectors = whole if whole <= 3 else 2
+            yield from (plain._replace(vectors=n) for n in (4, 8) if n <= min(whole, 8 / len(held)))
+        vectors = min(whole, 2)
         touched = [x.position.axes for x in self._loads] + [x.position.axes for x in stores]
         for axis in order[:-1]:
             is_shared = any(order[-1] in axes and axis not in axes for axes in touched)
@@ -128,21 +167,24 @@ class Nest:
         at_once = {vector: arrangement.vectors, arrangement.tiled_axis: arrangement.copies}
         steps = [math.ceil(a.extent / self.lanes) if a is vector else a.extent for a in order]
         trips = [math.ceil(n / at_once.get(a, 1)) for a, n in zip(order, steps, strict=True)]
+        if vector is not None and vector is not order[-1]:
+            width = arrangement.vectors * self.lanes
+            loops = vector_ranges(vector.extent, width, is_innermost=False)
+            trips[order.index(vector)] = sum(map(len, loops))
+            steps[order.index(vector)] = sum(len(x) * math.ceil(x.step / self.lanes) for x in loops)
 
         def runs(axes: frozenset[Axis], depth: int = 0) -> int:
             """How often something that depends on these axes is evaluated, once hoisted."""
             depth = max([depth, *(k + 1 for k, axis in enumerate(order) if axis in axes)])
             return math.prod(steps[k] if order[k] in axes else trips[k] for k in range(depth))
 
-        def access(buffer: Buffer, position: Index, is_stageable: bool) -> float:
-            is_by_lane = vector is not None and is_strided(position, vector)
-            if is_by_lane and is_stageable:
-                is_large = buffer.contents is not None and buffer.size > CACHED_ELEMENTS
-                return _SECOND_COPY if is_large else _STAGED_ACCESS
-            cost = _LANE_ACCESS * self.lanes if is_by_lane else 1
-            jump = abs(position.stride(order[-1]) or 0)
-            is_far = jump >= 8 and jump * order[-1].extent > _FIRST_LEVEL_ELEMENTS
-            return cost + is_far * _CACHE_MISS * (self.lanes if is_by_lane else 1)
+        def access(buffer: Buffer, position: Index, is_stageable: bool, count: int) -> float:
+            """What `count` accesses cost, with the copy that may make them cheaper."""
+            if vector is None or not is_strided(position, vector):
+                return count
+            if not is_stageable:
+                return count * _LANE_ACCESS * self.lanes
+            return count + self._staging_cost(buffer, position)
 
         total: float = _ENTERING_A_LOOP * math.prod(trips[:-1]) + math.prod(trips)
         total += sum(runs(axes) * cost for axes, cost in self._operations.items())
@@ -152,17 +194,51 @@ class Nest:
         )
         for buffer, position, _ in self._loads:
             is_stageable = self.staging.can_load(buffer, position)
-            total += runs(position.axes) * access(buffer, position, is_stageable)
+            total += access(buffer, position, is_stageable, runs(position.axes))
         floor = 0.0
         for store in self.kernel.stores:
             buffer, position, value, combine = store
-            is_stageable = self.staging.can_store(store)
-            cost = access(buffer, position, is_stageable) * (2.5 if combine else 1.5)
-            cost += _HORIZONTAL * (vector is not None and vector not in position.axes)
             is_held = combine is not None and order[-1] not in position.axes
-            total += cost * runs(position.axes, len(order) - is_held)
+            count = runs(position.axes, len(order) - is_held)
+            cost = access(buffer, position, self.staging.can_store(store), count)
+            total += cost * (2.5 if combine else 1.5)
+            total += _HORIZONTAL * count * (vector is not None and vector not in position.axes)
             if combine and value.op != "mul":
                 total += math.prod(steps)
             if is_held:
                 floor = _ADDITION_LATENCY * math.prod(trips)
-        return max(total, floor + total / 8)
+        return max(total, floor + total / 8) + self._misses(arrangement, trips)
+
+    def _staging_cost(self, buffer: Buffer, position: Index) -> float:
+        size = iterations(position.axes & self._axes)
+        if buffer.contents is None:
+            return size * (_TRANSPOSING if size <= _CACHES[0][0] else 3 * _TRANSPOSING)
+        # A constant is copied only once, but its second layout takes up room in the cache.
+        return size * (_SECOND_COPY if size > CACHED_ELEMENTS else 0.1 * _SECOND_COPY)
+
+    def _misses(self, arrangement: Arrangement, trips: Sequence[int]) -> float:
+        """The cost of filling each cache again whenever the inner loops have overflowed it."""
+        order, vector = arrangement[:2]
+        if iterations(order) * len(self._streams) <= _CACHES[0][0]:
+            return 0
+        footprints = []
+        for depth in range(len(order) + 1):
+            spans = {axis: axis.extent for axis in order[depth:]}
+            spans.setdefault(arrangement.tiled_axis or order[0], arrangement.copies)
+            if vector is not None:
+                spans[vector] = max(spans.get(vector, 1), arrangement.vectors * self.lanes)
+            footprints.append(sum(stream.footprint(spans, vector) for stream in self._streams))
+        total = 0.0
+        for capacity, cost in _CACHES:
+            fitting = next((k for k, size in enumerate(footprints) if size <= capacity), len(order))
+            # What one pass of the next loop out shares with the pass before is still there.
+            depth = max(fitting - 1, 0)
+            total += cost * footprints[depth] * math.prod(trips[:depth]) * (fitting > 0)
+        # The processor fetches ahead only along runs.
+        jumps = (
+            dict(stream.strides).get(order[-1], 0)
+            for stream in self._streams
+            if not stream.is_staged(vector)
+        )
+        far = sum(jump > 4 * _LINE and jump * order[-1].extent > _CACHES[0][0] for jump in jumps)
+        return total + far * _UNFORESEEN * math.prod(trips) * arrangement.vectors

@@ -258,8 +258,10 @@ def _gather(base: Value, positions: Value) -> Value:
         return None
     if layout := Layout.fitting(np.asarray(positions)):
         return _view(base, layout)
-    if (inner := _layout_of(base)) and inner[1].is_contiguous:
-        return gather(inner[0], positions + inner[1].offset)
+    if inner := _layout_of(base):
+        source, (offset, shape, strides) = inner
+        at = np.unravel_index(positions, shape or (1,))
+        return gather(source, sum(map(np.multiply, at, strides or (0,)), offset))
     return None
 
 
@@ -304,6 +306,10 @@ def _matmul(a: Value, b: Value) -> Value:
     # A factor that repeats its rows or columns needs only a smaller product.
     left, right = (_reshape(core, core.shape or (1, 1)) for core in map(_unbroadcast, (a, b)))
     if left.size == a.size and right.size == b.size:
+        if _is_stacked_inside(a, b):
+            return _product_across_stack(a, b)
+        if _is_stacked_inside(b, a):
+            return _transposed(_product_across_stack(_transposed(b), _transposed(a)))
         # One matrix against a stack of vectors is a single product.
         if b.ndim > 2 and b.shape[-1] == 1 and a.size == a.shape[-2] * inner:
             rows, matrix = _reshape(b, (b.size // inner, inner)), _reshape(a, a.shape[-2:]).mT
@@ -319,3 +325,30 @@ def _matmul(a: Value, b: Value) -> Value:
     if right.shape[-2] == 1:
         return _broadcast(reduce_sum(left, axes=(left.ndim - 1,))[..., None] * right, shape)
     return _broadcast(_apply(matmul, left, right), shape)
+
+
+def _permuted(value: Value, axes: Sequence[int]) -> Value:
+    return _view(value, Layout.contiguous(value.shape).transposed(axes))
+
+
+def _transposed(value: Value) -> Value:
+    return _permuted(value, [*range(value.ndim - 2), -1, -2])
+
+
+def _is_stacked_inside(a: Value, other: Value) -> bool:
+    """Whether the first axis of `a` is a stack that is innermost in memory, and its alone."""
+
+    def is_inside(x: Value) -> bool:
+        found = _layout_of(x)
+        return found is not None and x.ndim > 2 and found[1].strides[0] == 1
+
+    is_shared = other.ndim > a.ndim or (other.ndim == a.ndim and other.shape[0] > 1)
+    return is_inside(a) and not is_shared and not is_inside(other)
+
+
+def _product_across_stack(a: Value, b: Value) -> Value:
+    """`a @ b`, as `b.T` times matrices whose columns run along the stack of `a`."""
+    *stack, inner, columns = b.shape[b.ndim == a.ndim :]
+    shared = _reshape(_transposed(b), (*stack, 1, columns, inner))
+    product = _apply(matmul, shared, _permuted(a, [*range(1, a.ndim), 0]))
+    return _permuted(product, [-1, *range(product.ndim - 1)])
