@@ -103,10 +103,12 @@ class Block:
         for counter in filter(None, reversed(counters)):
             self.statements[start:] = [Repeat(counter, self.statements[start:])]
 
-    def fill(self, buffer: Buffer, combine: str) -> None:
-        """Ready a buffer for an accumulation."""
+    def fill(self, buffer: Buffer, combine: str, shape: Shape = ()) -> None:
+        """Ready a buffer for an accumulation. Given its shape, a large one can go by strips."""
         start = self.pool.constant(identity_of(combine, buffer.dtype), buffer.dtype)
-        self.sweep((buffer.size,), lambda at: [Store(buffer, at[0], start)])
+        if buffer.size < CACHED_ELEMENTS // 4 or min(shape, default=0) <= _SHORT_AXIS:
+            shape = (buffer.size,)
+        self.sweep(shape, lambda at: [Store(buffer, flatten(at, shape), start)])
 
     def fail_if(self, condition: Expr) -> Store:
         return Store(self.failed, Index(), condition, "max")

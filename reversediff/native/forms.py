@@ -1,7 +1,7 @@
 """The few statements that a graph is lowered to. Nothing here knows of LLVM."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from reversediff.graph.nodes import Node
@@ -49,12 +49,17 @@ class Kernel:
     Attributes:
         axes: The loops, outermost first once they have been arranged.
         vector_axis: The loop that takes `width` steps at a time.
+        tiled_axis: A loop that is to be unrolled `copies` times, into the innermost one.
+        cost: An estimate of its work, in simple vector operations.
     """
 
     axes: Sequence[Axis]
     stores: list[Store]
     vector_axis: Axis | None = None
     width: int = 1
+    tiled_axis: Axis | None = None
+    copies: int = 1
+    cost: float = 0
 
     @property
     def roots(self) -> list[Expr]:
@@ -67,8 +72,11 @@ class Kernel:
         moves = [Substitution({axis: first.plus(Index(k))}) for k in range(copies)]
         stores = merged(store.substituted(move) for store in self.stores for move in moves)
         axes = [new for old in self.axes for new in (inner if old is axis else [old])]
-        vector = next(iter(inner), None) if axis is self.vector_axis else self.vector_axis
-        return Kernel(axes, stores, vector, self.width)
+        vector, tiled = (
+            next(iter(inner), None) if old is axis else old
+            for old in (self.vector_axis, self.tiled_axis)
+        )
+        return replace(self, axes=axes, stores=stores, vector_axis=vector, tiled_axis=tiled)
 
 
 @dataclass(eq=False)

@@ -128,7 +128,7 @@ def _is_matrix_product(kernel: Kernel) -> bool:
     """Such a kernel needs all the registers for itself, and has no pass over memory to share."""
     axes, value = set(kernel.axes), kernel.stores[0].value
     is_product = len(kernel.stores) == 1 and len(axes) > 2 and value.op == "mul"
-    return is_product and all(x.op == "load" and not axes <= x.axes for x in value.args)
+    return is_product and all(not axes <= x.axes for x in value.args)
 
 
 def _fits_in_one_iteration(earlier: Access, later: Access, axes: set[Axis]) -> bool:

@@ -43,7 +43,7 @@ def lower_matmul(arrays: Arrays, node: Node) -> None:
         arrays.define(node, recipe, inner * (1 + sum(arrays.costs.get(x, 0) for x in (a, b))))
     else:
         buffer = Buffer(node.size, node.dtype)
-        arrays.block.fill(buffer, "add")
+        arrays.block.fill(buffer, "add", node.shape)
         arrays.sweep(
             (*node.shape, inner),
             lambda at: [Store(buffer, flatten(at[:-1], node.shape), term(at[:-1], at[-1]), "add")],

@@ -243,7 +243,7 @@ def _lower_reduction(arrays: Arrays, node: Node) -> None:
         return
     # A long running sum in single precision would lose digits that NumPy's pairwise one keeps.
     buffer = Buffer(node.size, FLOAT if node.dtype.kind == "f" and combine == "add" else node.dtype)
-    arrays.block.fill(buffer, combine)
+    arrays.block.fill(buffer, combine, node.shape)
 
     def stores(at: list[Index]) -> list[Store]:
         position = flatten([at[axis] for axis in kept], node.shape)

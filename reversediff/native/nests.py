@@ -11,7 +11,7 @@ from reversediff.native.block import CACHED_ELEMENTS
 from reversediff.native.expressions import Buffer, Load, walk
 from reversediff.native.forms import Kernel
 from reversediff.native.indices import Axis, Index, iterations, vector_ranges
-from reversediff.native.staging import Staging, is_strided
+from reversediff.native.staging import ConstantCopies, Staging, is_strided
 
 # Costs, in units of one simple vector operation.
 _OPERATION_COSTS = {"div": 10, "sqrt": 16, "elementary": 40, "constant": 0, "bitcast": 0}
@@ -23,10 +23,12 @@ _ADDITION_LATENCY = 10
 
 # For each element: to transpose it, to keep a constant twice, and to fetch it into each cache.
 _TRANSPOSING = 2
-_SECOND_COPY = 0.25
+_SECOND_COPY = 0.4
 _CACHES = ((3072, 0.3), (CACHED_ELEMENTS * 3 // 4, 0.6))
 _LINE = 8
-_UNFORESEEN = 3
+
+# For a vector that was not fetched ahead, as happens beyond so many separate runs.
+_UNFORESEEN, _STREAMS_FOLLOWED = 3, 24
 
 # Tiling copies a kernel's body, so it is for light ones, and must gain this much.
 _MOST_TILED_WORK = 12
@@ -61,6 +63,14 @@ class _Stream(NamedTuple):
     def is_staged(self, vector: Axis | None) -> bool:
         return self.can_stage and any(axis is vector and step > 1 for axis, step in self.strides)
 
+    def leaps(self, innermost: Axis, vector: Axis | None) -> bool:
+        """Whether each step lands further away than the processor can learn to fetch ahead."""
+        jump = dict(self.strides).get(innermost, 0)
+        if jump and vector is not None and self.is_staged(vector):
+            jump = 1 if innermost is vector else vector.extent
+        is_spread = jump * innermost.extent > _CACHES[0][0]
+        return jump > 4 * _LINE and innermost.extent > _STREAMS_FOLLOWED and is_spread
+
     def footprint(self, spans: Mapping[Axis, int], vector: Axis | None) -> int:
         """How many elements it brings into a cache, if each axis takes so many steps."""
         run = runs = 1
@@ -78,14 +88,16 @@ class _Stream(NamedTuple):
 class Nest:
     """The choices for one kernel, on a processor whose vectors have `lanes` doubles."""
 
-    def __init__(self, kernel: Kernel, lanes: int, *, is_short: bool) -> None:
+    def __init__(
+        self, kernel: Kernel, lanes: int, copies: ConstantCopies, *, is_short: bool
+    ) -> None:
         self._is_short = is_short
         self.kernel = kernel
         self.lanes = lanes
         self._axes = frozenset(kernel.axes)
         exprs = walk(kernel.roots)
         self._loads: list[Load] = [expr.detail for expr in exprs if expr.op == "load"]
-        self.staging = Staging(kernel, self._loads)
+        self.staging = Staging(kernel, self._loads, copies)
         touched = [(b, at, self.staging.can_load(b, at)) for b, at, _ in self._loads]
         touched += [(s.buffer, s.position, self.staging.can_store(s)) for s in kernel.stores]
         streams = {(b, at.terms): (at, flag) for b, at, flag in touched if at.axes & self._axes}
@@ -178,13 +190,12 @@ class Nest:
             depth = max([depth, *(k + 1 for k, axis in enumerate(order) if axis in axes)])
             return math.prod(steps[k] if order[k] in axes else trips[k] for k in range(depth))
 
-        def access(buffer: Buffer, position: Index, is_stageable: bool, count: int) -> float:
+        def access(buffer: Buffer, position: Index, can_stage: bool, count: int) -> float:
             """What `count` accesses cost, with the copy that may make them cheaper."""
-            if vector is None or not is_strided(position, vector):
-                return count
-            if not is_stageable:
-                return count * _LANE_ACCESS * self.lanes
-            return count + self._staging_cost(buffer, position)
+            is_by_lane = vector is not None and is_strided(position, vector)
+            stride = position.stride(vector) if vector and is_by_lane and can_stage else None
+            each = _LANE_ACCESS * self.lanes if is_by_lane and not can_stage else 1
+            return count * each + self._copying_cost(buffer, position, stride)
 
         total: float = _ENTERING_A_LOOP * math.prod(trips[:-1]) + math.prod(trips)
         total += sum(runs(axes) * cost for axes, cost in self._operations.items())
@@ -209,12 +220,15 @@ class Nest:
                 floor = _ADDITION_LATENCY * math.prod(trips)
         return max(total, floor + total / 8) + self._misses(arrangement, trips)
 
-    def _staging_cost(self, buffer: Buffer, position: Index) -> float:
-        size = iterations(position.axes & self._axes)
+    def _copying_cost(self, buffer: Buffer, position: Index, staged_stride: int | None) -> float:
+        size, is_staged = iterations(position.axes & self._axes), staged_stride is not None
+        is_small = size <= _CACHES[0][0]
         if buffer.contents is None:
-            return size * (_TRANSPOSING if size <= _CACHES[0][0] else 3 * _TRANSPOSING)
-        # A constant is copied only once, but its second layout takes up room in the cache.
-        return size * (_SECOND_COPY if size > CACHED_ELEMENTS else 0.1 * _SECOND_COPY)
+            return is_staged * size * (_TRANSPOSING if is_small else 3 * _TRANSPOSING)
+        # A constant is copied only once, but a second layout takes up room in the cache.
+        if not is_small and self.staging.adds_a_layout(buffer, staged_stride):
+            return size * _SECOND_COPY
+        return is_staged * size * 0.1 * _SECOND_COPY
 
     def _misses(self, arrangement: Arrangement, trips: Sequence[int]) -> float:
         """The cost of filling each cache again whenever the inner loops have overflowed it."""
@@ -234,11 +248,5 @@ class Nest:
             # What one pass of the next loop out shares with the pass before is still there.
             depth = max(fitting - 1, 0)
             total += cost * footprints[depth] * math.prod(trips[:depth]) * (fitting > 0)
-        # The processor fetches ahead only along runs.
-        jumps = (
-            dict(stream.strides).get(order[-1], 0)
-            for stream in self._streams
-            if not stream.is_staged(vector)
-        )
-        far = sum(jump > 4 * _LINE and jump * order[-1].extent > _CACHES[0][0] for jump in jumps)
+        far = sum(stream.leaps(order[-1], vector) for stream in self._streams)
         return total + far * _UNFORESEEN * math.prod(trips) * arrangement.vectors

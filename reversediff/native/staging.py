@@ -1,6 +1,8 @@
 """Copying a kernel's strided operands into a layout that its vector axis runs straight through."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,10 +19,31 @@ def is_strided(position: Index, vector: Axis) -> bool:
     return position.stride(vector) not in (-1, 0, 1)
 
 
+class ConstantCopies:
+    """The rearranged constants of one program.
+
+    Attributes:
+        layouts: For each constant, the strides that were staged, and None if it is read as is.
+    """
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.layouts: dict[Buffer, set[int | None]] = defaultdict(set)
+        self._made: dict[tuple[Buffer, Layout], Buffer] = {}
+
+    def rearranged(self, buffer: Buffer, layout: Layout) -> Buffer:
+        if (key := (buffer, layout)) not in self._made:
+            self._made[key] = self.pool.constant_buffer(
+                np.take(buffer.contents, layout.positions())
+            )
+        return self._made[key]
+
+
 class Staging:
     """What may be staged for a kernel with these loads."""
 
-    def __init__(self, kernel: Kernel, loads: Sequence[Load]) -> None:
+    def __init__(self, kernel: Kernel, loads: Sequence[Load], copies: ConstantCopies) -> None:
+        self._copies = copies
         self._axes = frozenset(kernel.axes)
         self._written = {store.buffer for store in kernel.stores}
         self._read = {load.buffer for load in loads}
@@ -39,11 +62,13 @@ class Staging:
         touched = iterations(position.axes & self._axes)
         return position.is_static and touched * _WORTH_STAGING <= iterations(self._axes)
 
-    def apply(
-        self, kernel: Kernel, pool: Pool, lanes: int
-    ) -> tuple[list[Kernel], Kernel, list[Kernel]]:
+    def adds_a_layout(self, buffer: Buffer, stride: int | None) -> bool:
+        """Whether earlier kernels have read this constant, but only in other layouts."""
+        return bool(known := self._copies.layouts[buffer]) and stride not in known
+
+    def apply(self, kernel: Kernel, lanes: int) -> tuple[list[Kernel], Kernel, list[Kernel]]:
         """The kernel, once its loops are arranged, between the copies that it needs."""
-        vector = kernel.vector_axis
+        vector, pool = kernel.vector_axis, self._copies.pool
         if vector is None:
             return [], kernel, []
         before: list[Kernel] = []
@@ -57,7 +82,10 @@ class Staging:
 
         def reroute(load: Load) -> Expr | None:
             buffer, position, _ = load
-            if not is_strided(position, vector) or not self.can_load(buffer, position):
+            is_staged = is_strided(position, vector) and self.can_load(buffer, position)
+            if buffer.contents is not None:
+                self._copies.layouts[buffer].add(position.stride(vector) if is_staged else None)
+            if not is_staged:
                 return None
             axes, copy, index = staged(position, buffer)
             if buffer.contents is None:
@@ -65,7 +93,7 @@ class Staging:
             else:
                 steps = tuple(position.stride(axis) or 0 for axis in axes)
                 layout = Layout(position.offset, tuple(axis.extent for axis in axes), steps)
-                copy = pool.constant_buffer(np.take(buffer.contents, layout.positions()))
+                copy = self._copies.rearranged(buffer, layout)
             return pool.load(copy, index)
 
         substitution, stores = Substitution(reroute=reroute), []
@@ -78,4 +106,4 @@ class Staging:
                 after.append(Kernel(axes, [store._replace(value=pool.load(copy, index))]))
                 store = Store(copy, index, value, combine)
             stores.append(store)
-        return before, Kernel(kernel.axes, stores, vector, kernel.width), after
+        return before, replace(kernel, stores=stores), after

@@ -314,7 +314,7 @@ def _matmul(a: Value, b: Value) -> Value:
         if b.ndim > 2 and b.shape[-1] == 1 and a.size == a.shape[-2] * inner:
             rows, matrix = _reshape(b, (b.size // inner, inner)), _reshape(a, a.shape[-2:]).mT
             return _reshape(_apply(matmul, rows, matrix), shape)
-        if a.ndim > 2 and b.size == inner * b.shape[-1]:
+        if a.ndim > 2 and b.size == inner * b.shape[-1] and not _is_strided(a):
             rows, matrix = _reshape(a, (a.size // inner, inner)), _reshape(b, b.shape[-2:])
             return _reshape(_apply(matmul, rows, matrix), shape)
         return None
@@ -325,6 +325,11 @@ def _matmul(a: Value, b: Value) -> Value:
     if right.shape[-2] == 1:
         return _broadcast(reduce_sum(left, axes=(left.ndim - 1,))[..., None] * right, shape)
     return _broadcast(_apply(matmul, left, right), shape)
+
+
+def _is_strided(value: Value) -> bool:
+    found = _layout_of(value)
+    return found is not None and not found[1].is_contiguous
 
 
 def _permuted(value: Value, axes: Sequence[int]) -> Value:
