@@ -8,12 +8,18 @@ import scipy.linalg
 
 import reversediff as rd
 from reversediff.native import executor
+from reversediff.native.arena import plan_arena
+from reversediff.native.expressions import Buffer, Pool
+from reversediff.native.forms import Kernel, Repeat, Store
+from reversediff.native.indices import Axis, Index
+from reversediff.primitives.core import FLOAT
 from tests.support import assert_close
 
 GROUPS = np.arange(400_003) * 7 % 50
 SORTED = np.sort(GROUPS[:3000])
 GRID = np.linspace(0, 1, 701)
 TABLE = np.sin(np.arange(7200.0)).reshape(80, 90) / 90
+TALL = np.sin(np.arange(16 * 96 * 12 * 8.0)).reshape(-1, 12) / 40
 
 
 def spread(x, size):
@@ -24,6 +30,10 @@ LARGE = {
     "stencil": (lambda x: np.sum(np.tanh(x[1:] - x[:-1]) * x[1:]), 400_003),
     "groups": (lambda x: np.sum(np.exp(x[GROUPS] * np.cos(np.arange(GROUPS.size)))), 50),
     "table": (lambda x: np.sum(np.max(np.sin(x[:, None] * GRID), axis=0) ** 2), 603),
+    "layers by strips": (
+        lambda x: np.sum(np.sin(np.tanh(np.sin(TALL @ spread(x, 12)) @ spread(x, 12).T / 99) @ x)),
+        12,
+    ),
     "product of views": (
         lambda x: np.sum(np.sin(spread(x, 40)[1:, ::-1].T @ spread(x, 30)[1:])),
         30,
@@ -104,7 +114,7 @@ def test_products_of_any_shape(seed):
     assert np.array_equal(by_a, weights @ b.T) and np.array_equal(by_b, a.T @ weights)
 
 
-@pytest.mark.parametrize("name", ["stencil", "groups", "table"])
+@pytest.mark.parametrize("name", ["stencil", "groups", "table", "layers by strips"])
 def test_bits_do_not_depend_on_the_threads(name, rng, monkeypatch):
     f, size = LARGE[name]
     x, results = rng.uniform(-1, 1, size), []
@@ -153,3 +163,10 @@ def test_a_stencil_needs_no_working_memory():
     f, size = LARGE["stencil"]
     x = np.ones(size)
     assert rd.GradientTape(f, x, compile=True).stats.bytes <= x.nbytes * 1.1
+
+
+@pytest.mark.parametrize("is_parallel", [False, True])
+def test_buffers_share_memory_only_if_no_other_thread_is_using_it(is_parallel):
+    zero, buffers = Pool().constant(0, FLOAT), [Buffer(1000, FLOAT), Buffer(1000, FLOAT)]
+    body = [Kernel([axis := Axis(1000)], [Store(b, Index.of(axis), zero)]) for b in buffers]
+    assert plan_arena([Repeat(Axis(4), body, is_parallel)]).size == 8000 * (1 + is_parallel)

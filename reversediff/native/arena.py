@@ -53,7 +53,9 @@ def _lifetimes(statements: Sequence[Statement]) -> tuple[dict[Buffer, list[int]]
             if isinstance(statement, Repeat):
                 touched = visit(statement.body)
                 loops.append((now, end := next(clock), touched))
-                for buffer in filter(attrgetter("is_scratch"), statement.swapped):
+                # Threads are at different points of the body, so none of its buffers is ever dead.
+                throughout = list(touched) if statement.is_parallel else statement.swapped
+                for buffer in filter(attrgetter("is_scratch"), throughout):
                     lives[buffer] = [min(lives.get(buffer, [now])[0], now), end]
                     touched.add(buffer)
                 shared.update(touched if statement.is_parallel else ())

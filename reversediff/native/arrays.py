@@ -68,9 +68,11 @@ class Arrays:
     def new_buffer(self, node: Node) -> Buffer:
         return self.adopt(node, Buffer(node.size, node.dtype))
 
-    def is_strided(self, node: Node) -> bool:
-        """Whether a node lies in some buffer already, though not as the whole of it."""
-        return self.is_view(node) or (node in self._borrowed and node not in self.buffers)
+    def strides_of(self, node: Node) -> Shape:
+        """The strides that `strided` would give, without storing anything."""
+        if node in self._borrowed and node not in self.buffers:
+            return self._borrowed[node][2]
+        return node.params["strides"] if self.is_view(node) else c_strides(node.shape)
 
     def is_view(self, node: Node) -> bool:
         """Whether a node is a window that can still be read through, rather than from a copy."""
@@ -85,7 +87,7 @@ class Arrays:
             base, offset = node.operands
             buffer, start = self.buffer_of(base), Index(int(offset.params["value"]))
             strides = node.params["strides"]
-        elif node.is_constant:
+        elif node.is_constant and node not in self.buffers:
             # Keeping the order that it has in memory lets a matrix serve as its own transpose.
             core = compact(np.asarray(node.params["value"]))
             order = sorted(range(core.ndim), key=lambda axis: -abs(core.strides[axis]))

@@ -44,20 +44,30 @@ def lower_matmul(arrays: Arrays, node: Node) -> None:
     else:
         buffer = Buffer(node.size, node.dtype)
         arrays.block.fill(buffer, "add", node.shape)
-        arrays.sweep(
-            (*node.shape, inner),
-            lambda at: [Store(buffer, flatten(at[:-1], node.shape), term(at[:-1], at[-1]), "add")],
-        )
+        # With its axes in the matrix's own order, `x @ A` can share a pass with `A @ y`.
+        place = node.ndim - 2 if _sums_across_rows(arrays, node) else node.ndim
+
+        def stores(index: list[Index]) -> list[Store]:
+            at = [*index[:place], *index[place + 1 :]]
+            return [Store(buffer, flatten(at, node.shape), term(at, index[place]), "add")]
+
+        arrays.sweep((*node.shape[:place], inner, *node.shape[place:]), stores)
         arrays.adopt(node, buffer)
+
+
+def _sums_across_rows(arrays: Arrays, node: Node) -> bool:
+    """Whether the larger factor is summed along the axis of its longer stride."""
+    a, b = node.operands
+    matrix = a if a.size > b.size else b
+    down, across = arrays.strides_of(matrix)[-2:]
+    return (abs(down) > abs(across)) == (matrix is b)
 
 
 def _as_blas_operand(arrays: Arrays, node: Node) -> tuple[Address, Layout]:
     """Where the matrices are held, looking through a slice or a transpose if BLAS can."""
-    if arrays.is_strided(node):
-        buffer, start, strides = arrays.strided(node)
-        layout = Layout(0, node.shape, strides)
-        if _leading_dimension(layout) or _leading_dimension(_swapped(layout)):
-            return Address(buffer, start), layout
+    layout = Layout(0, node.shape, arrays.strides_of(node))
+    if _leading_dimension(layout) or _leading_dimension(_swapped(layout)):
+        return Address(*arrays.strided(node)[:2]), layout
     return Address(arrays.buffer_of(node)), Layout.contiguous(node.shape)
 
 

@@ -24,6 +24,9 @@ _WORTH_THREADS = 1e6
 _STRIP_ELEMENTS = 8192
 _SHORTEST_RUN = 256
 
+# The chunks' own copies of totals may hold this many elements for each iteration.
+_MOST_COPIED = 1 / 8
+
 _FEWEST_ITERATIONS = 4096
 _LOOKAHEAD = 48
 
@@ -100,7 +103,7 @@ class _Group:
     def is_parallel(self) -> bool:
         work = max(iterations(kernel.axes) for kernel in self.members)
         copied = sum(buffer.size for buffer in self.totals) * _MOST_CHUNKS
-        return self.cost > _WORTH_THREADS and 8 * copied <= work
+        return self.cost > _WORTH_THREADS and copied <= _MOST_COPIED * work
 
     def _cut(self) -> tuple[int, int, int]:
         """How many chunks there are, how many strips in each, and how many rows in a strip."""

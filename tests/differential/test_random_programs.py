@@ -11,6 +11,8 @@ from hypothesis import HealthCheck, Phase, assume, given, seed, settings
 from hypothesis import strategies as st
 
 import reversediff as rd
+from reversediff.derivatives import directions
+from reversediff.native import executor, nests, strips
 from reversediff.passes import simplify
 from reversediff.primitives.core import PRIMITIVES
 from tests.differential.programs import random_program
@@ -80,6 +82,28 @@ def test_random_programs_agree_everywhere():
 
 def test_random_programs_agree_to_second_order():
     search(int(os.environ.get("RANDOM_PROGRAMS", "40")), check_higher_order)
+
+
+@pytest.mark.parametrize("threads_above", [0, 1e9], ids=["shared", "serial"])
+def test_random_programs_agree_when_compiled_as_if_large(threads_above, monkeypatch):
+    """With these thresholds, small programs are tiled, staged, cut into strips and shared."""
+    thresholds = {
+        strips: {"_FEWEST_ITERATIONS": 8, "_SHORTEST_RUN": 1, "_STRIP_ELEMENTS": 16},
+        nests: {"_FEWEST_TILED_ITERATIONS": 8, "_TILED_SHARE": 1.0, "_TRANSPOSING": 0},
+        directions: {"_FEWEST_INNERMOST": 2, "_SWEPT_AT_ONCE": 4000},
+    }
+    thresholds[strips] |= {
+        "CACHED_ELEMENTS": 8,
+        "_WORTH_THREADS": threads_above,
+        "_MOST_COPIED": 99,
+    }
+    thresholds[executor] = {"thread_count": lambda: 3}
+    for module, values in thresholds.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+    count = int(os.environ.get("RANDOM_PROGRAMS", "40"))
+    search(count)
+    search(count // 3, check_higher_order)
 
 
 def test_a_broken_rule_is_found(monkeypatch):
