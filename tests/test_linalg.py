@@ -34,6 +34,19 @@ def test_det_has_every_derivative_at_a_singular_matrix(a, executor, rng):
     assert_close(tape.hessian(a), rd.hessian(leibniz_determinant, a), 1e-12)
 
 
+@pytest.mark.parametrize("size", [2, 4, 5, 9])
+@pytest.mark.parametrize("gap", [0, 1e-13, 1e-9, 1e-4])
+def test_gradient_of_det_where_only_rounding_keeps_it_from_zero(size, gap, executor, rng):
+    def cofactor(a, i, j):
+        return (-1) ** (i + j) * np.linalg.det(np.delete(np.delete(a, i, 0), j, 1))
+
+    tape = executor(rd.GradientTape(np.linalg.det, np.eye(size)))
+    for left, right, noise in rng.normal(size=(10, 3, size, size)):
+        a = left[:, 1:] @ right[1:] + gap * noise
+        want = [[cofactor(a, i, j) for j in range(size)] for i in range(size)]
+        assert_close(tape.gradient(a), want, 1e-9)
+
+
 @pytest.mark.parametrize("a", SINGULAR.values(), ids=list(SINGULAR))
 def test_third_derivative_of_det_at_a_singular_matrix(a, rng):
     direction = rng.normal(size=a.shape)

@@ -99,11 +99,13 @@ def hopeful_cofactors(a: Value, *directions: Value) -> Value:
     if len(directions) > 1:
         return cofactors(a, *directions)
     inverse, size = inverse_transpose(a), det(a).reshape(*a.shape[:-2], 1, 1)
-    result = where(abs(size) >= np.finfo(a.dtype).tiny, size, np.nan) * inverse
+    # The two may come from different factorisations, so their product errs in proportion to the
+    # condition number. With a direction, the two terms below cancel to that degree as well.
+    limits = np.finfo(a.dtype)
+    largest = [np.max(abs(x), (-2, -1), keepdims=True) for x in (a, inverse)]
+    is_tame = largest[0] * largest[1] < limits.eps ** (-1 / 4 if directions else -1 / 3)
+    result = where(is_tame & (abs(size) >= limits.tiny), size, np.nan) * inverse
     for direction in directions:
-        # These two terms cancel to the same degree as the matrix is ill-conditioned.
-        largest = [np.max(abs(x), (-2, -1), keepdims=True) for x in (a, inverse)]
-        result = where(largest[0] * largest[1] < np.finfo(a.dtype).eps ** -0.25, result, np.nan)
         growth = np.sum(inverse * direction, (-2, -1), keepdims=True)
         result = growth * result - matmul(matmul(result, direction.mT), inverse)
     return where(np.isfinite(result), result, np.nan)
