@@ -17,7 +17,7 @@ import numpy as np
 import reversediff as rd
 from benchmarks.further import FAMILIES, PROGRAMS
 from benchmarks.further.program import Program, Toolkit
-from benchmarks.yardstick.measure import check, time_round
+from benchmarks.yardstick import measure
 
 WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
 NO_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
@@ -90,11 +90,11 @@ def compare(program: Program, hessian: bool, rounds: int = 5) -> tuple[float, fl
     set_up = time.perf_counter() - start
 
     def trial(rival: Callable) -> float:
-        check("reversediff against JAX", ours(points[1]), rival(points[1]), 1e-8)
-        return time_round(rival, points, 0.02)
+        measure.check("reversediff against JAX", ours(points[1]), rival(points[1]), 1e-8)
+        return measure.time_round(rival, points, 0.02)
 
     rival = min(in_jax(program, hessian), key=trial)
-    times = [[time_round(call, points) for call in (ours, rival)] for _ in range(rounds)]
+    times = [[measure.time_round(call, points) for call in (ours, rival)] for _ in range(rounds)]
     return *(1e6 * np.min(times, axis=0)), set_up
 
 

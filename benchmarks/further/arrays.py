@@ -185,7 +185,35 @@ def bundle(cameras=10, points=2000, n=10_000):
     return in_both(misfit, rng.uniform(0.1, 1, 7 * cameras + 3 * points))
 
 
+def rayleigh_quotient(n=1000):
+    rng = seeded("rayleigh_quotient")
+    matrix = rng.normal(size=(n, n))
+    return in_both(lambda k, x: x @ matrix @ x / (x @ x), rng.normal(size=n))
+
+
+def kriging(n=400):
+    rng = seeded("kriging")
+    places, y = rng.normal(size=(n, 3)), rng.normal(size=n)
+
+    def nll(k, x):
+        scaled = places * k.np.exp(x[:3])
+        K = k.np.exp(-k.np.sum((scaled[:, None] - scaled) ** 2, axis=-1)) + x[3] * np.eye(n)
+        return y @ k.np.linalg.solve(K, y) + k.np.linalg.slogdet(K)[1]
+
+    return in_both(nll, np.array([0.1, 0.2, -0.1, 0.4]))
+
+
+def elastic_cells(n=5000):
+    def energy(k, x):
+        strains = x.reshape(n, 3, 3)
+        return k.np.sum(strains**2) + k.np.sum((k.np.linalg.det(strains) - 1) ** 2)
+
+    noise = seeded("elastic_cells").normal(size=(n, 3, 3))
+    return in_both(energy, (np.eye(3) + 0.1 * noise).ravel())
+
+
 PROGRAMS = [
     *(total_variation, ackley, ratings, low_rank, embedding, attention, autoencoder, deblur),
     *(springs, oscillators, transport, wide_regression, phase_field, clusters, bundle),
+    *(rayleigh_quotient, kriging, elastic_cells),
 ]
