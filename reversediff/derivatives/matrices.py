@@ -23,6 +23,7 @@ from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.primitives.core import Spec, Value, filled
 from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import gather, scatter
 
 # A dense matrix is also worth searching for a pattern, if it needs more sweeps than this, and
@@ -30,6 +31,9 @@ from reversediff.primitives.movement import gather, scatter
 _FEW_DIRECTIONS = 16
 _CHEAP_STEPS = 4000
 _CHEAP_MEMBERS = 8
+
+# A band is unpacked by this many strided copies at most, rather than through tables of positions.
+_MOST_STRIPES = 16
 
 
 class Block(NamedTuple):
@@ -179,7 +183,7 @@ class Jacobian:
         self,
         pattern: Pattern,
         compression: Compression,
-        arrange: Callable[[Value, Pattern, Spec], Iterator[Value]],
+        arrange: Callable[[Value, Ints, Pattern, Spec], Iterator[Value]],
     ) -> Graph:
         def outputs(*inputs: Value) -> list[Value]:
             swept = [sweep_directions(self.graph, p, inputs, c) for p, c in compression.sweeps]
@@ -188,8 +192,7 @@ class Jacobian:
             compressed = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)
             for block in self.blocks:
                 own, entries = block.part_of(pattern)
-                data = as_dtype(gather(compressed, compression.sources[entries]), block.spec.dtype)
-                found += arrange(data, own, block.spec)
+                found += arrange(compressed, compression.sources[entries], own, block.spec)
             return found
 
         return trace(outputs, self.graph.input_specs)
@@ -232,14 +235,34 @@ class Hessian(Jacobian):
         return Compression([(self._forward, colours)], sources)
 
 
-def _compressed_rows(data: Value, pattern: Pattern, spec: Spec) -> Iterator[Value]:
-    yield data
+def _compressed_rows(
+    compressed: Value, sources: Ints, pattern: Pattern, spec: Spec
+) -> Iterator[Value]:
+    yield as_dtype(gather(compressed, sources), spec.dtype)
     yield from pattern.compressed()
 
 
-def _scattered(data: Value, pattern: Pattern, spec: Spec) -> Iterator[Value]:
+def _scattered(compressed: Value, sources: Ints, pattern: Pattern, spec: Spec) -> Iterator[Value]:
     positions = pattern.rows * pattern.shape[1] + pattern.columns
-    yield scatter(filled(spec.shape, 0, spec.dtype), positions, data)
+    matrix = filled(spec.shape, 0, spec.dtype)
+    for part in _stripes(pattern, sources):
+        entries = as_dtype(gather(compressed, sources[part]), spec.dtype)
+        matrix = scatter(matrix, positions[part], entries)
+    yield matrix
+
+
+def _stripes(pattern: Pattern, sources: Ints) -> Sequence[Ints | slice]:
+    """The entries in a few groups that are each evenly spaced, or failing that in one group.
+
+    The colours of a band recur along each diagonal, with the number of diagonals as their period.
+    """
+    offsets, diagonals = np.unique(pattern.columns - pattern.rows, return_inverse=True)
+    if 0 < (period := offsets.size) ** 2 <= _MOST_STRIPES:
+        groups = diagonals * period + pattern.rows % period
+        parts = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+        if all(Layout.fitting(table[part]) for part in parts for table in (sources, pattern.rows)):
+            return parts
+    return [slice(None)]
 
 
 def jacobian(graph: Graph, count: int, *, mode: str = "auto", sparse: bool = False) -> Graph:

@@ -14,7 +14,7 @@ from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Value
 from reversediff.primitives.elementwise import scale, scale_either, silence
 from reversediff.primitives.matrix_functions import cofactors
-from reversediff.primitives.movement import gather, scatter, write_window
+from reversediff.primitives.movement import gather, scatter, window, write_window
 
 
 def can_hope(graph: Graph, primal: Graph) -> bool:
@@ -30,7 +30,8 @@ def hopeful(graph: Graph, primal_outputs: int) -> Graph:
 
     def with_checksum(*inputs: Value) -> list[Value]:
         outputs = graph(*inputs)
-        totals = (np.sum(_computed_part(x)).astype(FLOAT) for x in outputs[primal_outputs:])
+        parts = (part for x in outputs[primal_outputs:] for part in _computed_parts(x))
+        totals = (np.sum(part).astype(FLOAT) for part in parts)
         return [*outputs, sum(totals, FLOAT.type(0))]
 
     return simplify(trace(with_checksum, graph.input_specs), hopeful=True)
@@ -50,12 +51,22 @@ def _tolerates_nan(node: Node) -> bool:
     return is_builtin or node.is_constant or primitive in (LOOP, barrier)
 
 
-def _computed_part(derivative: Value) -> Value:
+def _computed_parts(derivative: Value) -> list[Value]:
     """Where a matrix was unpacked from a compressed form, only that form can hold a NaN."""
-    if type(derivative) is not Node:
-        return derivative
-    primitive, operands = derivative.primitive, derivative.operands
-    if primitive in (scatter, write_window) and operands[0].is_constant:
-        return _computed_part(operands[2])
-    is_unpacked = primitive is gather and operands[0].size < 2 * derivative.size
-    return operands[0] if is_unpacked else derivative
+    parts, rest = [], derivative
+    while type(rest) is Node and rest.primitive in (scatter, write_window):
+        rest, _, values = rest.operands
+        parts.append(values)
+    if type(rest) is not Node or not rest.is_constant:
+        parts = [derivative]
+    unpacked = sum(part.size for part in parts)
+    sources = {x.operands[0] if _is_selection(x) else x for x in parts if type(x) is Node}
+    return (
+        sorted(sources, key=lambda node: node.serial)
+        if sum(x.size for x in sources) < 2 * unpacked
+        else parts
+    )
+
+
+def _is_selection(node: Node) -> bool:
+    return node.primitive in (gather, window)
