@@ -87,9 +87,17 @@ def ragged_rows(x):
     return total / STEPS
 
 
+def interleaved_chains(x):
+    worth, total = np.zeros(3), 0.0
+    for y, arm in zip(DATA, (DATA * 1e3).astype(int) % 7 % 3, strict=True):
+        total += np.tanh(x[2] * (worth[1] - worth[0])) + x[3] * worth[2]
+        worth[arm] += (x[0] if y > 0 else x[1] ** 2) * (y - worth[arm])
+    return total / STEPS
+
+
 LOOPS = [
     *(missing_observations, missing_vectors, singular_while_idle, undefined_while_idle),
-    *(held_between_events, doses, ragged_rows),
+    *(held_between_events, doses, ragged_rows, interleaved_chains),
 ]
 RECORDED, POINT = np.array([0.3, -0.2, 0.4, 0.1]), np.array([0.5, 0.3, -0.4, 0.7])
 each_loop = pytest.mark.parametrize("f", LOOPS)

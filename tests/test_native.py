@@ -86,6 +86,10 @@ LARGE = {
     ),
     "sorted groups": (lambda x: np.sum(np.sin(x[5:][SORTED] * np.cos(np.arange(3000)))), 60),
     "sorted rows": (lambda x: np.sum(np.sin(x.reshape(50, 3)[SORTED] * x[:3])), 150),
+    "joined columns": (
+        lambda x: np.sum(np.sin(np.diff(np.hstack([spread(x, 6), spread(-x, 7)]), axis=1))),
+        30,
+    ),
     "integers": (lambda x: np.sum(x * ((9 * x).astype(int) // -2 + (9 * x).astype(int) % 4)), 40),
 }
 

@@ -389,8 +389,37 @@ def linear_system(n=150, states=8, sensors=6):
     return Program(f, np.r_[0.2 * rng.normal(size=states**2), -1, -1], port)
 
 
+def q_learning(n=800):
+    """Choices in a two-armed bandit, with separate learning rates for wins and losses."""
+    rng = seeded("q_learning")
+    choices, rewards = rng.integers(2, size=n), 1.0 * (rng.uniform(size=n) < 0.6)
+    chosen = np.eye(2)[choices]
+
+    def f(p):
+        win_rate, loss_rate, beta, bias = p
+        q, nll = np.zeros(2), 0.0
+        for choice, reward in zip(choices, rewards, strict=True):
+            right = 1 / (1 + np.exp(-beta * (q[1] - q[0]) - bias))
+            nll -= np.log(right if choice == 1 else 1 - right)
+            rate = win_rate if reward > 0 else loss_rate
+            q[choice] += rate * (reward - q[choice])
+        return nll
+
+    def port(k, p):
+        rates = chosen * k.np.where(rewards > 0, p[0], p[1])[:, None]
+
+        def step(q, trial):
+            return q + trial[0] * (trial[1] - q), q
+
+        q = k.scan(step, k.np.zeros(2), (rates, rewards))[1]
+        logit = p[2] * (q[:, 1] - q[:, 0]) + p[3]
+        return k.np.logaddexp(0.0, (1.0 - 2 * choices) * logit).sum()
+
+    return Program(f, np.array([0.3, 0.15, 2.0, 0.1]), port)
+
+
 PROGRAMS = [
     *(hidden_markov, recurrent_network, plate, burgers, wave, pair_loop, triangle, epidemic),
     *(pendulum, lorenz96, seasonal_smoothing, arma, missing_data, row_by_row, tridiagonal),
-    linear_system,
+    *(linear_system, q_learning),
 ]

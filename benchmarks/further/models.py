@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.further.program import in_both, seeded
+from benchmarks.further.program import Program, in_both, seeded
 
 
 def negative_binomial(n=2000, d=12):
@@ -159,8 +159,30 @@ def spectrum(n=2000, peaks=6):
     return in_both(misfit, rng.uniform(0.3, 1.5, 3 * peaks))
 
 
+def ordered_logit(n=2000, d=12, levels=5):
+    from scipy import special
+
+    rng = seeded("ordered_logit")
+    X, y = rng.normal(size=(n, d)), rng.integers(levels, size=n)
+    upper, lower = np.eye(levels)[y][:, :-1], np.eye(levels)[y][:, 1:]
+
+    def f(x):
+        cuts = np.cumsum(np.concatenate([x[d : d + 1], np.exp(x[d + 1 :])]))
+        cdf = special.expit(cuts - (X @ x[:d])[:, None])
+        cdf = np.hstack([np.zeros((n, 1)), cdf, np.ones((n, 1))])
+        return -np.log(np.diff(cdf, axis=1)[np.arange(n), y]).sum()
+
+    def port(k, x):
+        cuts, eta = k.np.cumsum(k.np.hstack([x[d], k.np.exp(x[d + 1 :])])), X @ x[:d]
+        high = k.np.where(y == levels - 1, 1.0, k.special.expit(upper @ cuts - eta))
+        low = k.np.where(y == 0, 0.0, k.special.expit(lower @ cuts - eta))
+        return -k.np.log(high - low).sum()
+
+    return Program(f, np.r_[0.2 * rng.normal(size=d), -1.5, np.full(levels - 2, 0.1)], port)
+
+
 PROGRAMS = [
     *(negative_binomial, softmax_regression, stochastic_volatility, proportional_hazards, weibull),
     *(probit, beta_regression, item_response, robust_regression, league, gaussian_process),
-    *(factor_analysis, spectrum),
+    *(factor_analysis, spectrum, ordered_logit),
 ]

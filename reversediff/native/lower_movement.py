@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -88,8 +89,8 @@ def lower_update(arrays: Arrays, node: Node) -> None:
     layout = Layout(0, values.shape, node.params["strides"]) if node.params else None
     if where.is_constant and node.size <= TINY:
         _update_scalars(arrays, node, combine, layout)
-    elif (box := _box_of(node, layout)) and _is_cheaper_virtual(arrays, node):
-        _update_box(arrays, node, combine, *box)
+    elif (part := _box_of(node, layout)) and _is_cheaper_virtual(arrays, node):
+        _update_box(arrays, node, combine, part)
     else:
         _update_in_place(arrays, node, combine, layout)
 
@@ -118,38 +119,48 @@ def _is_cheaper_virtual(arrays: Arrays, node: Node) -> bool:
     return 4 * values.size > node.size
 
 
-def _box_of(node: Node, layout: Layout | None) -> tuple[Shape, Box] | None:
-    """A shape for the updated array, and the ranges of its axes that the window covers."""
+class _Part(NamedTuple):
+    """A window as ranges of the axes of its base, with the stride of the values along each."""
+
+    shape: Shape
+    box: Box
+    strides: Shape
+
+
+def _box_of(node: Node, layout: Layout | None) -> _Part | None:
     offset = node.operands[1]
     if layout is None or not offset.is_constant:
         return None
     start = int(offset.params["value"])
     if layout.is_contiguous:
-        return (node.size,), (range(start, start + layout.size),)
+        return _Part((node.size,), (range(start, start + layout.size),), (1,))
     lengths = {step: n for n, step in zip(layout.shape, layout.strides, strict=True) if n > 1}
     steps = [step for n, step in zip(node.shape, c_strides(node.shape), strict=True) if n > 1]
-    if list(lengths) != [step for step in steps if step in lengths]:
+    if not set(lengths) <= set(steps):
         return None
     shape = tuple(n for n in node.shape if n > 1)
     corner = map(int, np.unravel_index(start, shape))
     box = tuple(range(k, k + lengths.get(step, 1)) for k, step in zip(corner, steps, strict=True))
     is_inside = all(part.stop <= n for part, n in zip(box, shape, strict=True))
     cuts = sum(len(part) < n for part, n in zip(box, shape, strict=True))
-    return (shape, box) if is_inside and cuts <= _MOST_CUT_AXES else None
+    own = zip(layout.shape, layout.strides, c_strides(layout.shape), strict=True)
+    sources = {step: source for n, step, source in own if n > 1}
+    part = _Part(shape, box, tuple(sources.get(step, 0) for step in steps))
+    return part if is_inside and cuts <= _MOST_CUT_AXES else None
 
 
-def _update_box(arrays: Arrays, node: Node, combine: str | None, shape: Shape, box: Box) -> None:
-    base, _, values = node.operands
+def _update_box(arrays: Arrays, node: Node, combine: str | None, part: _Part) -> None:
+    (base, _, values), (shape, box, strides) = node.operands, part
 
     def recipe(position: Index) -> Expr | None:
         if (at := unflatten(position, shape)) is None:
             return None
-        for index, part, length in zip(at, box, shape, strict=True):
-            seams = (part.start, part.stop)
-            if len(part) < length and (side := arrays.side_of_seams(node, index, seams)) != 1:
+        for index, span, length in zip(at, box, shape, strict=True):
+            seams = (span.start, span.stop)
+            if len(span) < length and (side := arrays.side_of_seams(node, index, seams)) != 1:
                 return None if side is None else arrays.element(base, position)
-        inside = [index.plus(Index(-part.start)) for index, part in zip(at, box, strict=True)]
-        value = arrays.element(values, flatten(inside, tuple(map(len, box))))
+        inside = [index.plus(Index(-span.start)) for index, span in zip(at, box, strict=True)]
+        value = arrays.element(values, dot(inside, strides))
         return combined(combine, arrays.element(base, position), value) if combine else value
 
     cost = sum(arrays.costs.get(operand, 0) for operand in (base, values)) + SEAM_COST

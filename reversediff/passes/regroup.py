@@ -7,6 +7,7 @@ What remains is the recurrences, each in a stage of its own.
 
 import itertools
 from graphlib import TopologicalSorter
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def regrouped(columns: Columns) -> tuple[Columns, list[Run]] | None:
     if not is_free or columns.sizes.sum() > _LARGEST_TOTAL:
         return None
     stages = _stages(columns)
-    order = np.argsort(stages, kind="stable")
+    order = np.lexsort((_chains(columns, stages), stages))
     result, stages = columns.reordered(order), stages[order]
     by_site = result.tokens
     # Within one stage the site no longer matters: `s += a` and `s += b` are one running total.
@@ -52,17 +53,38 @@ def _stages(columns: Columns) -> Table:
 
     Tokens that feed each other in a cycle form a recurrence, and share a rank.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     distinct, tokens = np.unique(columns.tokens, return_inverse=True)
-    sources = columns.references >> ELEMENT_BITS
-    edges = tokens[sources[sources >= 0]], tokens[columns.users[sources >= 0]]
-    feeds = coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(distinct),) * 2).tocsr()
-    count, cycles = connected_components(feeds, connection="strong")
-    sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(count), ()))
+    feeds = _matrix(*(tokens[ends] for ends in _edges(columns)), len(distinct))
+    cycles = _components(feeds, "strong")
+    sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(cycles.max() + 1), ()))
     for earlier, later in zip(*(cycles[ends].tolist() for ends in feeds.nonzero()), strict=True):
         if earlier != later:
             sorter.add(later, earlier)
     stages: Table = np.argsort(list(sorter.static_order()))[cycles[tokens]]
     return stages
+
+
+def _chains(columns: Columns, stages: Table) -> Table:
+    """Labels that part a stage's independent recurrences, such as those of `q[choice] += ...`."""
+    sources, users = _edges(columns)
+    is_within = stages[sources] == stages[users]
+    return _components(_matrix(sources[is_within], users[is_within], len(columns)), "weak")
+
+
+def _edges(columns: Columns) -> tuple[Table, Table]:
+    """Each instruction that is an operand, and its user."""
+    sources = columns.references >> ELEMENT_BITS
+    return sources[sources >= 0], columns.users[sources >= 0]
+
+
+def _matrix(sources: Table, users: Table, size: int) -> Any:
+    from scipy.sparse import coo_array
+
+    return coo_array((np.ones(len(sources), bool), (sources, users)), shape=(size, size)).tocsr()
+
+
+def _components(matrix: Any, connection: str) -> Table:
+    from scipy.sparse.csgraph import connected_components
+
+    labels: Table = connected_components(matrix, connection=connection)[1]
+    return labels
