@@ -84,6 +84,10 @@ LARGE = {
         lambda x: np.sum(spread(x, 50)[np.ix_(GROUPS[:21], SORTED[::99])] ** 2),
         50,
     ),
+    "a long column from a view": (
+        lambda x: np.sum(np.sin(x.reshape(10, 10)[:, :5].ravel()[GROUPS[:9001, None]])),
+        100,
+    ),
     "sorted groups": (lambda x: np.sum(np.sin(x[5:][SORTED] * np.cos(np.arange(3000)))), 60),
     "sorted rows": (lambda x: np.sum(np.sin(x.reshape(50, 3)[SORTED] * x[:3])), 150),
     "joined columns": (

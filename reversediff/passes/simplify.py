@@ -260,8 +260,10 @@ def _gather(base: Value, positions: Value) -> Value:
         return _view(base, layout)
     if inner := _layout_of(base):
         source, (offset, shape, strides) = inner
-        at = np.unravel_index(positions, shape or (1,))
-        return gather(source, sum(map(np.multiply, at, strides or (0,)), offset))
+        # NumPy 2.4 unravels a long array wrongly if its last axis has length one.
+        at = np.unravel_index(positions.ravel(), shape or (1,))
+        moved: Value = sum(map(np.multiply, at, strides or (0,)), offset)
+        return gather(source, moved.reshape(positions.shape))
     return None
 
 
