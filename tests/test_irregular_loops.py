@@ -1,9 +1,11 @@
 """Recurrences whose iterations differ are padded into regular loops, and stay right."""
 
+import math
 import os
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import reversediff as rd
 from reversediff.graph.loops import all_nodes
@@ -122,6 +124,36 @@ def test_gradient(f, executor):
 def test_hessian(f, compile):
     slopes = central_differences(rd.GradientTape(f, RECORDED).gradient, POINT, 1e-4)
     assert_close(rd.HessianTape(f, RECORDED, compile=compile).hessian(POINT), slopes, 1e-6)
+
+
+@pytest.mark.parametrize("function", [scipy.linalg.sqrtm, scipy.linalg.logm])
+def test_a_matrix_function_that_would_be_complex_while_idle(function, executor):
+    def f(x):
+        level = x[0]
+        for y in DATA[:150]:
+            a = np.sign(y) * (np.array([[3, 1], [0.5, 2]]) + np.sin(level * x[1]) * np.eye(2))
+            level = 0.5 * level + x[2]
+            if y > 0:
+                level += x[3] * function(a).sum()
+        return level
+
+    gradient = executor(rd.GradientTape(f, RECORDED)).gradient(POINT)
+    assert_close(gradient, central_differences(f, POINT, 1e-4))
+
+
+def test_a_users_ufunc_is_never_run_idle(executor):
+    root = np.frompyfunc(lambda x: math.sqrt(x), 1, 1)
+    rd.elementwise(root)(lambda x, out: 0.5 / out)
+
+    def f(x):
+        level = x[0]
+        for y in DATA:
+            shifted = np.tanh(level * x[1]) + 3 * np.sign(y)
+            level = root(shifted) * x[2] if y > 0 else shifted * x[3]
+        return level
+
+    gradient = executor(rd.GradientTape(f, RECORDED)).gradient(POINT)
+    assert_close(gradient, central_differences(f, POINT, 1e-4))
 
 
 def test_padding_adds_nothing_to_a_pattern():

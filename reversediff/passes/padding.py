@@ -13,9 +13,11 @@ import numpy as np
 
 from reversediff.passes.tables import Columns, Table
 from reversediff.passes.templates import fit_template
-from reversediff.primitives.core import BOOL, Array, Spec, Value
+from reversediff.primitives.core import BOOL, PRIMITIVES, Array, Primitive, Spec, Value
 from reversediff.primitives.elementwise import where
+from reversediff.primitives.factorisations import completion, refuse_nonzero
 from reversediff.primitives.linalg import cholesky, solve, solve_triangular
+from reversediff.primitives.matrix_functions import logm, sqrtm
 from reversediff.sites import Site
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind
 
@@ -25,7 +27,7 @@ _LONGEST_LAG = 16
 _MOST_GROWTH = 6
 
 # These can raise, but not for an identity matrix, which is what they get while idle.
-_FACTORISATIONS = (solve, solve_triangular, cholesky)
+_FACTORISATIONS = (solve, solve_triangular, cholesky, logm, sqrtm)
 
 
 class _Irregular(Exception):
@@ -125,7 +127,7 @@ class _Loop:
             raise _Irregular
         pairs = zip(table.T, kind.operand_specs, strict=True)
         operands = [self._operand(slot, references, spec, site) for references, spec in pairs]
-        if kind.primitive.raises and not is_real.all():
+        if _may_raise(kind.primitive) and not is_real.all():
             if kind.primitive not in _FACTORISATIONS:
                 raise _Irregular
             spec = kind.operand_specs[0]
@@ -186,6 +188,13 @@ class _Loop:
         kind = Kind(where, {}, [Spec((), BOOL), spec, spec], spec)
         flags = np.where(mask, self._supply.true, self._supply.false)
         return _Column(kind, site, numbers, [flags, first, second])
+
+
+def _may_raise(primitive: Primitive) -> bool:
+    """Beside errors that guards follow, there are refusals, and whatever a user's ufunc does."""
+    is_builtin = PRIMITIVES.get(primitive.name) is primitive
+    refusing = *_FACTORISATIONS, completion, refuse_nonzero
+    return bool(primitive.raises) or primitive in refusing or not is_builtin
 
 
 def _assembled(columns: Columns, loops: Mapping[range, list[_Column]], supply: _Supply) -> Columns:
