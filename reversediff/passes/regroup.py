@@ -54,7 +54,8 @@ def _stages(columns: Columns) -> Table:
     Tokens that feed each other in a cycle form a recurrence, and share a rank.
     """
     distinct, tokens = np.unique(columns.tokens, return_inverse=True)
-    feeds = _matrix(*(tokens[ends] for ends in _edges(columns)), len(distinct))
+    sources, users = _edges(columns)
+    feeds = _matrix(tokens[sources], tokens[users], len(distinct))
     cycles = _components(feeds, "strong")
     sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(cycles.max() + 1), ()))
     for earlier, later in zip(*(cycles[ends].tolist() for ends in feeds.nonzero()), strict=True):
