@@ -123,11 +123,12 @@ def compare_dense(peers) -> None:
         w = build()
         ours = dense_matrix(name, w)
         # CasADi writes into a buffer that it is given, so `out` is the like-for-like call.
-        matrices = {"reversediff": partial(ours, out=ours(w.x)), "reversediff without out": ours}
-        matrices |= peers.dense(name, w)
-        for matrix in matrices.values():
-            np.testing.assert_allclose(matrix(w.x), ours(w.x), 1e-9, 1e-9)
-        report(name, best_times({k: partial(matrix, w.x) for k, matrix in matrices.items()}))
+        calls = {"reversediff": lambda f=ours, x=w.x, out=ours(w.x): f(x, out=out)}  # noqa: B008
+        for title, matrix in {"reversediff without out": ours, **peers.dense(name, w)}.items():
+            calls[title] = lambda f=matrix, x=w.x: f(x)
+        for call in calls.values():
+            np.testing.assert_allclose(call(), ours(w.x), 1e-9, 1e-9)
+        report(name, best_times(calls))
 
 
 def compare_sparse(peers) -> None:

@@ -3,15 +3,13 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from operator import itemgetter
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from reversediff.native.block import CACHED_ELEMENTS
 from reversediff.native.expressions import Buffer, Load, walk
 from reversediff.native.forms import Kernel
 from reversediff.native.indices import Axis, Index, iterations, vector_ranges
 from reversediff.native.staging import ConstantCopies, Staging, is_strided
+from reversediff.native.traffic import Arrangement, Traffic
 
 # Costs, in units of one simple vector operation.
 _OPERATION_COSTS = {"div": 10, "sqrt": 16, "elementary": 40, "constant": 0, "bitcast": 0}
@@ -21,14 +19,8 @@ _HORIZONTAL = 8
 _ENTERING_A_LOOP = 6
 _ADDITION_LATENCY = 10
 
-# For each element: to transpose it, to keep a constant twice, and to fetch it into each cache.
-_TRANSPOSING = 2
-_SECOND_COPY = 0.4
-_CACHES = ((3072, 0.3), (CACHED_ELEMENTS * 3 // 4, 0.6))
-_LINE = 8
-
-# For a vector that was not fetched ahead, as happens beyond so many separate runs.
-_UNFORESEEN, _STREAMS_FOLLOWED = 3, 24
+# Taking two vectors at a time doubles the code, so it is for kernels of at most this much work.
+_MOST_WIDENED_WORK, _MOST_WIDENED_SHORT_WORK = 600, 20
 
 # Tiling copies a kernel's body, so it is for light ones, and must gain this much.
 _MOST_TILED_WORK = 12
@@ -37,52 +29,6 @@ _TILED_SHARE = 0.85
 
 # Of sixteen vector registers, the rest are needed for operands.
 _ACCUMULATORS = 12
-
-
-class Arrangement(NamedTuple):
-    """The loops from the outermost in, of which two may take several steps at a time.
-
-    Attributes:
-        vectors: How many vectors wide a step of `vector_axis` is.
-        copies: How many steps of `tiled_axis` share one pass of the innermost loop.
-    """
-
-    order: tuple[Axis, ...]
-    vector_axis: Axis | None
-    vectors: int = 1
-    tiled_axis: Axis | None = None
-    copies: int = 1
-
-
-class _Stream(NamedTuple):
-    """The accesses to one buffer that move alike, with their axes from the least stride up."""
-
-    strides: tuple[tuple[Axis, int], ...]
-    can_stage: bool
-
-    def is_staged(self, vector: Axis | None) -> bool:
-        return self.can_stage and any(axis is vector and step > 1 for axis, step in self.strides)
-
-    def leaps(self, innermost: Axis, vector: Axis | None) -> bool:
-        """Whether each step lands further away than the processor can learn to fetch ahead."""
-        jump = dict(self.strides).get(innermost, 0)
-        if jump and vector is not None and self.is_staged(vector):
-            jump = 1 if innermost is vector else vector.extent
-        is_spread = jump * innermost.extent > _CACHES[0][0]
-        return jump > 4 * _LINE and innermost.extent > _STREAMS_FOLLOWED and is_spread
-
-    def footprint(self, spans: Mapping[Axis, int], vector: Axis | None) -> int:
-        """How many elements it brings into a cache, if each axis takes so many steps."""
-        run = runs = 1
-        is_staged = self.is_staged(vector)
-        for axis, stride in self.strides:
-            if is_staged:
-                run *= spans.get(axis, 1)
-            elif stride <= max(run, _LINE):
-                run += stride * (spans.get(axis, 1) - 1)
-            else:
-                runs *= spans.get(axis, 1)
-        return runs * (run + _LINE)
 
 
 class Nest:
@@ -98,10 +44,7 @@ class Nest:
         exprs = walk(kernel.roots)
         self._loads: list[Load] = [expr.detail for expr in exprs if expr.op == "load"]
         self.staging = Staging(kernel, self._loads, copies)
-        touched = [(b, at, self.staging.can_load(b, at)) for b, at, _ in self._loads]
-        touched += [(s.buffer, s.position, self.staging.can_store(s)) for s in kernel.stores]
-        streams = {(b, at.terms): (at, flag) for b, at, flag in touched if at.axes & self._axes}
-        self._streams = [_Stream(self._strides(at), flag) for at, flag in streams.values()]
+        self._traffic = Traffic(kernel, self._loads, self.staging, lanes)
         self._operations: Counter[frozenset[Axis]] = Counter()
         self._calls: Counter[frozenset[Axis]] = Counter()
         for expr in exprs:
@@ -110,17 +53,9 @@ class Nest:
             elif expr.op != "load":
                 self._operations[expr.axes & self._axes] += _OPERATION_COSTS.get(expr.op, 1)
 
-    def _strides(self, position: Index) -> tuple[tuple[Axis, int], ...]:
-        # A gather is taken to stay nearby.
-        own = (axis for axis in self.kernel.axes if axis in position.axes)
-        return tuple(sorted(((a, abs(position.stride(a) or 1)) for a in own), key=itemgetter(1)))
-
     def best(self) -> tuple[Arrangement, float]:
         """The cheapest arrangement, and its cost."""
-        reach: Counter[Axis] = Counter()
-        for stream in self._streams:
-            reach.update(dict(stream.strides))
-        axes = sorted(self.kernel.axes, key=lambda axis: -reach[axis])
+        axes = self._traffic.outermost_first()
         plain = [
             Arrangement(
                 (*(a for a in axes if a not in inner), *inner), vector, self._vectors(vector)
@@ -147,7 +82,8 @@ class Nest:
             return 1
         work = self._work(vector)
         held = sum(store.combine is not None for store in self.kernel.stores)
-        if (self._is_short and work > 20) or held > 5 or work > 600 or vector.extent <= self.lanes:
+        most_work = _MOST_WIDENED_SHORT_WORK if self._is_short else _MOST_WIDENED_WORK
+        if work > most_work or 2 * held >= _ACCUMULATORS or vector.extent <= self.lanes:
             return 1
         is_light_sum = held and held + work <= 4 and vector.extent >= 32 * self.lanes
         return 4 if is_light_sum else 2
@@ -195,7 +131,7 @@ class Nest:
             is_by_lane = vector is not None and is_strided(position, vector)
             stride = position.stride(vector) if vector and is_by_lane and can_stage else None
             each = _LANE_ACCESS * self.lanes if is_by_lane and not can_stage else 1
-            return count * each + self._copying_cost(buffer, position, stride)
+            return count * each + self._traffic.copying_cost(buffer, position, stride)
 
         total: float = _ENTERING_A_LOOP * math.prod(trips[:-1]) + math.prod(trips)
         total += sum(runs(axes) * cost for axes, cost in self._operations.items())
@@ -218,35 +154,4 @@ class Nest:
                 total += math.prod(steps)
             if is_held:
                 floor = _ADDITION_LATENCY * math.prod(trips)
-        return max(total, floor + total / 8) + self._misses(arrangement, trips)
-
-    def _copying_cost(self, buffer: Buffer, position: Index, staged_stride: int | None) -> float:
-        size, is_staged = iterations(position.axes & self._axes), staged_stride is not None
-        is_small = size <= _CACHES[0][0]
-        if buffer.contents is None:
-            return is_staged * size * (_TRANSPOSING if is_small else 3 * _TRANSPOSING)
-        # A constant is copied only once, but a second layout takes up room in the cache.
-        if not is_small and self.staging.adds_a_layout(buffer, staged_stride):
-            return size * _SECOND_COPY
-        return is_staged * size * 0.1 * _SECOND_COPY
-
-    def _misses(self, arrangement: Arrangement, trips: Sequence[int]) -> float:
-        """The cost of filling each cache again whenever the inner loops have overflowed it."""
-        order, vector = arrangement[:2]
-        if iterations(order) * len(self._streams) <= _CACHES[0][0]:
-            return 0
-        footprints = []
-        for depth in range(len(order) + 1):
-            spans = {axis: axis.extent for axis in order[depth:]}
-            spans.setdefault(arrangement.tiled_axis or order[0], arrangement.copies)
-            if vector is not None:
-                spans[vector] = max(spans.get(vector, 1), arrangement.vectors * self.lanes)
-            footprints.append(sum(stream.footprint(spans, vector) for stream in self._streams))
-        total = 0.0
-        for capacity, cost in _CACHES:
-            fitting = next((k for k, size in enumerate(footprints) if size <= capacity), len(order))
-            # What one pass of the next loop out shares with the pass before is still there.
-            depth = max(fitting - 1, 0)
-            total += cost * footprints[depth] * math.prod(trips[:depth]) * (fitting > 0)
-        far = sum(stream.leaps(order[-1], vector) for stream in self._streams)
-        return total + far * _UNFORESEEN * math.prod(trips) * arrangement.vectors
+        return max(total, floor + total / 8) + self._traffic.misses(arrangement, trips)

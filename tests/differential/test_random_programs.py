@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import reversediff as rd
 from reversediff.derivatives import directions
-from reversediff.native import executor, nests, strips
-from reversediff.passes import simplify
+from reversediff.native import executor, nests, strips, traffic
+from reversediff.passes import rewriting
 from reversediff.primitives.core import PRIMITIVES
 from tests.differential.programs import random_program
 from tests.support import EXECUTORS, assert_close
@@ -89,7 +89,8 @@ def test_random_programs_agree_when_compiled_as_if_large(threads_above, monkeypa
     """With these thresholds, small programs are tiled, staged, cut into strips and shared."""
     thresholds = {
         strips: {"_FEWEST_ITERATIONS": 8, "_SHORTEST_RUN": 1, "_STRIP_ELEMENTS": 16},
-        nests: {"_FEWEST_TILED_ITERATIONS": 8, "_TILED_SHARE": 1.0, "_TRANSPOSING": 0},
+        nests: {"_FEWEST_TILED_ITERATIONS": 8, "_TILED_SHARE": 1.0},
+        traffic: {"_TRANSPOSING": 0},
         directions: {"_FEWEST_INNERMOST": 2, "_SWEPT_AT_ONCE": 4000},
     }
     thresholds[strips] |= {
@@ -113,6 +114,6 @@ def test_a_broken_rule_is_found(monkeypatch):
 
 
 def test_a_broken_pass_is_found(monkeypatch):
-    monkeypatch.setitem(simplify._REWRITES, "subtract", lambda x, y: x + y)
+    monkeypatch.setitem(rewriting.REWRITES, "subtract", lambda x, y: x + y)
     with pytest.raises(AssertionError, match="numpy"):
         search(100, phases=[Phase.generate])
