@@ -74,6 +74,12 @@ LARGE = {
     "pivoting": (lambda x: np.multiply(*np.linalg.slogdet(spread(x, 7)[::-1])), 7),
     "tiny pivoting": (lambda x: np.sum(np.linalg.solve(spread(x, 4)[::-1], x)), 4),
     "product by BLAS": (lambda x: np.sum(np.sin(spread(x, 70)[1:].T @ spread(x, 60)[1:])), 50),
+    "stacked products by BLAS": (
+        lambda x: np.sum(
+            np.sin(spread(x, 120).reshape(2, 60, 60)[:, 3:].mT @ spread(x, 55)[3:] / 99)
+        ),
+        60,
+    ),
     "constant and its transpose": (
         lambda x: np.sum(np.sin(TABLE @ spread(x, 30)).T @ TABLE[:, ::-1] @ x),
         90,

@@ -14,7 +14,7 @@ from reversediff.native.symbols import routine_name
 from reversediff.primitives.layout import Layout
 
 # BLAS first copies both factors into panels, which pays only if it then uses each many times.
-_THINNEST_FOR_BLAS = 24
+_THINNEST_FOR_BLAS = 49
 _LARGEST_OWN_PRODUCT = 1 << 17
 
 
