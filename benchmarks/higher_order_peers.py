@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse
 
+from benchmarks.further.against_jax import load_jax
 from benchmarks.workloads import Workload
 
 
@@ -20,14 +21,8 @@ def dense(name: str, w: Workload) -> dict[str, Callable]:
 
 
 def _in_jax(name: str, w: Workload) -> dict[str, Callable]:
-    # With this, XLA compiles a scan into one kernel. It is read when JAX first runs.
-    whole_loops = "xla_cpu_small_while_loop_byte_threshold=1000000000"
-    os.environ["XLA_FLAGS"] = f"--xla_backend_extra_options={whole_loops}"
-    import jax
-    import jax.numpy as jnp
-
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax = load_jax()
+    jnp = jax.numpy
 
     def logistic(x):
         z = w.data["X"] @ x

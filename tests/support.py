@@ -35,3 +35,9 @@ def assert_close(got, want, tolerance=1e-7):
     assert np.shape(got) == np.shape(want)
     scale = max(np.max(np.abs(want), initial=0), 1)
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=False)
+
+
+def assert_hessian_is_right(f, recorded, point, step, *, compile):
+    """Against differences of the gradient, on a tape that was recorded elsewhere."""
+    slopes = central_differences(rd.GradientTape(f, recorded).gradient, point, step)
+    assert_close(rd.HessianTape(f, recorded, compile=compile).hessian(point), slopes, 1e-6)

@@ -9,7 +9,7 @@ import scipy.linalg
 
 import reversediff as rd
 from reversediff.graph.loops import all_nodes
-from tests.support import assert_close, central_differences
+from tests.support import assert_close, assert_hessian_is_right, central_differences
 
 STEPS = 300
 DATA = np.sin(np.arange(STEPS) ** 2.0)
@@ -122,8 +122,7 @@ def test_gradient(f, executor):
 @each_loop
 @pytest.mark.parametrize("compile", [False, True], ids=["uncompiled", "compiled"])
 def test_hessian(f, compile):
-    slopes = central_differences(rd.GradientTape(f, RECORDED).gradient, POINT, 1e-4)
-    assert_close(rd.HessianTape(f, RECORDED, compile=compile).hessian(POINT), slopes, 1e-6)
+    assert_hessian_is_right(f, RECORDED, POINT, 1e-4, compile=compile)
 
 
 @pytest.mark.parametrize("function", [scipy.linalg.sqrtm, scipy.linalg.logm])

@@ -5,7 +5,7 @@ import pytest
 
 import reversediff as rd
 from reversediff.graph.loops import all_nodes
-from tests.support import assert_close, central_differences
+from tests.support import assert_close, assert_hessian_is_right, central_differences
 
 DATA = np.cos(np.arange(60.0))
 
@@ -153,5 +153,4 @@ def test_gradient(f, executor):
 @each_loop
 @pytest.mark.parametrize("compile", [False, True], ids=["uncompiled", "compiled"])
 def test_hessian(f, compile):
-    slopes = central_differences(rd.GradientTape(f, RECORDED).gradient, POINT, 1e-5)
-    assert_close(rd.HessianTape(f, RECORDED, compile=compile).hessian(POINT), slopes, 1e-6)
+    assert_hessian_is_right(f, RECORDED, POINT, 1e-5, compile=compile)

@@ -19,6 +19,7 @@ from benchmarks.further import FAMILIES, PROGRAMS
 from benchmarks.further.program import Program, Toolkit
 from benchmarks.yardstick import measure
 
+# With this, XLA compiles a scan into one kernel. It is read when JAX first runs.
 WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
 NO_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
 XLA_SETTINGS = [{}, NO_YNNPACK, NO_YNNPACK | {"xla_cpu_use_fusion_emitters": False}]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reversediff.graph.nodes import Node
-from reversediff.primitives.core import PRIMITIVES, Update, Value, align_batch_axes
+from reversediff.primitives.core import Update, Value, align_batch_axes
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.linalg import matmul, solve, solve_or_nan, solve_triangular
 from reversediff.primitives.movement import gather, pack, window
@@ -28,7 +28,7 @@ def with_batch_last(node: Node, operands: list[Value], batched: Sequence[bool], 
     """The node's result for a whole batch, or None if that needs the batch in front."""
     primitive, params = node.primitive, dict(node.params)
     pairs = list(zip(operands, batched, strict=True))
-    if PRIMITIVES.get(primitive.name) is not primitive:
+    if not primitive.is_builtin:
         return None
     if isinstance(primitive, Elementwise):
         return primitive(

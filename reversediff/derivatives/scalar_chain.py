@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.derivatives.adjoints import Adjoints
-from reversediff.primitives.core import FLOAT, INDEX, PRIMITIVES, Deposit, Spec, Value, spec_of
+from reversediff.primitives.core import FLOAT, INDEX, Deposit, Spec, Value, spec_of
 from reversediff.primitives.movement import scatter_add
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
 
@@ -140,8 +140,11 @@ def _read(values: Value, references: Value) -> Value:
 def _can_chain(kind: Kind) -> bool:
     """Partials are found even where no adjoint arrives, and only NumPy's are sure not to raise."""
     primitive = kind.primitive
-    is_ours = PRIMITIVES.get(primitive.name) is primitive
-    return kind.is_scalar and is_ours and primitive.evaluate is getattr(np, primitive.name, None)
+    return (
+        kind.is_scalar
+        and primitive.is_builtin
+        and primitive.evaluate is getattr(np, primitive.name, None)
+    )
 
 
 def _as_tuple(partials: Any) -> tuple[Any, ...]:

@@ -98,10 +98,11 @@ class Block:
     def for_each(self, stack: Shape) -> Iterator[list[Index]]:
         """Repeat the statements appended inside, once for each index of `stack`."""
         start = len(self.statements)
-        counters = [Axis(length) if length > 1 else None for length in stack]
-        yield [Index.of(counter) if counter else Index() for counter in counters]
-        for counter in filter(None, reversed(counters)):
-            self.statements[start:] = [Repeat(counter, self.statements[start:])]
+        counters = list(map(Axis, stack))
+        yield [counter.index for counter in counters]
+        for counter in reversed(counters):
+            if counter.extent > 1:
+                self.statements[start:] = [Repeat(counter, self.statements[start:])]
 
     def fill(self, buffer: Buffer, combine: str, shape: Shape = ()) -> None:
         """Ready a buffer for an accumulation. Given its shape, a large one can go by strips."""

@@ -12,7 +12,7 @@ serials = itertools.count()
 
 
 class Axis:
-    """A loop counter that runs from 0 up to `extent`, which is at least 2."""
+    """A loop counter that runs from 0 up to `extent`."""
 
     __slots__ = ("axes", "extent", "serial")
 
@@ -20,6 +20,11 @@ class Axis:
         self.extent = extent
         self.serial = next(serials)
         self.axes = frozenset({self})
+
+    @property
+    def index(self) -> "Index":
+        """Its value. A counter of one step stays out of indices, where it would hide a constant."""
+        return Index.of(self) if self.extent > 1 else Index()
 
 
 def iterations(axes: Iterable[Axis]) -> int:

@@ -17,7 +17,7 @@ from reversediff.native.expressions import Buffer, Expr, Pool, combined
 from reversediff.native.forms import Callback, Delivery, Kernel, Repeat, Statement, Store
 from reversediff.native.indices import Axis, Index, dot, flatten, unflatten
 from reversediff.native.scalars import cost_of, is_native, is_out_of_range, scalar_form
-from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, pick
+from reversediff.primitives.core import BOOL, FLOAT, pick
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.layout import c_strides
 from reversediff.primitives.linalg import matmul
@@ -74,7 +74,6 @@ class _Lowering:
 
     def _lower(self, node: Node) -> None:
         arrays, primitive = self.arrays, node.primitive
-        is_builtin = PRIMITIVES.get(primitive.name) is primitive
         if node.is_constant:
             arrays.borrow(node, *arrays.strided(node))
         elif primitive is pick:
@@ -91,9 +90,9 @@ class _Lowering:
             arrays.store_now(node)
         elif isinstance(primitive, Elementwise) and (form := scalar_form(node)):
             _lower_elementwise(arrays, node, form)
-        elif is_builtin and primitive.name in _LOWERINGS:
+        elif primitive.is_builtin and primitive.name in _LOWERINGS:
             _LOWERINGS[primitive.name](arrays, node)
-        elif is_builtin and primitive.name in lower_factorisations.LOWERINGS:
+        elif primitive.is_builtin and primitive.name in lower_factorisations.LOWERINGS:
             lower_factorisations.LOWERINGS[primitive.name](self._factorisations, node)
         else:
             self._call_back(node)
@@ -140,7 +139,7 @@ class _Lowering:
         for value, buffer in zip(first, state, strict=True):
             outer.write(value, buffer)
         counter = Axis(loop.length)
-        time = Index.of(counter) if loop.length > 1 else Index()
+        time = counter.index
         time = dot([Index(loop.length - 1), time], (1, -1)) if loop.reverse else time
 
         inner = Arrays(loop.body, Block(outer.pool, self.block.failed))
@@ -262,7 +261,7 @@ def _lower_cumsum(arrays: Arrays, node: Node) -> None:
     totals, out = Buffer(math.prod(others), node.dtype), arrays.new_buffer(node)
     arrays.block.fill(totals, "add")
     counter, body = Axis(node.shape[axis]), Block(pool, arrays.block.failed)
-    step = Index.of(counter) if counter.extent > 1 else Index()
+    step = counter.index
 
     def stores(at: list[Index]) -> list[Store]:
         here, position = flatten(at, others), flatten([*at[:axis], step, *at[axis:]], node.shape)

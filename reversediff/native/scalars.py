@@ -12,7 +12,7 @@ from reversediff.native.block import TINY
 from reversediff.native.expressions import Expr, combined
 from reversediff.native.maths import DEFINITIONS, QUICK, elementary
 from reversediff.native.symbols import special_function
-from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, DType
+from reversediff.primitives.core import BOOL, FLOAT, DType
 from reversediff.primitives.elementwise import Elementwise
 
 Form = Callable[..., Expr]
@@ -158,17 +158,21 @@ def scalar_form(node: Node) -> Form | None:
     is_uniform = len(set(dtypes)) == 1 or primitive.name in ("where", "silence")
     if not all(map(is_native, dtypes)) or not is_uniform:
         return None
-    is_ours = PRIMITIVES.get(primitive.name) is primitive
-    form = _BY_KIND[dtypes[-1].kind].get(primitive.name) if is_ours else None
+    form = _BY_KIND[dtypes[-1].kind].get(primitive.name) if primitive.is_builtin else None
     is_special = (
         getattr(sys.modules.get("scipy.special"), primitive.name, None) is primitive.evaluate
     )
     if form is None and is_special and node.dtype.kind == "f":
         address = special_function(primitive.name, len(dtypes))
         form = None if address is None else _external(address)
-    if form is not None and is_ours and node.size > TINY and primitive.name in DEFINITIONS:
+    if (
+        form is not None
+        and primitive.is_builtin
+        and node.size > TINY
+        and primitive.name in DEFINITIONS
+    ):
         form = partial(elementary, primitive.name) if dtypes[-1].kind == "f" else form
-    elif is_ours and _is_trigamma(node):
+    elif primitive.is_builtin and _is_trigamma(node):
         form = _trigamma
     if form is None:
         return None

@@ -5,7 +5,7 @@ row. Taken together by strips, they fetch each row of `X` once, and start thread
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -58,8 +58,9 @@ class _Group:
     """Kernels that can go by strips, each along one of its axes, and what must run around them."""
 
     rows: int
+    touched: dict[Statement, list[Access]]
     members: dict[Kernel, Axis] = field(default_factory=dict)
-    uses: dict[Buffer, list[tuple[Access, Axis]]] = field(default_factory=lambda: defaultdict(list))
+    uses: dict[Buffer, list[tuple[Access, Axis]]] = field(default_factory=dict)
     before: list[Statement] = field(default_factory=list)
     after: list[Statement] = field(default_factory=list)
 
@@ -67,7 +68,8 @@ class _Group:
     def cost(self) -> float:
         return sum(kernel.cost for kernel in self.members)
 
-    def join(self, kernel: Kernel, axis: Axis, wanted: Sequence[Access]) -> bool:
+    def join(self, kernel: Kernel, axis: Axis) -> bool:
+        wanted = self.touched[kernel]
         if axis.extent != self.rows or self.rows < 4 * _least_rows(kernel, axis, wanted):
             return False
         uses = {access.buffer: list(self.uses.get(access.buffer, ())) for access in wanted}
@@ -95,7 +97,9 @@ class _Group:
     @property
     def spares_the_cache(self) -> bool:
         """Whether a large array is used again, after it would have been pushed out."""
-        users = Counter(b for kernel in self.members for b in {x.buffer for x in accesses(kernel)})
+        users = Counter(
+            b for kernel in self.members for b in {x.buffer for x in self.touched[kernel]}
+        )
         is_reused = any(n > 1 and b.size > CACHED_ELEMENTS // 4 for b, n in users.items())
         return is_reused and self.footprint > 1.5 * CACHED_ELEMENTS
 
@@ -109,7 +113,7 @@ class _Group:
         """How many chunks there are, how many strips in each, and how many rows in a strip."""
         members = self.members.items()
         unit = math.lcm(*(_step(kernel, axis) for kernel, axis in members))
-        least = max(_least_rows(kernel, axis, accesses(kernel)) for kernel, axis in members)
+        least = max(_least_rows(kernel, axis, self.touched[kernel]) for kernel, axis in members)
         wanted = max(_STRIP_ELEMENTS * self.rows // max(self.footprint, 1), least)
         options = []
         for chunks in range(_MOST_CHUNKS, 3, -2) if self.is_parallel else (1,):
@@ -122,7 +126,7 @@ class _Group:
     def statements(self, pool: Pool) -> Iterator[Statement]:
         chunks, strips, length = self._cut()
         chunk, strip = Axis(chunks), Axis(strips)
-        start = dot([_position(chunk), _position(strip)], [strips * length, length])
+        start = dot([chunk.index, strip.index], [strips * length, length])
         kernels = [kernel.part(axis, start, length) for kernel, axis in self.members.items()]
         body: list[Statement] = [Repeat(strip, [*kernels])] if strips > 1 else [*kernels]
         if length:
@@ -136,15 +140,15 @@ def _gathered(
     first: Kernel, axis: Axis, following: Sequence[Statement], uses: dict[Statement, list[Access]]
 ) -> _Group | None:
     """The group that starts with this kernel, if going by strips would gain anything."""
-    group = _Group(axis.extent)
-    if not group.join(first, axis, uses[first]):
+    group = _Group(axis.extent, uses)
+    if not group.join(first, axis):
         return None
     for statement in following:
         wanted = uses[statement]
         if any(_conflict(wanted, uses[other]) for other in group.after):
             group.after.append(statement)
         elif not isinstance(statement, Kernel) or not any(
-            group.join(statement, own, wanted) for own in statement.axes
+            group.join(statement, own) for own in statement.axes
         ):
             is_tied = any(_conflict(wanted, uses[member]) for member in group.members)
             (group.after if is_tied else group.before).append(statement)
@@ -161,18 +165,10 @@ def _conflict(these: Sequence[Access], those: Sequence[Access]) -> bool:
     )
 
 
-def _position(counter: Axis) -> Index:
-    return Index.of(counter) if counter.extent > 1 else Index()
-
-
 def _step(kernel: Kernel, axis: Axis) -> int:
-    return (
-        kernel.width
-        if axis is kernel.vector_axis
-        else kernel.copies
-        if axis is kernel.tiled_axis
-        else 1
-    )
+    if axis is kernel.vector_axis:
+        return kernel.width
+    return kernel.copies if axis is kernel.tiled_axis else 1
 
 
 def _least_rows(kernel: Kernel, axis: Axis, uses: Sequence[Access]) -> int:

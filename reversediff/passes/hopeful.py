@@ -11,7 +11,7 @@ from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import LOOP, all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.passes.simplify import simplify
-from reversediff.primitives.core import FLOAT, PRIMITIVES, Value
+from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import scale, scale_either, silence
 from reversediff.primitives.matrix_functions import cofactors
 from reversediff.primitives.movement import gather, scatter, window, write_window
@@ -47,8 +47,7 @@ def _tolerates_nan(node: Node) -> bool:
     primitive = node.primitive
     if primitive.name == "refuse_nonzero":
         return False
-    is_builtin = PRIMITIVES.get(primitive.name) is primitive
-    return is_builtin or node.is_constant or primitive in (LOOP, barrier)
+    return primitive.is_builtin or node.is_constant or primitive in (LOOP, barrier)
 
 
 def _computed_parts(derivative: Value) -> list[Value]:

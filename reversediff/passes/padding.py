@@ -13,7 +13,7 @@ import numpy as np
 
 from reversediff.passes.tables import Columns, Table
 from reversediff.passes.templates import fit_template
-from reversediff.primitives.core import BOOL, PRIMITIVES, Array, Primitive, Spec, Value
+from reversediff.primitives.core import BOOL, Array, Primitive, Spec, Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.factorisations import completion, refuse_nonzero
 from reversediff.primitives.linalg import cholesky, solve, solve_triangular
@@ -192,9 +192,8 @@ class _Loop:
 
 def _may_raise(primitive: Primitive) -> bool:
     """Beside errors that guards follow, there are refusals, and whatever a user's ufunc does."""
-    is_builtin = PRIMITIVES.get(primitive.name) is primitive
     refusing = *_FACTORISATIONS, completion, refuse_nonzero
-    return bool(primitive.raises) or primitive in refusing or not is_builtin
+    return bool(primitive.raises) or primitive in refusing or not primitive.is_builtin
 
 
 def _assembled(columns: Columns, loops: Mapping[range, list[_Column]], supply: _Supply) -> Columns:

@@ -14,10 +14,7 @@ from reversediff.passes.rewriting import (
     unbroadcast,
     viewed,
 )
-from reversediff.primitives.core import (
-    Value,
-    spec_of,
-)
+from reversediff.primitives.core import Value, spec_of
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg import matmul
 from reversediff.primitives.reductions import reduce_sum

@@ -36,8 +36,7 @@ def apply(primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
 
 
 def _rewrite_for(primitive: Primitive) -> Callable[..., Value] | None:
-    """A user's primitive may share a name with one of ours."""
-    return REWRITES.get(primitive.name) if PRIMITIVES.get(primitive.name) is primitive else None
+    return REWRITES.get(primitive.name) if primitive.is_builtin else None
 
 
 def _apply_elementwise(

@@ -110,6 +110,11 @@ class Primitive:
         if builtin:
             PRIMITIVES[name] = self
 
+    @property
+    def is_builtin(self) -> bool:
+        """Whether its name says what it does. A user's primitive may share a name with ours."""
+        return PRIMITIVES.get(self.name) is self
+
     def __call__(self, *operands: Value, **params: Any) -> Value:
         for operand in operands:
             if isinstance(operand, Traced):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from reversediff.graph.nodes import Node
-from reversediff.primitives.core import PRIMITIVES, pick
+from reversediff.primitives.core import pick
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.movement import add_window, window
 from reversediff.primitives.reductions import Reduction
@@ -133,7 +133,7 @@ def _is_harmless(node: Node) -> bool:
     """Whether a node may run ahead of a guard: it raises nothing, and calls no code of a user's."""
     primitive = node.primitive
     if isinstance(primitive, Elementwise | Reduction):
-        return not primitive.raises and PRIMITIVES.get(primitive.name) is primitive
+        return not primitive.raises and primitive.is_builtin
     if primitive is add_window:
         return node.operands[1].is_constant
     return node.is_constant or primitive is pick or _is_view(node)

@@ -20,7 +20,6 @@ from reversediff.bounds import current_limits
 from reversediff.errors import TapeLimitError, at_user_line
 from reversediff.primitives.core import (
     FLOAT,
-    PRIMITIVES,
     Primitive,
     Value,
     compact,
@@ -109,7 +108,7 @@ def _kind_for(
     if (kind := _shared_kinds.get(key)) is None:
         kind = Kind(primitive, params, [spec_of(operand) for operand in operands], spec_of(result))
         # A user's primitive, or a parameter such as a graph, may hold on to the user's data.
-        is_ours = PRIMITIVES.get(primitive.name) is primitive and _is_light(tuple(params.values()))
+        is_ours = primitive.is_builtin and _is_light(tuple(params.values()))
         if is_ours and len(operands) <= _MOST_SHARED_OPERANDS:
             if len(_shared_kinds) >= _MOST_SHARED_KINDS:
                 _shared_kinds.clear()

@@ -98,7 +98,7 @@ def _binary_ufunc(primitive: Elementwise) -> Method:
     takes_floats = any(
         types.startswith("dd->") for types in getattr(primitive.evaluate, "types", ())
     )
-    if not takes_floats or PRIMITIVES.get(primitive.name) is not primitive:
+    if not takes_floats or not primitive.is_builtin:
         return _decline
     return _arithmetic(primitive.name, lambda x, y: primitive.evaluate(x, float64(y)), _decline)
 
