@@ -2,6 +2,8 @@
 
 import gc
 import pickle
+import sys
+import weakref
 
 import numba
 import numpy as np
@@ -206,3 +208,43 @@ def test_a_compiled_gradient_function_is_direct_for_its_latest_shape():
             assert type(value) is np.float64 and value == forked(x)
             assert_close([found, gradient(x)], [forked_gradient(x)] * 2)
         assert is_direct(gradient._tape, x)
+
+
+def test_a_direct_call_keeps_neither_array():
+    tape = rd.HessianTape(forked, X, compile=True)
+    x, v, out = X.copy(), X.copy(), np.empty((3, 3))
+    for _ in range(3):
+        tape.hessian(x, out=out)
+    for _ in range(3):
+        product = tape.hvp(x, v)
+    references = [weakref.ref(array) for array in (x, v, out, product)]
+    del x, v, out, product
+    assert all(reference() is None for reference in references)
+
+
+@pytest.mark.parametrize("method", ["hessian", "hvp"])
+def test_a_direct_call_may_be_cut_into_at_any_line(method):
+    """A tracer stands in for another thread or a signal handler that uses the same tape."""
+    tape = rd.HessianTape(forked, X, compile=True)
+    found = []
+
+    def diagonal(x):
+        return np.diag(tape.hessian(x)) if method == "hessian" else tape.hvp(x, np.ones(3))
+
+    def cut_in(frame, event, argument):
+        if frame.f_globals["__name__"] != "reversediff.api.direct":
+            return None
+        found.append(diagonal(2 * X))
+        return cut_in
+
+    for _ in range(3):
+        diagonal(X)
+    previous = sys.gettrace()
+    sys.settrace(cut_in)
+    try:
+        interrupted = diagonal(X)
+    finally:
+        sys.settrace(previous)
+    assert_close(interrupted, 6 * X)
+    assert len(found) > 8
+    assert_close(found, [12 * X] * len(found))

@@ -1,12 +1,13 @@
 """The route from a tape's method straight into machine code.
 
-A small model takes less time than a Python call, so this route makes none. The native code does
-every check of `x` and `out`, and gives NaN for what it cannot serve.
+A small model takes less time than a few Python calls, so this route makes none. The native code
+does every check of `x` and `out`, and gives NaN for what it cannot serve.
 """
 
 from collections.abc import Callable, Hashable
 from functools import lru_cache, wraps
-from typing import Any, TypeVar, cast
+from math import nan
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy import empty
@@ -17,6 +18,9 @@ from reversediff.primitives.core import Spec
 from reversediff.tape.hazards import error_settings, raises_float_errors
 from reversediff.tracked.base import current_tape
 
+if TYPE_CHECKING:
+    from reversediff.native.direct_calls import DirectCall
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _recording = current_tape.get
@@ -25,10 +29,10 @@ _recording = current_tape.get
 class Route:
     """A `Program.direct`, with NumPy's error settings at a time when they allowed replays."""
 
-    __slots__ = ("call", "dtype", "error_settings", "shape")
+    __slots__ = ("direct", "dtype", "error_settings", "shape")
 
-    def __init__(self, call: Callable[[int], float], result: Spec) -> None:
-        self.call = call
+    def __init__(self, direct: "DirectCall", result: Spec) -> None:
+        self.direct = direct
         self.shape, self.dtype = result
         self.error_settings = error_settings(None)
 
@@ -37,6 +41,20 @@ class Route:
         """Whether a replay may serve a call made now."""
         is_quiet = error_settings(None) is self.error_settings or not raises_float_errors()
         return is_quiet and _recording() is None
+
+    def run(self, out: Any, x: Any, v: Any) -> float:
+        """Fill `out` and give the value, or give NaN if the call needs the general route."""
+        idle = self.direct.idle
+        try:
+            mailbox = idle.pop()
+        except IndexError:
+            return nan
+        try:
+            mailbox[:] = out, x, v
+            return self.direct.function()
+        finally:
+            mailbox[:] = None, None, None
+            idle.append(mailbox)
 
 
 def takes_one_array(path: Path) -> bool:
@@ -57,18 +75,28 @@ def tries_direct_route(*, gives_value: bool = False) -> Callable[[Method], Metho
         @wraps(method)
         def quick(self: Any, x: Any, *args: Any, out: Any = None) -> Any:
             route = self._route
+            # This spells out `is_open` and `run`, since calling them would add a fifth to the time.
             if (
                 route is not None
                 and not args
-                # The usual case of `is_open`, without the cost of calling it.
                 and (
                     (error_settings(None) is route.error_settings and _recording() is None)
                     or route.is_open
                 )
             ):
                 result = empty(route.shape, route.dtype) if out is None else out
-                call, arrays = route.call, (x, result)
-                value = call(id(arrays))
+                function, idle = route.direct.function, route.direct.idle
+                try:
+                    mailbox = idle.pop()
+                except IndexError:
+                    value = nan
+                else:
+                    try:
+                        mailbox[0], mailbox[1] = result, x
+                        value = function()
+                    finally:
+                        mailbox[0] = mailbox[1] = None
+                        idle.append(mailbox)
                 if value == value:
                     return (value, result) if gives_value else result
             return method(self, x, *args, out=out)

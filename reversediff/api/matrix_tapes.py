@@ -196,9 +196,9 @@ class HessianTape(MatrixTape):
         """The Hessian times `v`, with no matrix formed."""
         route = self._hvp_route
         if route and not args and route.is_open:
-            arrays = x, v, np.empty(route.shape, route.dtype)
-            if not math.isnan(route.call(id(arrays))):
-                return arrays[-1]
+            product = np.empty(route.shape, route.dtype)
+            if not math.isnan(route.run(product, x, v)):
+                return product
         call = self._call(x, args)
         found = self._run(products.hvp, call, lambda _: direction(call, v))
         self._hvp_route = None if args else self._direct_route(products.hvp)

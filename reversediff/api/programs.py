@@ -4,9 +4,9 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from reversediff.passes.simplify import simplify
 from reversediff.passes.vectorise import vectorise
 from reversediff.primitives.core import Array
 from reversediff.replay.executor import Replay
+
+if TYPE_CHECKING:
+    from reversediff.native.direct_calls import DirectCall
 
 logger = logging.getLogger("reversediff")
 
@@ -137,8 +140,8 @@ class Program:
             self.switch(max(due))
 
     @property
-    def direct(self) -> Callable[[int], float] | None:
-        """For one or two arrays, `direct(id((*inputs, out)))`: the value, or NaN."""
+    def direct(self) -> "DirectCall | None":
+        """The quickest way in, if the executor has one."""
         return getattr(self._executor[0], "direct", None) if self._executor else None
 
     def run_rows(

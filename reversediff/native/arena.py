@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from reversediff.native.block import ON_THE_STACK
 from reversediff.native.expressions import Buffer, Expr
 from reversediff.native.forms import Repeat, Statement, accesses
@@ -75,3 +77,11 @@ def _lifetimes(statements: Sequence[Statement]) -> tuple[dict[Buffer, list[int]]
             if birth < start or death > end:
                 lives[buffer] = [min(birth, start), max(death, end)]
     return lives, shared
+
+
+class Workspace:
+    """Memory for an arena, which serves one call at a time."""
+
+    def __init__(self, size: int) -> None:
+        self._memory = np.zeros(size + _ALIGNMENT, np.uint8)
+        self.address = -(-self._memory.ctypes.data // _ALIGNMENT) * _ALIGNMENT

@@ -4,14 +4,17 @@ They read arrays through NumPy's public C struct, which saves about a microsecon
 argument over asking from Python. They never make or change a Python object.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from reversediff.primitives.core import Spec
 
-# Byte offsets: of an object's type, of a tuple's items, and of the fields of PyArrayObject.
+# Byte offsets: of an object's type, of a tuple's items, of the pointer to a list's, and of the
+# fields of PyArrayObject.
 _HEADER = object.__basicsize__
 _TYPE = _HEADER - 8
-_ITEMS = tuple.__basicsize__
+_ITEMS, _LIST_ITEMS = tuple.__basicsize__, _HEADER + 8
 _DATA, _NDIM, _SHAPE, _DESCR, _FLAGS = (_HEADER + 8 * field for field in (0, 1, 2, 5, 6))
 _C_CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
 
@@ -84,22 +87,23 @@ def _check_apart(name: str, spec: Spec, out: Spec) -> str:
 
 
 def direct(
-    inputs: list[Spec],
-    others: list[int],
+    mailbox: int,
+    inputs: Sequence[Spec],
+    others: Sequence[int],
     out: Spec,
     arena: int,
     threads: int,
     releases_gil: bool,
 ) -> str:
-    """`direct(id((*inputs, out)))`, the last derivative for any objects, with every check.
+    """`direct()`, the last derivative for any objects, with every check.
 
-    The outputs before that one go to the addresses `others`, and it returns the first number
-    there. It gives NaN for whatever it cannot serve, which sends the caller the long way round.
-    The word before the arena says whether a call is using it.
+    It takes `[out, *inputs]` from the list at the address `mailbox`. The outputs before `out` go
+    to the addresses `others`, and it returns the first number there. It gives NaN for whatever it
+    cannot serve, which sends the caller the long way round.
     """
     named = {f"x{k}": spec for k, spec in enumerate(inputs)}
-    fetch = "".join(
-        _field(name, "ptr", "arrays", _ITEMS + 8 * k) for k, name in enumerate([*named, "out"])
+    fetch = _field("arrays", "ptr", "mailbox", _LIST_ITEMS) + "".join(
+        _field(name, "ptr", "arrays", 8 * k) for k, name in enumerate(["out", *named])
     )
     checks = "".join(
         _check_array(name, spec, _C_CONTIGUOUS_AND_ALIGNED) + _check_apart(name, spec, out)
@@ -109,12 +113,12 @@ def direct(
     pointers = [*(f"%{name}.data" for name in named), *scratch, "%out.data", "%checksum"]
     release = "  %thread = call ptr @PyEval_SaveThread()\n" * releases_gil
     regain = "  call void @PyEval_RestoreThread(ptr %thread)\n" * releases_gil
-    busy = f"inttoptr (i64 {arena - 8} to ptr)"
     return f"""
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 
-define double @direct(ptr %arrays) nounwind {{
+define double @direct() nounwind {{
+  %mailbox = inttoptr i64 {mailbox} to ptr
 {fetch}
   %table = alloca [{len(pointers)} x ptr]
   %checksum = alloca double
@@ -122,12 +126,9 @@ define double @direct(ptr %arrays) nounwind {{
 {_check_array("out", out, _C_CONTIGUOUS_AND_ALIGNED | _WRITEABLE)}
   %out.start = ptrtoint ptr %out.data to i64
 {checks}
-  %was_busy = atomicrmw xchg ptr {busy}, i64 1 acquire
-{_require("is_free", "icmp eq i64 %was_busy, 0")}
 {_table(pointers)}
 {release}  %status = call i32 @core(ptr inttoptr (i64 {arena} to ptr), ptr %table, i64 {threads})
 {regain}  %result = load double, ptr {scratch[0]}
-  store atomic i64 0, ptr {busy} release, align 8
 {_require("is_done", "icmp eq i32 %status, 0")}
   %total = load double, ptr %checksum
 {_require("is_sound", "fcmp ord double %total, %total")}

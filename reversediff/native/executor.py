@@ -2,14 +2,15 @@
 
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from reversediff.graph.nodes import Graph, evaluate_into
 from reversediff.native import entry_points
-from reversediff.native.arena import plan_arena
+from reversediff.native.arena import Workspace, plan_arena
+from reversediff.native.direct_calls import DirectCall
 from reversediff.native.forms import Callback
 from reversediff.native.fusion import fuse
 from reversediff.native.jit import MachineCode, vector_lanes
@@ -17,24 +18,14 @@ from reversediff.native.llvm_statements import Module, Status
 from reversediff.native.llvm_threads import thread_count
 from reversediff.native.lowering import lower
 from reversediff.native.scheduling import schedule
-from reversediff.primitives.core import FLOAT, Array, Spec
+from reversediff.primitives.core import Array, Spec
 from reversediff.primitives.guards import GuardFailed
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64)
-# ctypes takes a tenth of a microsecond over each argument, and least over an address.
-_DIRECT = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.c_void_p)
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
 
 # In the units of `nests`: some tens of microseconds. Shorter calls keep the GIL.
 _LONG_CALL = 1e5
-
-
-class Workspace:
-    """An arena for one call at a time, with a spare word before it."""
-
-    def __init__(self, size: int) -> None:
-        self._memory = np.zeros(size + 128, np.uint8)
-        self.address = (self._memory.ctypes.data + 64 + 63) // 64 * 64
 
 
 class _Callbacks:
@@ -68,8 +59,8 @@ class Native:
     """Machine code for a graph.
 
     Attributes:
-        direct: For a function of one or two arrays whose output number `highest` is its last
-            derivative, see `entry_points.direct`. Otherwise None.
+        direct: A quicker call, for a function of one or two arrays whose output number `highest`
+            is its last derivative. Otherwise None.
         cost: An estimate of one call's work, in simple vector operations.
         returns_to_python: Whether any primitive had no lowering.
     """
@@ -91,27 +82,17 @@ class Native:
 
         entries = [entry_points.from_tuple(len(self.specs))]
         inputs, outputs = graph.input_specs, [node.spec for node in graph.outputs[: highest + 1]]
-        has_direct = (
-            highest > 0
-            and len(inputs) <= 2
-            and not module.callbacks
-            and outputs[0].dtype == FLOAT
-            and all(spec.shape and spec.size for spec in (*inputs, outputs[-1]))
-        )
-        if has_direct:
-            self._own = [Workspace(arena.size), *(Workspace(8 * s.size) for s in outputs[:-1])]
-            own, *scratch = (space.address for space in self._own)
+        self.direct: DirectCall | None = None
+        if DirectCall.can_serve(inputs, outputs) and not module.callbacks:
             is_long = self.cost > _LONG_CALL
-            entries.append(
-                entry_points.direct(inputs, scratch, outputs[-1], own, self.threads, is_long)
+            self.direct = DirectCall(
+                inputs, outputs, arena.size, self.threads, releases_gil=is_long
             )
+            entries.append(self.direct.entry_point)
         self.code = MachineCode(module.text(*entries))
         self._call = _CALL(self.code.address_of("call"))
-        self.direct: Callable[[int], float] | None = None
-        if has_direct:
-            self.direct = _DIRECT(self.code.address_of("direct"))
-            # Whoever holds the function must hold what it runs on.
-            self.direct.owners = self.code, self._own, self._constants  # type: ignore[attr-defined]
+        if self.direct:
+            self.direct.link(self.code, self._constants)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Fill `outputs`. Raises GuardFailed, or what a primitive raises, off the recorded path."""

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.native.executor import Native, Workspace, as_native_array
+from reversediff.native.arena import Workspace
+from reversediff.native.executor import Native, as_native_array
 from reversediff.native.jit import MachineCode
 from reversediff.primitives.core import Array
 
