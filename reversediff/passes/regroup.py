@@ -14,6 +14,7 @@ import numpy as np
 from reversediff.passes.padding import padded
 from reversediff.passes.periods import Run, find_runs, rolled_length
 from reversediff.passes.tables import Columns, Table
+from reversediff.passes.totals import with_totals_scattered
 from reversediff.tape.columns import ELEMENT_BITS
 
 # Regrouping keeps the values of every iteration alive at once.
@@ -30,7 +31,11 @@ def regrouped(columns: Columns) -> tuple[Columns, list[Run]] | None:
     if not is_free or columns.sizes.sum() > _LARGEST_TOTAL:
         return None
     stages = _stages(columns)
-    order = np.lexsort((_chains(columns, stages), stages))
+    chains = _chains(columns, stages)
+    if (shorter := with_totals_scattered(columns, stages, chains)) is not None:
+        columns, stages = shorter, _stages(shorter)
+        chains = _chains(columns, stages)
+    order = np.lexsort((chains, stages))
     result, stages = columns.reordered(order), stages[order]
     by_site = result.tokens
     # Within one stage the site no longer matters: `s += a` and `s += b` are one running total.

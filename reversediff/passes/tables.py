@@ -50,15 +50,17 @@ class Columns:
         return len(self.kinds)
 
     def reordered(self, order: Table) -> "Columns":
-        """Columns whose instruction `i` is this one's `order[i]`."""
-        places = np.argsort(order)
+        """Columns whose instruction `i` is this one's `order[i]`. Any left out must be unused."""
+        places = np.full(len(self), -1)
+        places[order] = np.arange(len(order))
 
         def renumbered(references: Table) -> Table:
             numbers = np.maximum(references >> ELEMENT_BITS, 0)
             moves = (places[numbers] - numbers) << ELEMENT_BITS
             return np.where(references >= 0, references + moves, references)
 
-        references = self.references[np.argsort(places[self.users], kind="stable")]
+        users = places[self.users]
+        references = self.references[np.argsort(users, kind="stable")[np.sum(users < 0) :]]
         kinds, sites = [self.kinds[i] for i in order], [self.sites[i] for i in order]
         return Columns(kinds, sites, renumbered(references), renumbered(self.outputs), self.leaves)
 
