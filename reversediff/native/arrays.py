@@ -169,7 +169,9 @@ class Arrays:
 
         return self.sweep(node.shape, copy)
 
-    def sweep(self, shape: Shape, stores_at: Callable[[list[Index]], Iterable[Store]]) -> list[Box]:
+    def sweep(
+        self, shape: Shape, stores_at: Callable[[list[Index]], Iterable[Store]], rolled: int = 0
+    ) -> list[Box]:
         def mend(node: Node) -> bool:
             if node in self._being_stored:
                 return False
@@ -178,7 +180,7 @@ class Arrays:
             return True
 
         was_in_kernel, self._is_in_kernel = self._is_in_kernel, math.prod(shape) > TINY
-        pieces = self.block.sweep(shape, stores_at, mend)
+        pieces = self.block.sweep(shape, stores_at, mend, rolled)
         self._is_in_kernel = was_in_kernel
         return pieces
 

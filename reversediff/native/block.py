@@ -62,12 +62,14 @@ class Block:
         shape: Shape,
         stores_at: Callable[[list[Index]], Iterable[Store]],
         mend: Callable[[Node], bool] = lambda node: False,
+        rolled: int = 0,
     ) -> list[Box]:
         """Append kernels that make the given stores at every index of `shape`.
 
-        `mend` tries to remove the seams of a node that is hard to cut around. Returns the pieces.
+        `mend` tries to remove the seams of a node that is hard to cut around. The first `rolled`
+        axes are not unrolled, however short. Returns the pieces.
         """
-        unrolled = _unrolled_axes(shape)
+        unrolled = {rolled + axis for axis in _unrolled_axes(shape[rolled:])}
         pending = [tuple(map(range, shape))] if all(shape) else []
         done: list[Box] = []
         while pending:

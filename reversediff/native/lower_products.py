@@ -51,7 +51,9 @@ def lower_matmul(arrays: Arrays, node: Node) -> None:
             at = [*index[:place], *index[place + 1 :]]
             return [Store(buffer, flatten(at, node.shape), term(at, index[place]), "add")]
 
-        arrays.sweep((*node.shape[:place], inner, *node.shape[place:]), stores)
+        # Unrolling a stack would take the registers that each of its products can use better.
+        stack = node.ndim - 2 if min(node.shape[-2:]) > 4 else 0
+        arrays.sweep((*node.shape[:place], inner, *node.shape[place:]), stores, stack)
         arrays.adopt(node, buffer)
 
 

@@ -36,6 +36,8 @@ def _matmul(a: Value, b: Value) -> Value:
         if b.ndim > 2 and b.shape[-1] == 1 and a.size == a.shape[-2] * inner:
             rows, matrix = reshaped(b, (b.size // inner, inner)), reshaped(a, a.shape[-2:]).mT
             return reshaped(apply(matmul, rows, matrix), shape)
+        if _meets_many_vectors(a, b):
+            return reshaped(_products_with_vectors_as_rows(a, b), shape)
         if a.ndim > 2 and b.size == inner * b.shape[-1] and not _is_strided(a):
             rows, matrix = reshaped(a, (a.size // inner, inner)), reshaped(b, b.shape[-2:])
             return reshaped(apply(matmul, rows, matrix), shape)
@@ -79,3 +81,16 @@ def _product_across_stack(a: Value, b: Value) -> Value:
     shared = reshaped(_transposed(b), (*stack, 1, columns, inner))
     product = apply(matmul, shared, _permuted(a, [*range(1, a.ndim), 0]))
     return _permuted(product, [-1, *range(product.ndim - 1)])
+
+
+def _meets_many_vectors(a: Value, b: Value) -> bool:
+    """Whether each matrix in the stack `a` meets all the vectors along the first axis of `b`."""
+    stack = b.shape[1:-2]
+    is_shared = a.shape[:-2] in (stack, (1, *stack))
+    return bool(stack) and is_shared and b.shape[0] > 1 and b.shape[-1] == 1
+
+
+def _products_with_vectors_as_rows(a: Value, b: Value) -> Value:
+    rows = _permuted(reshaped(b, b.shape[:-1]), [*range(1, b.ndim - 2), 0, -1])
+    product = apply(matmul, rows, _transposed(reshaped(a, a.shape[1 - b.ndim :])))
+    return _permuted(product, [-2, *range(product.ndim - 2), -1])
