@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from reversediff.derivatives.matrices import DenseMatrix
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph
 from reversediff.loading import load_whole
 from reversediff.passes.hopeful import can_hope, hopeful
+from reversediff.passes.preaccumulate import preaccumulated
 from reversediff.passes.simplify import simplify
 from reversediff.passes.vectorise import vectorise
 from reversediff.primitives.core import Array
@@ -81,6 +83,7 @@ class Program:
 
     def __init__(self, graph: Graph, primal: Graph, compile: Policy) -> None:
         self.graph = simplify(without_markers(graph))
+        self._matrix = graph if isinstance(graph, DenseMatrix) else None
         self.output_specs = [node.spec for node in graph.outputs]
         self.tier = Tier.NATIVE if compile is True else Tier.NUMPY
         if isinstance(compile, Tier):
@@ -116,7 +119,7 @@ class Program:
 
     def _build(self) -> tuple[Executor, bool]:
         is_hopeful = self.is_hopeful
-        graph = hopeful(self.graph, self._primal_outputs) if is_hopeful else simplify(self.graph)
+        graph = self._hopeful_graph() if is_hopeful else simplify(self.graph)
         if self.tier is not Tier.NATIVE:
             return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_hopeful
         load_whole("reversediff.native.executor")
@@ -125,6 +128,12 @@ class Program:
         logger.debug("compiling a program of %d nodes", len(graph.nodes))
         highest = len(self.output_specs) - 1 if self._primal_outputs == 1 else 0
         return Native(graph, highest=highest), is_hopeful
+
+    def _hopeful_graph(self) -> Graph:
+        if self._matrix is not None and (graph := preaccumulated(self._matrix)) is not None:
+            # Regrouped products may overflow where the careful ones would not.
+            return hopeful(graph, self._primal_outputs, distrusts_infinity=True)
+        return hopeful(self.graph, self._primal_outputs)
 
     def switch(self, tier: Tier | None = None, *, careful: bool = False) -> None:
         with self._lock:

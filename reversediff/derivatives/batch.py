@@ -9,7 +9,9 @@ import numpy as np
 from reversediff.derivatives.innermost import to_back, to_front, with_batch_last
 from reversediff.graph.loops import LOOP, Loop, scan, spread_through
 from reversediff.graph.nodes import Graph, Node, reapply, unwrapped
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import Traced, Value, filled
+from reversediff.primitives.linalg import matmul
+from reversediff.primitives.movement import write_window
 
 
 def batch(
@@ -19,13 +21,15 @@ def batch(
     size: int,
     *,
     innermost: bool = False,
+    are_directions: bool = False,
 ) -> list[Value]:
     """Apply `graph` to each of the `size` rows of the `batched` inputs, and stack the outputs.
 
     What does not depend on those inputs is computed once. With `innermost`, the values in
-    between have the new axis last, which suits a graph whose own last axes are short.
+    between have the new axis last, which suits a graph whose own last axes are short. If the rows
+    `are_directions`, their zeros may cancel whatever they multiply.
     """
-    batcher = _Batcher(size, innermost)
+    batcher = _Batcher(size, innermost, are_directions)
     held = [
         to_back(x) if flag and innermost else x for x, flag in zip(inputs, batched, strict=True)
     ]
@@ -46,6 +50,7 @@ def _marked(values: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
 class _Batcher:
     size: int
     innermost: bool
+    are_directions: bool
 
     def rows(self, value: Value) -> Value:
         if type(value) is _Batch:
@@ -60,6 +65,9 @@ class _Batcher:
         if node.primitive is LOOP:
             return self._loop(node.params["loop"], values, batched)
         operands = [value.rows if type(value) is _Batch else value for value in values]
+        may_pick = self.are_directions and node.primitive is matmul and batched == [False, True]
+        if may_pick and (columns := self._columns_picked(*operands)) is not None:
+            return _Batch(columns)
         if not self.innermost:
             return _batches(node, self._with_batch_first(node, operands, batched))
         if (result := with_batch_last(node, operands, batched, self.size)) is None:
@@ -67,6 +75,22 @@ class _Batcher:
             found = self._with_batch_first(node, moved, batched)
             result = tuple(map(to_back, found)) if node.has_several_results else to_back(found)
         return _batches(node, result)
+
+    def _columns_picked(self, matrix: Value, vectors: Value) -> Value:
+        """The products without arithmetic, if the vectors are a stretch of an identity matrix."""
+        if isinstance(vectors, Traced) or (matrix.ndim, vectors.ndim) != (2, 3):
+            return None
+        rows, (height, width) = to_front(vectors) if self.innermost else vectors, matrix.shape
+        first = int(np.argmax(rows[:, 0, 0])) if rows.size else self.size
+        identity = np.eye(self.size, width, -first)[..., None]
+        if first + width > self.size or not np.array_equal(rows, identity):
+            return None
+        shape, start, strides = (self.size, height, 1), first * height, (1, height)
+        if self.innermost:
+            shape, start, strides = (height, 1, self.size), first, (self.size, 1)
+        return write_window(
+            filled(shape, 0, matrix.dtype), np.int64(start), matrix, strides=strides
+        )
 
     def _with_batch_first(self, node: Node, operands: list[Value], batched: list[bool]) -> Value:
         if node.primitive.batch is not None:

@@ -63,7 +63,14 @@ def sweep_directions(
             for v, span in zip(vectors, spans(vectors), strict=True)
         ]
         flags = [False] * len(inputs) + [True] * len(seeds)
-        return batch(graph, [*inputs, *seeds], flags, numbers.shape[0], innermost=innermost)
+        return batch(
+            graph,
+            [*inputs, *seeds],
+            flags,
+            numbers.shape[0],
+            innermost=innermost,
+            are_directions=True,
+        )
 
     if chunks == 1:
         stacks = sweep(product, np.arange(width))

@@ -8,8 +8,8 @@ Hessian's blocks follow the gradients. A sparse block is three outputs: the `dat
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -54,10 +54,24 @@ class Block(NamedTuple):
         return Pattern(rows, columns, self.shape).select(inside), np.flatnonzero(inside)
 
 
+# Products, each with the colour of every element of its vectors.
+Sweeps: TypeAlias = list[tuple[Graph, Ints]]
+
+
+class DenseMatrix(Graph):
+    """The graph `build(sweeps)`. A pass may build it again from cheaper products."""
+
+    def __init__(self, build: Callable[[Sweeps], Graph], sweeps: Sweeps) -> None:
+        graph = build(sweeps)
+        super().__init__(graph.inputs, graph.outputs, graph.effects)
+        self.build = build
+        self.sweeps = sweeps
+
+
 class Compression(NamedTuple):
     """Coloured sweeps, and where in their results, laid end to end, each non-zero is found."""
 
-    sweeps: list[tuple[Graph, Ints]]
+    sweeps: Sweeps
     sources: Ints
 
 
@@ -112,18 +126,15 @@ class Jacobian:
         size = sum(block.spec.size * block.spec.dtype.itemsize for block in self.blocks)
         require_dense(size, type(self).__name__, "Ask for sparse=True or for a product")
         if found := self._cheap_compression():
-            return self._decompressed(*found, _scattered)
-
-        def outputs(*inputs: Value) -> list[Value]:
-            primal, matrix = self._every_direction(inputs)
-            parts = [(matrix[block.rows, block.columns], block.spec) for block in self.blocks]
-            return [*primal, *(as_dtype(x.reshape(spec.shape), spec.dtype) for x, spec in parts)]
-
-        return trace(outputs, self.graph.input_specs)
+            pattern, (sweeps, sources) = found
+            return DenseMatrix(partial(self._decompressed, pattern, sources, _scattered), sweeps)
+        height, width = self.shape
+        product, directions = (self._reverse, height) if self._goes_back else (self._forward, width)
+        return DenseMatrix(self._in_every_direction, [(product, np.arange(directions))])
 
     def sparse(self) -> Graph:
-        pattern = self.pattern()
-        return self._decompressed(pattern, self._compression(pattern), _compressed_rows)
+        sweeps, sources = self._compression(pattern := self.pattern())
+        return self._decompressed(pattern, sources, _compressed_rows, sweeps)
 
     @staticmethod
     def _dtype(output: Node, input: Node) -> np.dtype[np.generic]:
@@ -146,13 +157,27 @@ class Jacobian:
     def _find_pattern(self, budget: int) -> Pattern:
         return find_pattern(self.graph, self.count, self.differentiated, budget)
 
-    def _every_direction(self, inputs: Sequence[Value]) -> tuple[list[Value], Value]:
+    @property
+    def _goes_back(self) -> bool:
+        """Whether a dense matrix is swept in reverse, a row at a time."""
         height, width = self.shape
         is_wide = width > colouring.REVERSE_COST * height
-        if self.mode == "reverse" or (self.mode == "auto" and is_wide):
-            return sweep_directions(self.graph, self._reverse, inputs, np.arange(height))
-        primal, columns = sweep_directions(self.graph, self._forward, inputs, np.arange(width))
-        return primal, columns.T
+        return self.mode == "reverse" or (self.mode == "auto" and is_wide)
+
+    def _in_every_direction(self, sweeps: Sweeps) -> Graph:
+        ((product, colours),) = sweeps
+
+        def outputs(*inputs: Value) -> list[Value]:
+            primal, rows = sweep_directions(self.graph, product, inputs, colours)
+            matrix = self._from_rows(rows)
+            parts = [(matrix[block.rows, block.columns], block.spec) for block in self.blocks]
+            return [*primal, *(as_dtype(x.reshape(spec.shape), spec.dtype) for x, spec in parts)]
+
+        return trace(outputs, self.graph.input_specs)
+
+    def _from_rows(self, rows: Value) -> Value:
+        """The matrix, given a row for each direction."""
+        return rows if self._goes_back else rows.T
 
     def _compression(self, pattern: Pattern) -> Compression:
         forward = np.full(pattern.rows.size, self.mode == "forward")
@@ -182,17 +207,18 @@ class Jacobian:
     def _decompressed(
         self,
         pattern: Pattern,
-        compression: Compression,
+        sources: Ints,
         arrange: Callable[[Value, Ints, Pattern, Spec], Iterator[Value]],
+        sweeps: Sweeps,
     ) -> Graph:
         def outputs(*inputs: Value) -> list[Value]:
-            swept = [sweep_directions(self.graph, p, inputs, c) for p, c in compression.sweeps]
+            swept = [sweep_directions(self.graph, p, inputs, c) for p, c in sweeps]
             found = swept[0][0] if swept else self.graph(*inputs)
             parts = [matrix for _, matrix in swept] or [np.empty(0)]
             compressed = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)
             for block in self.blocks:
                 own, entries = block.part_of(pattern)
-                found += arrange(compressed, compression.sources[entries], own, block.spec)
+                found += arrange(compressed, sources[entries], own, block.spec)
             return found
 
         return trace(outputs, self.graph.input_specs)
@@ -220,12 +246,9 @@ class Hessian(Jacobian):
     def _find_pattern(self, budget: int) -> Pattern:
         return super()._find_pattern(budget).symmetrised()
 
-    def _every_direction(self, inputs: Sequence[Value]) -> tuple[list[Value], Value]:
-        primal, matrix = sweep_directions(
-            self.graph, self._forward, inputs, np.arange(self.shape[0])
-        )
+    def _from_rows(self, rows: Value) -> Value:
         # The two halves agree only to rounding, and their mean is exactly symmetric.
-        return primal, (matrix + matrix.T) * 0.5
+        return (rows + rows.T) * 0.5
 
     def _compression(self, pattern: Pattern) -> Compression:
         colours = colouring.colour_symmetric(pattern)

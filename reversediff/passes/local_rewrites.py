@@ -10,6 +10,7 @@ from reversediff.passes.rewriting import (
     MULTIPLY,
     REWRITES,
     apply,
+    is_scalar,
     layout_of,
     reshaped,
     rewrites,
@@ -29,33 +30,29 @@ from reversediff.primitives.movement import add_window, gather, pack, view, wind
 _LARGEST_UNROLLED_POWER = 16
 
 
-def _is_scalar(value: Value, number: float) -> bool:
-    return not isinstance(value, Traced) and not value.shape and bool(value == number)
-
-
 @rewrites("add")
 def _add(x: Value, y: Value) -> Value:
-    return y if _is_scalar(x, 0) else x if _is_scalar(y, 0) else None
+    return y if is_scalar(x, 0) else x if is_scalar(y, 0) else None
 
 
 @rewrites("subtract")
 def _subtract(x: Value, y: Value) -> Value:
-    return x if _is_scalar(y, 0) else None
+    return x if is_scalar(y, 0) else None
 
 
 @rewrites("multiply")
 def _multiply(x: Value, y: Value) -> Value:
     for factor, other in ((x, y), (y, x)):
-        if _is_scalar(factor, 1):
+        if is_scalar(factor, 1):
             return other
-        if _is_scalar(factor, -1):
+        if is_scalar(factor, -1):
             return -other
     return None
 
 
 @rewrites("scale")
 def _scale(derivative: Value, partial: Value) -> Value:
-    if _is_scalar(derivative, 0):
+    if is_scalar(derivative, 0):
         return derivative
     is_finite = not isinstance(partial, Traced) and np.isfinite(partial).all()
     is_nonzero = not isinstance(derivative, Traced) and derivative.all()

@@ -51,6 +51,10 @@ def _apply_elementwise(
     return broadcast(primitive(*cores, **params) if result is None else result, spec.shape)
 
 
+def is_scalar(value: Value, number: float) -> bool:
+    return not isinstance(value, Traced) and not value.shape and bool(value == number)
+
+
 def layout_of(value: Value) -> tuple[Value, Layout] | None:
     """The base and layout of a window at a known offset."""
     if type(value) is Node and value.primitive is window and value.operands[1].is_constant:
