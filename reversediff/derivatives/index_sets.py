@@ -1,5 +1,6 @@
 """Sets of input positions, named by integers so that an array of sets is an array of ints."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -81,6 +82,22 @@ class IndexSets:
         if not refers.any():
             return owners, members
         return self._united(owners, np.where(refers, members - self._universe, members + 1))
+
+    def as_bits(self, names: Ints) -> list[int]:
+        """Each set as an int, in which bit `i` says whether `i` is a member."""
+        distinct, which = np.unique(names, return_inverse=True)
+        flags = np.zeros((distinct.size, self._universe), bool)
+        flags[self.pairs(distinct)] = True
+        packed = np.packbits(flags, axis=1, bitorder="little")
+        bits = [int.from_bytes(row, "little") for row in map(bytes, packed)]
+        return [bits[k] for k in which.ravel().tolist()]
+
+    def from_bits(self, sets: Sequence[int]) -> Ints:
+        names = {0: EMPTY}
+        for bits in sorted(set(sets) - {0}):
+            members = [i for i, digit in enumerate(reversed(f"{bits:b}")) if digit == "1"]
+            names[bits] = self._store(members, [len(members)])
+        return np.array([names[bits] for bits in sets], np.int64)
 
     def _merge_two(self, first: int, second: int) -> int:
         """`merge` without its overhead, for the scalars in a long loop."""

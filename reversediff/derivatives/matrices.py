@@ -17,9 +17,10 @@ from reversediff.bounds import require_dense
 from reversediff.derivatives import colouring, products
 from reversediff.derivatives.directions import count_of, spans, sweep_directions, working_bytes
 from reversediff.derivatives.index_sets import Ints, TooManyMembers
+from reversediff.derivatives.loop_patterns import is_scalar_loop
 from reversediff.derivatives.sparsity import Pattern, find_pattern
 from reversediff.errors import TapeLimitError
-from reversediff.graph.loops import all_nodes
+from reversediff.graph.loops import LOOP, all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.primitives.core import Spec, Value, filled
 from reversediff.primitives.elementwise import as_dtype
@@ -31,6 +32,9 @@ from reversediff.primitives.movement import gather, scatter
 _FEW_DIRECTIONS = 16
 _CHEAP_STEPS = 4000
 _CHEAP_MEMBERS = 8
+
+# With up to this many inputs, a step in a loop of scalars counts for this share of one.
+_MOST_HURRIED_INPUTS, _HURRIED_STEP = 1024, 0.01
 
 # A band is unpacked by this many strided copies at most, rather than through tables of positions.
 _MOST_STRIPES = 16
@@ -116,8 +120,9 @@ class Jacobian:
     def thin_pattern(self, density: float) -> Pattern | None:
         """The pattern, if it is cheap to find and fills no more than this share of the matrix."""
         most = int(math.prod(self.shape) * density)
+        budget = min(_CHEAP_MEMBERS * self._work[1], 16 * most + self._hurried_steps)
         try:
-            pattern = self._find_pattern(min(_CHEAP_MEMBERS * self._work[1], 16 * most))
+            pattern = self._find_pattern(budget, hasty=self._hurried_steps > 0)
         except TooManyMembers:
             return None
         return pattern if pattern.rows.size <= most else None
@@ -154,8 +159,15 @@ class Jacobian:
         nodes = [pair for pair in all_nodes(self.graph) if not pair[0].has_several_results]
         return sum(n for _, n in nodes), sum(self.shape) + sum(node.size * n for node, n in nodes)
 
-    def _find_pattern(self, budget: int) -> Pattern:
-        return find_pattern(self.graph, self.count, self.differentiated, budget)
+    @cached_property
+    def _hurried_steps(self) -> int:
+        """How many of those nodes a hasty search would pass quickly."""
+        loops = [node.params["loop"] for node in self.graph.nodes if node.primitive is LOOP]
+        steps = sum(len(loop.body.nodes) * loop.length for loop in loops if is_scalar_loop(loop))
+        return steps if self.shape[1] <= _MOST_HURRIED_INPUTS else 0
+
+    def _find_pattern(self, budget: int, *, hasty: bool = False) -> Pattern:
+        return find_pattern(self.graph, self.count, self.differentiated, budget, hasty=hasty)
 
     @property
     def _goes_back(self) -> bool:
@@ -196,7 +208,8 @@ class Jacobian:
     def _cheap_compression(self) -> tuple[Pattern, Compression] | None:
         """A way to fill the dense matrix with far fewer sweeps, if one is quick to find."""
         height, width = self.shape
-        if min(height, width) <= _FEW_DIRECTIONS or self._work[0] > _CHEAP_STEPS:
+        steps = self._work[0] - self._hurried_steps * (1 - _HURRIED_STEP)
+        if min(height, width) <= _FEW_DIRECTIONS or steps > _CHEAP_STEPS:
             return None
         if (pattern := self.thin_pattern(1 / 4)) is None:
             return None
@@ -243,8 +256,8 @@ class Hessian(Jacobian):
         gradients = slice(len(self.graph.outputs) - self.count, None)
         return products.jvp(self.graph, self.count, gradients)
 
-    def _find_pattern(self, budget: int) -> Pattern:
-        return super()._find_pattern(budget).symmetrised()
+    def _find_pattern(self, budget: int, *, hasty: bool = False) -> Pattern:
+        return super()._find_pattern(budget, hasty=hasty).symmetrised()
 
     def _from_rows(self, rows: Value) -> Value:
         # The two halves agree only to rounding, and their mean is exactly symmetric.

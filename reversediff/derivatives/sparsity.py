@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reversediff.derivatives.index_sets import EMPTY, IndexSets, Ints
+from reversediff.derivatives.loop_patterns import is_scalar_loop, through_scalar_loop
 from reversediff.derivatives.reverse import passes_derivative
 from reversediff.graph.checkpoints import barrier, marker
 from reversediff.graph.loops import LOOP, Loop
@@ -71,14 +72,18 @@ class _Unknown:
     sets: Ints
 
 
-def find_pattern(graph: Graph, count: int, outputs: Sequence[Node], budget: int) -> Pattern:
+def find_pattern(
+    graph: Graph, count: int, outputs: Sequence[Node], budget: int, *, hasty: bool = False
+) -> Pattern:
     """The pattern, row by row, of `outputs` laid end to end against the first `count` inputs.
+
+    A `hasty` search is quick through loops of scalars, but suits only a small number of inputs.
 
     Raises:
         TooManyMembers: If it takes more than `budget` integers to find.
     """
     width = sum(node.size for node in graph.inputs[:count])
-    tracer, inputs, first = _Tracer(IndexSets(width, budget)), [], 1
+    tracer, inputs, first = _Tracer(IndexSets(width, budget), hasty), [], 1
     for index, node in enumerate(graph.inputs):
         own = np.arange(first, first + node.size).reshape(node.shape)
         inputs.append(_Unknown(own if index < count else _nothing(node.shape)))
@@ -125,8 +130,9 @@ def _stacked(rows: Sequence[Value]) -> Value:
 class _Tracer:
     """Evaluates nodes on plain values where it can, and on sets of inputs elsewhere."""
 
-    def __init__(self, table: IndexSets) -> None:
+    def __init__(self, table: IndexSets, is_hasty: bool) -> None:
         self.table = table
+        self.is_hasty = is_hasty
 
     def visit(self, node: Node, operands: list[Value]) -> Value:
         primitive = node.primitive
@@ -178,6 +184,10 @@ class _Tracer:
         return reduce(self.table.merge, each)
 
     def _loop(self, loop: Loop, operands: Sequence[Value]) -> tuple[Value, ...]:
+        if self.is_hasty and is_scalar_loop(loop):
+            known = [operand if _is_known(operand) else None for operand in operands]
+            found = through_scalar_loop(loop, list(map(_sets, operands)), known, self.table)
+            return tuple(map(_Unknown, found))
         state, sequences, captured = loop.split_inputs(operands)
         results: list[list[Value]] = [[]] * loop.length
         for t in loop.order:
