@@ -116,3 +116,26 @@ def test_pairs_of_edges(ufunc):
         want = ufunc(*pairs)
     got = compiled_values(lambda p: ufunc(p[0], p[1]), pairs)
     np.testing.assert_allclose(got, want, rtol=1e-15, atol=TINY)
+
+
+def power_and_its_partials(p):
+    x, y = p
+    return np.stack([x**y, x ** (y - 1), x ** (y - 1 - 1), np.log(x)])
+
+
+def test_what_shares_work_with_a_power_is_within_four_ulp(rng):
+    x = samples("log", rng)
+    y = rng.integers(-300, 300, x.size) / 64
+    got = compiled_values(power_and_its_partials, np.array([x, y]))
+    assert worst_ulp(got[1], "power", x, y - 1) <= 3
+    assert worst_ulp(got[2], "power", x, y - 2) <= 4
+    assert worst_ulp(got[3], "log", x) <= 1
+
+
+def test_edges_of_what_shares_work_with_a_power():
+    exponents = [np.nan, np.inf, -np.inf, 0.0, 1.0, 2.0, 3.0, 1.25, -1.5, 1e22]
+    pairs = np.array(np.meshgrid(EDGES, exponents))
+    with np.errstate(all="ignore"):
+        want = power_and_its_partials(pairs)
+    got = compiled_values(power_and_its_partials, pairs)
+    np.testing.assert_allclose(got, want, rtol=1e-15, atol=TINY)

@@ -17,6 +17,7 @@ from reversediff.native.jit import MachineCode, vector_lanes
 from reversediff.native.llvm_statements import Module, Status
 from reversediff.native.llvm_threads import thread_count
 from reversediff.native.lowering import lower
+from reversediff.native.powers import with_powers_shared
 from reversediff.native.scheduling import schedule
 from reversediff.primitives.core import Array, Spec
 from reversediff.primitives.guards import GuardFailed
@@ -66,7 +67,7 @@ class Native:
     """
 
     def __init__(self, graph: Graph, *, highest: int = 0) -> None:
-        statements, failed, pool = lower(graph)
+        statements, failed, pool = lower(with_powers_shared(graph))
         statements, self.cost = schedule(fuse(statements, failed), pool, vector_lanes())
         arena = plan_arena(statements)
         self.bytes = arena.size

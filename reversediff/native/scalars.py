@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from reversediff.graph.nodes import Node
+from reversediff.native import powers
 from reversediff.native.block import TINY
 from reversediff.native.expressions import Expr, combined
 from reversediff.native.maths import DEFINITIONS, QUICK, elementary
@@ -159,6 +160,7 @@ def scalar_form(node: Node) -> Form | None:
     if not all(map(is_native, dtypes)) or not is_uniform:
         return None
     form = _BY_KIND[dtypes[-1].kind].get(primitive.name) if primitive.is_builtin else None
+    form = powers.FORMS.get(primitive, form)
     is_special = (
         getattr(sys.modules.get("scipy.special"), primitive.name, None) is primitive.evaluate
     )

@@ -18,7 +18,7 @@ def _named(module: object, names: str) -> dict[str, Callable[..., Expr]]:
 # These are as quick as the C library even for one number, and the others only for vectors.
 QUICK = _named(exponentials, "exp expm1 log log1p tanh logaddexp expit")
 QUICK |= _named(trigonometry, "sin cos")
-DEFINITIONS = QUICK | _named(exponentials, "power exp2 log2 log10 sinh cosh")
+DEFINITIONS = QUICK | _named(exponentials, "power log_of_base exp2 log2 log10 sinh cosh")
 DEFINITIONS |= _named(gamma, "gammaln psi trigamma")
 DEFINITIONS |= _named(gaussian, "erf erfc erfcx ndtr log_ndtr")
 

@@ -195,6 +195,12 @@ def power(x: Expr, y: Expr) -> Expr:
     return rescued(exp(exponent, fma(log_error, y, error)), ~is_easy, "pow", x, y)
 
 
+def log_of_base(x: Expr) -> Expr:
+    """The logarithm by the steps that `power` takes, so that beside one it is free."""
+    total, error = _long_log(x)
+    return rescued(total.apply("add", error), ~is_positive_normal(x), "log", x)
+
+
 def logaddexp(x: Expr, y: Expr) -> Expr:
     # Equal infinities have no difference.
     small = exp(x.eq(y).select(0, -abs(x - y)))
