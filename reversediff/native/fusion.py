@@ -10,7 +10,7 @@ from reversediff.native.forms import Access, Kernel, Repeat, Statement, accesses
 from reversediff.native.indices import Axis, Index, iterations
 
 # Past this many, a kernel's accumulators and pointers no longer fit in registers.
-_MOST_STORES = 48
+_MOST_STORES = 96
 _LONGEST_HISTORY = 64
 
 

@@ -20,7 +20,7 @@ _ENTERING_A_LOOP = 6
 _ADDITION_LATENCY = 10
 
 # Taking two vectors at a time doubles the code, so it is for kernels of at most this much work.
-_MOST_WIDENED_WORK, _MOST_WIDENED_SHORT_WORK = 600, 20
+_MOST_WIDENED_WORK, _MOST_WIDENED_SHORT_WORK = 1500, 20
 
 # Tiling copies a kernel's body, so it is for light ones, and must gain this much.
 _MOST_TILED_WORK = 12
@@ -29,6 +29,7 @@ _TILED_SHARE = 0.85
 
 # Of sixteen vector registers, the rest are needed for operands.
 _ACCUMULATORS = 12
+_WORK_HIDING_A_SPILL = 14
 
 
 class Nest:
@@ -83,7 +84,8 @@ class Nest:
         work = self._work(vector)
         held = sum(store.combine is not None for store in self.kernel.stores)
         most_work = _MOST_WIDENED_SHORT_WORK if self._is_short else _MOST_WIDENED_WORK
-        if work > most_work or 2 * held >= _ACCUMULATORS or vector.extent <= self.lanes:
+        is_crowded = 2 * held >= _ACCUMULATORS and work < _WORK_HIDING_A_SPILL * held
+        if work > most_work or is_crowded or vector.extent <= self.lanes:
             return 1
         is_light_sum = held and held + work <= 4 and vector.extent >= 32 * self.lanes
         return 4 if is_light_sum else 2
