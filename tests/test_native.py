@@ -128,6 +128,24 @@ def test_products_of_any_shape(seed):
     assert np.array_equal(by_a, weights @ b.T) and np.array_equal(by_b, a.T @ weights)
 
 
+@pytest.mark.parametrize("shape", [(4, 300, 5), (3, 19, 14), (1, 5000, 7), (9, 40_000, 6)])
+def test_thin_products_leave_nothing_of_the_last_call(shape, rng):
+    """Their results are not cleared first, in a loop or out of one."""
+    stack, rows, inner = shape
+    a = rng.integers(-2, 3, shape) * 1.0
+
+    def f(b):
+        total = a @ b
+        for _ in range(30 * (rows < 1000)):
+            total = a @ total[:, :inner] % 5
+        return total.sum(axis=1)
+
+    recorded, *points = rng.integers(-2, 3, (3, stack, inner, 12)) * 1.0
+    tape = rd.JacobianTape(f, recorded.shape, compile=True)
+    for point in recorded, *points:
+        assert np.array_equal(tape.value(point), f(point))
+
+
 @pytest.mark.parametrize("name", ["stencil", "groups", "table", "layers by strips"])
 def test_bits_do_not_depend_on_the_threads(name, rng, monkeypatch):
     f, size = LARGE[name]

@@ -15,14 +15,26 @@ from reversediff.native.expressions import (
 )
 from reversediff.native.indices import Axis, Index
 
+# Sets a place to the sum of a value over the kernel's innermost loop.
+WHOLE_SUM = "whole sum"
+
 
 class Store(NamedTuple):
-    """`buffer[position] = value`, or an accumulation by "add", "max" or "min"."""
+    """`buffer[position] = value`, or an accumulation by "add", "max", "min" or WHOLE_SUM."""
 
     buffer: Buffer
     position: Index
     value: Expr
     combine: str | None = None
+
+    @property
+    def mode(self) -> str:
+        return "set" if self.combine is None or self.combine == WHOLE_SUM else self.combine
+
+    @property
+    def is_zeroing(self) -> bool:
+        is_zero = self.value.op == "constant" and not any(self.value.detail.tobytes())
+        return is_zero and not self.combine
 
     def substituted(self, substitution: Substitution) -> "Store":
         position, value = substitution.index(self.position), substitution.expr(self.value)
@@ -150,7 +162,7 @@ def accesses(statement: Statement, known: set[Expr] | None = None) -> list[Acces
         loads = [expr.detail for expr in exprs if expr.op == "load"]
         return [
             *(Access(load.buffer, "read", load.position) for load in loads),
-            *(Access(s.buffer, s.combine or "set", s.position) for s in statement.stores),
+            *(Access(s.buffer, s.mode, s.position) for s in statement.stores),
         ]
     if isinstance(statement, Repeat):
         seen: set[Expr] = set()

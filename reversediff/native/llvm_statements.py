@@ -15,6 +15,7 @@ import numpy as np
 from reversediff.native.arena import Arena
 from reversediff.native.expressions import Buffer, identity_of
 from reversediff.native.forms import (
+    WHOLE_SUM,
     Address,
     Callback,
     Delivery,
@@ -77,11 +78,10 @@ def _is_clearing(kernel: Kernel) -> bool:
     size = iterations(kernel.axes)
     if len(kernel.stores) > 1 or size < 1024:
         return False
-    _, position, value, combine = kernel.stores[0]
-    is_zero = value.op == "constant" and not any(value.detail.tobytes())
+    position = kernel.stores[0].position
     is_range = position.axes == set(kernel.axes) and position.visits_each_once(position.axes)
     is_range &= position.bounds() == (position.offset, position.offset + size - 1)
-    return is_zero and is_range and not combine
+    return is_range and kernel.stores[0].is_zeroing
 
 
 class _Function:
@@ -187,6 +187,8 @@ class _Function:
 
     def _nest(self, outer: Scope, kernel: Kernel, level: int) -> None:
         axis, values = kernel.axes[level], self.values
+        whole = {store.buffer for store in kernel.stores if store.combine == WHOLE_SUM}
+        stores = [s._replace(combine="add") if s.combine == WHOLE_SUM else s for s in kernel.stores]
         width = kernel.width if axis is kernel.vector_axis else 1
         for steps in vector_ranges(axis.extent, width, is_innermost=axis is kernel.axes[-1]):
             held: dict[Store, tuple[str, Value]] = {}
@@ -195,13 +197,14 @@ class _Function:
                     self._nest(inner, kernel, level + 1)
                     continue
                 lanes = max(values.counters[each].width for each in kernel.axes)
-                for store in kernel.stores:
+                for store in stores:
                     if store.combine and axis not in store.position.axes and store not in held:
                         held[store] = self._accumulator(outer, store, lanes)
-                self._stores(inner, kernel.stores, held)
+                self._stores(inner, stores, held)
             for store, (slot, start) in held.items():
                 total = values.line(outer, f"load {type_of(start.dtype, start.width)}, ptr {slot}")
-                self._store(outer, store, start._replace(name=total))
+                final = store._replace(combine=None) if store.buffer in whole else store
+                self._store(outer, final, start._replace(name=total))
 
     def _accumulator(self, scope: Scope, store: Store, width: int) -> tuple[str, Value]:
         """A register that stands in for one place in memory throughout the innermost loop."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from reversediff.native.clearing import without_needless_clearing
 from reversediff.native.expressions import Pool, Substitution
 from reversediff.native.forms import Delivery, Kernel, Repeat, Statement
 from reversediff.native.indices import Index, iterations
@@ -22,23 +23,25 @@ def schedule(
     statements: Sequence[Statement], pool: Pool, lanes: int
 ) -> tuple[list[Statement], float]:
     """The statements ready to be written out, and their cost in simple vector operations."""
-    arranged = list(_arranged(statements, ConstantCopies(pool), lanes, 1))
+    arranged = _arranged(statements, ConstantCopies(pool), lanes, 1)
     return list(_tiled(in_strips(arranged, pool))), _cost(arranged)
 
 
 def _arranged(
     statements: Sequence[Statement], constants: ConstantCopies, lanes: int, repeats: int
-) -> Iterator[Statement]:
+) -> list[Statement]:
+    found: list[Statement] = []
     for statement in statements:
         if isinstance(statement, Repeat):
             body = _arranged(statement.body, constants, lanes, repeats * statement.counter.extent)
-            yield replace(statement, body=list(body))
+            found.append(replace(statement, body=body))
         elif not isinstance(statement, Kernel) or (statement.stores and not statement.axes):
-            yield statement
+            found.append(statement)
         elif statement.stores:
             size = iterations(statement.axes)
             is_short = size < _SHORT_KERNEL and size * repeats < _SHORT_IN_ALL
-            yield from _arranged_kernel(statement, constants, lanes, is_short=is_short)
+            found += _arranged_kernel(statement, constants, lanes, is_short=is_short)
+    return without_needless_clearing(found)
 
 
 def _arranged_kernel(
