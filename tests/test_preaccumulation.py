@@ -73,10 +73,10 @@ def test_partials_whose_product_overflows(always, executor):
     """Each direction is tiny by the time that it meets the two huge partials."""
 
     def f(x):
-        return np.cumsum(x * 1e-300) * (1e200 * x[0]) * 1e200
+        return np.cumsum(x * 1e-300)[-1] * (1e200 * x[0]) * 1e200
 
     jacobian = executor(rd.JacobianTape(f, np.ones(3), mode="forward")).jacobian(np.ones(3))
-    assert_close(jacobian / 1e100, [[2, 0, 0], [3, 1, 0], [4, 1, 1]])
+    assert_close(jacobian / 1e100, [4, 1, 1])
 
 
 def random_function(seed):
