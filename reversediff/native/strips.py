@@ -119,7 +119,11 @@ class _Group:
         for chunks in range(_MOST_CHUNKS, 3, -2) if self.is_parallel else (1,):
             strips = max(self.rows // (chunks * wanted), 1) if len(members) > 1 else 1
             for count in range(strips, strips + 1 + strips // 4):
-                options.append((chunks, count, self.rows // (chunks * count * unit) * unit))
+                length = self.rows // (chunks * count * unit) * unit
+                # Rounding the length down may leave room for more strips.
+                options.append(
+                    (chunks, self.rows // (chunks * length) if length else count, length)
+                )
         # What is left over runs on one thread, so up to a point the less of it the better.
         return min(options, key=lambda cut: max(self.rows - math.prod(cut), self.rows // 32))
 
