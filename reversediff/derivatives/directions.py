@@ -21,8 +21,9 @@ _SWEPT_AT_ONCE = 1 << 20
 # What a loop stacks is best read back from the cache, if that leaves this many to sweep together.
 _STACKED_AT_ONCE, _FEWEST_AT_ONCE = 1 << 19, 16
 
-# Directions fill vectors if there are this many, but array code with so long an axis needs no help.
-_FEWEST_INNERMOST, _LONG_AXIS = 8, 128
+# Directions fill vectors if there are this many. Array code with a long axis fills its own, and
+# gains only from more.
+_FEWEST_INNERMOST, _FEWEST_BESIDE_A_LONG_AXIS, _LONG_AXIS = 8, 24, 128
 _LANES = 4
 
 
@@ -100,7 +101,7 @@ def _plan(graph: Graph, vectors: Sequence[Node], directions: int) -> tuple[int, 
     width = -(-directions // chunks)
     is_regular = not any(node.primitive in (LOOP, gather, scatter_add) for node in batched)
     is_long = any(length >= _LONG_AXIS for node in swept for length in node.shape)
-    if width < _FEWEST_INNERMOST or (is_regular and is_long):
+    if width < (_FEWEST_BESIDE_A_LONG_AXIS if is_regular and is_long else _FEWEST_INNERMOST):
         return chunks, width, False
     width = -(-width // _LANES) * _LANES
     return -(-directions // width), width, True
