@@ -167,14 +167,11 @@ def _contracted(coefficient: Value, derivative: Value, axes: Shape) -> Value:
     stack = [axis for axis in range(len(shape)) if axis not in (*free, *axes)]
     order = [*stack, *free, *axes]
 
-    def arranged(value: Value, *groups: Sequence[int]) -> Value:
-        lengths = [math.prod(shape[axis] for axis in group) for group in groups]
-        lengths = lengths[lengths[0] == 1 :]
+    def as_matrices(value: Value, down: Sequence[int], across: Sequence[int]) -> Value:
+        count, rows, columns = (math.prod(shape[k] for k in part) for part in (stack, down, across))
         permuted = viewed(value, Layout.contiguous(value.shape).transposed(order))
-        return reshaped(permuted, tuple(lengths))
+        return reshaped(permuted, (count, rows, columns) if count > 1 else (rows, columns))
 
-    product = matmul(
-        arranged(coefficient, stack, free, axes), arranged(derivative, stack, axes, ())
-    )
+    product = matmul(as_matrices(coefficient, free, axes), as_matrices(derivative, axes, ()))
     layout = Layout.contiguous(tuple(1 if axis in axes else shape[axis] for axis in order))
     return viewed(product, layout.transposed(np.argsort(order).tolist()))
