@@ -155,6 +155,21 @@ def test_a_users_ufunc_is_never_run_idle(executor):
     assert_close(gradient, central_differences(f, POINT, 1e-4))
 
 
+def test_a_template_with_a_slot_that_no_iteration_takes(executor):
+    words = np.random.default_rng(0).choice(["ab", "aaa", "baa"], STEPS)
+
+    def f(x):
+        level = x[0]
+        for word in words:
+            level = level * x[1]
+            for letter in word:
+                level = np.sin(level) if letter == "a" else np.cos(level)
+        return level
+
+    gradient = executor(rd.GradientTape(f, RECORDED)).gradient(POINT)
+    assert_close(gradient, central_differences(f, POINT, 1e-4))
+
+
 def test_padding_adds_nothing_to_a_pattern():
     rows = np.split(np.arange(900) * 7 % STEPS, np.flatnonzero(np.sin(np.arange(900) ** 2) > 0.2))
 

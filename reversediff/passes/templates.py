@@ -45,7 +45,9 @@ def _grid(tokens: Table, anchor: int, most_slots: int) -> Table | None:
         grid[np.ix_(rows, _slots_of(variant, template))] = np.add.outer(
             starts[rows], range(len(variant))
         )
-    return grid
+    # Variants take the first slot that fits, which may leave a later one to nobody.
+    used: Table = grid[:, (grid >= 0).any(axis=0)]
+    return used
 
 
 def _covering(first: Sequence[int], second: Sequence[int]) -> list[int]:
