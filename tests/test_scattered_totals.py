@@ -82,6 +82,20 @@ def test_values_and_derivatives(f, executor, rng):
     assert_close(jacobian, central_differences(f, point, 1e-4))
 
 
+def test_what_cancels_within_an_iteration_takes_nothing_with_it(executor):
+    def f(x):
+        bins = [0.0] * N
+        for i, j in PAIRS:
+            bins[i] += math.exp(x[j])
+            bins[i] -= math.exp(x[j])
+            bins[i] += x[i] * x[j]
+        return np.array(bins)
+
+    point = np.arange(40.0, 40 + N)
+    values = executor(rd.JacobianTape(f, np.ones(N))).value(point)
+    assert np.array_equal(values, np.bincount([i for i, _ in PAIRS], point[PAIRS].prod(1)))
+
+
 @pytest.mark.parametrize("f", SCATTERED)
 def test_no_loop_is_left(f, rng):
     nodes = [node for node, _ in all_nodes(rd.JacobianTape(f, rng.normal(size=N))._path.graph)]

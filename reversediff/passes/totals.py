@@ -34,7 +34,8 @@ def with_totals_scattered(columns: Columns, stages: Table, chains: Table) -> Col
     for stage in totals:
         members = np.flatnonzero(stages == stage)
         bins = np.unique(chains[members], return_inverse=True)[1]
-        results[members] = additions.scatter(members, bins, is_inner) + 1 + bins
+        first_element = additions.scatter(members, bins, is_inner) + 1
+        results[members] = first_element + bins
     kept = np.flatnonzero(~np.isin(stages, totals))
     grown = additions.appended(results)
     return grown.reordered(np.append(kept, np.arange(len(columns), len(grown))))
@@ -68,6 +69,16 @@ def _stages_of_totals(columns: Columns, stages: Table, chains: Table) -> list[in
     return [stage for stage in candidates.tolist() if np.ptp(chains[stages == stage])]
 
 
+def _by_origin(columns: Columns, places: Table) -> list[Table]:
+    """Indices of the operands with one sign and one place in the source, in order of appearance."""
+    sources = columns.references[places] >> ELEMENT_BITS
+    origins = np.where(sources < 0, -1, columns.tokens[np.maximum(sources, 0)])
+    groups = 2 * origins + _is_subtracted(columns, places)
+    order = np.argsort(groups, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    return sorted(parts, key=lambda part: part[0])
+
+
 class _Additions:
     """New instructions and constants for a tape."""
 
@@ -84,25 +95,29 @@ class _Additions:
         places = np.add.outer(columns.starts[members], (0, 1)).ravel()
         is_term = ~is_inner[places]
         places, bins = places[is_term], bins.repeat(2)[is_term]
-        terms = columns.references[places]
-        # Terms from one place in the source will be found side by side, in their own order.
-        origins = np.where(terms < 0, -1, columns.tokens[np.maximum(terms >> ELEMENT_BITS, 0)])
-        groups = 2 * origins + _is_subtracted(columns, places)
-        order = np.lexsort((terms, groups))
-        bounds = [0, *(np.flatnonzero(np.diff(groups[order])) + 1).tolist(), len(order)]
-
         spec = Spec((int(bins.max()) + 1,), FLOAT)
         total = self._leaf(filled(spec.shape, 0, FLOAT))
-        for start, end in itertools.pairwise(bounds):
-            part, shape = order[start:end], (end - start,)
-            row, scalars = Spec(shape, FLOAT), [Spec((), FLOAT)] * len(part)
-            values = self._add(Kind(pack, {"shape": shape}, scalars, row), site, terms[part])
-            if groups[part[0]] % 2:
-                kind = Kind(PRIMITIVES["negative"], {}, [row], row)
-                values = self._add(kind, site, np.array([values]))
-            kind = Kind(scatter_add, {}, [spec, Spec(shape, INDEX), row], spec)
-            total = self._add(kind, site, np.array([total, self._leaf(bins[part]), values]))
+        # Terms that go to the same bins in step are added first, so that those which cancel do.
+        in_step = itertools.groupby(_by_origin(columns, places), lambda part: bins[part].tobytes())
+        for _, found in in_step:
+            first, *others = found
+            row = Spec(first.shape, FLOAT)
+            values = self._row(places[first], site)
+            for part in others:
+                kind = Kind(PRIMITIVES["add"], {}, [row, row], row)
+                values = self._add(kind, site, [values, self._row(places[part], site)])
+            kind = Kind(scatter_add, {}, [spec, Spec(row.shape, INDEX), row], spec)
+            total = self._add(kind, site, [total, self._leaf(bins[first]), values])
         return total
+
+    def _row(self, places: Table, site: Site) -> int:
+        """The reference of an array of these operands, with their common sign."""
+        row, scalars = Spec(places.shape, FLOAT), [Spec((), FLOAT)] * len(places)
+        kind = Kind(pack, {"shape": row.shape}, scalars, row)
+        values = self._add(kind, site, self.columns.references[places])
+        if _is_subtracted(self.columns, places[:1])[0]:
+            return self._add(Kind(PRIMITIVES["negative"], {}, [row], row), site, [values])
+        return values
 
     def appended(self, results: Table) -> Columns:
         """The whole tape, in which each instruction's users read its entry of `results`."""
@@ -123,8 +138,8 @@ class _Additions:
         self.leaves.append(value)
         return -len(self.leaves) << ELEMENT_BITS
 
-    def _add(self, kind: Kind, site: Site, operands: Table) -> int:
+    def _add(self, kind: Kind, site: Site, operands: Table | list[int]) -> int:
         self.kinds.append(kind)
         self.sites.append(site)
-        self.operands.append(operands)
+        self.operands.append(np.asarray(operands))
         return (len(self.columns) + len(self.kinds) - 1) << ELEMENT_BITS
