@@ -1,7 +1,9 @@
 """The routes that keep Python out of the way: direct calls, batches and numba."""
 
+import contextlib
 import gc
 import pickle
+import signal
 import sys
 import weakref
 
@@ -248,3 +250,18 @@ def test_a_direct_call_may_be_cut_into_at_any_line(method):
     assert_close(interrupted, 6 * X)
     assert len(found) > 8
     assert_close(found, [12 * X] * len(found))
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_the_direct_route_outlasts_ctrl_c():
+    tape = rd.GradientTape(forked, X, compile=True)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(200):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.0005)
+                while True:
+                    tape.gradient(X)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert is_direct(tape, X)

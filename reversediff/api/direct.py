@@ -44,17 +44,17 @@ class Route:
 
     def run(self, out: Any, x: Any, v: Any) -> float:
         """Fill `out` and give the value, or give NaN if the call needs the general route."""
-        idle = self.direct.idle
+        direct = self.direct
         try:
-            mailbox = idle.pop()
-        except IndexError:
+            del direct.is_free
+        except AttributeError:
             return nan
         try:
-            mailbox[:] = out, x, v
-            return self.direct.function()
+            direct.mailbox[:] = out, x, v
+            return direct.function()
         finally:
-            mailbox[:] = None, None, None
-            idle.append(mailbox)
+            direct.mailbox[:] = None, None, None
+            direct.is_free = True
 
 
 def takes_one_array(path: Path) -> bool:
@@ -85,10 +85,11 @@ def tries_direct_route(*, gives_value: bool = False) -> Callable[[Method], Metho
                 )
             ):
                 result = empty(route.shape, route.dtype) if out is None else out
-                function, idle = route.direct.function, route.direct.idle
+                direct = route.direct
+                function, mailbox = direct.function, direct.mailbox
                 try:
-                    mailbox = idle.pop()
-                except IndexError:
+                    del direct.is_free
+                except AttributeError:
                     value = nan
                 else:
                     try:
@@ -96,7 +97,7 @@ def tries_direct_route(*, gives_value: bool = False) -> Callable[[Method], Metho
                         value = function()
                     finally:
                         mailbox[0] = mailbox[1] = None
-                        idle.append(mailbox)
+                        direct.is_free = True
                 if value == value:
                     return (value, result) if gives_value else result
             return method(self, x, *args, out=out)

@@ -20,8 +20,11 @@ class DirectCall:
 
     Attributes:
         function: Fills `out` and gives the value, or gives NaN for objects that it cannot serve.
-        idle: Holds the mailbox between calls. To pop it is atomic, and reserves the arena too.
+        is_free: Present between calls. A caller reserves the mailbox and the arena by deleting it,
+            which is atomic and, unlike a call to a lock, gives Ctrl-C no moment to strike.
     """
+
+    __slots__ = ("_held", "entry_point", "function", "is_free", "mailbox")
 
     def __init__(
         self,
@@ -34,17 +37,18 @@ class DirectCall:
     ) -> None:
         spaces = [Workspace(arena_bytes), *(Workspace(8 * spec.size) for spec in outputs[:-1])]
         arena, *dropped = (space.address for space in spaces)
-        mailbox: list[Any] = [None] * 3
-        self.idle = [mailbox]
+        self.mailbox: list[Any] = [None] * 3
+        self.is_free = True
         self._held: list[object] = [spaces]
         self.entry_point = entry_points.direct(
-            id(mailbox), inputs, dropped, outputs[-1], arena, threads, releases_gil
+            id(self.mailbox), inputs, dropped, outputs[-1], arena, threads, releases_gil
         )
 
     @staticmethod
     def can_serve(inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
-        are_arrays = all(spec.shape and spec.size for spec in (*inputs, outputs[-1]))
-        return len(inputs) <= 2 and len(outputs) > 1 and outputs[0].dtype == FLOAT and are_arrays
+        if len(inputs) > 2 or len(outputs) < 2 or outputs[0].dtype != FLOAT:
+            return False
+        return all(spec.shape and spec.size for spec in (*inputs, outputs[-1]))
 
     def link(self, code: MachineCode, constants: object) -> None:
         """Take the compiled `entry_point`, and keep alive what it reads."""
