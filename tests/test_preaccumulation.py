@@ -75,8 +75,54 @@ def test_partials_whose_product_overflows(always, executor):
     def f(x):
         return np.cumsum(x * 1e-300)[-1] * (1e200 * x[0]) * 1e200
 
-    jacobian = executor(rd.JacobianTape(f, np.ones(3), mode="forward")).jacobian(np.ones(3))
-    assert_close(jacobian / 1e100, [4, 1, 1])
+    jacobian = executor(rd.JacobianTape(f, np.ones(4), mode="forward")).jacobian(np.ones(4))
+    assert_close(jacobian / 1e100, [5, 1, 1, 1])
+
+
+def softened_forces(x, others):
+    gaps = x[:, None] - others
+    return np.sum(gaps / (gaps * gaps + 1e-12) ** 1.5, axis=1)
+
+
+def curve(x):
+    t = np.arange(30.0)
+    return x[0] * t + x[1] * t**2 + x[2] * np.sin(t)
+
+
+def tiny_partials(x):
+    return np.sum(np.cumsum(x * 1e300)[:, None] * np.cos(x) * 1e-200 * (1e-200 * x[0]), axis=0)
+
+
+DELICATE = {
+    "self terms": lambda x: softened_forces(x, x),
+    "periodic images": lambda x: softened_forces(x, np.concatenate([x - 50, x, x + 50])),
+    "few parameters": lambda x: softened_forces(curve(x), curve(x)) * x[3:].sum(),
+    "underflow": tiny_partials,
+}
+
+
+@pytest.mark.parametrize("f", DELICATE.values(), ids=list(DELICATE))
+@pytest.mark.parametrize("mode", ["auto", "forward"])
+def test_no_digits_are_lost_to_regrouping(f, mode, executor):
+    point = 1 + 2 * np.arange(20.0)
+    exact = np.array([f(point + 1e-100j * unit).imag * 1e100 for unit in np.eye(20)]).T
+    jacobian = executor(rd.JacobianTape(f, 1.1 * point, mode=mode)).jacobian(point)
+    assert_close(jacobian / abs(exact).max(), exact / abs(exact).max(), 1e-11)
+
+
+@pytest.mark.parametrize("softening", [1e-3, 1e-6, 1e-12])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_hessian_of_a_softened_potential(softening, dtype, executor):
+    def potential(x):
+        return np.sum(1 / np.sqrt((x[:, None] - x) ** 2 + softening))
+
+    point = 2 * np.arange(20.0)
+    squares = (point[:, None] - point) ** 2
+    pairs = (4 * squares - 2 * softening) / (squares + softening) ** 2.5 * (1 - np.eye(20))
+    hessian = executor(rd.HessianTape(potential, 1.1 * point.astype(dtype))).hessian(
+        point.astype(dtype)
+    )
+    assert_close(hessian, np.diag(pairs.sum(1)) - pairs, 1e-10 if dtype is np.float64 else 1e-4)
 
 
 def random_function(seed):
@@ -126,7 +172,9 @@ def fit(a, b):
 
 @pytest.mark.filterwarnings("ignore:(?s).*draws random numbers")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_PROGRAMS", "25"))))
-def test_random_arrangements(seed, always, executor, rng):
+def test_random_arrangements(seed, always, executor, rng, monkeypatch):
+    # The check would put a wrong rule right, and so hide it.
+    monkeypatch.setattr(preaccumulate, "_agree", lambda *arguments: np.True_)
     f, (recorded, point) = random_function(seed), rng.uniform(-1, 1, (2, 7))
     slopes = central_differences(f, point, 1e-4)
     for mode in "forward", "reverse":

@@ -84,6 +84,7 @@ class Program:
     def __init__(self, graph: Graph, primal: Graph, compile: Policy) -> None:
         self.graph = simplify(without_markers(graph))
         self._matrix = graph if isinstance(graph, DenseMatrix) else None
+        self._cheaper: Graph | None = None
         self.output_specs = [node.spec for node in graph.outputs]
         self.tier = Tier.NATIVE if compile is True else Tier.NUMPY
         if isinstance(compile, Tier):
@@ -130,10 +131,9 @@ class Program:
         return Native(graph, highest=highest), is_hopeful
 
     def _hopeful_graph(self) -> Graph:
-        if self._matrix is not None and (graph := preaccumulated(self._matrix)) is not None:
-            # Regrouped products may overflow where the careful ones would not.
-            return hopeful(graph, self._primal_outputs, distrusts_infinity=True)
-        return hopeful(self.graph, self._primal_outputs)
+        if self._matrix is not None:
+            self._cheaper, self._matrix = preaccumulated(self._matrix), None
+        return hopeful(self._cheaper or self.graph, self._primal_outputs)
 
     def switch(self, tier: Tier | None = None, *, careful: bool = False) -> None:
         with self._lock:

@@ -33,8 +33,8 @@ _FEW_DIRECTIONS = 16
 _CHEAP_STEPS = 4000
 _CHEAP_MEMBERS = 8
 
-# With up to this many inputs, a step in a loop of scalars counts for this share of one.
-_MOST_HURRIED_INPUTS, _HURRIED_STEP = 1024, 0.01
+# With up to this many inputs, a hasty search takes a loop of scalars at this share of the cost.
+_MOST_HASTY_INPUTS, _HASTY_STEP = 1024, 0.01
 
 # A band is unpacked by this many strided copies at most, rather than through tables of positions.
 _MOST_STRIPES = 16
@@ -62,11 +62,15 @@ class Block(NamedTuple):
 Sweeps: TypeAlias = list[tuple[Graph, Ints]]
 
 
-class DenseMatrix(Graph):
-    """The graph `build(sweeps)`. A pass may build it again from cheaper products."""
+# Does what `sweep_directions` does.
+Sweeper: TypeAlias = Callable[[Graph, Graph, Sequence[Value], Ints], tuple[list[Value], Value]]
 
-    def __init__(self, build: Callable[[Sweeps], Graph], sweeps: Sweeps) -> None:
-        graph = build(sweeps)
+
+class DenseMatrix(Graph):
+    """A graph that makes these `sweeps`. A pass may `build` it again with a sweeper of its own."""
+
+    def __init__(self, build: Callable[[Sweeper], Graph], sweeps: Sweeps) -> None:
+        graph = build(sweep_directions)
         super().__init__(graph.inputs, graph.outputs, graph.effects)
         self.build = build
         self.sweeps = sweeps
@@ -120,9 +124,9 @@ class Jacobian:
     def thin_pattern(self, density: float) -> Pattern | None:
         """The pattern, if it is cheap to find and fills no more than this share of the matrix."""
         most = int(math.prod(self.shape) * density)
-        budget = min(_CHEAP_MEMBERS * self._work[1], 16 * most + self._hurried_steps)
+        budget = min(_CHEAP_MEMBERS * self._work[1], 16 * most + self._hasty_steps)
         try:
-            pattern = self._find_pattern(budget, hasty=self._hurried_steps > 0)
+            pattern = self._find_pattern(budget, hasty=self._hasty_steps > 0)
         except TooManyMembers:
             return None
         return pattern if pattern.rows.size <= most else None
@@ -131,15 +135,16 @@ class Jacobian:
         size = sum(block.spec.size * block.spec.dtype.itemsize for block in self.blocks)
         require_dense(size, type(self).__name__, "Ask for sparse=True or for a product")
         if found := self._cheap_compression():
-            pattern, (sweeps, sources) = found
-            return DenseMatrix(partial(self._decompressed, pattern, sources, _scattered), sweeps)
+            return DenseMatrix(partial(self._decompressed, *found, _scattered), found[1].sweeps)
         height, width = self.shape
-        product, directions = (self._reverse, height) if self._goes_back else (self._forward, width)
-        return DenseMatrix(self._in_every_direction, [(product, np.arange(directions))])
+        product, count = (self._reverse, height) if self._goes_back else (self._forward, width)
+        colours = np.arange(count)
+        return DenseMatrix(partial(self._whole, product, colours), [(product, colours)])
 
     def sparse(self) -> Graph:
-        sweeps, sources = self._compression(pattern := self.pattern())
-        return self._decompressed(pattern, sources, _compressed_rows, sweeps)
+        pattern = self.pattern()
+        compression = self._compression(pattern)
+        return self._decompressed(pattern, compression, _compressed_rows, sweep_directions)
 
     @staticmethod
     def _dtype(output: Node, input: Node) -> np.dtype[np.generic]:
@@ -160,11 +165,11 @@ class Jacobian:
         return sum(n for _, n in nodes), sum(self.shape) + sum(node.size * n for node, n in nodes)
 
     @cached_property
-    def _hurried_steps(self) -> int:
+    def _hasty_steps(self) -> int:
         """How many of those nodes a hasty search would pass quickly."""
         loops = [node.params["loop"] for node in self.graph.nodes if node.primitive is LOOP]
         steps = sum(len(loop.body.nodes) * loop.length for loop in loops if is_scalar_loop(loop))
-        return steps if self.shape[1] <= _MOST_HURRIED_INPUTS else 0
+        return steps if self.shape[1] <= _MOST_HASTY_INPUTS else 0
 
     def _find_pattern(self, budget: int, *, hasty: bool = False) -> Pattern:
         return find_pattern(self.graph, self.count, self.differentiated, budget, hasty=hasty)
@@ -176,11 +181,9 @@ class Jacobian:
         is_wide = width > colouring.REVERSE_COST * height
         return self.mode == "reverse" or (self.mode == "auto" and is_wide)
 
-    def _in_every_direction(self, sweeps: Sweeps) -> Graph:
-        ((product, colours),) = sweeps
-
+    def _whole(self, product: Graph, colours: Ints, sweep: Sweeper) -> Graph:
         def outputs(*inputs: Value) -> list[Value]:
-            primal, rows = sweep_directions(self.graph, product, inputs, colours)
+            primal, rows = sweep(self.graph, product, inputs, colours)
             matrix = self._from_rows(rows)
             parts = [(matrix[block.rows, block.columns], block.spec) for block in self.blocks]
             return [*primal, *(as_dtype(x.reshape(spec.shape), spec.dtype) for x, spec in parts)]
@@ -208,7 +211,7 @@ class Jacobian:
     def _cheap_compression(self) -> tuple[Pattern, Compression] | None:
         """A way to fill the dense matrix with far fewer sweeps, if one is quick to find."""
         height, width = self.shape
-        steps = self._work[0] - self._hurried_steps * (1 - _HURRIED_STEP)
+        steps = self._work[0] - self._hasty_steps * (1 - _HASTY_STEP)
         if min(height, width) <= _FEW_DIRECTIONS or steps > _CHEAP_STEPS:
             return None
         if (pattern := self.thin_pattern(1 / 4)) is None:
@@ -220,18 +223,18 @@ class Jacobian:
     def _decompressed(
         self,
         pattern: Pattern,
-        sources: Ints,
+        compression: Compression,
         arrange: Callable[[Value, Ints, Pattern, Spec], Iterator[Value]],
-        sweeps: Sweeps,
+        sweep: Sweeper,
     ) -> Graph:
         def outputs(*inputs: Value) -> list[Value]:
-            swept = [sweep_directions(self.graph, p, inputs, c) for p, c in sweeps]
+            swept = [sweep(self.graph, p, inputs, c) for p, c in compression.sweeps]
             found = swept[0][0] if swept else self.graph(*inputs)
             parts = [matrix for _, matrix in swept] or [np.empty(0)]
             compressed = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)
             for block in self.blocks:
                 own, entries = block.part_of(pattern)
-                found += arrange(compressed, sources[entries], own, block.spec)
+                found += arrange(compressed, compression.sources[entries], own, block.spec)
             return found
 
         return trace(outputs, self.graph.input_specs)

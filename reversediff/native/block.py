@@ -21,7 +21,7 @@ ON_THE_STACK = 32
 CACHED_ELEMENTS = 1 << 16
 
 # Axes this short are unrolled, so that a longer one can be vectorised.
-_SHORT_AXIS = 4
+SHORT_AXIS = 4
 _MOST_PIECES = 24
 
 Box = tuple[range, ...]
@@ -109,7 +109,7 @@ class Block:
     def fill(self, buffer: Buffer, combine: str, shape: Shape = ()) -> None:
         """Ready a buffer for an accumulation. Given its shape, a large one can go by strips."""
         start = self.pool.constant(identity_of(combine, buffer.dtype), buffer.dtype)
-        if buffer.size < CACHED_ELEMENTS // 4 or min(shape, default=0) <= _SHORT_AXIS:
+        if buffer.size < CACHED_ELEMENTS // 4 or min(shape, default=0) <= SHORT_AXIS:
             shape = (buffer.size,)
         self.sweep(shape, lambda at: [Store(buffer, flatten(at, shape), start)])
 
@@ -122,7 +122,7 @@ def _unrolled_axes(shape: Shape) -> set[int]:
         return set(range(len(shape)))
     unrolled, copies = set(), 1
     for k in sorted(range(len(shape)), key=lambda k: (shape[k], -k)):
-        if shape[k] <= _SHORT_AXIS and copies * shape[k] <= TINY:
+        if shape[k] <= SHORT_AXIS and copies * shape[k] <= TINY:
             unrolled.add(k)
             copies *= shape[k]
     return unrolled

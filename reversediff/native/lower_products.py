@@ -6,7 +6,7 @@ from functools import reduce
 
 from reversediff.graph.nodes import Node
 from reversediff.native.arrays import Arrays
-from reversediff.native.block import TINY, broadcast_position
+from reversediff.native.block import SHORT_AXIS, TINY, broadcast_position
 from reversediff.native.expressions import Buffer, Expr
 from reversediff.native.forms import Address, LibraryCall, Store
 from reversediff.native.indices import Index, dot, flatten, unflatten
@@ -52,7 +52,7 @@ def lower_matmul(arrays: Arrays, node: Node) -> None:
             return [Store(buffer, flatten(at, node.shape), term(at, index[place]), "add")]
 
         # Unrolling a stack would take the registers that each of its products can use better.
-        stack = node.ndim - 2 if min(node.shape[-2:]) > 4 else 0
+        stack = node.ndim - 2 if min(node.shape[-2:]) > SHORT_AXIS else 0
         arrays.sweep((*node.shape[:place], inner, *node.shape[place:]), stores, stack)
         arrays.adopt(node, buffer)
 

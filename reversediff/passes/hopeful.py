@@ -25,15 +25,14 @@ def can_hope(graph: Graph, primal: Graph) -> bool:
     return all(_tolerates_nan(node) for node, _ in all_nodes(graph))
 
 
-def hopeful(graph: Graph, primal_outputs: int, *, distrusts_infinity: bool = False) -> Graph:
+def hopeful(graph: Graph, primal_outputs: int) -> Graph:
     """The graph with plain products, and the checksum as a last output."""
 
     def with_checksum(*inputs: Value) -> list[Value]:
         outputs = graph(*inputs)
         parts = (part for x in outputs[primal_outputs:] for part in _computed_parts(x))
         totals = (np.sum(part).astype(FLOAT) for part in parts)
-        total = sum(totals, FLOAT.type(0))
-        return [*outputs, total - total if distrusts_infinity else total]
+        return [*outputs, sum(totals, FLOAT.type(0))]
 
     return simplify(trace(with_checksum, graph.input_specs), hopeful=True)
 

@@ -1,35 +1,32 @@
 """Multiplying partials together before they meet the many directions of a dense matrix.
 
-The chain rule applies each partial to every direction in turn. Here the derivative stays a
-`Combination` for as long as that is cheaper, and a sum over data becomes a matrix product. This
-regroups products, so it suits only a hopeful graph.
+The chain rule applies each partial to every direction in turn. Combined, they are applied once,
+and a sum over data becomes a matrix product. But `c * (u - v)` becomes `c * u - c * v`, which
+loses everything else in its sum if `u` is `v` and `c` is huge, as on the diagonal of a softened
+pair potential. So each result is checked, and this suits only a hopeful graph.
 """
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from reversediff.derivatives.directions import count_of
+from reversediff.derivatives.directions import count_of, spans, sweep_directions
+from reversediff.derivatives.index_sets import Ints
 from reversediff.derivatives.matrices import DenseMatrix
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import LOOP, all_nodes, spread
-from reversediff.graph.nodes import Graph, Node, reapply, trace
-from reversediff.passes.combinations import Combination, Term
-from reversediff.passes.rewriting import MULTIPLY, apply, reshaped, unbroadcast
+from reversediff.graph.nodes import Graph, Node
+from reversediff.passes.combining import with_partials_combined
 from reversediff.passes.simplify import simplify
-from reversediff.primitives.core import Rule, Spec, Value, is_float
+from reversediff.primitives.core import Value, is_float
 from reversediff.primitives.linalg import matmul
 from reversediff.primitives.movement import window
 
-_FEWEST_DIRECTIONS = 3
+_FEWEST_DIRECTIONS = 4
 
 # A longer graph is mostly scalars, and the time that it takes to compile is what matters.
 _MOST_NODES = 3000
-
-# Each term has code of its own, where the directions share theirs.
-_MOST_TERMS = 6
 
 # The share of the work that may be left, for the change to be worth making.
 _WORTH_IT = 0.8
@@ -37,30 +34,67 @@ _WORTH_IT = 0.8
 # A matrix product does this many multiply-adds in the time of one elementwise operation.
 _PRODUCT_GAIN = 2
 
+# The check asks for this share of the digits: eleven in double precision.
+_DIGITS_KEPT = 0.7
+
+
+class _Forms(NamedTuple):
+    """One product as the chain rule gives it, and with its partials combined."""
+
+    plain: Graph
+    combined: Graph
+
 
 def preaccumulated(matrix: DenseMatrix) -> Graph | None:
-    """A hopeful equal of the matrix that takes much less work, if one is found."""
+    """A graph for the matrix that takes much less work, if one is found. It is equal or NaN."""
     arity = len(matrix.inputs)
-    found = [_cheaper(product, arity, count_of(colours)) for product, colours in matrix.sweeps]
-    if not any(found):
-        return None
-    sweeps = [
-        (new or old, colours) for new, (old, colours) in zip(found, matrix.sweeps, strict=True)
-    ]
-    return simplify(without_markers(matrix.build(sweeps)))
+    found = {p: _cheaper(p, arity, count_of(colours)) for p, colours in matrix.sweeps}
+
+    def sweep(
+        primal: Graph, product: Graph, inputs: Sequence[Value], colours: Ints
+    ) -> tuple[list[Value], Value]:
+        if (forms := found[product]) is None:
+            return sweep_directions(primal, product, inputs, colours)
+        outputs, rows = sweep_directions(primal, forms.combined, inputs, colours)
+        agrees = _agree(rows, forms.plain, len(outputs), inputs, colours)
+        return outputs, rows * np.where(agrees, rows.dtype.type(1), np.nan)
+
+    return simplify(without_markers(matrix.build(sweep))) if any(found.values()) else None
 
 
-def _cheaper(product: Graph, arity: int, directions: int) -> Graph | None:
+def _cheaper(product: Graph, arity: int, directions: int) -> _Forms | None:
     if directions < _FEWEST_DIRECTIONS or len(product.nodes) > _MOST_NODES:
         return None
     plain = simplify(without_markers(product), hopeful=True)
     flags = [k >= arity for k in range(len(plain.inputs))]
-    result = trace(_Regrouping(plain, flags, directions).run, plain.input_specs)
-    before, after = (_work(graph, flags, directions) for graph in (plain, result))
-    return result if after < _WORTH_IT * before else None
+    combined = with_partials_combined(plain, flags, directions)
+    (fixed, each), (new_fixed, new_each) = _work(plain, flags), _work(combined, flags)
+    before, after = fixed + each * directions, new_fixed + new_each * directions + each
+    return _Forms(plain, combined) if after < _WORTH_IT * before else None
 
 
-def _work(graph: Graph, flags: Sequence[bool], directions: int) -> float:
+def _agree(rows: Value, plain: Graph, shared: int, inputs: Sequence[Value], colours: Ints) -> Value:
+    """Whether a weighted sum of the rows is what the chain rule gives in that one direction."""
+    # No simple relation holds among these weights, so errors in two rows will not cancel.
+    weights = 1.5 + 0.5 * np.sin(np.arange(1, rows.shape[0] + 1) ** 2)
+    direction, vectors = np.append(weights, 0)[colours], plain.inputs[len(inputs) :]
+    seeds = [
+        direction[span].reshape(vector.shape).astype(vector.dtype)[()]
+        for vector, span in zip(vectors, spans(vectors), strict=True)
+    ]
+    expected = np.concatenate(plain(*inputs, *seeds)[shared:], axis=None)
+    floats = [
+        node for node, _ in all_nodes(plain) if not node.has_several_results and is_float(node)
+    ]
+    precision = max(float(np.finfo(node.dtype).eps) for node in floats if not node.is_constant)
+    weighted = rows * weights[:, None]
+    allowed = precision**_DIGITS_KEPT * np.sum(np.abs(weighted), axis=0)
+    return np.all(np.abs(np.sum(weighted, axis=0) - expected) - allowed <= 0)
+
+
+def _work(graph: Graph, flags: Sequence[bool]) -> tuple[float, float]:
+    """The operations that are done once, and those that are done for each direction."""
+
     def own(node: Node) -> float:
         if node.has_several_results or node.primitive is window or not node.operands:
             return 0
@@ -69,134 +103,11 @@ def _work(graph: Graph, flags: Sequence[bool], directions: int) -> float:
         return max(x.size for x in (node, *node.operands) if not x.has_several_results)
 
     def whole(node: Node) -> float:
-        inside = all_nodes(Graph(node.operands, [node]))
-        return sum(own(each) * n for each, n in inside) if node.primitive is LOOP else own(node)
+        if node.primitive is not LOOP:
+            return own(node)
+        loop = node.params["loop"]
+        return sum(own(inner) * repeats for inner, repeats in all_nodes(loop.body, loop.length))
 
     moving = spread(graph, flags)
-    return sum(whole(node) * (directions if node in moving else 1) for node in graph.nodes)
-
-
-class _Regrouping:
-    def __init__(self, graph: Graph, flags: Sequence[bool], directions: int) -> None:
-        self.graph = graph
-        self.moving = spread(graph, flags)
-        self.rules = {node: _rule_for(node, self.moving) for node in graph.nodes}
-        self.most_terms = min(_MOST_TERMS, directions)
-        self.outputs = set(graph.outputs)
-
-    def run(self, *inputs: Value) -> list[Value]:
-        return list(map(_computed, self.graph(*inputs, visit=self._visit)))
-
-    def _visit(self, node: Node, values: list[Value]) -> Value:
-        if (rule := self.rules[node]) is None:
-            return reapply(node, list(map(_computed, values)))
-        operands = [
-            _as_operand(value, node) if operand in self.moving else value
-            for operand, value in zip(node.operands, values, strict=True)
-        ]
-        result = Combination.joining(node.spec, rule(node, *operands))
-        users = set(self.graph.users[node])
-        is_needed_whole = node in self.outputs or not all(self.rules[user] for user in users)
-        if len(result.terms) > (1 if is_needed_whole else self.most_terms):
-            return result.computed()
-        return _with_large_terms_merged(result) if len(users) > 1 else result
-
-
-def _rule_for(node: Node, moving: set[Node]) -> Rule | None:
-    """The rule for a node, if it is linear in the operands that move with the direction."""
-    if node not in moving or not node.primitive.is_builtin or node.primitive.name not in _RULES:
-        return None
-    if not is_float(node) or not all(x.size for x in (node, *node.operands)):
-        return None
-    if node.primitive is matmul and node.shape[-1 if node.operands[0] in moving else -2] > 1:
-        return None
-
-    def plays(operand: Node, role: str) -> bool:
-        if operand in moving:
-            return role == "moving" and operand.dtype == node.dtype
-        if role == "zero" and operand.is_constant:
-            return not np.any(unbroadcast(operand.params["value"]))
-        return role == "fixed" or (role == "constant" and operand.is_constant)
-
-    rule, *forms = _RULES[node.primitive.name]
-    return rule if any(all(map(plays, node.operands, form.split())) for form in forms) else None
-
-
-def _as_operand(value: Value, user: Node) -> Combination:
-    if type(value) is not Combination:
-        return Combination.of(value)
-    # Several terms are better added up before they are spread over a larger array.
-    is_spread = len(value.terms) > 1 and user.size > 2 * value.spec.size
-    return Combination.of(value.computed()) if is_spread else value
-
-
-def _computed(value: Value) -> Value:
-    return value.computed() if type(value) is Combination else value
-
-
-def _with_large_terms_merged(whole: Combination) -> Combination:
-    """Every user would pay again for each term whose source is as large as the result."""
-    large = [term for term in whole.terms if 2 * term.source.size > whole.spec.size]
-    if len(large) < 2:
-        return whole
-    small = [term for term in whole.terms if 2 * term.source.size <= whole.spec.size]
-    merged = Combination.of(Combination(whole.spec, large).computed())
-    return Combination(whole.spec, [*merged.terms, *small])
-
-
-def _linear(node: Node, *operands: Value) -> list[Term]:
-    """An elementwise node acts on the coefficients, one moving operand at a time."""
-    zero = node.dtype.type(0)
-    others = [zero if type(x) is Combination else x for x in operands]
-
-    def on_coefficient(place: int, coefficient: Value) -> Value:
-        return apply(node.primitive, *others[:place], coefficient, *others[place + 1 :])
-
-    moving = [(place, x) for place, x in enumerate(operands) if type(x) is Combination]
-    return [term for place, x in moving for term in x.scaled(partial(on_coefficient, place))]
-
-
-def _move(node: Node, base: Combination, place: Value) -> list[Term]:
-    return base.moved(lambda value: apply(node.primitive, value, place, **node.params))
-
-
-def _sum(node: Node, x: Combination) -> list[Term]:
-    return x.summed(node.params["axes"])
-
-
-def _product_with_vector(node: Node, a: Any, b: Any) -> list[Term]:
-    is_left = type(a) is Combination
-    matrix, vector = (a, b) if is_left else (b, a)
-    *stack, rows, columns = vector.shape
-    factor = reshaped(vector, (*stack, columns, rows))
-    spec = Spec(np.broadcast_shapes(matrix.spec.shape, factor.shape), node.dtype)
-    products = Combination.joining(spec, matrix.scaled(partial(apply, MULTIPLY, factor)))
-    axis = len(spec.shape) - (1 if is_left else 2)
-    shape = spec.shape[:axis] + spec.shape[axis + 1 :]
-    sums = Combination.joining(Spec(shape, node.dtype), products.summed((axis,)))
-    return sums.moved(lambda value: reshaped(value, node.shape))
-
-
-def _scatter_add(node: Node, base: Value, targets: Value, values: Combination) -> list[Term]:
-    onto = base if type(base) is Combination else Combination(node.spec, [])
-    terms, rest = values.scattered(targets, onto)
-    if not rest.terms:
-        return terms
-    start = Combination.joining(node.spec, terms).computed() if terms else base
-    return list(Combination.of(node.primitive(start, targets, rest.computed())).terms)
-
-
-# For each primitive, its rule and the forms of operands that it serves.
-_RULES: dict[str, tuple[Rule, *tuple[str, ...]]] = {
-    "negative": (_linear, "moving"),
-    "add": (_linear, "moving moving"),
-    "subtract": (_linear, "moving moving"),
-    "multiply": (_linear, "moving fixed", "fixed moving"),
-    "divide": (_linear, "moving fixed"),
-    "where": (_linear, "fixed moving moving", "fixed moving zero", "fixed zero moving"),
-    "window": (_move, "moving constant"),
-    "gather": (_move, "moving constant"),
-    "sum": (_sum, "moving"),
-    "matmul": (_product_with_vector, "moving fixed", "fixed moving"),
-    "scatter_add": (_scatter_add, "moving constant moving", "zero constant moving"),
-}
+    fixed = sum(whole(node) for node in graph.nodes if node not in moving)
+    return fixed, sum(whole(node) for node in graph.nodes if node in moving)
