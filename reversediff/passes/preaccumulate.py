@@ -29,7 +29,7 @@ _FEWEST_DIRECTIONS = 4
 _MOST_NODES = 3000
 
 # The share of the work that may be left, for the change to be worth making.
-_WORTH_IT = 0.8
+_WORTH_IT = 0.67
 
 # A matrix product does this many multiply-adds in the time of one elementwise operation.
 _PRODUCT_GAIN = 2
