@@ -1,5 +1,6 @@
 """What only compiled code does: threads, BLAS and LAPACK on larger operands, and its memory."""
 
+import functools
 import os
 
 import numpy as np
@@ -19,6 +20,7 @@ GROUPS = np.arange(400_003) * 7 % 50
 SORTED = np.sort(GROUPS[:3000])
 GRID = np.linspace(0, 1, 701)
 TABLE = np.sin(np.arange(7200.0)).reshape(80, 90) / 90
+SHIFTED = scipy.linalg.toeplitz(np.cos(np.arange(12.0)), np.cos(np.arange(40.0) ** 2))
 TALL = np.sin(np.arange(16 * 96 * 12 * 8.0)).reshape(-1, 12) / 40
 
 
@@ -99,6 +101,16 @@ LARGE = {
     "joined columns": (
         lambda x: np.sum(np.sin(np.diff(np.hstack([spread(x, 6), spread(-x, 7)]), axis=1))),
         30,
+    ),
+    "shifted rows": (
+        lambda x: np.sum(
+            np.sin(SHIFTED * x + (SHIFTED @ x)[:, None]).T @ np.cos(SHIFTED[:, ::-1] * x)
+        ),
+        40,
+    ),
+    "shifted rows in a loop": (
+        lambda x: np.sum(functools.reduce(lambda y, row: np.sin(y[::-1] + row * x), SHIFTED, x)),
+        40,
     ),
     "integers": (lambda x: np.sum(x * ((9 * x).astype(int) // -2 + (9 * x).astype(int) % 4)), 40),
 }

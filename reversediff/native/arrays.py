@@ -15,7 +15,7 @@ from reversediff.native.block import TINY, Block, Box, Split
 from reversediff.native.expressions import Buffer, Expr
 from reversediff.native.forms import Store
 from reversediff.native.indices import Axis, Index, dot, flatten, unflatten
-from reversediff.primitives.core import Shape, compact
+from reversediff.primitives.core import Array, Shape, compact
 from reversediff.primitives.layout import Layout, c_strides
 from reversediff.primitives.movement import window
 
@@ -88,13 +88,9 @@ class Arrays:
             buffer, start = self.buffer_of(base), Index(int(offset.params["value"]))
             strides = node.params["strides"]
         elif node.is_constant and node not in self.buffers:
-            # Keeping the order that it has in memory lets a matrix serve as its own transpose.
-            core = compact(np.asarray(node.params["value"]))
-            order = sorted(range(core.ndim), key=lambda axis: -abs(core.strides[axis]))
-            contents = np.asarray(core.transpose(order), order="C")
-            buffer, start = self.pool.constant_buffer(contents), Index()
-            layout = Layout.contiguous(contents.shape).transposed(np.argsort(order).tolist())
-            strides = layout.broadcast(node.shape).strides
+            contents, layout = _as_stored(np.asarray(node.params["value"]))
+            buffer, start = self.pool.constant_buffer(contents), Index(layout.offset)
+            strides = layout.strides
         else:
             buffer, start, strides = self.buffer_of(node), Index(), c_strides(node.shape)
         if row is None:
@@ -232,6 +228,25 @@ class Arrays:
     def _is_read_after(self, node: Node, moment: Node) -> bool:
         users = self.graph.users[node]
         return bool(users) and users[-1].serial > moment.serial
+
+
+def _as_stored(constant: Array) -> tuple[Array, Layout]:
+    """The numbers to keep of a constant, and the view of them that it is."""
+    core = compact(constant)
+    if _is_toeplitz(core):
+        diagonals = np.concatenate([core[:0:-1, 0], core[0]])
+        return diagonals, Layout(len(core) - 1, core.shape, (-1, 1))
+    # Keeping the order that it has in memory lets a matrix serve as its own transpose.
+    order = sorted(range(core.ndim), key=lambda axis: -abs(core.strides[axis]))
+    contents = np.asarray(core.transpose(order), order="C")
+    layout = Layout.contiguous(contents.shape).transposed(np.argsort(order).tolist())
+    return contents, layout.broadcast(constant.shape)
+
+
+def _is_toeplitz(core: Array) -> bool:
+    """Whether each of a few long rows is the last one shifted, as the seeds of a band are."""
+    is_thin = core.ndim == 2 and 1 < len(core) <= TINY < core.shape[1]
+    return is_thin and core[1:, 1:].tobytes() == core[:-1, :-1].tobytes()
 
 
 def _is_spelt_out(constant: Node) -> bool:
