@@ -31,8 +31,9 @@ TAILS = {
     "erfcx": (lambda x: mp.exp(x * x) * mp.erfc(x), [-5, 20, 51, 1e6]),
     "rgamma": (mp.rgamma, [-3, -1, 0, 0.4, 1, 20]),
     "exprel": (lambda x: mp.hyp1f1(1, 2, x), [0, 1e-9, 0.099, 0.101, -30]),
-    "j1": (lambda x: mp.besselj(1, x), [0, 1e-3, 50]),
-    "i1": (lambda x: mp.besseli(1, x), [0, -1e-3, 50]),
+    "j1": (lambda x: mp.besselj(1, x), [0, 1e-3, -0.999, 1, 50]),
+    "i1": (lambda x: mp.besseli(1, x), [0, -1e-3, 0.999, -1, 50]),
+    "i1e": (lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), [1e-9, -1e-3, 0.999, -1, 50]),
     "ellipk": (mp.ellipk, [0, -2, 0.99]),
 }
 

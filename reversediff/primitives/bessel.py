@@ -1,14 +1,31 @@
 """The partial derivatives of Bessel functions. Importing this loads SciPy.
 
 The recurrences are those in neighbouring orders, since the ones that divide by x fail at zero.
+Order 1 does divide, with a series near zero, because a general order costs ten times as much.
 """
+
+import math
 
 import numpy as np
 from scipy import special
 
 from reversediff.primitives.core import Value
-from reversediff.primitives.elementwise import elementwise
+from reversediff.primitives.elementwise import elementwise, where
 from reversediff.primitives.polygamma import no_partial
+
+# I1(x) / x in powers of x**2, with terms to spare for its derivatives up to |x| = 1.
+_SERIES = [0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(12)]
+
+
+def _over_x(value: Value, x: Value, sign: int, *, is_scaled: bool = False) -> Value:
+    """`value / x`, where that value is I1(x) if `sign` is 1, and J1(x) if it is -1."""
+    is_near = np.abs(x) < 1
+    near = where(is_near, x, 0)
+    square, series = sign * near * near, _SERIES[-1]
+    for coefficient in _SERIES[-2::-1]:
+        series = series * square + coefficient
+    series = series * np.exp(-np.abs(near)) if is_scaled else series
+    return where(is_near, series, value / where(is_near, 1, x))
 
 
 @elementwise(special.j0)
@@ -18,7 +35,7 @@ def j0_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.j1)
 def j1_partial(x: Value, out: Value) -> Value:
-    return (special.j0(x) - special.jv(2.0, x)) / 2
+    return special.j0(x) - _over_x(out, x, -1)
 
 
 @elementwise(special.jv)
@@ -48,7 +65,7 @@ def i0_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.i1)
 def i1_partial(x: Value, out: Value) -> Value:
-    return (special.i0(x) + special.iv(2.0, x)) / 2
+    return special.i0(x) - _over_x(out, x, 1)
 
 
 @elementwise(special.iv)
@@ -63,7 +80,7 @@ def i0e_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.i1e)
 def i1e_partial(x: Value, out: Value) -> Value:
-    return (special.i0e(x) + special.ive(2.0, x)) / 2 - np.sign(x) * out
+    return special.i0e(x) - _over_x(out, x, 1, is_scaled=True) - np.sign(x) * out
 
 
 @elementwise(special.ive)
