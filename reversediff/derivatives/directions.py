@@ -21,8 +21,8 @@ _SWEPT_AT_ONCE = 1 << 20
 # What a loop stacks is best read back from the cache, if that leaves this many to sweep together.
 _STACKED_AT_ONCE, _FEWEST_AT_ONCE = 1 << 19, 16
 
-# Directions fill vectors if there are this many. Array code with a long axis fills its own, and
-# gains only from more.
+# Directions fill vectors if there are this many. Array code whose last axis is long, not counting
+# tiny ones, fills its own and gains only from more.
 _FEWEST_INNERMOST, _FEWEST_BESIDE_A_LONG_AXIS, _LONG_AXIS = 8, 24, 128
 _LANES = 4
 
@@ -100,7 +100,8 @@ def _plan(graph: Graph, vectors: Sequence[Node], directions: int) -> tuple[int, 
     chunks = -(-directions // max(most, 1))
     width = -(-directions // chunks)
     is_regular = not any(node.primitive in (LOOP, gather, scatter_add) for node in batched)
-    is_long = any(length >= _LONG_AXIS for node in swept for length in node.shape)
+    largest = max(swept, key=lambda node: node.size)
+    is_long = [0, *(length for length in largest.shape if length > _LANES)][-1] >= _LONG_AXIS
     if width < (_FEWEST_BESIDE_A_LONG_AXIS if is_regular and is_long else _FEWEST_INNERMOST):
         return chunks, width, False
     width = -(-width // _LANES) * _LANES
