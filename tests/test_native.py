@@ -21,6 +21,7 @@ SORTED = np.sort(GROUPS[:3000])
 GRID = np.linspace(0, 1, 701)
 TABLE = np.sin(np.arange(7200.0)).reshape(80, 90) / 90
 SHIFTED = scipy.linalg.toeplitz(np.cos(np.arange(12.0)), np.cos(np.arange(40.0) ** 2))
+TRIANGLE = TABLE[:40, :40] + np.eye(40)
 TALL = np.sin(np.arange(16 * 96 * 12 * 8.0)).reshape(-1, 12) / 40
 
 
@@ -112,6 +113,18 @@ LARGE = {
         lambda x: np.sum(functools.reduce(lambda y, row: np.sin(y[::-1] + row * x), SHIFTED, x)),
         40,
     ),
+    "short running sums": (
+        lambda x: np.sum(np.sin(np.cumsum(np.cumsum(spread(x, 8)[:, ::-1], axis=1)[:9], axis=0))),
+        60,
+    ),
+    "constant triangle and its transpose": (
+        lambda x: np.sum(
+            np.sin(scipy.linalg.solve_triangular(TRIANGLE, x, lower=True))
+            * scipy.linalg.solve_triangular(TRIANGLE.T, x)
+        ),
+        40,
+    ),
+    "heavy and short": (lambda x: np.sum(functools.reduce(np.power, [2 + x] + [x * x] * 14)), 3001),
     "integers": (lambda x: np.sum(x * ((9 * x).astype(int) // -2 + (9 * x).astype(int) % 4)), 40),
 }
 
@@ -158,7 +171,9 @@ def test_thin_products_leave_nothing_of_the_last_call(shape, rng):
         assert np.array_equal(tape.value(point), f(point))
 
 
-@pytest.mark.parametrize("name", ["stencil", "groups", "table", "layers by strips"])
+@pytest.mark.parametrize(
+    "name", ["stencil", "groups", "table", "layers by strips", "heavy and short"]
+)
 def test_bits_do_not_depend_on_the_threads(name, rng, monkeypatch):
     f, size = LARGE[name]
     x, results = rng.uniform(-1, 1, size), []

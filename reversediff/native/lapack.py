@@ -66,6 +66,14 @@ class Lapack:
         self._arrays.sweep((*stack, height, width), stores)
         return copy
 
+    def to_read(self, node: Node) -> tuple[Rows | Address, bool]:
+        """Square matrices that LAPACK will not change, and whether it sees their transposes."""
+        size, strides = node.shape[-1], self._arrays.strides_of(node)
+        if strides not in ((size, 1), (1, size)):
+            return self.by_columns(node, node.shape[:-2]), False
+        buffer, start, strides = self._arrays.strided(node)
+        return Address(buffer, start), strides[1] == 1
+
     def by_rows(self, node: Node, copy: Rows, finish: Callable[[Expr, list[Index]], Expr]) -> None:
         """Store `node`, from a copy by columns whose elements `finish` may change."""
         out = Buffer(node.size, node.dtype)

@@ -109,9 +109,10 @@ class Factorisations:
         (a, b), (n, width), lapack = node.operands, node.shape[-2:], self._lapack
         x = lapack.by_columns(b, node.shape[:-2])
         if node.params:
-            side = b"L" if node.params["lower"] else b"U"
-            matrix = lapack.by_columns(a, a.shape[:-2])
-            has_failed = lapack.call("trtrs", [side, b"N", b"N", n, width, matrix, n, x, n], x)
+            matrix, is_transposed = lapack.to_read(a)
+            side = b"L" if node.params["lower"] != is_transposed else b"U"
+            way = b"T" if is_transposed else b"N"
+            has_failed = lapack.call("trtrs", [side, way, b"N", n, width, matrix, n, x, n], x)
         else:
             (lu, pivots, has_failed), is_transposed = lapack.factors(a)
             way = b"T" if is_transposed else b"N"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -255,7 +256,24 @@ def _lower_reduction(arrays: Arrays, node: Node) -> None:
         arrays.define(node, lambda position: arrays.pool.load(buffer, position).cast(node.dtype))
 
 
+def _lower_short_cumsum(arrays: Arrays, node: Node) -> None:
+    """One kernel over the other axes, with the running totals in registers."""
+    (x,), axis, out = node.operands, node.params["axis"], Buffer(node.size, node.dtype)
+
+    def stores(at: list[Index]) -> list[Store]:
+        places = [[*at[:axis], Index(k), *at[axis:]] for k in range(node.shape[axis])]
+        totals = accumulate((arrays.at(x, place) for place in places), partial(combined, "add"))
+        pairs = zip(places, totals, strict=True)
+        return [Store(out, flatten(place, node.shape), total) for place, total in pairs]
+
+    arrays.sweep((*node.shape[:axis], *node.shape[axis + 1 :]), stores)
+    arrays.adopt(node, out)
+
+
 def _lower_cumsum(arrays: Arrays, node: Node) -> None:
+    if node.shape[node.params["axis"]] <= TINY:
+        _lower_short_cumsum(arrays, node)
+        return
     axis, source, pool = node.params["axis"], arrays.buffer_of(node.operands[0]), arrays.pool
     others = (*node.shape[:axis], *node.shape[axis + 1 :])
     totals, out = Buffer(math.prod(others), node.dtype), arrays.new_buffer(node)

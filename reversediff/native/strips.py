@@ -28,6 +28,7 @@ _SHORTEST_RUN = 256
 _MOST_COPIED = 1 / 8
 
 _FEWEST_ITERATIONS = 4096
+_LIGHT_ITERATION = 50
 _LOOKAHEAD = 48
 
 # Padding keeps two threads from writing to one cache line.
@@ -39,7 +40,7 @@ def in_strips(statements: Sequence[Statement], pool: Pool) -> list[Statement]:
     pending = list(reversed(statements))
     while pending:
         first = pending.pop()
-        if not isinstance(first, Kernel) or iterations(first.axes) < _FEWEST_ITERATIONS:
+        if not isinstance(first, Kernel) or _work(first) < _FEWEST_ITERATIONS:
             result.append(first)
             continue
         following = pending[: -_LOOKAHEAD - 1 : -1]
@@ -105,7 +106,7 @@ class _Group:
 
     @property
     def is_parallel(self) -> bool:
-        work = max(iterations(kernel.axes) for kernel in self.members)
+        work = max(map(_work, self.members))
         copied = sum(buffer.size for buffer in self.totals) * _MOST_CHUNKS
         return self.cost > _WORTH_THREADS and copied <= _MOST_COPIED * work
 
@@ -157,6 +158,11 @@ def _gathered(
             is_tied = any(_conflict(wanted, uses[member]) for member in group.members)
             (group.after if is_tied else group.before).append(statement)
     return group if group.is_parallel or group.spares_the_cache else None
+
+
+def _work(kernel: Kernel) -> float:
+    """Its iterations, of which a heavy one counts as several."""
+    return max(iterations(kernel.axes), kernel.cost / _LIGHT_ITERATION)
 
 
 def _conflict(these: Sequence[Access], those: Sequence[Access]) -> bool:
