@@ -58,6 +58,20 @@ def test_the_hessian_is_right_and_needs_smaller_arrays(f, executor, rng):
     assert 2 * largest(preaccumulate.preaccumulated(plain)) < largest(plain)
 
 
+@pytest.mark.parametrize("start", [0, 3])
+def test_a_matrix_times_a_function_of_the_inputs_takes_no_product(start, executor, rng):
+    matrix = rng.normal(size=(50, 30 - start))
+
+    def f(x):
+        return np.sin(matrix @ np.exp(x[start:]))
+
+    recorded, point = rng.uniform(-1, 1, (2, 30))
+    tape = executor(rd.JacobianTape(f, recorded))
+    assert_close(tape.jacobian(point), central_differences(f, point))
+    graph = preaccumulate.preaccumulated(matrices.jacobian(tape._path.graph, 1))
+    assert all(node.size == 50 for node in graph.nodes if node.primitive.name == "matmul")
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_an_unused_arm_stays_out(always, executor):
     def f(x):
@@ -156,6 +170,7 @@ def random_function(seed):
             lambda a: a[..., None] * rng.normal(size=draw.choice([1, 7])),
             lambda a: a @ np.cos(x[0] * rng.normal(size=a.shape[-1])) if a.ndim else a,
             lambda a: rng.normal(size=a.shape[-2]) @ a if a.ndim > 1 else a,
+            lambda a: rng.normal(size=(9, a.size)) @ a.ravel() / 3,
             scattered,
         ]
         for _ in range(steps):

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from reversediff.graph.loops import spread
-from reversediff.graph.nodes import Graph, Node, reapply, trace
+from reversediff.graph.nodes import INPUT, Graph, Node, reapply, trace
 from reversediff.passes.combinations import Combination, Term
-from reversediff.passes.rewriting import MULTIPLY, apply, reshaped, unbroadcast
+from reversediff.passes.rewriting import MULTIPLY, apply, broadcast, reshaped, unbroadcast
 from reversediff.primitives.core import Rule, Spec, Value, is_float
 from reversediff.primitives.linalg import matmul
+from reversediff.primitives.movement import gather
 
 # Each term has code of its own, where the directions share theirs.
 _MOST_TERMS = 6
@@ -55,7 +56,8 @@ def _rule_for(node: Node, moving: set[Node]) -> Rule | None:
     if not is_float(node) or not all(x.size for x in (node, *node.operands)):
         return None
     if node.primitive is matmul and node.shape[-1 if node.operands[0] in moving else -2] > 1:
-        return None
+        is_column = node.operands[0] not in moving and node.ndim == 2 and node.shape[1] == 1
+        return _product_with_moving_vector if is_column else None
 
     def plays(operand: Node, role: str) -> bool:
         if operand in moving:
@@ -121,6 +123,16 @@ def _product_with_vector(node: Node, a: Any, b: Any) -> list[Term]:
     shape = spec.shape[:axis] + spec.shape[axis + 1 :]
     sums = Combination.joining(Spec(shape, node.dtype), products.summed((axis,)))
     return sums.moved(lambda value: reshaped(value, node.shape))
+
+
+def _product_with_moving_vector(node: Node, matrix: Value, vector: Combination) -> list[Term]:
+    """A matrix times the directions themselves is only its columns, so it takes the coefficient."""
+    (source, positions, coefficient), *others = vector.terms
+    if others or source.primitive is not INPUT or positions.shape != vector.spec.shape:
+        return list(Combination.of(matmul(matrix, vector.computed())).terms)
+    row = reshaped(broadcast(coefficient, positions.shape), positions.shape[::-1])
+    product = matmul(apply(MULTIPLY, matrix, row), apply(gather, source, positions))
+    return list(Combination.of(product).terms)
 
 
 def _scatter_add(node: Node, base: Value, targets: Value, values: Combination) -> list[Term]:

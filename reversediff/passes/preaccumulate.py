@@ -7,6 +7,7 @@ pair potential. So each result is checked, and this suits only a hopeful graph.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,10 @@ from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import LOOP, all_nodes, spread
 from reversediff.graph.nodes import Graph, Node
 from reversediff.passes.combining import with_partials_combined
+from reversediff.passes.rewriting import layout_of
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Value, is_float
+from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg import matmul
 from reversediff.primitives.movement import window
 
@@ -95,12 +98,20 @@ def _agree(rows: Value, plain: Graph, shared: int, inputs: Sequence[Value], colo
 def _work(graph: Graph, flags: Sequence[bool]) -> tuple[float, float]:
     """The operations that are done once, and those that are done for each direction."""
 
+    def picks_columns(node: Node) -> bool:
+        vector = node.operands[1]
+        base, layout = layout_of(vector) or (vector, Layout.contiguous(vector.shape))
+        return (
+            type(base) is Node and base in seeds and layout.is_contiguous and node.shape[1:] == (1,)
+        )
+
     def own(node: Node) -> float:
         if node.has_several_results or node.primitive is window or not node.operands:
             return 0
-        if node.primitive is matmul:
+        if node.primitive is matmul and not picks_columns(node):
             return node.size * node.operands[0].shape[-1] / _PRODUCT_GAIN
-        return max(x.size for x in (node, *node.operands) if not x.has_several_results)
+        read = () if node.primitive is matmul else node.operands
+        return max(x.size for x in (node, *read) if not x.has_several_results)
 
     def whole(node: Node) -> float:
         if node.primitive is not LOOP:
@@ -108,6 +119,6 @@ def _work(graph: Graph, flags: Sequence[bool]) -> tuple[float, float]:
         loop = node.params["loop"]
         return sum(own(inner) * repeats for inner, repeats in all_nodes(loop.body, loop.length))
 
-    moving = spread(graph, flags)
+    moving, seeds = spread(graph, flags), set(compress(graph.inputs, flags))
     fixed = sum(whole(node) for node in graph.nodes if node not in moving)
     return fixed, sum(whole(node) for node in graph.nodes if node in moving)
