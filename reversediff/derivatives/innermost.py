@@ -17,7 +17,10 @@ from reversediff.primitives.reductions import Reduction, cumsum
 
 
 def to_back(x: Value) -> Value:
-    return np.moveaxis(x, 0, -1)
+    moved = np.moveaxis(x, 0, -1)
+    # Later choices of layout go by how a constant lies in memory. A broadcast one stays small.
+    is_spelt_out = isinstance(moved, np.ndarray) and 0 not in moved.strides
+    return np.ascontiguousarray(moved) if is_spelt_out else moved
 
 
 def to_front(x: Value) -> Value:

@@ -68,8 +68,12 @@ def _is_stacked_inside(a: Value, other: Value) -> bool:
     """Whether the first axis of `a` is a stack that is innermost in memory, and its alone."""
 
     def is_inside(x: Value) -> bool:
+        if x.ndim <= 2:
+            return False
+        if isinstance(x, np.ndarray):
+            return x.strides[0] == x.itemsize
         found = layout_of(x)
-        return found is not None and x.ndim > 2 and found[1].strides[0] == 1
+        return found is not None and found[1].strides[0] == 1
 
     is_shared = other.ndim > a.ndim or (other.ndim == a.ndim and other.shape[0] > 1)
     return is_inside(a) and not is_shared and not is_inside(other)
