@@ -253,3 +253,14 @@ def test_mistakes_are_named():
         rd.hessian(np.sin, np.ones(3))
     with pytest.raises(ValueError, match=r"out of shape \(3, 3\)"):
         rd.jacobian(np.sin, np.ones(3), out=np.empty(9))
+
+
+@pytest.mark.parametrize("exponent", [-600, -400, 400, 600])
+def test_the_hessian_of_the_log_of_an_extreme_density(exponent, executor):
+    def f(x):
+        return np.log(np.exp(exponent + x @ x))
+
+    x, v = np.array([0.3, -1.2]), np.array([1.0, 2.0])
+    tape = executor(rd.HessianTape(f, np.ones(2)))
+    assert_close(tape.hessian(x), 2 * np.eye(2), 1e-12)
+    assert_close(tape.hvp(x, v), 2 * v, 1e-12)

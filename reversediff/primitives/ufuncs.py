@@ -1,15 +1,18 @@
 """The partial derivatives of NumPy's ufuncs."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from reversediff.primitives.core import Traced, Value
+from reversediff.primitives.core import PRIMITIVES, Traced, Value
 from reversediff.primitives.elementwise import (
+    as_dtype,
     elementwise,
     flat_where,
     piecewise_constant,
     scale,
+    scale_either,
     where,
 )
 
@@ -41,6 +44,15 @@ def multiply_partials(x: Value, y: Value, out: Value) -> Value:
 def divide_partials(x: Value, y: Value, out: Value) -> Value:
     inverse = 1 / y
     return inverse, lambda: -out * inverse
+
+
+@PRIMITIVES["divide"].define_jvp
+def _divide_jvp(tangents: Sequence[Value], out: Value, operands: Sequence[Value]) -> Value:
+    """In two steps, since `out / y` is out of range in the Hessian of a tiny density's log."""
+    (dx, dy), y = tangents, as_dtype(operands[1], out.dtype)
+    if dy is not None:
+        dx = scale_either(dy, -out) if dx is None else dx - scale(dy, out)
+    return np.broadcast_to(scale(dx, 1 / y), out.shape)
 
 
 # A zero in the data holds the result at zero, whatever follows: `(dose / ec50) ** 0.5`.
