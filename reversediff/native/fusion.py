@@ -9,7 +9,7 @@ from reversediff.native.expressions import Buffer, Expr, Load, Substitution, wal
 from reversediff.native.forms import Access, Kernel, Repeat, Statement, accesses, nested
 from reversediff.native.indices import Axis, Index, iterations
 
-# Past this many, a kernel's accumulators and pointers no longer fit in registers.
+# Past this many, spilling a kernel's accumulators and pointers costs more than fusing saves.
 _MOST_STORES = 96
 _LONGEST_HISTORY = 64
 
