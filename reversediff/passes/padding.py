@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reversediff.passes.tables import Columns, Table
+from reversediff.passes.tables import Columns, Supply, Table
 from reversediff.passes.templates import fit_template
-from reversediff.primitives.core import BOOL, Array, Primitive, Spec, Value
+from reversediff.primitives.core import BOOL, Array, Primitive, Spec
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.factorisations import completion, refuse_nonzero
 from reversediff.primitives.linalg import cholesky, solve, solve_triangular
@@ -72,21 +72,10 @@ def padded(columns: Columns, stages: Mapping[range, int], tokens: Table) -> Colu
     return _assembled(columns, loops, supply) if loops else None
 
 
-class _Supply:
-    """Numbers for new instructions, and references for new constants."""
-
+class _Supply(Supply):
     def __init__(self, columns: Columns) -> None:
-        self.count = len(columns)
-        self.leaves = list(columns.leaves)
+        super().__init__(columns)
         self.true, self.false = self.leaf(np.True_), self.leaf(np.False_)
-
-    def numbers(self, count: int) -> Table:
-        self.count += count
-        return np.arange(self.count - count, self.count)
-
-    def leaf(self, value: Value) -> int:
-        self.leaves.append(value)
-        return -len(self.leaves) << ELEMENT_BITS
 
 
 class _Loop:

@@ -73,3 +73,19 @@ class Columns:
     def leaf(self, reference: int) -> Value:
         value, element = self.leaves[~(reference >> ELEMENT_BITS)], reference & ELEMENT_MASK
         return value.flat[element - 1] if element else value
+
+
+class Supply:
+    """Numbers for new instructions, and references for new constants."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.count = len(columns)
+        self.leaves = list(columns.leaves)
+
+    def numbers(self, count: int) -> Table:
+        self.count += count
+        return np.arange(self.count - count, self.count)
+
+    def leaf(self, value: Value) -> int:
+        self.leaves.append(value)
+        return -len(self.leaves) << ELEMENT_BITS

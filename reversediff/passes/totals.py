@@ -8,8 +8,8 @@ import itertools
 
 import numpy as np
 
-from reversediff.passes.tables import Columns, Table
-from reversediff.primitives.core import FLOAT, INDEX, PRIMITIVES, Spec, Value, filled
+from reversediff.passes.tables import Columns, Supply, Table
+from reversediff.primitives.core import FLOAT, INDEX, PRIMITIVES, Spec, filled
 from reversediff.primitives.movement import pack, scatter_add
 from reversediff.sites import Site
 from reversediff.tape.columns import ELEMENT_BITS, Kind
@@ -26,11 +26,11 @@ def with_totals_scattered(columns: Columns, stages: Table, chains: Table) -> Col
         stages: For each instruction, the recurrence that it belongs to.
         chains: For each instruction, a label shared by all that it is linked to in its stage.
     """
-    totals = _stages_of_totals(columns, stages, chains)
+    is_inner = _is_inner(columns, stages)
+    totals = _stages_of_totals(columns, stages, chains, is_inner)
     if not totals:
         return None
     additions, results = _Additions(columns), np.arange(len(columns)) << ELEMENT_BITS
-    is_inner = _is_inner(columns, stages)
     for stage in totals:
         members = np.flatnonzero(stages == stage)
         bins = np.unique(chains[members], return_inverse=True)[1]
@@ -55,14 +55,14 @@ def _is_subtracted(columns: Columns, places: Table) -> Table:
     return is_subtracted
 
 
-def _stages_of_totals(columns: Columns, stages: Table, chains: Table) -> list[int]:
+def _stages_of_totals(columns: Columns, stages: Table, chains: Table, is_inner: Table) -> list[int]:
     """Those that only add up several totals, with nothing reading a total before it is done."""
     primitives = PRIMITIVES["add"], PRIMITIVES["subtract"]
     sums = {kind for kind in set(columns.kinds) if kind.is_scalar and kind.primitive in primitives}
     is_fit = np.fromiter(map(sums.__contains__, columns.kinds), bool, len(columns))
     sources = np.append(columns.references, columns.outputs) >> ELEMENT_BITS
     uses = np.bincount(sources[sources >= 0], minlength=len(columns))
-    links = np.flatnonzero(_is_inner(columns, stages) & is_fit[columns.users])
+    links = np.flatnonzero(is_inner & is_fit[columns.users])
     is_fit[sources[links]] &= (uses[sources[links]] == 1) & ~_is_subtracted(columns, links)
     linked, counts = np.unique(stages[sources[links]], return_counts=True)
     candidates = np.setdiff1d(linked[counts >= _FEWEST_TERMS], stages[~is_fit])
@@ -79,12 +79,12 @@ def _by_origin(columns: Columns, places: Table) -> list[Table]:
     return sorted(parts, key=lambda part: part[0])
 
 
-class _Additions:
+class _Additions(Supply):
     """New instructions and constants for a tape."""
 
     def __init__(self, columns: Columns) -> None:
+        super().__init__(columns)
         self.columns = columns
-        self.leaves = list(columns.leaves)
         self.kinds: list[Kind] = []
         self.sites: list[Site] = []
         self.operands: list[Table] = []
@@ -96,7 +96,7 @@ class _Additions:
         is_term = ~is_inner[places]
         places, bins = places[is_term], bins.repeat(2)[is_term]
         spec = Spec((int(bins.max()) + 1,), FLOAT)
-        total = self._leaf(filled(spec.shape, 0, FLOAT))
+        total = self.leaf(filled(spec.shape, 0, FLOAT))
         # Terms that go to the same bins in step are added first, so that those which cancel do.
         in_step = itertools.groupby(_by_origin(columns, places), lambda part: bins[part].tobytes())
         for _, found in in_step:
@@ -107,7 +107,7 @@ class _Additions:
                 kind = Kind(PRIMITIVES["add"], {}, [row, row], row)
                 values = self._add(kind, site, [values, self._row(places[part], site)])
             kind = Kind(scatter_add, {}, [spec, Spec(row.shape, INDEX), row], spec)
-            total = self._add(kind, site, [total, self._leaf(bins[first]), values])
+            total = self._add(kind, site, [total, self.leaf(bins[first]), values])
         return total
 
     def _row(self, places: Table, site: Site) -> int:
@@ -134,12 +134,8 @@ class _Additions:
         kinds, sites = [*columns.kinds, *self.kinds], [*columns.sites, *self.sites]
         return Columns(kinds, sites, references, redirected(columns.outputs), self.leaves)
 
-    def _leaf(self, value: Value) -> int:
-        self.leaves.append(value)
-        return -len(self.leaves) << ELEMENT_BITS
-
     def _add(self, kind: Kind, site: Site, operands: Table | list[int]) -> int:
         self.kinds.append(kind)
         self.sites.append(site)
         self.operands.append(np.asarray(operands))
-        return (len(self.columns) + len(self.kinds) - 1) << ELEMENT_BITS
+        return int(self.numbers(1)[0]) << ELEMENT_BITS
