@@ -48,6 +48,12 @@ def test_two_derivatives_keep_their_digits(name, executor):
     assert_allclose(np.diag(hessian), [exact(reference, [x], [2]) for x in points], 1e-8, 1e-50)
 
 
+def test_the_slope_of_i1_overflows_with_it(executor):
+    tape = executor(rd.GradientTape(lambda x: special.i1(x[0]), np.ones(1)))
+    for x in -800.0, 800.0:
+        assert tape.gradient(np.array([x]))[0] == np.inf
+
+
 def test_logistic_functions_saturate_without_nan(executor):
     def f(x):
         return np.sum(special.expit(x) + special.log_expit(x))

@@ -65,7 +65,8 @@ def i0_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.i1)
 def i1_partial(x: Value, out: Value) -> Value:
-    return special.i0(x) - _over_x(out, x, 1)
+    # Past overflow the slope is infinite, not a difference of infinities.
+    return special.i0(x) - _over_x(where(np.isinf(out), 0, out), x, 1)
 
 
 @elementwise(special.iv)
