@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.api.calls import Call, Function, as_arguments
 from reversediff.api.gradient_tape import GradientTape
 from reversediff.api.one_call import delivered
-from reversediff.recording.structure import flatten, input_leaf
+from reversediff.engine.calls import Call, Function, as_arguments
+from reversediff.recording.structures.trees import flatten, input_leaf
 
 try:
     import distributed

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.integrate
 from scipy.integrate import BDF, LSODA, Radau
 
-from reversediff.api.callbacks import Arguments, MatrixCallback, as_vector, drop_in
 from reversediff.api.matrix_tapes import JacobianTape
+from reversediff.drop_ins.callbacks import Arguments, MatrixCallback, as_vector, drop_in
 from reversediff.errors import warn_user
 from reversediff.primitives.core import Value
 

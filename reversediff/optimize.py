@@ -12,12 +12,18 @@ import numpy as np
 import scipy.optimize
 from scipy.optimize import BFGS, LinearConstraint, NonlinearConstraint
 
-from reversediff.api.callbacks import LARGE_SYSTEM, Arguments, MatrixCallback, as_vector, drop_in
-from reversediff.api.calls import as_arguments
 from reversediff.api.gradient_tape import GradientTape
 from reversediff.api.matrix_tapes import HessianTape, JacobianTape
+from reversediff.drop_ins.callbacks import (
+    LARGE_SYSTEM,
+    Arguments,
+    MatrixCallback,
+    as_vector,
+    drop_in,
+)
+from reversediff.engine.calls import as_arguments
 from reversediff.primitives.core import Value
-from reversediff.recording.interception import intercepted
+from reversediff.recording.interception.callees import intercepted
 
 __all__ = ["curve_fit", "least_squares", "minimize", "root"]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import reversediff as rd
-from reversediff.api.programs import Tier
+from reversediff.engine.programs import Tier
 
 
 def on_tier(tier):

@@ -234,7 +234,7 @@ def test_a_direct_call_may_be_cut_into_at_any_line(method):
         return np.diag(tape.hessian(x)) if method == "hessian" else tape.hvp(x, np.ones(3))
 
     def cut_in(frame, event, argument):
-        if frame.f_globals["__name__"] != "reversediff.api.direct":
+        if frame.f_globals["__name__"] != "reversediff.engine.direct":
             return None
         found.append(diagonal(2 * X))
         return cut_in

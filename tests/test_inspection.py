@@ -8,8 +8,8 @@ import pytest
 
 import reversediff as rd
 from benchmarks import workloads
-from reversediff.graph.spelling import spell_window
 from reversediff.primitives.layout import Layout
+from reversediff.printing.spelling import spell_window
 from tests.cases import all_cases
 from tests.support import assert_close
 

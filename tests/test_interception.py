@@ -14,7 +14,7 @@ import pytest
 import scipy.optimize
 
 import reversediff as rd
-from reversediff.recording import following
+from reversediff.recording.interception import following
 from tests.support import assert_close
 
 X = np.array([0.3, 1.4, 0.8])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import reversediff as rd
-from reversediff.derivatives import directions
+from reversediff.derivatives.matrices import directions
 from tests.support import assert_close, central_differences
 
 MODES = ["auto", "forward", "reverse"]

@@ -9,10 +9,10 @@ import scipy.linalg
 
 import reversediff as rd
 from reversediff.native import executor
-from reversediff.native.arena import plan_arena
-from reversediff.native.expressions import Buffer, Pool
-from reversediff.native.forms import Kernel, Repeat, Store
-from reversediff.native.indices import Axis, Index
+from reversediff.native.ir.expressions import Buffer, Pool
+from reversediff.native.ir.indices import Axis, Index
+from reversediff.native.ir.statements import Kernel, Repeat, Store
+from reversediff.native.schedule.arena import plan_arena
 from reversediff.primitives.core import FLOAT
 from tests.support import assert_close
 

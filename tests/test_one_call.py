@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reversediff as rd
-from reversediff.derivatives import sweep
+from reversediff.derivatives.eager import sweep
 from reversediff.primitives.core import PRIMITIVES
 
 # Enough steps that the scalar instructions are swept as a chain.

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import reversediff as rd
-from reversediff.derivatives import matrices
+from reversediff.derivatives.matrices import assembly as matrices
 from reversediff.graph.loops import all_nodes
-from reversediff.passes import preaccumulate
+from reversediff.passes.preaccumulate import dense as preaccumulate
 from tests.support import assert_close, central_differences
 
 DATA = np.sin(np.arange(600.0) ** 2).reshape(120, 5)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import reversediff as rd
-from reversediff.derivatives import matrices
-from reversediff.derivatives.directions import count_of
+from reversediff.derivatives.matrices import assembly as matrices
+from reversediff.derivatives.matrices.directions import count_of
 from tests.support import assert_close, central_differences
 
 GROUPS = 12

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import reversediff as rd
-from reversediff.derivatives import colouring
-from reversediff.derivatives.sparsity import Pattern
+from reversediff.derivatives.matrices import colouring
+from reversediff.derivatives.matrices.sparsity import Pattern
 from tests.cases import all_cases
 from tests.support import assert_close, central_differences
 

@@ -1,1 +1,1 @@
-"""What users call: tapes, one-call derivatives, and the cache of recorded paths behind them."""
+"""What users call."""

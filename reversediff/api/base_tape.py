@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-from reversediff.api.afresh import evaluate_afresh, verify_replay
-from reversediff.api.alignment import aligned
-from reversediff.api.calls import Call, Function, ResultRule, plain_signature
-from reversediff.api.destinations import destinations, direct_target, fill, unboxed
-from reversediff.api.direct import Route, takes_one_array
-from reversediff.api.examples import Wants, as_shapes, container_of, wants_beyond
 from reversediff.api.inspection import Inspectable
-from reversediff.api.one_call import Vectors
-from reversediff.api.paths import Extras, Outcome, Path, PathCache, Product
 from reversediff.api.pickling import dump_paths, library_version, load_paths
-from reversediff.api.programs import Tier
 from reversediff.derivatives import products
+from reversediff.engine.alignment import aligned
+from reversediff.engine.calls import Call, Function, ResultRule, plain_signature
+from reversediff.engine.destinations import destinations, direct_target, fill, unboxed
+from reversediff.engine.direct import Route, takes_one_array
+from reversediff.engine.eager import Vectors
+from reversediff.engine.examples import Wants, as_shapes, container_of, wants_beyond
+from reversediff.engine.paths import Extras, Outcome, Path, PathCache, Product
+from reversediff.engine.programs import Tier
+from reversediff.engine.unreplayed import evaluate_afresh, verify_replay
 from reversediff.errors import ReverseDiffError
 from reversediff.primitives.core import Array, Shape, Spec, Value
 from reversediff.tracked.base import current_tape

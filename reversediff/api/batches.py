@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from reversediff.api.base_tape import BaseTape
-from reversediff.api.calls import Call
-from reversediff.api.examples import ARRAY, container_of
-from reversediff.api.paths import Path
 from reversediff.bounds import current_limits
 from reversediff.derivatives import products
-from reversediff.primitives.coercion import as_array
+from reversediff.engine.calls import Call
+from reversediff.engine.examples import ARRAY, container_of
+from reversediff.engine.paths import Path
+from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import Array, Value
 
 

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reversediff.api.calls import fitted
-from reversediff.derivatives.sweep import Sweep
+from reversediff.derivatives.eager.sweep import Sweep
+from reversediff.engine.calls import fitted
 from reversediff.errors import PathChangedError, ReverseDiffError
-from reversediff.primitives.coercion import as_array
+from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import Value, spec_of
 from reversediff.primitives.guards import GuardFailed
 from reversediff.recording.recorder import track_input
-from reversediff.recording.structure import input_leaf
+from reversediff.recording.structures.trees import input_leaf
 from reversediff.sites import Site
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Tape
 from reversediff.tracked.base import Recorded, Tracked, snapshot

@@ -5,13 +5,13 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from reversediff.api.base_tape import BaseTape, Stats
-from reversediff.api.calls import Call, Function, scalar_result
-from reversediff.api.destinations import unboxed
 from reversediff.api.functional import Gradient, Rearranged, Wrapper, require_leaves
 from reversediff.api.gradient_tape import GradientTape
-from reversediff.api.paths import PathCache, Product
-from reversediff.api.results import nested_result, scalar_and_aux_result
 from reversediff.derivatives import products
+from reversediff.engine.calls import Call, Function, scalar_result
+from reversediff.engine.destinations import unboxed
+from reversediff.engine.paths import PathCache, Product
+from reversediff.engine.results import nested_result, scalar_and_aux_result
 
 T = TypeVar("T", bound=BaseTape)
 

@@ -11,12 +11,12 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from reversediff.api.calls import Call, Function, ResultRule, scalar_result
-from reversediff.api.destinations import unboxed
-from reversediff.api.one_call import results_and_gradients
-from reversediff.api.results import scalar_and_aux_result
+from reversediff.engine.calls import Call, Function, ResultRule, scalar_result
+from reversediff.engine.destinations import unboxed
+from reversediff.engine.eager import results_and_gradients
+from reversediff.engine.results import scalar_and_aux_result
 from reversediff.primitives.core import Value
-from reversediff.recording.interception import intercepted
+from reversediff.recording.interception.callees import intercepted
 
 
 class Keywords(dict[str, Any]):

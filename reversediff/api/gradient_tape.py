@@ -6,11 +6,11 @@ import numpy as np
 
 from reversediff.api.base_tape import BaseTape
 from reversediff.api.batches import Batch
-from reversediff.api.calls import scalar_result
-from reversediff.api.direct import takes_one_array, tries_direct_route
-from reversediff.api.paths import Outcome, Path, Product
-from reversediff.api.programs import as_numba_function
 from reversediff.derivatives import products
+from reversediff.engine.calls import scalar_result
+from reversediff.engine.direct import takes_one_array, tries_direct_route
+from reversediff.engine.paths import Outcome, Path, Product
+from reversediff.engine.programs import as_numba_function
 from reversediff.errors import ReverseDiffError
 
 

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from reversediff.api.base_tape import BaseTape
-from reversediff.api.calls import Function, array_result, fitted, scalar_result
-from reversediff.api.direct import Route, tries_direct_route
 from reversediff.api.one_call import as_blocks, direction, sparse_hessian, sparse_jacobian
-from reversediff.api.paths import Product
-from reversediff.api.sparse_blocks import boolean_matrix
 from reversediff.bounds import current_limits
-from reversediff.derivatives import matrices, products
+from reversediff.derivatives import products
+from reversediff.derivatives.matrices import assembly
+from reversediff.engine.calls import Function, array_result, fitted, scalar_result
+from reversediff.engine.direct import Route, tries_direct_route
+from reversediff.engine.paths import Product
+from reversediff.engine.sparse_blocks import boolean_matrix
 from reversediff.primitives.core import Shape, Spec
 
 # The share of non-zeros below which sparse factorisations beat dense ones.
@@ -21,11 +22,11 @@ _WORTH_SPARSE = 0.05
 
 _MODES = ("auto", "forward", "reverse")
 _JACOBIANS = {
-    (mode, sparse): partial(matrices.jacobian, mode=mode, sparse=sparse)
+    (mode, sparse): partial(assembly.jacobian, mode=mode, sparse=sparse)
     for mode in _MODES
     for sparse in (False, True)
 }
-_HESSIANS = {sparse: partial(matrices.hessian, sparse=sparse) for sparse in (False, True)}
+_HESSIANS = {sparse: partial(assembly.hessian, sparse=sparse) for sparse in (False, True)}
 
 
 def _fits_densely(height: int, shapes: list[Shape]) -> bool:
@@ -36,7 +37,7 @@ def _fits_densely(height: int, shapes: list[Shape]) -> bool:
 class MatrixTape(BaseTape):
     """What Jacobian and Hessian tapes share."""
 
-    _matrix: ClassVar[type[matrices.Jacobian]]
+    _matrix: ClassVar[type[assembly.Jacobian]]
     _sparse: bool
 
     @property
@@ -75,7 +76,7 @@ class JacobianTape(MatrixTape):
 
     __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = array_result
-    _matrix = matrices.Jacobian
+    _matrix = assembly.Jacobian
 
     def __init__(
         self,
@@ -143,7 +144,7 @@ class HessianTape(MatrixTape):
 
     __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = scalar_result
-    _matrix = matrices.Hessian
+    _matrix = assembly.Hessian
     _SHORT_CUTS = (*MatrixTape._SHORT_CUTS, "_hvp_route")
     _hvp_route: Route | None = None
 

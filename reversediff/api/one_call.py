@@ -2,59 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
-
-from reversediff.api.alignment import aligned
-from reversediff.api.calls import (
+from reversediff.derivatives import products
+from reversediff.derivatives.matrices import assembly
+from reversediff.engine.alignment import aligned
+from reversediff.engine.calls import (
     Call,
     Function,
     ResultRule,
     array_result,
-    as_graph,
     fitted,
     scalar_result,
 )
-from reversediff.api.destinations import destinations, fill, unboxed
-from reversediff.api.paths import Product, without_guards
-from reversediff.api.programs import optimise
-from reversediff.api.sparse_blocks import sparse_blocks
-from reversediff.derivatives import matrices, products
-from reversediff.derivatives.sweep import Sweep
-from reversediff.graph.nodes import building
-from reversediff.passes.simplify import simplify
-from reversediff.primitives.core import Spec, Value, spec_of
-from reversediff.recording.recorder import Recording
-
-# Given the Spec of the function's result, this gives a product's further inputs.
-Vectors: TypeAlias = Callable[[Spec], Sequence[Value]]
-
-
-def _swept(recording: Recording, seed: Value, *, consume: bool) -> list[Value]:
-    """The adjoints of a recording's inputs, given that of its first result."""
-    sweep = Sweep(recording.tape, consume=consume)
-    sweep.seed(recording.outputs[0], seed)
-    sweep.run()
-    return [sweep.adjoint_of_input(reference) for reference in recording.inputs]
-
-
-def results_and_gradients(recording: Recording) -> list[Value]:
-    """Copies of the results, then the gradients of the first. This uses the recording up."""
-    results = [result.copy() for result in recording.results]
-    return results + _swept(recording, results[0].dtype.type(1), consume=True)
-
-
-def product_of(
-    recording: Recording, product: Product, count: int, vectors: Vectors | None
-) -> list[Value]:
-    """A product by the recording's first `count` inputs, on plain or tracked values."""
-    graph, inputs = as_graph(recording)
-    inputs += vectors(graph.outputs[0].spec) if vectors else ()
-    derived = simplify(product(optimise(graph), count))
-    with building(None), np.errstate(all="ignore"):
-        outputs = derived(*inputs, visit=without_guards)
-    return [output.copy() for output in outputs]
+from reversediff.engine.destinations import destinations, fill, unboxed
+from reversediff.engine.eager import Vectors, product_of, results_and_gradients, swept
+from reversediff.engine.paths import Product
+from reversediff.engine.sparse_blocks import sparse_blocks
+from reversediff.primitives.core import Value, spec_of
 
 
 def _evaluate_once(
@@ -116,7 +81,7 @@ def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bo
         sparse: Give a `scipy.sparse.csr_array` of shape `(f(x).size, x.size)` instead.
     """
     call = Call(x, args)
-    blocks = _evaluate_once(call, f, array_result, partial(matrices.jacobian, sparse=sparse))[1:]
+    blocks = _evaluate_once(call, f, array_result, partial(assembly.jacobian, sparse=sparse))[1:]
     if sparse:
         return sparse_jacobian(call, blocks, out)
     return delivered(call, blocks, out)
@@ -130,7 +95,7 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
     Args:
         sparse: Give a `scipy.sparse.csr_array` of shape `(x.size, x.size)` instead.
     """
-    call, product = Call(x, args), partial(matrices.hessian, sparse=sparse)
+    call, product = Call(x, args), partial(assembly.hessian, sparse=sparse)
     blocks = _evaluate_once(call, f, scalar_result, product)[1 + call.count :]
     if sparse:
         return sparse_hessian(call, blocks, out)
@@ -159,7 +124,7 @@ def vjp(f: Function, x: Any, args: Any = ()) -> tuple[Any, Callable[[Any], Any]]
     (value,) = recording.results
 
     def pullback(seed: Any) -> Any:
-        adjoints = _swept(recording, fitted(seed, spec_of(value), "the seed"), consume=False)
+        adjoints = swept(recording, fitted(seed, spec_of(value), "the seed"), consume=False)
         return delivered(call, adjoints)
 
     return value.copy(), pullback

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.api.calls import Function, array_result, fitted
 from reversediff.derivatives.adjoints import Adjoints
-from reversediff.derivatives.sweep import Sweep
+from reversediff.derivatives.eager.sweep import Sweep
+from reversediff.engine.calls import Function, array_result, fitted
 from reversediff.errors import ReverseDiffError, at_user_line
-from reversediff.primitives.coercion import contains_traced
+from reversediff.operands.coercion import contains_traced
 from reversediff.primitives.core import Deposit, Spec, Value, compact, spec_of
 from reversediff.primitives.movement import gather, window
-from reversediff.recording.interception import intercepted
-from reversediff.recording.reach import reachable
+from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import Recording, record_call
+from reversediff.recording.structures.reach import reachable
 from reversediff.tape.columns import ELEMENT_BITS, Purpose
 from reversediff.tracked.base import current_tape
 from reversediff.tracked.param import Param

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 import reversediff
-from reversediff.api.paths import Path
-from reversediff.api.programs import logger
+from reversediff.engine.paths import Path
+from reversediff.engine.programs import logger
 from reversediff.graph.loops import LOOP
 from reversediff.graph.nodes import CONSTANT, INPUT, Graph, Node
 from reversediff.primitives.core import PRIMITIVES, Primitive, compact

@@ -10,7 +10,7 @@ from reversediff.derivatives.innermost import to_back, to_front, with_batch_last
 from reversediff.graph.loops import LOOP, Loop, scan, spread_through
 from reversediff.graph.nodes import Graph, Node, reapply, unwrapped
 from reversediff.primitives.core import Traced, Value, filled
-from reversediff.primitives.linalg import matmul
+from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import write_window
 
 

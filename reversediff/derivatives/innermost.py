@@ -11,7 +11,7 @@ import numpy as np
 from reversediff.graph.nodes import Node
 from reversediff.primitives.core import Update, Value, align_batch_axes
 from reversediff.primitives.elementwise import Elementwise
-from reversediff.primitives.linalg import matmul, solve, solve_or_nan, solve_triangular
+from reversediff.primitives.linalg.basic import matmul, solve, solve_or_nan, solve_triangular
 from reversediff.primitives.movement import gather, pack, window
 from reversediff.primitives.reductions import Reduction, cumsum
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from reversediff.graph.nodes import Node, unwrapped
 from reversediff.primitives.core import Value
-from reversediff.primitives.linalg import matmul, summed_product
+from reversediff.primitives.linalg.basic import matmul, summed_product
 
 # A smaller matrix is held in registers, where adding to it costs little.
 _SMALLEST_DEFERRED = 32

@@ -1,29 +1,3 @@
 """NumPy, SciPy and `math`, composed from primitives. Importing this registers them."""
 
-from reversediff.functions import (  # noqa: F401
-    calculus,
-    convolution,
-    creation,
-    einsum,
-    joining,
-    linalg,
-    mapping,
-    missing,
-    norms,
-    pointwise,
-    polynomials,
-    predicates,
-    products,
-    quantiles,
-    reductions,
-    repeating,
-    scipy,
-    selecting,
-    shaping,
-    sorting,
-    statistics,
-    triangles,
-    ufunc_methods,
-    ufuncs,
-    writing,
-)
+from reversediff.functions import numpy, scipy  # noqa: F401

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from reversediff.primitives.coercion import as_array
+from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import FLOAT, INDEX, Shape, Value, is_float
 from reversediff.primitives.elementwise import as_dtype
 

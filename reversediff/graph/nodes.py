@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from reversediff.primitives.calls import Call
+from reversediff.operands.operand import Operand
+from reversediff.primitives.bound_calls import Call
 from reversediff.primitives.core import Array, Primitive, Spec, Value, compact, pick, spec_of
-from reversediff.primitives.forms import FORMS, Borrow
-from reversediff.primitives.operand import Operand
+from reversediff.primitives.in_place import FORMS, Borrow
 from reversediff.sites import Site
 
 

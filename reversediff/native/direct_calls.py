@@ -4,9 +4,9 @@ import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from reversediff.native import entry_points
-from reversediff.native.arena import Workspace
-from reversediff.native.jit import MachineCode
+from reversediff.native.llvm import entry_points
+from reversediff.native.llvm.jit import MachineCode
+from reversediff.native.schedule.arena import Workspace
 from reversediff.primitives.core import FLOAT, Spec
 
 _WITHOUT_ARGUMENTS = ctypes.PYFUNCTYPE(ctypes.c_double)

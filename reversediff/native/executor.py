@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from reversediff.graph.nodes import Graph, evaluate_into
-from reversediff.native import entry_points
-from reversediff.native.arena import Workspace, plan_arena
 from reversediff.native.direct_calls import DirectCall
-from reversediff.native.forms import Callback
-from reversediff.native.fusion import fuse
-from reversediff.native.jit import MachineCode, vector_lanes
-from reversediff.native.llvm_statements import Module, Status
-from reversediff.native.llvm_threads import thread_count
-from reversediff.native.lowering import lower
-from reversediff.native.powers import with_powers_shared
-from reversediff.native.scheduling import schedule
+from reversediff.native.ir.statements import Callback
+from reversediff.native.llvm import entry_points
+from reversediff.native.llvm.jit import MachineCode, vector_lanes
+from reversediff.native.llvm.module import Module, Status
+from reversediff.native.llvm.threads import thread_count
+from reversediff.native.lower.lowering import lower
+from reversediff.native.lower.powers import with_powers_shared
+from reversediff.native.schedule.arena import Workspace, plan_arena
+from reversediff.native.schedule.fusion import fuse
+from reversediff.native.schedule.scheduling import schedule
 from reversediff.primitives.core import Array, Spec
 from reversediff.primitives.guards import GuardFailed
 

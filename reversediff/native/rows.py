@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.native.arena import Workspace
 from reversediff.native.executor import Native, as_native_array
-from reversediff.native.jit import MachineCode
+from reversediff.native.llvm.jit import MachineCode
+from reversediff.native.schedule.arena import Workspace
 from reversediff.primitives.core import Array
 
 # In the units of `nests`: a few times what it takes Python to start a thread.

@@ -1,1 +1,1 @@
-"""From a flat tape to a graph with loops, and from a graph to a cheaper one."""
+"""From a graph to a cheaper one."""

@@ -7,11 +7,14 @@ import numpy as np
 
 from reversediff.graph.loops import LOOP, Loop, scan
 from reversediff.graph.nodes import Graph, Node, ancestors, trace
-from reversediff.passes import local_rewrites, product_rewrites  # noqa: F401 (they register)
-from reversediff.passes.rewriting import MULTIPLY, apply, broadcast, reshaped, unbroadcast
+from reversediff.passes.rewrites import (
+    local,  # noqa: F401
+    matrix_products,  # noqa: F401
+)
+from reversediff.passes.rewrites.core import MULTIPLY, apply, broadcast, reshaped, unbroadcast
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import scale, scale_either, silence
-from reversediff.primitives.matrix_functions import cofactors, hopeful_cofactors
+from reversediff.primitives.linalg.matrix_functions import cofactors, hopeful_cofactors
 
 
 def simplify(graph: Graph, *, hopeful: bool = False) -> Graph:

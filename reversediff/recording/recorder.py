@@ -9,9 +9,9 @@ import reversediff.functions  # noqa: F401  (registers what tracked values can d
 from reversediff.graph.nodes import building
 from reversediff.primitives.core import Value
 from reversediff.tape.columns import ELEMENT_BITS, Purpose, Tape
-from reversediff.tracked.aftermath import tidied
 from reversediff.tracked.array import TrackedArray, as_tracked_array, present
 from reversediff.tracked.base import Recorded, current_tape, snapshot
+from reversediff.tracked.leftovers import tidied
 
 
 class Nested(list[Value]):

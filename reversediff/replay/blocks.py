@@ -7,7 +7,7 @@ import numpy as np
 
 from reversediff.graph.nodes import Node
 from reversediff.primitives.core import Array, Spec
-from reversediff.primitives.forms import Borrow
+from reversediff.primitives.in_place import Borrow
 from reversediff.primitives.movement import add_window, strided, window
 from reversediff.primitives.reductions import Reduction
 from reversediff.replay.chains import Chain, is_cut, is_total

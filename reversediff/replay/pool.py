@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.primitives.core import Array, Spec
-from reversediff.primitives.forms import Borrow
+from reversediff.primitives.in_place import Borrow
 
 # Smaller buffers are not worth sharing.
 SMALLEST_SHARED = 1024

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from reversediff.graph.nodes import Node, evaluation
-from reversediff.primitives.calls import Call, ufunc_call
+from reversediff.primitives.bound_calls import Call, ufunc_call
 from reversediff.primitives.core import Array, Update, spec_of
 from reversediff.primitives.elementwise import convert
-from reversediff.primitives.forms import LAYOUTS
 from reversediff.primitives.guards import guard
+from reversediff.primitives.in_place import LAYOUTS
 from reversediff.replay.pool import Pool
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import MissingRuleError
-from reversediff.primitives.coercion import as_array, as_operand, contains_traced
+from reversediff.operands.coercion import as_array, as_operand, contains_traced
+from reversediff.operands.indexing import View, element_position, locate
+from reversediff.operands.operand import Method, Operand, as_shape
+from reversediff.operands.out_argument import store
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Shape, Update, Value
 from reversediff.primitives.elementwise import Elementwise, as_dtype, where
-from reversediff.primitives.indexing import View, element_position, locate
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import scatter, strided
-from reversediff.primitives.operand import Method, Operand, as_shape
-from reversediff.primitives.out_argument import store
 from reversediff.primitives.registry import IMPLEMENTATIONS, missing_rule
 from reversediff.tape.columns import ELEMENT_BITS, Kind, Tape
 from reversediff.tracked.base import Recorded, Tracked, current_tape, peek, plain_value, snapshot

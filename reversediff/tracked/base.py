@@ -10,11 +10,11 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from reversediff.errors import LostDerivativeError, ReverseDiffError, at_user_line
+from reversediff.operands.operand import Operand
 from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick
 from reversediff.primitives.guards import expect_error, guard
-from reversediff.primitives.operand import Operand
 from reversediff.tape.columns import Kind, Tape
-from reversediff.tracked.aftermath import current_aftermath, is_blank
+from reversediff.tracked.leftovers import current_aftermath, is_blank
 
 # The innermost tape that is recording a function in this thread.
 current_tape: ContextVar[Tape | None] = ContextVar("current_tape", default=None)

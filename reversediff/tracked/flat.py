@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.coercion import as_array
+from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import Value
 
 

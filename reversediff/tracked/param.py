@@ -10,10 +10,10 @@ import numpy as np
 
 from reversediff.errors import LostDerivativeError, ReverseDiffError, at_user_line
 from reversediff.graph.nodes import is_building
-from reversediff.primitives.coercion import as_array
+from reversediff.operands.coercion import as_array
+from reversediff.operands.operand import Method
 from reversediff.primitives.core import FLOAT, Value, spec_of
 from reversediff.primitives.layout import Layout
-from reversediff.primitives.operand import Method
 from reversediff.tape.columns import Purpose, Tape
 from reversediff.tracked.accumulator import Accumulator
 from reversediff.tracked.array import TrackedArray, present

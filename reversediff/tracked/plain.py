@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.coercion import Labelled, as_array, contains_traced
+from reversediff.operands.coercion import Labelled, as_array, contains_traced
 from reversediff.primitives.core import Value
-from reversediff.tracked.aftermath import is_blank
 from reversediff.tracked.base import Tracked, carries_derivative, guarded_value, peek
+from reversediff.tracked.leftovers import is_blank
 
 # What the calls below return when the arguments cannot be made plain.
 DECLINED = object()

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy import float64
 
+from reversediff.operands.indexing import View
+from reversediff.operands.operand import Method, Operand
 from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
 from reversediff.primitives.core import BOOL, FLOAT, INDEX, PRIMITIVES, Spec, Value
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.guards import guard
-from reversediff.primitives.indexing import View
-from reversediff.primitives.operand import Method, Operand
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
 from reversediff.tracked.base import Recorded, plain_value

@@ -11,9 +11,10 @@ from hypothesis import HealthCheck, Phase, assume, given, seed, settings
 from hypothesis import strategies as st
 
 import reversediff as rd
-from reversediff.derivatives import directions
-from reversediff.native import executor, nests, strips, traffic
-from reversediff.passes import rewriting
+from reversediff.derivatives.matrices import directions
+from reversediff.native import executor
+from reversediff.native.schedule import nests, strips, traffic
+from reversediff.passes.rewrites import core as rewriting
 from reversediff.primitives.core import PRIMITIVES
 from tests.differential.programs import random_program
 from tests.support import EXECUTORS, assert_close

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import reversediff as rd
-from reversediff.api.programs import Program
+from reversediff.engine.programs import Program
 from tests.pitfalls.support import close
 
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from reversediff.api.calls import Function
 from reversediff.api.extending.annotation import array_leaf
 from reversediff.api.extending.checking import check_gradient
 from reversediff.api.extending.scalar_map import Forward
 from reversediff.api.extending.subtapes import Checkpoint, Subtape
 from reversediff.api.extending.ufunc_rules import elementwise
 from reversediff.api.extending.user_primitive import Opaque, UserPrimitive
+from reversediff.engine.calls import Function
 from reversediff.primitives.core import Traced
 from reversediff.primitives.elementwise import stop_gradient as _stop_gradient
-from reversediff.recording.structure import flatten
+from reversediff.recording.structures.trees import flatten
 
 __all__ = [
     "check_gradient",

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.api.calls import Function
+from reversediff.engine.calls import Function
 from reversediff.graph.nodes import building
-from reversediff.primitives.coercion import as_operand, contains_traced
+from reversediff.operands.coercion import as_operand, contains_traced
 from reversediff.primitives.core import Primitive, Traced, Value
-from reversediff.recording.hooks import Unhooked
-from reversediff.recording.structure import Structure, flatten
+from reversediff.recording.interception.hooks import Unhooked
+from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.tape.columns import Tape
 from reversediff.tracked.array import present
 from reversediff.tracked.base import Recorded, current_tape, record, sealed_level, snapshot

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.api.calls import Call, Function, array_result
 from reversediff.api.one_call import gradient, jvp
+from reversediff.engine.calls import Call, Function, array_result
 from reversediff.primitives.core import Value
-from reversediff.recording.interception import intercepted
+from reversediff.recording.interception.callees import intercepted
 
 _STEP = 1e-4
 _TOLERANCE = 1e-6

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.api.extending.annotation import sealed
-from reversediff.derivatives.sweep import Sweep
+from reversediff.derivatives.eager.sweep import Sweep
 from reversediff.primitives.core import Primitive, Spec, Value, is_float, spec_of, zeros_like
 from reversediff.recording.recorder import record_call
 

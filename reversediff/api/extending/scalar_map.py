@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.api.calls import Function, array_result, as_graph
 from reversediff.api.extending.annotation import (
     Annotation,
     note_hidden_branch,
@@ -20,22 +19,23 @@ from reversediff.api.extending.annotation import (
     recording_tape,
     sealed,
 )
-from reversediff.api.extending.called_graph import CalledGraph
 from reversediff.api.extending.subtapes import identity
-from reversediff.api.extending.watch import Watch
-from reversediff.api.programs import optimise
 from reversediff.derivatives.adjoints import dense
 from reversediff.derivatives.batch import batch
 from reversediff.derivatives.forward import push_forward
+from reversediff.engine.calls import Function, array_result, as_graph
+from reversediff.engine.extending.called_graph import CalledGraph
+from reversediff.engine.extending.watch import Watch
+from reversediff.engine.programs import optimise
 from reversediff.errors import PathChangedError, at_user_line
 from reversediff.graph.nodes import Graph, building, is_building, trace
-from reversediff.graph.source import as_function
+from reversediff.operands.coercion import as_array
 from reversediff.passes.simplify import simplify
-from reversediff.primitives.coercion import as_array
 from reversediff.primitives.core import DType, Shape, Value, is_float, spec_of
 from reversediff.primitives.elementwise import Elementwise, as_dtype
 from reversediff.primitives.guards import guard
-from reversediff.recording.interception import intercepted
+from reversediff.printing.source import as_function
+from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import record_call
 from reversediff.tracked.array import present
 from reversediff.tracked.base import peek, record, snapshot

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from reversediff.api.calls import as_graph
 from reversediff.api.extending.annotation import (
     Annotation,
     array_leaf,
@@ -20,18 +19,19 @@ from reversediff.api.extending.annotation import (
     recording_tape,
     split_arguments,
 )
-from reversediff.api.extending.called_graph import CalledGraph
-from reversediff.api.extending.watch import Watch
-from reversediff.api.programs import logger, optimise
 from reversediff.bounds import current_limits
+from reversediff.engine.calls import as_graph
+from reversediff.engine.extending.called_graph import CalledGraph
+from reversediff.engine.extending.watch import Watch
+from reversediff.engine.programs import logger, optimise
 from reversediff.errors import ReverseDiffError, ReverseDiffWarning, at_user_line
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import is_building
 from reversediff.primitives.core import Value, is_float
 from reversediff.primitives.layout import Layout
-from reversediff.recording.interception import intercepted
+from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import record_call
-from reversediff.recording.structure import Structure, flatten
+from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.tape.columns import Kind, Tape
 from reversediff.tracked.array import TrackedArray, present
 from reversediff.tracked.base import Recorded, current_tape, peek, record, snapshot

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reversediff.api.calls import Function
 from reversediff.api.extending.annotation import (
     Annotation,
     array_leaf,
@@ -21,7 +20,8 @@ from reversediff.api.extending.annotation import (
     wrong_result,
 )
 from reversediff.api.extending.opaque import Flags, Routine, Values, merged, opaque
-from reversediff.api.extending.watch import contents_of
+from reversediff.engine.calls import Function
+from reversediff.engine.extending.watch import contents_of
 from reversediff.errors import (
     LostDerivativeError,
     MissingRuleError,
@@ -30,11 +30,11 @@ from reversediff.errors import (
     at_user_line,
 )
 from reversediff.graph.nodes import Node
-from reversediff.primitives.coercion import as_array
+from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import R, Spec, Value, is_float, spec_of, zeros_like
 from reversediff.primitives.elementwise import as_dtype, scale
-from reversediff.recording.interception import intercepted
-from reversediff.recording.structure import Structure, flatten
+from reversediff.recording.interception.callees import intercepted
+from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.sites import user_site
 from reversediff.tape.columns import Tape
 from reversediff.tracked.base import carries_derivative, peek, snapshot

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.spatial import distance
 
 from reversediff.functions.arguments import inexact
-from reversediff.functions.norms import vector_norm
-from reversediff.primitives.coercion import as_array
+from reversediff.functions.numpy.norms import vector_norm
+from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.registry import implements, unsupported

@@ -14,7 +14,7 @@ from scipy import special, stats
 from reversediff.functions.scipy.special import log_expit, log_of_inverse_boxcox
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.special import beta_log_density, student_log_density
+from reversediff.primitives.special.ufuncs import beta_log_density, student_log_density
 
 Formula = Callable[..., Value]
 

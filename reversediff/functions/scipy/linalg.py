@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from reversediff.functions import linalg, norms
 from reversediff.functions.arguments import inexact
-from reversediff.functions.linalg import solved, square_matrices
-from reversediff.primitives import elimination, factorisations, matrix_functions
-from reversediff.primitives import linalg as primitives
-from reversediff.primitives.coercion import as_array, promoted
+from reversediff.functions.numpy import linalg, norms
+from reversediff.functions.numpy.linalg import solved, square_matrices
+from reversediff.operands.coercion import as_array, promoted
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.factorisations import symmetric
+from reversediff.primitives.linalg import basic as primitives
+from reversediff.primitives.linalg import elimination, factorisations, matrix_functions
+from reversediff.primitives.linalg.factorisations import symmetric
 from reversediff.primitives.registry import implements, unsupported
 
 # The routine for the standard problem to which each generalised one is reduced.

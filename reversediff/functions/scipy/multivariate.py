@@ -10,12 +10,12 @@ from scipy import special, stats
 from scipy.stats._multivariate import multivariate_normal_frozen, multivariate_normal_gen
 
 import reversediff.functions.scipy.special  # noqa: F401  (registers the ufuncs used here)
-from reversediff.functions import linalg
 from reversediff.functions.arguments import as_doubles
-from reversediff.functions.norms import vector_norm
+from reversediff.functions.numpy import linalg
+from reversediff.functions.numpy.norms import vector_norm
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.linalg import cholesky, solve_triangular
+from reversediff.primitives.linalg.basic import cholesky, solve_triangular
 from reversediff.primitives.registry import implements, missing_rule, unsupported
 from reversediff.tracked.plain import DECLINED, call_on_guarded
 

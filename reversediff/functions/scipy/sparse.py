@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from reversediff.primitives.coercion import as_array, as_operand, promoted
+from reversediff.operands.coercion import as_array, as_operand, promoted
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.movement import gather, scatter_add
 from reversediff.primitives.registry import implements, unsupported

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-import reversediff.primitives.bessel
-import reversediff.primitives.special  # noqa: F401  (these declare the primitives used here)
+import reversediff.primitives.special.bessel
+import reversediff.primitives.special.ufuncs  # noqa: F401  (these declare the primitives used here)
 from reversediff.functions.arguments import inexact
-from reversediff.primitives.coercion import as_array, as_operand, promoted
+from reversediff.operands.coercion import as_array, as_operand, promoted
 from reversediff.primitives.core import PRIMITIVES, Rule, Traced, Value
 from reversediff.primitives.elementwise import stop_gradient, where
-from reversediff.primitives.polygamma import hurwitz_zeta, polygamma
 from reversediff.primitives.registry import implements, unsupported
+from reversediff.primitives.special.polygamma import hurwitz_zeta, polygamma
 from reversediff.tracked.base import carries_derivative
 
 # SciPy's functions warn of nothing, so neither may the arms of a `where` that go unselected.

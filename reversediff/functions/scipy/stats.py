@@ -15,7 +15,7 @@ from scipy.stats import rv_continuous, rv_discrete
 from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.arguments import as_doubles
 from reversediff.functions.scipy.distributions import FORMULAS, log_of_tail
-from reversediff.primitives.coercion import as_array
+from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.registry import implements, unsupported

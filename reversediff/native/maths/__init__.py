@@ -6,7 +6,7 @@ below 1e-17. NaN, infinities and subnormals come out as they do from NumPy and S
 
 from collections.abc import Callable
 
-from reversediff.native.expressions import Expr
+from reversediff.native.ir.expressions import Expr
 from reversediff.native.maths import exponentials, gamma, gaussian, trigonometry
 from reversediff.primitives.core import FLOAT
 

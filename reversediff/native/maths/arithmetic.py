@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from reversediff.native.expressions import Expr
+from reversediff.native.ir.expressions import Expr
 from reversediff.primitives.core import FLOAT, INDEX
 
 # Adding this rounds to a whole number, which then sits in the low bits of the sum.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.native.expressions import Expr
+from reversediff.native.ir.expressions import Expr
 from reversediff.native.maths.arithmetic import (
     bits_of,
     clamped,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from reversediff.native.expressions import Expr
+from reversediff.native.ir.expressions import Expr
 from reversediff.native.maths.arithmetic import fma, polynomial, rescued
 from reversediff.native.maths.exponentials import is_positive_normal, log_of_normal
 from reversediff.native.maths.trigonometry import sin

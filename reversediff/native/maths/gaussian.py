@@ -2,7 +2,7 @@
 
 import math
 
-from reversediff.native.expressions import Expr
+from reversediff.native.ir.expressions import Expr
 from reversediff.native.maths.arithmetic import clamped, exact_product, fma, polynomial
 from reversediff.native.maths.exponentials import exp, log
 

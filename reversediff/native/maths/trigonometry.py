@@ -2,7 +2,7 @@
 
 import math
 
-from reversediff.native.expressions import Expr
+from reversediff.native.ir.expressions import Expr
 from reversediff.native.maths.arithmetic import (
     bits_of,
     fma,

@@ -1,0 +1,1 @@
+"""What SciPy's solvers are given in place of finite differences."""

@@ -1,0 +1,1 @@
+"""Serving calls: which recording holds, and which executor runs it."""

@@ -1,0 +1,1 @@
+"""Finding where a program's time goes, and where its NaNs come from."""

@@ -1,0 +1,198 @@
+"""One derivative of one recorded path, run by whichever executor has become worth its cost."""
+
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import numpy as np
+
+from reversediff.derivatives.matrices.assembly import DenseMatrix
+from reversediff.graph.checkpoints import without_markers
+from reversediff.graph.loops import all_nodes
+from reversediff.graph.nodes import Graph
+from reversediff.loading import load_whole
+from reversediff.passes.preaccumulate.dense import preaccumulated
+from reversediff.passes.simplify import simplify
+from reversediff.passes.unchecked import can_hope, hopeful
+from reversediff.passes.vectorise import vectorise
+from reversediff.primitives.core import Array
+from reversediff.replay.executor import Replay
+
+if TYPE_CHECKING:
+    from reversediff.native.direct_calls import DirectCall
+
+logger = logging.getLogger("reversediff")
+
+# Costs in microseconds, as typical figures. They are counted rather than timed, so that a
+# program behaves alike on every run.
+_STEP = 0.7
+_ELEMENT = 0.001
+_LOADING_NUMBA = 400_000
+_COMPILING = 100_000
+_COMPILING_A_NODE = 500
+
+
+class Tier(IntEnum):
+    NUMPY = 0
+    KERNELS = 1
+    NATIVE = 2
+
+
+Policy: TypeAlias = bool | str | Tier
+
+
+class Executor(Protocol):
+    bytes: int
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Fill `outputs`, or raise and leave them as they were."""
+
+
+def optimise(graph: Graph) -> Graph:
+    """Prepare a freshly rolled graph for differentiation."""
+    return simplify(vectorise(simplify(graph)))
+
+
+_programs: "weakref.WeakSet[Program]" = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that was building a program is gone after a fork, and would never unlock it."""
+    for program in _programs:
+        program._lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
+
+
+class Program:
+    """A graph and its executor.
+
+    A program starts out hopeful (see that pass), with a checksum of its derivatives as a last
+    output. The first NaN there makes it careful for good.
+
+    Args:
+        primal: The recorded graph that it is a product of. Its outputs come first here too.
+        compile: True, False or "auto", or a Tier to stay on.
+    """
+
+    def __init__(self, graph: Graph, primal: Graph, compile: Policy) -> None:
+        self.graph = simplify(without_markers(graph))
+        self._matrix = graph if isinstance(graph, DenseMatrix) else None
+        self._cheaper: Graph | None = None
+        self.output_specs = [node.spec for node in graph.outputs]
+        self.tier = Tier.NATIVE if compile is True else Tier.NUMPY
+        if isinstance(compile, Tier):
+            self.tier = compile
+        self._primal_outputs = len(primal.outputs)
+        nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
+        self.is_hopeful = can_hope(self.graph, primal)
+        self._executor: tuple[Any, bool] | None = None
+        self._lock = threading.Lock()
+        _programs.add(self)
+        self._calls = 0
+
+        overhead = _STEP * sum(repeats for _, repeats in nodes)
+        sizes = sum(node.size * repeats for node, repeats in nodes if not node.has_several_results)
+        # Each tier is bought once the calls so far would have paid for it.
+        self._calls_before: dict[Tier, float] = {}
+        if not isinstance(compile, Tier):
+            self._calls_before[Tier.KERNELS] = _LOADING_NUMBA / max(overhead, _STEP)
+        if compile == "auto":
+            cost = _COMPILING + _COMPILING_A_NODE * len(nodes)
+            self._calls_before[Tier.NATIVE] = cost / max(overhead + _ELEMENT * sizes, _STEP)
+
+    @property
+    def bytes(self) -> int:
+        return int(self._executor[0].bytes) if self._executor else 0
+
+    def executor(self) -> tuple[Any, bool]:
+        """The executor, and whether it has a checksum for its last output."""
+        if (current := self._executor) is None:
+            with self._lock:
+                current = self._executor = self._executor or self._build()
+        return current
+
+    def _build(self) -> tuple[Executor, bool]:
+        is_hopeful = self.is_hopeful
+        graph = self._hopeful_graph() if is_hopeful else simplify(self.graph)
+        if self.tier is not Tier.NATIVE:
+            return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_hopeful
+        load_whole("reversediff.native.executor")
+        from reversediff.native.executor import Native
+
+        logger.debug("compiling a program of %d nodes", len(graph.nodes))
+        highest = len(self.output_specs) - 1 if self._primal_outputs == 1 else 0
+        return Native(graph, highest=highest), is_hopeful
+
+    def _hopeful_graph(self) -> Graph:
+        if self._matrix is not None:
+            self._cheaper, self._matrix = preaccumulated(self._matrix), None
+        return hopeful(self._cheaper or self.graph, self._primal_outputs)
+
+    def switch(self, tier: Tier | None = None, *, careful: bool = False) -> None:
+        with self._lock:
+            if (tier or 0) > self.tier or (careful and self.is_hopeful):
+                self.tier = max(tier or self.tier, self.tier)
+                self.is_hopeful &= not careful
+                self._executor = None
+
+    def _count_calls(self, count: int) -> None:
+        self._calls += count
+        due = [tier for tier, calls in self._calls_before.items() if self._calls > calls]
+        if due and max(due) > self.tier:
+            self.switch(max(due))
+
+    @property
+    def direct(self) -> "DirectCall | None":
+        """The quickest way in, if the executor has one."""
+        return getattr(self._executor[0], "direct", None) if self._executor else None
+
+    def run_rows(
+        self, batched: Sequence[Array], shared: Sequence[Array]
+    ) -> tuple[list[Array], Array] | None:
+        """Run at each row of the first inputs, unless that is not worth native code.
+
+        Returns the stacked outputs, and which rows are done. The others must be run one by one.
+        """
+        self._count_calls(len(batched[0]))
+        if self.tier is not Tier.NATIVE:
+            return None
+        from reversediff.native.rows import run_rows
+
+        executor, has_checksum = self.executor()
+        outputs, is_done = run_rows(executor, batched, shared)
+        return outputs, is_done & ~np.isnan(outputs.pop()) if has_checksum else is_done
+
+    def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
+        """The outputs, of which the last are written to `targets` wherever one is given."""
+        self._count_calls(1)
+        executor, has_checksum = self.executor()
+        padded = [*[None] * (len(self.output_specs) - len(targets)), *targets]
+        outputs = [
+            np.empty(*spec) if target is None else target
+            for spec, target in zip(self.output_specs, padded, strict=True)
+        ]
+        if has_checksum:
+            executor.run(inputs, [*outputs, checksum := np.empty(())])
+            if not np.isnan(checksum):
+                return outputs
+            self.switch(careful=True)
+            executor, _ = self.executor()
+        executor.run(inputs, outputs)
+        return outputs
+
+
+def as_numba_function(gradients: Sequence[Program]) -> Any:
+    """`native(x, out)` for numba, over the gradient programs of one function's paths."""
+    from reversediff.native import for_numba
+
+    # With no Python to fall back on, each must be right the first time.
+    for program in gradients:
+        program.switch(Tier.NATIVE, careful=True)
+    return for_numba.as_numba_function([program.executor()[0] for program in gradients])

@@ -1,0 +1,49 @@
+"""Results that are nested: taken apart to be recorded, and put together again at each call."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from reversediff.engine.calls import scalar_result
+from reversediff.primitives.core import FLOAT, Traced, Value
+from reversediff.recording.recorder import Nested
+from reversediff.recording.structures.reach import reachable
+from reversediff.recording.structures.trees import Structure, flatten, result_leaf
+
+
+class Form:
+    """How a result was nested. It holds none of the recording's values, and it pickles."""
+
+    def __init__(self, skeleton: Any) -> None:
+        self._skeleton = skeleton
+
+    @cached_property
+    def _structure(self) -> Structure:
+        return flatten(self._skeleton, result_leaf)[1]
+
+    def filled_with(self, leaves: Sequence[Value]) -> Any:
+        return self._structure.filled_with(leaves)
+
+    def __reduce__(self) -> Any:
+        return Form, (self._skeleton,)
+
+
+def nested_result(result: Any) -> Nested:
+    leaves, structure = flatten(result, result_leaf)
+    skeleton = structure.filled_with([FLOAT.type(0)] * len(leaves))
+    if next(reachable(skeleton, Traced), None) is not None:
+        raise TypeError(
+            "the function returned tracked values inside an object that cannot be taken apart; "
+            "use a tuple, a list, a dict or a dataclass"
+        )
+    return Nested(leaves, Form(skeleton))
+
+
+def scalar_and_aux_result(result: Any) -> Nested:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(
+            "with has_aux=True the function must return a pair, (value, aux), "
+            f"but returned a {type(result).__name__}"
+        )
+    aux = nested_result(result[1])
+    return Nested([*scalar_result(result[0]), *aux], aux.form)

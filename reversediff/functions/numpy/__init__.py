@@ -1,0 +1,28 @@
+"""NumPy's functions, composed from primitives."""
+
+from reversediff.functions.numpy import (  # noqa: F401
+    calculus,
+    convolution,
+    creation,
+    einsum,
+    joining,
+    linalg,
+    mapping,
+    missing,
+    norms,
+    pointwise,
+    polynomials,
+    predicates,
+    products,
+    quantiles,
+    reductions,
+    repeating,
+    selecting,
+    shaping,
+    sorting,
+    statistics,
+    triangles,
+    ufunc_methods,
+    ufuncs,
+    writing,
+)

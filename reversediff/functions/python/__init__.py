@@ -1,0 +1,1 @@
+"""Python's builtins and standard library, on tracked values."""

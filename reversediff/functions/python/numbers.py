@@ -1,0 +1,243 @@
+"""The `math` module and Python's builtins, on tracked values."""
+
+import builtins
+import math
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from reversediff.functions.numpy.ufuncs import with_smooth_square
+from reversediff.operands.coercion import as_array, contains_traced
+from reversediff.primitives.core import FLOAT, Value
+from reversediff.primitives.elementwise import where
+from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
+from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.base import Tracked, peek
+from reversediff.tracked.real import TrackedReal, as_python_float
+
+load_after("statistics", "reversediff.functions.python.statistics")
+
+
+@implements(float)
+def as_float(x: Any) -> Value:
+    if type(x) is not TrackedReal and isinstance(x, Tracked):
+        float(np.zeros(x.shape))  # Whichever shapes this version of NumPy refuses.
+        x = x.reshape(1)[0]
+    return as_python_float(x)
+
+
+def _double(x: Any) -> Value:
+    if type(x) is TrackedReal and type(x.primal) is np.float64:
+        return x
+    return as_float(x) if isinstance(x, Tracked) else float(x)
+
+
+def _total(compute: Callable[..., Value]) -> Callable[..., Value]:
+    """A stand-in for a function that never raises."""
+    return lambda *args: as_python_float(compute(*map(_double, args)))
+
+
+def _partial(function: Callable[..., float], compute: Callable[..., Value]) -> Callable[..., Value]:
+    """A stand-in for a function that raises where NumPy's gives infinity or NaN."""
+
+    def stand_in(*args: Any) -> Value:
+        operands = list(map(_double, args))
+        values = list(map(peek, operands))
+        try:
+            is_usual = math.isfinite(function(*values))
+        except (ValueError, ArithmeticError):
+            is_usual = False
+        if is_usual:
+            result = compute(*operands)
+            bool(np.isfinite(result))
+            return as_python_float(result)
+        with np.errstate(all="ignore"):
+            result = compute(*operands)
+        # Between them, these guards settle whether it raises, and what.
+        for x in (result, *operands):
+            for test in (np.isnan(x), np.isinf(x), x == 0, x < 0):
+                bool(test)
+        function(*values)
+        return as_python_float(result)
+
+    return stand_in
+
+
+def _special(name: str, x: Value) -> Value:
+    from scipy import special  # Slow to import, and most functions have no use for it.
+
+    return getattr(special, name)(x)
+
+
+def _length(*parts: Value) -> Value:
+    """A norm that does not overflow on the way."""
+    if len(parts) == 1:
+        return abs(parts[0])
+    return with_smooth_square(reduce(np.hypot, parts), lambda: sum(part * part for part in parts))
+
+
+_TOTAL: dict[Any, Any] = {
+    math.atan: np.arctan,
+    math.atan2: np.arctan2,
+    math.asinh: np.arcsinh,
+    math.tanh: np.tanh,
+    math.fabs: np.absolute,
+    math.copysign: np.copysign,
+    math.cbrt: np.cbrt,
+    math.erf: partial(_special, "erf"),
+    math.erfc: partial(_special, "erfc"),
+    math.degrees: lambda x: x * (180 / math.pi),
+    math.radians: lambda x: x * (math.pi / 180),
+    math.hypot: _length,
+}
+_PARTIAL: dict[Any, Any] = {
+    math.exp: np.exp,
+    math.exp2: np.exp2,
+    math.expm1: np.expm1,
+    math.pow: operator.pow,
+    math.log2: np.log2,
+    math.log10: np.log10,
+    math.log1p: np.log1p,
+    math.sqrt: np.sqrt,
+    math.sin: np.sin,
+    math.cos: np.cos,
+    math.tan: np.tan,
+    math.sinh: np.sinh,
+    math.asin: np.arcsin,
+    math.acos: np.arccos,
+    math.cosh: np.cosh,
+    math.acosh: np.arccosh,
+    math.atanh: np.arctanh,
+    math.fmod: np.fmod,
+    math.gamma: partial(_special, "gamma"),
+    math.lgamma: partial(_special, "gammaln"),
+    math.remainder: lambda x, y: x - where(np.isinf(y), 0.0, y) * np.rint(x / y),
+}
+IMPLEMENTATIONS.update({function: _total(ours) for function, ours in _TOTAL.items()})
+IMPLEMENTATIONS.update({function: _partial(function, ours) for function, ours in _PARTIAL.items()})
+
+implements(math.isnan)(lambda x: bool(np.isnan(_double(x))))
+implements(math.isinf)(lambda x: bool(np.isinf(_double(x))))
+implements(math.isfinite)(lambda x: bool(np.isfinite(_double(x))))
+implements(math.floor)(lambda x: int(np.floor(_double(x))))
+implements(math.ceil)(lambda x: int(np.ceil(_double(x))))
+implements(math.trunc)(lambda x: int(_double(x)))
+
+_natural_log = _partial(math.log, np.log)
+
+
+@implements(math.log)
+def log(x: Any, base: Any = None, /) -> Value:
+    if base is None:
+        return _natural_log(x)
+    numerator, denominator = _natural_log(x), _natural_log(base)
+    if denominator == 0:
+        raise ZeroDivisionError("float division by zero")
+    return as_python_float(numerator / denominator)
+
+
+@implements(math.ldexp)
+def ldexp(x: Any, exponent: Any, /) -> Value:
+    power = operator.index(exponent)
+    scaled = _partial(lambda x: math.ldexp(x, power), lambda x: np.ldexp(x, power))
+    return scaled(x)
+
+
+@implements(math.modf)
+def modf(x: Any, /) -> tuple[Value, Value]:
+    whole = np.trunc(x := _double(x))
+    return where(np.isinf(x), 0.0, x - whole), whole
+
+
+@implements(math.frexp)
+def frexp(x: Any, /) -> tuple[Value, int]:
+    exponent = math.frexp(peek(x := _double(x)))[1]
+    mantissa = np.ldexp(x, -exponent)
+    for test in (abs(mantissa) >= 0.5, abs(mantissa) < 1, x == 0, np.isfinite(x)):
+        bool(test)
+    return mantissa, exponent
+
+
+@implements(math.isclose)
+def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    a, b = _double(a), _double(b)
+    gap, tolerance = abs(a - b), np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return bool((a == b) | (np.isfinite(gap) & (gap <= tolerance)))
+
+
+@implements(math.dist)
+def dist(p: Iterable[Any], q: Iterable[Any], /) -> Value:
+    gaps = [_double(a) - _double(b) for a, b in zip(p, q, strict=True)]
+    return as_python_float(_length(*gaps))
+
+
+@implements(math.fsum)
+def fsum(items: Any, /) -> Value:
+    """An ordinary sum, which may differ from the exact one by rounding."""
+    return as_float(np.sum(as_array(items).astype(FLOAT, copy=False)))
+
+
+@implements(builtins.sum)
+def sum_(items: Any, /, start: Any = 0) -> Value:
+    if type(items) is not TrackedArray or not items.size or items.dtype.kind != "f":
+        return sum(items, start)
+    total = np.sum(items, axis=0) if len(items) else 0
+    return total if type(start) is int and start == 0 else start + total
+
+
+def _is_vector(items: Any) -> bool:
+    return type(items) is TrackedArray and items.ndim == 1
+
+
+implements(builtins.any)(lambda items: bool(np.any(items)) if _is_vector(items) else any(items))
+implements(builtins.all)(lambda items: bool(np.all(items)) if _is_vector(items) else all(items))
+
+
+def _as_numbers(items: Any) -> Value:
+    """The items as one vector, or None unless they are all numbers and some are tracked."""
+    if _is_vector(items):
+        return items if items.size else None
+    are_numbers = all(isinstance(x, TrackedReal | int | float | np.number) for x in items)
+    return as_array(list(items)) if are_numbers and contains_traced(list(items)) else None
+
+
+def _extreme(
+    builtin: Callable[..., Any], of_all: Any, of_two: Any, skipping_nan: Any, worst: float
+) -> Callable[..., Value]:
+    """Python keeps its best so far unless an item beats it, so only a first NaN is kept."""
+
+    def stand_in(*args: Any, **options: Any) -> Value:
+        items = args[0] if len(args) == 1 else args
+        if options.get("key") is not None or (options and len(args) > 1):
+            return builtin(*args, **options)
+        if len(args) == 2 and {*map(type, args)} <= {TrackedReal, int, float, np.float64}:
+            a, b = args
+            if type(a) is not TrackedReal:
+                return skipping_nan(a, b) if a == a else a
+            if type(b) is not TrackedReal:
+                return of_two(a, b) if b == b else a
+            if type(b.primal) is np.float64:
+                # Two ufuncs are recorded and swept far quicker than a `where`.
+                return of_two(a, skipping_nan(b, worst))
+            return of_two(a, where(np.isnan(b), a, b))
+        if (numbers := _as_numbers(items)) is None:
+            return builtin(items, **options)
+        return of_all(where(np.isnan(numbers), numbers[0], numbers))
+
+    return stand_in
+
+
+IMPLEMENTATIONS[builtins.max] = _extreme(max, np.max, np.maximum, np.fmax, -math.inf)
+IMPLEMENTATIONS[builtins.min] = _extreme(min, np.min, np.minimum, np.fmin, math.inf)
+
+
+@implements(builtins.sorted)
+def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Value]:
+    numbers = None if key is not None else _as_numbers(items)
+    # Where Python's sort leaves a NaN depends on every comparison that it makes.
+    if numbers is None or np.any(np.isnan(numbers)):
+        return sorted(items, key=key, reverse=reverse)
+    return list(np.sort(numbers)[:: -1 if reverse else 1])

@@ -1,0 +1,1 @@
+"""Other libraries' containers, holding tracked values."""

@@ -1,0 +1,1 @@
+"""The statements and expressions that pass between the stages of the compiler."""

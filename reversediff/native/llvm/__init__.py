@@ -1,0 +1,1 @@
+"""From statements to machine code. Only this package knows LLVM."""

@@ -1,0 +1,203 @@
+"""Each elementwise primitive as an expression."""
+
+import operator
+import sys
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from reversediff.graph.nodes import Node
+from reversediff.native.ir.block import TINY
+from reversediff.native.ir.expressions import Expr, combined
+from reversediff.native.lower import powers
+from reversediff.native.maths import DEFINITIONS, QUICK, elementary
+from reversediff.native.symbols import special_function
+from reversediff.primitives.core import BOOL, FLOAT, DType
+from reversediff.primitives.elementwise import Elementwise
+
+Form = Callable[..., Expr]
+
+
+def is_native(dtype: DType) -> bool:
+    return dtype.kind in "iub" or dtype in (np.float32, np.float64)
+
+
+def _in_double(form: Form) -> Form:
+    return lambda *args: form(*(x.cast(FLOAT) for x in args)).cast(args[0].dtype)
+
+
+def _external(symbol: str | int) -> Form:
+    """A C function of doubles, by name or by address."""
+    return _in_double(lambda x, *others: x.apply("call", *others, detail=symbol))
+
+
+def _operation(op: str) -> Form:
+    return lambda x, *others: x.apply(op, *others)
+
+
+def _sign(x: Expr) -> Expr:
+    return (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x)))
+
+
+def _ignoring_nan(combine: str) -> Form:
+    return lambda x, y: x.ne(x).select(y, y.ne(y).select(x, combined(combine, x, y)))
+
+
+def _float_remainder(x: Expr, y: Expr) -> Expr:
+    rest = _external("fmod")(x, y)
+    moved = ((rest < 0) ^ (y < 0)).select(rest + y, rest)
+    return rest.eq(0).select(x.like(0).apply("copysign", y), moved)
+
+
+def _float_floor_divide(x: Expr, y: Expr) -> Expr:
+    rest = _external("fmod")(x, y)
+    is_short = rest.ne(0) & ((rest < 0) ^ (y < 0))
+    quotient = (x.apply("sub", rest) / y).apply("rint")
+    return y.eq(0).select(x / y, is_short.select(quotient - 1, quotient))
+
+
+def _integer_floor_divide(x: Expr, y: Expr) -> Expr:
+    # The processor traps on a zero divisor, and on the one quotient that overflows.
+    divisor = (y.eq(0) | y.eq(-1)).select(1, y)
+    quotient = x / divisor
+    is_short = (quotient * divisor).ne(x) & ((x < 0) ^ (divisor < 0))
+    return y.eq(0).select(0, y.eq(-1).select(-x, is_short.select(quotient - 1, quotient)))
+
+
+def _checked_index(index: Expr, *, length: int) -> Expr:
+    """An index that is out of range fails the run, and is made harmless until that is seen."""
+    return is_out_of_range(index, length).select(0, (index < 0).select(index + length, index))
+
+
+def is_out_of_range(index: Expr, length: int) -> Expr:
+    return (index < -length) | (index >= length)
+
+
+def _zero_times(x: Expr, y: Expr, logarithm: Expr) -> Expr:
+    return (x.eq(0) & y.eq(y)).select(0, x * logarithm)
+
+
+def _logical(form: Form) -> Form:
+    return lambda *args: form(*(x.cast(BOOL) for x in args))
+
+
+_ANY_KIND: dict[str, Form] = {
+    "add": partial(combined, "add"),
+    "maximum": partial(combined, "max"),
+    "minimum": partial(combined, "min"),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": Expr.eq,
+    "not_equal": Expr.ne,
+    "logical_and": _logical(operator.and_),
+    "logical_or": _logical(operator.or_),
+    "logical_xor": _logical(operator.xor),
+    "logical_not": _logical(operator.invert),
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+    "isnan": lambda x: x.ne(x),
+    "multiply": operator.mul,
+    "where": Expr.select,
+    "convert": lambda x, *, dtype: x.cast(dtype),
+    "stop_gradient": lambda x: x,
+}
+_SIGNED: dict[str, Form] = {
+    "subtract": operator.sub,
+    "negative": operator.neg,
+    "square": lambda x: x * x,
+    "absolute": abs,
+    "sign": _sign,
+}
+_INTEGER: dict[str, Form] = {
+    "floor_divide": _integer_floor_divide,
+    "remainder": lambda x, y: y.eq(0).select(0, x - _integer_floor_divide(x, y) * y),
+    "checked_index": _checked_index,
+}
+_INVERTED = "sin cos tan sinh cosh tanh"
+_LIBM = "tan sinh cosh exp2 log2 log10 cbrt hypot fmod"
+_FLOAT: dict[str, Form] = {
+    "divide": operator.truediv,
+    "reciprocal": lambda x: x.like(1) / x,
+    "scale": lambda a, b: a.eq(0).select(0, a * b),
+    "scale_either": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
+    "silence": lambda used, x, zero: (used | (abs(x) < np.inf)).select(x, zero),
+    "xlogy": lambda x, y: _zero_times(x, y, elementary("log", y)),
+    "xlog1py": lambda x, y: _zero_times(x, y, elementary("log1p", y)),
+    "isinf": lambda x: abs(x).eq(np.inf),
+    "isfinite": lambda x: abs(x) < np.inf,
+    "signbit": lambda x: x.like(1).apply("copysign", x) < 0,
+    "heaviside": lambda x, y: (x > 0).select(1, (x < 0).select(0, x.eq(0).select(y, x))),
+    "fmax": _ignoring_nan("max"),
+    "fmin": _ignoring_nan("min"),
+    "remainder": _float_remainder,
+    "floor_divide": _float_floor_divide,
+    "power": _external("pow"),
+    "arctan2": _external("atan2"),
+    **{f"arc{name}": _external(f"a{name}") for name in _INVERTED.split()},
+    **{name: _external(name) for name in _LIBM.split()},
+    **{name: _operation(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
+    **{name: partial(elementary, name) for name in QUICK},
+}
+_BY_KIND = {
+    "f": _ANY_KIND | _SIGNED | _FLOAT,
+    "i": _ANY_KIND | _SIGNED | _INTEGER,
+    "u": _ANY_KIND,
+    "b": _ANY_KIND,
+}
+
+
+def scalar_form(node: Node) -> Form | None:
+    """The function from an elementwise node's operands to its result, if it has one."""
+    primitive = node.primitive
+    assert isinstance(primitive, Elementwise)
+    *dtypes, _ = primitive.resolve(*(x.dtype for x in node.operands), **node.params)
+    is_uniform = len(set(dtypes)) == 1 or primitive.name in ("where", "silence")
+    if not all(map(is_native, dtypes)) or not is_uniform:
+        return None
+    form = _BY_KIND[dtypes[-1].kind].get(primitive.name) if primitive.is_builtin else None
+    form = powers.FORMS.get(primitive, form)
+    is_special = (
+        getattr(sys.modules.get("scipy.special"), primitive.name, None) is primitive.evaluate
+    )
+    if form is None and is_special and node.dtype.kind == "f":
+        address = special_function(primitive.name, len(dtypes))
+        form = None if address is None else _external(address)
+    if (
+        form is not None
+        and primitive.is_builtin
+        and node.size > TINY
+        and primitive.name in DEFINITIONS
+    ):
+        form = partial(elementary, primitive.name) if dtypes[-1].kind == "f" else form
+    elif primitive.is_builtin and _is_trigamma(node):
+        form = _trigamma
+    if form is None:
+        return None
+
+    def apply(*args: Expr) -> Expr:
+        cast = (x.cast(dtype) for x, dtype in zip(args, dtypes, strict=True))
+        return form(*cast, **node.params).cast(node.dtype)
+
+    return apply
+
+
+def _trigamma(order: Expr, x: Expr) -> Expr:
+    return elementary("trigamma", x)
+
+
+def _is_trigamma(node: Node) -> bool:
+    order = node.operands[0]
+    is_known = node.primitive.name == "hurwitz_zeta" and order.is_constant
+    return is_known and bool(np.all(order.params["value"] == 2))
+
+
+def cost_of(name: str) -> int:
+    """Roughly how many simple operations an elementwise primitive is worth."""
+    if name in ("divide", "reciprocal", "sqrt"):
+        return 20 if name == "sqrt" else 10
+    return 1 if name in _ANY_KIND or name in _SIGNED or name.startswith("scale") else 30

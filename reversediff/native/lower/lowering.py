@@ -1,0 +1,309 @@
+"""From a graph to statements, choosing which arrays to store and which to recompute."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from reversediff.graph.checkpoints import barrier
+from reversediff.graph.loops import LOOP, Loop
+from reversediff.graph.nodes import Graph, Node
+from reversediff.native.ir.block import (
+    CACHED_ELEMENTS,
+    ON_THE_STACK,
+    TINY,
+    Block,
+    broadcast_position,
+)
+from reversediff.native.ir.expressions import Buffer, Expr, Pool, combined
+from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
+from reversediff.native.ir.statements import Callback, Delivery, Kernel, Repeat, Statement, Store
+from reversediff.native.lower import factorisations, matrix_products, movement
+from reversediff.native.lower.arrays import Arrays
+from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_range, scalar_form
+from reversediff.primitives.core import BOOL, FLOAT, pick
+from reversediff.primitives.elementwise import Elementwise
+from reversediff.primitives.layout import c_strides
+from reversediff.primitives.linalg.basic import matmul
+from reversediff.primitives.movement import window
+
+# What storing and reloading an element is worth in operations, for arrays of up to these sizes.
+_STORE_COSTS = {CACHED_ELEMENTS: 12, 8 * CACHED_ELEMENTS: 24, math.inf: 48}
+_LONGEST_RECIPE = 120
+
+
+class Lowered(NamedTuple):
+    """A program. Its arguments are the buffers with slots: the inputs, then the outputs."""
+
+    statements: list[Statement]
+    failed: Buffer
+    pool: Pool
+
+
+def lower(graph: Graph) -> Lowered:
+    block = Block(Pool(), Buffer(1, BOOL))
+    block.fill(block.failed, "max")
+    arrays = Arrays(graph, block)
+    for slot, node in enumerate(graph.inputs):
+        arrays.buffers[node] = Buffer(node.size, node.dtype, slot=slot)
+    _Lowering(arrays).run()
+    results: list[Buffer] = []
+    for node in graph.outputs:
+        buffer = arrays.buffers.get(node)
+        if buffer is None or not buffer.is_scratch or node.size <= TINY or buffer in results:
+            arrays.write(node, buffer := Buffer(node.size, node.dtype))
+        results.append(buffer)
+    # A call that fails must leave the caller's arrays as they were.
+    targets = [Buffer(x.size, x.dtype) for x in results] if graph.effects else results
+    for slot, target in enumerate(targets, len(graph.inputs)):
+        target.slot = slot
+    if graph.effects:
+        block.append(Delivery(results, targets, block.failed))
+    return Lowered(block.statements, block.failed, block.pool)
+
+
+class _Lowering:
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+        self.block = arrays.block
+        self._results: dict[Node, Sequence[Buffer]] = {}
+        self._factorisations = factorisations.Factorisations(arrays)
+        self._outputs = set(arrays.graph.outputs)
+
+    def run(self) -> None:
+        for node in self.arrays.graph.nodes:
+            self._lower(node)
+            if (cost := self.arrays.costs.get(node)) and self._is_worth_storing(node, cost):
+                self.arrays.store_now(node)
+
+    def _lower(self, node: Node) -> None:
+        arrays, primitive = self.arrays, node.primitive
+        if node.is_constant:
+            arrays.borrow(node, *arrays.strided(node))
+        elif primitive is pick:
+            arrays.adopt(node, self._results[node.operands[0]][node.params["index"]])
+        elif primitive is LOOP:
+            self._lower_loop(node, node.params["loop"])
+        elif node.has_several_results or not all(
+            is_native(x.dtype) and (x.size or primitive.name == "pack")
+            for x in (node, *node.operands)
+        ):
+            self._call_back(node)
+        elif primitive is barrier:
+            _lower_elementwise(arrays, node, lambda x, after: x.apply("after", after))
+            arrays.store_now(node)
+        elif isinstance(primitive, Elementwise) and (form := scalar_form(node)):
+            _lower_elementwise(arrays, node, form)
+        elif primitive.is_builtin and primitive.name in _LOWERINGS:
+            _LOWERINGS[primitive.name](arrays, node)
+        elif primitive.is_builtin and primitive.name in factorisations.LOWERINGS:
+            factorisations.LOWERINGS[primitive.name](self._factorisations, node)
+        else:
+            self._call_back(node)
+
+    def _is_worth_storing(self, node: Node, cost: float) -> bool:
+        if node.primitive is window:
+            return False
+        limit = next(worth for size, worth in _STORE_COSTS.items() if node.size <= size)
+        is_shared_output = node in self._outputs and bool(self.arrays.graph.users[node])
+        return cost > _LONGEST_RECIPE or is_shared_output or (self._reads(node) - 1) * cost > limit
+
+    def _reads(self, node: Node) -> float:
+        """How many times each element is read, on average."""
+        total = float(node in self._outputs)
+        for user in set(self.arrays.graph.users[node]):
+            if user.primitive is window:
+                total += self._reads(user) * user.size / node.size
+            elif isinstance(user.primitive, Elementwise):
+                total += user.size / node.size
+            elif user.primitive is matmul and not matrix_products.uses_blas(user):
+                total += user.size * user.operands[0].shape[-1] / node.size
+            elif user.primitive.name in _LOWERINGS and user.primitive is not matmul:
+                total += 1
+            elif user.primitive.name in factorisations.LOWERINGS:
+                total += max(user.size / node.size, 1)
+            else:
+                return math.inf
+        return total
+
+    def _call_back(self, node: Node) -> None:
+        operands = [self.arrays.buffer_of(operand) for operand in node.operands]
+        specs = node.spec if node.has_several_results else [node.spec]
+        results = self._results[node] = [Buffer(spec.size, spec.dtype) for spec in specs]
+        self.block.append(Callback(node, operands, results, self.block.failed))
+        if not node.has_several_results:
+            self.arrays.adopt(node, results[0])
+
+    def _lower_loop(self, node: Node, loop: Loop) -> None:
+        outer = self.arrays
+        first, sequences, captured = loop.split_inputs(node.operands)
+        carried_in, rows_in, captured_in = loop.split_inputs(loop.body.inputs)
+        results = self._results[node] = [Buffer(spec.size, spec.dtype) for spec in node.spec]
+        state, stacks = loop.split_outputs(results)
+        for value, buffer in zip(first, state, strict=True):
+            outer.write(value, buffer)
+        counter = Axis(loop.length)
+        time = counter.index
+        time = dot([Index(loop.length - 1), time], (1, -1)) if loop.reverse else time
+
+        inner = Arrays(loop.body, Block(outer.pool, self.block.failed))
+        for inside, buffer in zip(carried_in, state, strict=True):
+            inner.adopt(inside, buffer)
+        for inside, value in zip(rows_in, sequences, strict=True):
+            inner.borrow(inside, *outer.strided(value, time))
+        for inside, value in zip(captured_in, captured, strict=True):
+            inner.borrow(inside, *outer.strided(value))
+        _Lowering(inner).run()
+        carried_out, rows_out = loop.split_outputs(loop.body.outputs)
+        for row, stack in zip(rows_out, stacks, strict=True):
+            inner.write(row, stack, dot([time], [row.size]))
+        swaps = _advance(inner, carried_out, state)
+        self.block.append(Repeat(counter, inner.block.statements, swaps=list(swaps.items())))
+        if loop.length % 2:
+            results[: len(state)] = [swaps.get(buffer, buffer) for buffer in state]
+
+
+def _advance(
+    arrays: Arrays, values: Sequence[Node], state: Sequence[Buffer]
+) -> dict[Buffer, Buffer]:
+    """Give the carried buffers their next values, reading every old one before any is lost.
+
+    Returns those that are not copied into, each with the buffer that takes its place.
+    """
+    moves: list[tuple[Node, Buffer]] = []
+    scalars: list[Store] = []
+    for node, buffer in zip(values, state, strict=True):
+        if arrays.buffers.get(node) is buffer:
+            continue
+        if node.size <= TINY:
+            positions = map(Index, range(node.size))
+            scalars += [Store(buffer, at, arrays.element(node, at)) for at in positions]
+        else:
+            arrays.buffer_of(node)
+            moves.append((node, buffer))
+    for node, _ in moves:
+        if arrays.buffers[node] in state:
+            arrays.write(node, copy := Buffer(node.size, node.dtype))
+            arrays.adopt(node, copy)
+    arrays.block.append(Kernel((), scalars))
+    swaps: dict[Buffer, Buffer] = {}
+    for node, buffer in moves:
+        fresh = arrays.buffers[node]
+        is_own = fresh in arrays.writable and fresh not in swaps.values()
+        # Fusion usually turns the copy of a plain map into an update in place.
+        is_map = isinstance(node.primitive, Elementwise) and node not in arrays.pieced
+        if is_own and not is_map and node.size > ON_THE_STACK:
+            swaps[buffer] = fresh
+        else:
+            arrays.write(node, buffer)
+    return swaps
+
+
+def _lower_elementwise(arrays: Arrays, node: Node, form: Callable[..., Expr]) -> None:
+    is_plain = all(x.size in (1, node.size) for x in node.operands)
+
+    def recipe(position: Index) -> Expr | None:
+        if is_plain:
+            return form(
+                *[arrays.element(x, position if x.size > 1 else Index()) for x in node.operands]
+            )
+        if (at := unflatten(position, node.shape)) is None:
+            return None
+        return form(*[arrays.element(x, broadcast_position(at, x.shape)) for x in node.operands])
+
+    if node.primitive.name == "checked_index":
+        _fail_where(arrays, node.operands[0], partial(is_out_of_range, **node.params))
+    cost = cost_of(node.primitive.name) + sum(arrays.costs.get(x, 0) for x in set(node.operands))
+    arrays.define(node, recipe, cost)
+
+
+def _fail_where(arrays: Arrays, node: Node, is_bad: Callable[[Expr], Expr]) -> None:
+    arrays.sweep(node.shape, lambda at: [arrays.block.fail_if(is_bad(arrays.at(node, at)))])
+
+
+def _lower_guard(arrays: Arrays, node: Node) -> None:
+    _fail_where(arrays, node.operands[0], lambda x: ~x if node.params["expected"] else x)
+    arrays.define(node, lambda _: arrays.pool.constant(True, BOOL))
+
+
+def _lower_reduction(arrays: Arrays, node: Node) -> None:
+    (x,), axes = node.operands, node.params["axes"]
+    combine = "add" if node.primitive.name == "sum" else node.primitive.name
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    strides = c_strides(x.shape)
+
+    def recipe(position: Index) -> Expr | None:
+        if (at := unflatten(position, node.shape)) is None:
+            return None
+        start = dot(at, [strides[axis] for axis in kept])
+        steps = np.ndindex(*(x.shape[axis] for axis in axes))
+        offsets = (sum(k * strides[axis] for k, axis in zip(ks, axes, strict=True)) for ks in steps)
+        terms = (arrays.element(x, start.plus(Index(offset))) for offset in offsets)
+        return reduce(partial(combined, combine), terms)
+
+    if (count := x.size // node.size) <= TINY:
+        arrays.define(node, recipe, count * (1 + arrays.costs.get(x, 0)))
+        return
+    # A long running sum in single precision would lose digits that NumPy's pairwise one keeps.
+    buffer = Buffer(node.size, FLOAT if node.dtype.kind == "f" and combine == "add" else node.dtype)
+    arrays.block.fill(buffer, combine, node.shape)
+
+    def stores(at: list[Index]) -> list[Store]:
+        position = flatten([at[axis] for axis in kept], node.shape)
+        return [Store(buffer, position, arrays.at(x, at).cast(buffer.dtype), combine)]
+
+    arrays.sweep(x.shape, stores)
+    if buffer.dtype == node.dtype:
+        arrays.adopt(node, buffer)
+    else:
+        arrays.define(node, lambda position: arrays.pool.load(buffer, position).cast(node.dtype))
+
+
+def _lower_short_cumsum(arrays: Arrays, node: Node) -> None:
+    """One kernel over the other axes, with the running totals in registers."""
+    (x,), axis, out = node.operands, node.params["axis"], Buffer(node.size, node.dtype)
+
+    def stores(at: list[Index]) -> list[Store]:
+        places = [[*at[:axis], Index(k), *at[axis:]] for k in range(node.shape[axis])]
+        totals = accumulate((arrays.at(x, place) for place in places), partial(combined, "add"))
+        pairs = zip(places, totals, strict=True)
+        return [Store(out, flatten(place, node.shape), total) for place, total in pairs]
+
+    arrays.sweep((*node.shape[:axis], *node.shape[axis + 1 :]), stores)
+    arrays.adopt(node, out)
+
+
+def _lower_cumsum(arrays: Arrays, node: Node) -> None:
+    if node.shape[node.params["axis"]] <= TINY:
+        _lower_short_cumsum(arrays, node)
+        return
+    axis, source, pool = node.params["axis"], arrays.buffer_of(node.operands[0]), arrays.pool
+    others = (*node.shape[:axis], *node.shape[axis + 1 :])
+    totals, out = Buffer(math.prod(others), node.dtype), arrays.new_buffer(node)
+    arrays.block.fill(totals, "add")
+    counter, body = Axis(node.shape[axis]), Block(pool, arrays.block.failed)
+    step = counter.index
+
+    def stores(at: list[Index]) -> list[Store]:
+        here, position = flatten(at, others), flatten([*at[:axis], step, *at[axis:]], node.shape)
+        total = combined("add", pool.load(totals, here), pool.load(source, position))
+        return [Store(totals, here, total), Store(out, position, total)]
+
+    body.sweep(others, stores)
+    arrays.block.append(Repeat(counter, body.statements))
+
+
+_UPDATES = ("write_window", "add_window", "scatter", "scatter_add")
+_LOWERINGS: dict[str, Callable[[Arrays, Node], None]] = {
+    "window": movement.lower_window,
+    "gather": movement.lower_gather,
+    "pack": movement.lower_pack,
+    **dict.fromkeys(_UPDATES, movement.lower_update),
+    **dict.fromkeys(("sum", "max", "min"), _lower_reduction),
+    "cumsum": _lower_cumsum,
+    "guard": _lower_guard,
+    "matmul": matrix_products.lower_matmul,
+}

@@ -1,0 +1,1 @@
+"""Fusing kernels, arranging their loops and placing their buffers."""

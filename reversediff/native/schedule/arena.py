@@ -1,0 +1,87 @@
+"""Placing every scratch buffer: on the stack if tiny, and otherwise in one shared arena."""
+
+import itertools
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from reversediff.native.ir.block import ON_THE_STACK
+from reversediff.native.ir.expressions import Buffer, Expr
+from reversediff.native.ir.statements import Repeat, Statement, accesses
+
+_ALIGNMENT = 64
+
+
+class Arena(NamedTuple):
+    """The arena's size in bytes, and where each of its buffers starts."""
+
+    size: int
+    offsets: dict[Buffer, int]
+
+
+def plan_arena(statements: Sequence[Statement]) -> Arena:
+    lives, shared = _lifetimes(statements)
+    placed: list[tuple[int, int, int]] = []
+    offsets, size = {}, 0
+    for buffer, (birth, death) in sorted(lives.items(), key=lambda item: item[1]):
+        if buffer.size <= ON_THE_STACK and buffer not in shared:
+            continue
+        length = -(-buffer.size * buffer.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+        placed = sorted(entry for entry in placed if entry[2] >= birth)
+        start = 0
+        for low, high, _ in placed:
+            if start + length <= low:
+                break
+            start = max(start, high)
+        placed.append((start, start + length, death))
+        offsets[buffer], size = start, max(size, start + length)
+    return Arena(size, offsets)
+
+
+def _lifetimes(statements: Sequence[Statement]) -> tuple[dict[Buffer, list[int]], set[Buffer]]:
+    """When each scratch buffer is first and last needed, and which ones other threads use."""
+    lives: dict[Buffer, list[int]] = {}
+    shared: set[Buffer] = set()
+    loops: list[tuple[int, int, set[Buffer]]] = []
+    clock = itertools.count()
+
+    def visit(block: Sequence[Statement]) -> set[Buffer]:
+        used: set[Buffer] = set()
+        computed: set[Expr] = set()
+        for statement in block:
+            now = next(clock)
+            if isinstance(statement, Repeat):
+                touched = visit(statement.body)
+                loops.append((now, end := next(clock), touched))
+                # Threads are at different points of the body, so none of its buffers is ever dead.
+                throughout = list(touched) if statement.is_parallel else statement.swapped
+                for buffer in filter(attrgetter("is_scratch"), throughout):
+                    lives[buffer] = [min(lives.get(buffer, [now])[0], now), end]
+                    touched.add(buffer)
+                shared.update(touched if statement.is_parallel else ())
+            else:
+                known = None if getattr(statement, "axes", True) else computed
+                touched = {a.buffer for a in accesses(statement, known) if a.buffer.is_scratch}
+                for buffer in touched:
+                    lives.setdefault(buffer, [now, now])[1] = now
+            used |= touched
+        return used
+
+    visit(statements)
+    # What a loop shares with the code around it must last through every iteration.
+    for start, end, touched in loops:
+        for buffer in touched:
+            birth, death = lives[buffer]
+            if birth < start or death > end:
+                lives[buffer] = [min(birth, start), max(death, end)]
+    return lives, shared
+
+
+class Workspace:
+    """Memory for an arena, which serves one call at a time."""
+
+    def __init__(self, size: int) -> None:
+        self._memory = np.zeros(size + _ALIGNMENT, np.uint8)
+        self.address = -(-self._memory.ctypes.data // _ALIGNMENT) * _ALIGNMENT

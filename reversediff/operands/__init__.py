@@ -1,0 +1,1 @@
+"""The interface of an ndarray, for values that are tracked or have only a shape."""

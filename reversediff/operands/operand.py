@@ -1,0 +1,236 @@
+"""The face of an ndarray, shared by tracked values and graph nodes."""
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from reversediff.errors import at_user_line
+from reversediff.operands.coercion import NotRealError, as_array, as_operand, is_sparse, is_table
+from reversediff.operands.indexing import View, locate
+from reversediff.operands.out_argument import call_with_out, store
+from reversediff.primitives.core import DType, Shape, Traced, Value
+from reversediff.primitives.elementwise import as_dtype, where
+from reversediff.primitives.layout import Layout
+from reversediff.primitives.movement import gather, view, window
+from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation, unsupported
+
+Method = Callable[..., Value]
+
+
+def _unary(ufunc: np.ufunc) -> Method:
+    return lambda self: IMPLEMENTATIONS[ufunc](self)
+
+
+def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
+    def method(self: Value, other: Any) -> Value:
+        operand = other
+        if type(other) is not float and not isinstance(other, Traced):
+            pair = (other, self) if reflected else (self, other)
+            if is_table(other):
+                return IMPLEMENTATIONS["labelled_ufunc"](ufunc, *pair)
+            if (operand := as_operand(other)) is NotImplemented:
+                return _with_sparse(ufunc, *pair) if is_sparse(other) else NotImplemented
+        implementation = IMPLEMENTATIONS[ufunc]
+        return implementation(operand, self) if reflected else implementation(self, operand)
+
+    return method
+
+
+def _with_sparse(ufunc: np.ufunc, left: Any, right: Any) -> Value:
+    """An operator between a traced value and a constant from `scipy.sparse`."""
+    matrix, traced = (left, right) if is_sparse(left) else (right, left)
+    # The older `spmatrix` classes take `*` for the matrix product, as `np.matrix` does.
+    is_old = sys.modules["scipy.sparse"].isspmatrix(matrix)
+    if ufunc is np.matmul or (ufunc is np.multiply and is_old and traced.shape):
+        return call_implementation("sparse_product", (left, right), {}, "a sparse product")
+    if not traced.shape and (ufunc is np.multiply or (ufunc is np.divide and left is matrix)):
+        factor = traced if ufunc is np.multiply else 1 / traced
+        return call_implementation("sparse_multiple", (factor, matrix), {}, "a sparse product")
+    raise unsupported(ufunc.__name__, "of sparse constants, only matrix products are covered")
+
+
+def _both_ways(ufunc: np.ufunc) -> tuple[Method, Method]:
+    return _binary(ufunc), _binary(ufunc, reflected=True)
+
+
+def _as_method(function: Method) -> Method:
+    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
+
+
+def as_shape(shape: Any) -> Shape:
+    if isinstance(shape, tuple | list) or getattr(shape, "shape", ()) != ():
+        return tuple(map(operator.index, shape))
+    return (operator.index(shape),)
+
+
+class Operand(Traced):
+    """Operators, NumPy's dispatch protocols and ndarray's methods, all ending in primitives."""
+
+    __slots__ = ()
+    __array_priority__ = 1000.0
+    __pandas_priority__ = 10_000
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    # Views. A subclass whose views share storage overrides these three.
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout.contiguous(self.shape)
+
+    def _viewed(self, selection: View) -> Value:
+        layout, shift, _ = selection
+        if shift is None:
+            return view(self, layout)
+        return window(self, shift + layout.offset, shape=layout.shape, strides=layout.strides)
+
+    def _gathered(self, positions: Value) -> Value:
+        return gather(self, positions)
+
+    def _index(self, key: Any) -> Value:
+        found = locate(self._layout, key)
+        return self._viewed(found) if isinstance(found, View) else self._gathered(found)
+
+    def _broadcast(self, shape: Shape) -> Value:
+        return self._viewed(View(self._layout.broadcast(shape)))
+
+    def copy(self, order: str = "C") -> Value:
+        return self
+
+    def reshape(self, *shape: Any, order: str = "C") -> Value:
+        lengths = as_shape(shape[0] if len(shape) == 1 else shape)
+        if order == "F":
+            return self.T.reshape(lengths[::-1]).T
+        if order != "C" and self.ndim > 1:
+            raise unsupported("reshape", f"order={order!r} depends on the layout in memory")
+        if -1 in lengths and (known := -math.prod(lengths)) > 0:
+            lengths = tuple(self.size // known if n == -1 else n for n in lengths)
+        if math.prod(lengths) != self.size or min(lengths, default=0) < 0:
+            raise ValueError(f"cannot reshape an array of size {self.size} into shape {lengths}")
+        layout = self._layout.reshaped(lengths)
+        return self.copy().reshape(lengths) if layout is None else self._viewed(View(layout))
+
+    def transpose(self, *axes: Any) -> Value:
+        given = axes[0] if len(axes) == 1 else axes or None
+        order = range(self.ndim)[::-1] if given is None else normalize_axis_tuple(given, self.ndim)
+        if len(order) != self.ndim:
+            raise ValueError("axes don't match array")
+        return self._viewed(View(self._layout.transposed(order)))
+
+    @property
+    def T(self) -> Value:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Value:
+        return self.transpose((*range(self.ndim - 2), -1, -2))
+
+    def ravel(self, order: str = "C") -> Value:
+        source = self.T if order == "F" else self
+        source = source if source._layout.is_contiguous else source.copy()
+        return source.reshape(-1, order="C" if order == "F" else order)
+
+    def flatten(self, order: str = "C") -> Value:
+        return self.reshape(-1, order=order).copy()
+
+    def astype(
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Value:
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(
+                f"cannot cast {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}"
+            )
+        dtype = self.dtype if np.dtype(dtype).hasobject else np.dtype(dtype)
+        if dtype.kind not in "fiub":
+            raise NotRealError(at_user_line(f"a tracked value must stay real, not become {dtype}"))
+        return self.copy() if copy and dtype == self.dtype else as_dtype(self, dtype)
+
+    def conj(self) -> Value:
+        return self
+
+    conjugate = conj
+    real = property(conj)
+    imag = property(np.zeros_like)
+
+    # NumPy's protocols.
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np
+
+    def __array_function__(
+        self, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Value:
+        return call_with_out(function, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Value:
+        outs = kwargs.pop("out", ())
+        if method != "__call__":
+            result = call_implementation(getattr(np.ufunc, method), (ufunc, *inputs), kwargs)
+            return store(outs[0], result) if outs else result
+        if not outs and not kwargs and any(map(is_table, inputs)):
+            return IMPLEMENTATIONS["labelled_ufunc"](ufunc, *inputs)
+        operands = [as_operand(value) for value in inputs]
+        if any(operand is NotImplemented for operand in operands):
+            return NotImplemented
+        if ufunc.signature and kwargs:
+            result = call_implementation(ufunc, operands, kwargs)
+            return store(outs[0], result) if outs else result
+        mask = kwargs.pop("where", True)
+        if (dtype := kwargs.pop("dtype", None)) is not None:
+            operands = [as_array(operand).astype(dtype) for operand in operands]
+        if kwargs or (mask is not True and not outs) or len(outs) > 1:
+            what = f"{', '.join(kwargs)}= is not honoured" if kwargs else "this where= or out="
+            raise unsupported(ufunc.__name__, what)
+        result = call_implementation(ufunc, operands, {})
+        if mask is not True:
+            result = where(as_array(mask), result, as_array(outs[0]))
+        return store(outs[0], as_array(result)) if outs else result
+
+    __neg__, __abs__, __invert__ = _unary(np.negative), _unary(np.absolute), _unary(np.invert)
+    __pos__ = _unary(np.positive)
+    __add__, __radd__ = _both_ways(np.add)
+    __sub__, __rsub__ = _both_ways(np.subtract)
+    __mul__, __rmul__ = _both_ways(np.multiply)
+    __truediv__, __rtruediv__ = _both_ways(np.divide)
+    __floordiv__, __rfloordiv__ = _both_ways(np.floor_divide)
+    __mod__, __rmod__ = _both_ways(np.remainder)
+    __divmod__, __rdivmod__ = _both_ways(np.divmod)
+    __pow__, __rpow__ = _both_ways(np.power)
+    __matmul__, __rmatmul__ = _both_ways(np.matmul)
+    __and__, __rand__ = _both_ways(np.bitwise_and)
+    __or__, __ror__ = _both_ways(np.bitwise_or)
+    __xor__, __rxor__ = _both_ways(np.bitwise_xor)
+    __lshift__, __rlshift__ = _both_ways(np.left_shift)
+    __rshift__, __rrshift__ = _both_ways(np.right_shift)
+    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
+    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+
+
+_FUNCTIONS_AS_METHODS = (
+    *(np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min, np.any, np.all),
+    *(np.argmax, np.argmin, np.argsort, np.cumsum, np.cumprod, np.nonzero, np.searchsorted),
+    *(np.dot, np.trace, np.diagonal, np.clip, np.round),
+    *(np.squeeze, np.swapaxes, np.repeat, np.take, np.put, np.choose, np.argpartition),
+)
+for _function in _FUNCTIONS_AS_METHODS:
+    setattr(Operand, _function.__name__, _as_method(_function))

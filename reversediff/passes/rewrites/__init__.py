@@ -1,0 +1,1 @@
+"""Cheaper forms of single nodes."""

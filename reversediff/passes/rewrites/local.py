@@ -1,0 +1,154 @@
+"""Cheaper forms of arithmetic, reductions and moves."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from reversediff.graph.nodes import unwrapped
+from reversediff.passes.rewrites.core import (
+    MULTIPLY,
+    REWRITES,
+    apply,
+    is_scalar,
+    layout_of,
+    reshaped,
+    rewrites,
+    viewed,
+)
+from reversediff.primitives.core import (
+    PRIMITIVES,
+    Primitive,
+    Shape,
+    Traced,
+    Value,
+)
+from reversediff.primitives.elementwise import scale
+from reversediff.primitives.layout import Layout
+from reversediff.primitives.movement import add_window, gather, pack, view, window, write_window
+
+_LARGEST_UNROLLED_POWER = 16
+
+
+@rewrites("add")
+def _add(x: Value, y: Value) -> Value:
+    return y if is_scalar(x, 0) else x if is_scalar(y, 0) else None
+
+
+@rewrites("subtract")
+def _subtract(x: Value, y: Value) -> Value:
+    return x if is_scalar(y, 0) else None
+
+
+@rewrites("multiply")
+def _multiply(x: Value, y: Value) -> Value:
+    for factor, other in ((x, y), (y, x)):
+        if is_scalar(factor, 1):
+            return other
+        if is_scalar(factor, -1):
+            return -other
+    return None
+
+
+@rewrites("scale")
+def _scale(derivative: Value, partial: Value) -> Value:
+    if is_scalar(derivative, 0):
+        return derivative
+    is_finite = not isinstance(partial, Traced) and np.isfinite(partial).all()
+    is_nonzero = not isinstance(derivative, Traced) and derivative.all()
+    return apply(MULTIPLY, derivative, partial) if is_finite or is_nonzero else None
+
+
+@rewrites("scale_either")
+def _scale_either(first: Value, second: Value) -> Value:
+    for factor, other in ((first, second), (second, first)):
+        if not isinstance(factor, Traced) and factor.all():
+            return apply(scale, other, factor)
+    return None
+
+
+@rewrites("power")
+def _power(x: Value, exponent: Value) -> Value:
+    if isinstance(exponent, Traced) or exponent.shape or x.dtype.kind != "f":
+        return None
+    if not abs(exponent) <= _LARGEST_UNROLLED_POWER or 2 * exponent % 1:
+        return None
+    count = abs(int(exponent))
+    result = x.dtype.type(1)
+    for bit in bin(count)[2:]:
+        result = np.square(result)
+        result = apply(MULTIPLY, result, x) if bit == "1" else result
+    if exponent % 1:
+        result = apply(MULTIPLY, result, np.sqrt(x))
+    return 1 / result if exponent < 0 else result
+
+
+@rewrites("window")
+def _window(base: Value, offset: Value, *, shape: Shape, strides: Shape) -> Value:
+    inner = layout_of(base)
+    if isinstance(offset, Traced):
+        if inner and inner[1].is_contiguous:
+            shifted = apply(PRIMITIVES["add"], offset, np.int64(inner[1].offset))
+            return window(inner[0], shifted, shape=shape, strides=strides)
+        return None
+    layout = Layout(int(offset), shape, tuple(s * (n > 1) for n, s in zip(shape, strides)))  # noqa: B905
+    if inner and (direct := layout.through(inner[1])):
+        return viewed(inner[0], direct)
+    if base.primitive is pack:
+        reaches = [(n - 1) * s for n, s in zip(layout.shape, layout.strides, strict=True)]
+        low = layout.offset + sum(reach for reach in reaches if reach < 0)
+        high = layout.offset + sum(reach for reach in reaches if reach > 0)
+        starts = itertools.accumulate((part.size for part in base.operands), initial=0)
+        for part, start in zip(base.operands, starts, strict=False):
+            if start <= low and high < start + part.size:
+                return viewed(unwrapped(part), layout._replace(offset=layout.offset - start))
+    return view(base, layout)
+
+
+@rewrites("gather")
+def _gather(base: Value, positions: Value) -> Value:
+    if isinstance(positions, Traced):
+        return None
+    if layout := Layout.fitting(np.asarray(positions)):
+        return viewed(base, layout)
+    if inner := layout_of(base):
+        source, (offset, shape, strides) = inner
+        # NumPy 2.4 unravels a long array wrongly if its last axis has length one.
+        at = np.unravel_index(positions.ravel(), shape or (1,))
+        moved: Value = sum(map(np.multiply, at, strides or (0,)), offset)
+        return gather(source, moved.reshape(positions.shape))
+    return None
+
+
+def _as_window_update(update: Primitive) -> Callable[..., Value]:
+    def rewrite(base: Value, positions: Value, values: Value) -> Value:
+        layout = None if isinstance(positions, Traced) else Layout.fitting(np.asarray(positions))
+        if layout is None or layout.repeats:
+            return None
+        return update(base, np.int64(layout.offset), values, strides=layout.strides)
+
+    return rewrite
+
+
+REWRITES["scatter"] = _as_window_update(write_window)
+REWRITES["scatter_add"] = _as_window_update(add_window)
+
+
+@rewrites("pack")
+def _pack(*parts: Value, shape: Shape) -> Value:
+    filled = [part for part in parts if part.size]
+    if len(filled) == 1:
+        return reshaped(filled[0], shape)
+    views = [layout_of(part) for part in filled]
+    elements = [found for found in views if found and found[1].size == 1]
+    if len(elements) == len(filled) and len({id(base) for base, _ in elements}) == 1:
+        positions = np.array([layout.offset for _, layout in elements]).reshape(shape)
+        return apply(gather, elements[0][0], positions)
+    return pack(*filled, shape=shape)
+
+
+@rewrites("sum", "max", "min")
+def _reduction(x: Value, *, axes: Shape) -> Value:
+    if all(x.shape[axis] == 1 for axis in axes):
+        return reshaped(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+    return None

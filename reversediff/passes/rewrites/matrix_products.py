@@ -1,0 +1,100 @@
+"""Cheaper forms of matrix products whose factors are broadcast or stacked."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reversediff.passes.rewrites.core import (
+    MULTIPLY,
+    apply,
+    broadcast,
+    layout_of,
+    reshaped,
+    rewrites,
+    unbroadcast,
+    viewed,
+)
+from reversediff.primitives.core import Value, spec_of
+from reversediff.primitives.layout import Layout
+from reversediff.primitives.linalg.basic import matmul
+from reversediff.primitives.reductions import reduce_sum
+
+
+@rewrites("matmul")
+def _matmul(a: Value, b: Value) -> Value:
+    shape, inner = matmul.infer(spec_of(a), spec_of(b)).shape, a.shape[-1]
+    if inner <= 1:
+        return apply(MULTIPLY, a, b) if inner else np.zeros(shape, a.dtype)
+    # A factor that repeats its rows or columns needs only a smaller product.
+    left, right = (reshaped(core, core.shape or (1, 1)) for core in map(unbroadcast, (a, b)))
+    if left.size == a.size and right.size == b.size:
+        if _is_stacked_inside(a, b):
+            return _product_across_stack(a, b)
+        if _is_stacked_inside(b, a):
+            return _transposed(_product_across_stack(_transposed(b), _transposed(a)))
+        # One matrix against a stack of vectors is a single product.
+        if b.ndim > 2 and b.shape[-1] == 1 and a.size == a.shape[-2] * inner:
+            rows, matrix = reshaped(b, (b.size // inner, inner)), reshaped(a, a.shape[-2:]).mT
+            return reshaped(apply(matmul, rows, matrix), shape)
+        if _meets_many_vectors(a, b):
+            return reshaped(_products_with_vectors_as_rows(a, b), shape)
+        if a.ndim > 2 and b.size == inner * b.shape[-1] and not _is_strided(a):
+            rows, matrix = reshaped(a, (a.size // inner, inner)), reshaped(b, b.shape[-2:])
+            return reshaped(apply(matmul, rows, matrix), shape)
+        return None
+    if left.shape[-1] == right.shape[-2] == 1:
+        return broadcast(left * right * inner, shape)
+    if left.shape[-1] == 1:
+        return broadcast(left * reduce_sum(right, axes=(right.ndim - 2,))[..., None, :], shape)
+    if right.shape[-2] == 1:
+        return broadcast(reduce_sum(left, axes=(left.ndim - 1,))[..., None] * right, shape)
+    return broadcast(apply(matmul, left, right), shape)
+
+
+def _is_strided(value: Value) -> bool:
+    found = layout_of(value)
+    return found is not None and not found[1].is_contiguous
+
+
+def _permuted(value: Value, axes: Sequence[int]) -> Value:
+    return viewed(value, Layout.contiguous(value.shape).transposed(axes))
+
+
+def _transposed(value: Value) -> Value:
+    return _permuted(value, [*range(value.ndim - 2), -1, -2])
+
+
+def _is_stacked_inside(a: Value, other: Value) -> bool:
+    """Whether the first axis of `a` is a stack that is innermost in memory, and its alone."""
+
+    def is_inside(x: Value) -> bool:
+        if x.ndim <= 2:
+            return False
+        if isinstance(x, np.ndarray):
+            return x.strides[0] == x.itemsize
+        found = layout_of(x)
+        return found is not None and found[1].strides[0] == 1
+
+    is_shared = other.ndim > a.ndim or (other.ndim == a.ndim and other.shape[0] > 1)
+    return is_inside(a) and not is_shared and not is_inside(other)
+
+
+def _product_across_stack(a: Value, b: Value) -> Value:
+    """`a @ b`, as `b.T` times matrices whose columns run along the stack of `a`."""
+    *stack, inner, columns = b.shape[b.ndim == a.ndim :]
+    shared = reshaped(_transposed(b), (*stack, 1, columns, inner))
+    product = apply(matmul, shared, _permuted(a, [*range(1, a.ndim), 0]))
+    return _permuted(product, [-1, *range(product.ndim - 1)])
+
+
+def _meets_many_vectors(a: Value, b: Value) -> bool:
+    """Whether each matrix in the stack `a` meets all the vectors along the first axis of `b`."""
+    stack = b.shape[1:-2]
+    is_shared = a.shape[:-2] in (stack, (1, *stack))
+    return bool(stack) and is_shared and b.shape[0] > 1 and b.shape[-1] == 1
+
+
+def _products_with_vectors_as_rows(a: Value, b: Value) -> Value:
+    rows = _permuted(reshaped(b, b.shape[:-1]), [*range(1, b.ndim - 2), 0, -1])
+    product = apply(matmul, rows, _transposed(reshaped(a, a.shape[1 - b.ndim :])))
+    return _permuted(product, [-2, *range(product.ndim - 2), -1])

@@ -1,0 +1,71 @@
+"""Multiplying derivatives plainly, in the hope that no zero meets an infinity.
+
+Where one does, the plain product is NaN, and so is a checksum of the derivatives. The caller
+then runs the careful graph instead. Most programs never do, and save a test for each product.
+In the same way, the derivative of a determinant hopes that the matrix is not singular.
+"""
+
+import numpy as np
+
+from reversediff.graph.checkpoints import barrier
+from reversediff.graph.loops import LOOP, all_nodes
+from reversediff.graph.nodes import Graph, Node, trace
+from reversediff.passes.simplify import simplify
+from reversediff.primitives.core import FLOAT, Value
+from reversediff.primitives.elementwise import scale, scale_either, silence
+from reversediff.primitives.linalg.matrix_functions import cofactors
+from reversediff.primitives.movement import gather, scatter, window, write_window
+
+
+def can_hope(graph: Graph, primal: Graph) -> bool:
+    """Whether a derivative of `primal` has anything to gain, and would show every stray NaN."""
+    # A function that takes derivatives itself may branch on them, or return them.
+    if _is_careful(primal) or not _is_careful(graph):
+        return False
+    return all(_tolerates_nan(node) for node, _ in all_nodes(graph))
+
+
+def hopeful(graph: Graph, primal_outputs: int) -> Graph:
+    """The graph with plain products, and the checksum as a last output."""
+
+    def with_checksum(*inputs: Value) -> list[Value]:
+        outputs = graph(*inputs)
+        parts = (part for x in outputs[primal_outputs:] for part in _computed_parts(x))
+        totals = (np.sum(part).astype(FLOAT) for part in parts)
+        return [*outputs, sum(totals, FLOAT.type(0))]
+
+    return simplify(trace(with_checksum, graph.input_specs), hopeful=True)
+
+
+def _is_careful(graph: Graph) -> bool:
+    careful = scale, scale_either, silence, cofactors
+    return any(node.primitive in careful for node, _ in all_nodes(graph))
+
+
+def _tolerates_nan(node: Node) -> bool:
+    """The user's own rules must never be handed a NaN that the careful graph would not make."""
+    primitive = node.primitive
+    if primitive.name == "refuse_nonzero":
+        return False
+    return primitive.is_builtin or node.is_constant or primitive in (LOOP, barrier)
+
+
+def _computed_parts(derivative: Value) -> list[Value]:
+    """Where a matrix was unpacked from a compressed form, only that form can hold a NaN."""
+    parts, rest = [], derivative
+    while type(rest) is Node and rest.primitive in (scatter, write_window):
+        rest, _, values = rest.operands
+        parts.append(values)
+    if type(rest) is not Node or not rest.is_constant:
+        parts = [derivative]
+    unpacked = sum(part.size for part in parts)
+    sources = {x.operands[0] if _is_selection(x) else x for x in parts if type(x) is Node}
+    return (
+        sorted(sources, key=lambda node: node.serial)
+        if sum(x.size for x in sources) < 2 * unpacked
+        else parts
+    )
+
+
+def _is_selection(node: Node) -> bool:
+    return node.primitive in (gather, window)

@@ -1,0 +1,1 @@
+"""The special functions and their derivatives. Importing any of these loads SciPy."""

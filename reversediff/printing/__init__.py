@@ -1,0 +1,1 @@
+"""Graphs as text: listings, drawings and NumPy source."""

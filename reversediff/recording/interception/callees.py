@@ -1,0 +1,200 @@
+"""Swapping the callables that NumPy's dispatch cannot reach, and following calls into Python.
+
+`np.zeros(n)`, `math.exp(x)` and `float(x)` never ask their arguments what to do. So the user's
+function runs as a copy in which each `g(...)` is `intercepted(g)(...)`. Nothing shared is
+patched, and outside a recording every hook hands back what it was given.
+"""
+
+import functools
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from reversediff.operands.coercion import contains_traced
+from reversediff.primitives.core import Value
+from reversediff.primitives.registry import IMPLEMENTATIONS
+from reversediff.recording.interception import introspection, operators, python_numbers, writes
+from reversediff.recording.interception.following import Follower, Home, home_of
+from reversediff.recording.interception.hooks import Hooks, Unhooked
+from reversediff.recording.interception.libraries import (
+    DISPATCHER,
+    call_array_method,
+    call_library,
+    call_ufunc,
+    call_ufunc_method,
+)
+from reversediff.recording.interception.operators import class_attribute, is_users
+from reversediff.recording.interception.stand_ins import Function, call_vectorized, stand_ins
+from reversediff.recording.interception.workers import with_marked_workers
+from reversediff.tracked.base import current_tape
+from reversediff.tracked.plain import DECLINED, call_on_blanks
+
+_CACHED = type(functools.cache(len))
+
+
+def intercepted(callee: Any) -> Any:
+    """What to call in place of `callee` during a recording."""
+    if (tape := current_tape.get()) is None:
+        return callee
+    kind = type(callee)
+    if kind is np.ufunc:
+        return MethodType(call_ufunc, callee)
+    if id(callee) in _STAND_INS:
+        return _STAND_INS[id(callee)]
+    if kind is FunctionType and callee is not np.seterr:
+        return _for_function(callee)
+    if kind is BuiltinFunctionType and type(callee.__self__) in (list, dict, str):
+        return callee
+    if kind is DISPATCHER:
+        return MethodType(_call_numerical, callee)
+    if isinstance(callee, Unhooked):
+        return callee
+    if tape.hazards is not None and (watched := tape.hazards.watching(callee)) is not callee:
+        return watched
+    return _ROUTES.get(kind, _for_object)(callee)
+
+
+def _for_function(function: FunctionType) -> Function:
+    home = home_of(function.__globals__.get("__name__"))
+    if home is not Home.USER and _decorates_users_function(function):
+        home = Home.USER
+    if home is Home.NUMERICAL or function in IMPLEMENTATIONS:
+        return MethodType(_call_numerical, function)
+    return _follower.function(function) if home is Home.USER else with_marked_workers(function)
+
+
+def _decorates_users_function(function: FunctionType) -> bool:
+    """As what `np.errstate` makes of one does. Our own decorators follow it by themselves."""
+    is_ours = function.__globals__.get("__name__", "").startswith("reversediff.")
+    return not is_ours and is_users(function.__dict__.get("__wrapped__"))
+
+
+def _for_method(method: MethodType) -> Function:
+    function = intercepted(method.__func__)
+    return method if function is method.__func__ else MethodType(function, method.__self__)
+
+
+def _for_builtin(builtin: BuiltinFunctionType) -> Function:
+    owner = builtin.__self__
+    if type(owner) is np.ndarray:
+        return MethodType(call_array_method, builtin)
+    if type(owner) is np.ufunc:
+        return MethodType(call_ufunc_method, builtin)
+    if owner is not None and type(owner) is not ModuleType:
+        return builtin
+    is_foreign = builtin.__module__ is not None and home_of(builtin.__module__) is not Home.TOOL
+    return (
+        partial(call_library, None, builtin)
+        if is_foreign or builtin in IMPLEMENTATIONS
+        else builtin
+    )
+
+
+def _for_descriptor(method: MethodDescriptorType) -> Function:
+    """As in `np.ndarray.sum(x)`."""
+    if method.__objclass__ is not np.ndarray:
+        return method
+
+    def call(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        bound = getattr(array, method.__name__) if contains_traced(array) else method.__get__(array)
+        return intercepted(bound)(*args, **kwargs)
+
+    return call
+
+
+def _for_partial(bound: partial[Any]) -> Function:
+    return partial(intercepted(bound.func), *bound.args, **bound.keywords)
+
+
+def _for_cached(cached: Any) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # A cache would hand tracked results to later recordings, and miss on every replay.
+        is_tracked = contains_traced((args, kwargs))
+        return (intercepted(cached.__wrapped__) if is_tracked else cached)(*args, **kwargs)
+
+    return call
+
+
+def _for_object(callee: Any) -> Any:
+    """A class, or an instance that can be called."""
+    kind = type(callee)
+    if isinstance(callee, np.vectorize):
+        return partial(call_vectorized, intercepted, callee)
+    if kind.__module__.startswith("numba.") and hasattr(callee, "py_func"):
+        return MethodType(_call_jitted, callee)
+    method = class_attribute(kind, "__call__")
+    if type(method) is FunctionType:
+        is_tool = home_of(method.__module__) is Home.TOOL
+        return callee if is_tool else MethodType(intercepted(method), callee)
+    if isinstance(callee, type):
+        if home_of(callee.__module__) is Home.NUMERICAL:
+            return MethodType(_call_numerical, callee)
+        is_followed = is_users(callee.__new__) or is_users(class_attribute(callee, "__init__"))
+        return MethodType(_construct, callee) if is_followed else callee
+    is_compiled = kind.__name__ in ("cython_function_or_method", "fortran")
+    return partial(call_library, None, callee) if is_compiled else callee
+
+
+_ROUTES: dict[type, Function] = {
+    MethodType: _for_method,
+    BuiltinFunctionType: _for_builtin,
+    MethodDescriptorType: _for_descriptor,
+    partial: _for_partial,
+    _CACHED: _for_cached,
+}
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `type.__call__` does, with `__new__` and `__init__` followed."""
+    create, initialise = kind.__new__, class_attribute(kind, "__init__")
+    if FunctionType not in (type(create), type(initialise)):
+        return kind(*args, **kwargs)
+    instance = intercepted(create)(kind, *args, **kwargs)
+    if isinstance(instance, kind):
+        intercepted(class_attribute(type(instance), "__init__"))(instance, *args, **kwargs)
+    return instance
+
+
+def _entered(function: Any) -> Function:
+    """A numerical library's function as Python code that we follow, where it has any."""
+    if isinstance(function, type):
+        return MethodType(_construct, function)
+    function = getattr(function, "_implementation", function)
+    return _follower.function(function) if type(function) is FunctionType else function
+
+
+_call_numerical = MethodType(call_library, _entered)
+
+
+def _call_jitted(jitted: Any, /, *args: Any, **kwargs: Any) -> Value:
+    if (result := call_on_blanks(jitted, args, kwargs)) is not DECLINED:
+        return result
+    return intercepted(jitted.py_func)(*args, **kwargs)
+
+
+def _following(hook: Any) -> Function:
+    """A hook with its last parameter bound. Python calls this far quicker than a `partial`."""
+    return FunctionType(hook.__code__, hook.__globals__, None, (intercepted,))
+
+
+_follower = Follower(
+    Hooks(
+        callee=intercepted,
+        owner=_following(operators.owner),
+        operand=_following(operators.operand),
+        identity=python_numbers.identity,
+        container=_following(operators.container),
+        accumulator=writes.accumulator,
+        target=_following(writes.target),
+        local_target=writes.local_target,
+        attribute_target=_following(writes.attribute_target),
+        global_value=writes.global_value,
+        pattern=introspection.pattern,
+        caught=writes.caught,
+    )
+)
+
+# Keyed by identity, since not everything that can be called can be hashed.
+_STAND_INS = {id(f): ours for f, ours in stand_ins(intercepted, _follower.code).items()}

@@ -1,0 +1,72 @@
+"""Copies of Python functions that run with hooks, and which functions deserve one."""
+
+import sys
+import weakref
+from enum import Enum, auto
+from functools import cache
+from types import CodeType, FunctionType
+
+from reversediff.loading import load_whole
+from reversediff.recording.interception.hooks import Hooks
+from reversediff.sites import NUMERICAL_PACKAGES
+
+# Bytecode changes with every release. On a later one, functions run as they are.
+CAN_REWRITE = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
+
+_TOOLS = frozenset({"reversediff", "bytecode", "numba", "llvmlite", "pytest", "_pytest"})
+# The rest of the standard library neither calls back into the user's code nor formats numbers.
+_STANDARD_BUT_FOLLOWED = frozenset({"functools", "contextlib", "dataclasses", "logging"})
+
+
+class Home(Enum):
+    """Whose code a function is."""
+
+    USER = auto()  # Always followed. Most installed packages count as this.
+    NUMERICAL = auto()  # Entered only with tracked values, and only for want of a stand-in.
+    TOOL = auto()  # Never followed.
+
+
+@cache
+def home_of(module: str | None) -> Home:
+    package = (module or "").partition(".")[0]
+    if package in NUMERICAL_PACKAGES:
+        return Home.NUMERICAL
+    is_standard = package in sys.stdlib_module_names and package not in _STANDARD_BUT_FOLLOWED
+    return Home.TOOL if is_standard or package in _TOOLS else Home.USER
+
+
+class Follower:
+    """Makes hooked copies, and rewrites each code object once."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+        # Keyed by identity, since code from two files can compare equal.
+        self._rewritten: dict[int, CodeType] = {}
+
+    def function(self, function: FunctionType) -> FunctionType:
+        """A copy that shares the function's globals, closure cells and defaults."""
+        code = self._rewritten.get(id(function.__code__)) or self.code(function.__code__)
+        copy = FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        copy.__kwdefaults__ = function.__kwdefaults__
+        return copy
+
+    def code(self, code: CodeType) -> CodeType:
+        if (known := self._rewritten.get(id(code))) is None:
+            known = self._rewritten[id(code)] = self._with_hooks(code)
+            weakref.finalize(code, self._rewritten.pop, id(code), None).atexit = False
+        return known
+
+    def _with_hooks(self, code: CodeType) -> CodeType:
+        """Unhooked code is still safe: it raises wherever it would drop a derivative."""
+        if not CAN_REWRITE:
+            return code.replace()
+        # Imported here because the `bytecode` package may not load on a later Python.
+        load_whole("reversediff.recording.interception.rewrite")
+        from reversediff.recording.interception.rewrite import with_hooks
+
+        try:
+            return with_hooks(code, self._hooks)
+        except (ValueError, RuntimeError, NotImplementedError):
+            return code.replace()

@@ -1,0 +1,51 @@
+"""What `isinstance` and `type` say of a tracked value: what they would have said of a plain one."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from reversediff.operands.coercion import Labelled
+from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.real import TrackedReal
+
+
+def plain_type(value: Any) -> type:
+    kind = type(value)
+    if kind is TrackedReal:
+        if value._is_python:
+            return type(value.dtype.type(0).item())
+        return float if getattr(value, "_is_float", False) else value.dtype.type
+    if isinstance(value, Labelled):
+        pandas = sys.modules["pandas"]
+        return pandas.Series if value.ndim == 1 else pandas.DataFrame  # type: ignore[attr-defined,no-any-return]
+    return np.ndarray if kind is TrackedArray else kind
+
+
+def type_of(value: Any, /, *rest: Any, **options: Any) -> type:
+    if not rest:
+        return plain_type(value)
+    bases, namespace = rest
+    # `type` would take the module's name from this frame.
+    module = sys._getframe(1).f_globals.get("__name__")
+    return type(value, bases, {"__module__": module, **namespace}, **options)
+
+
+def is_instance(value: Any, kinds: Any, /) -> bool:
+    if (kind := plain_type(value)) is type(value):
+        return isinstance(value, kinds)
+    # TrackedReal is registered as a `numbers.Real`, which a tracked truth value is not.
+    asks_for_ours = isinstance(value, kinds) and not isinstance(0.0, kinds)
+    return asks_for_ours or isinstance(kind([0]) if isinstance(value, Labelled) else kind(0), kinds)
+
+
+def pattern(kind: Any, subject: Any) -> Any:
+    """The class to match `subject` against, for `case kind():`."""
+    if plain_type(subject) is type(subject):
+        return kind
+    return type(subject) if is_instance(subject, kind) else type(None)
+
+
+def has_attribute(value: Any, name: str, /) -> bool:
+    kind = plain_type(value)
+    return hasattr(value if kind is type(value) or isinstance(value, Labelled) else kind, name)

@@ -1,0 +1,159 @@
+"""Calls into NumPy, SciPy, pandas and compiled extensions from intercepted code."""
+
+from collections.abc import Callable
+from sys import _getframe
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from reversediff.errors import LostDerivativeError, MissingRuleError
+from reversediff.functions.wrappers.tables import Table, as_table, new_table
+from reversediff.operands.coercion import Labelled, as_operand, contains_traced, is_table
+from reversediff.operands.out_argument import call_with_out, lost_write
+from reversediff.primitives.core import Traced, Value
+from reversediff.primitives.registry import (
+    IMPLEMENTATIONS,
+    find_implementation,
+    missing_rule,
+    public_name,
+)
+from reversediff.recording.interception.python_numbers import adapted
+from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
+from reversediff.tracked.leftovers import current_aftermath
+from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded, has_derivative
+from reversediff.tracked.real import TrackedReal
+from reversediff.tracked.shortcut import record_total
+
+DISPATCHER = type(np.sum)
+
+# What these give is often filled in afterwards, so it comes out blank.
+_ALLOCATORS = frozenset(
+    {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.copy, np.tile, np.diag}
+    | {np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.repeat, np.ndarray}
+    | {np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.fromiter, np.concatenate}
+    | {np.ndarray.copy, np.ndarray.astype, np.ndarray.flatten}
+)
+_ALWAYS_NEW = frozenset(
+    {np.zeros, np.ones, np.empty, np.full, np.eye, np.copy, np.ndarray.copy}
+    | {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
+)
+
+
+def call_ufunc(ufunc: Any, /, *args: Any, **kwargs: Any) -> Value:
+    """NumPy's dispatch finds tracked operands by itself, unless they lie in lists."""
+    if len(args) == 1 and type(args[0]) in (TrackedReal, TrackedArray) and not kwargs:
+        return args[0].__array_ufunc__(ufunc, "__call__", args[0])
+    return ufunc(*map(_assembled, adapted(args) if len(args) == 2 else args), **kwargs)
+
+
+def call_ufunc_method(method: Any, /, *args: Any, **kwargs: Any) -> Value:
+    if method.__name__ != "at":
+        return method(*map(_assembled, args), **kwargs)
+    if type(args[0]) is np.ndarray and has_derivative(args[2:]):
+        raise lost_write()
+    return method(*args[:2], *map(_assembled, args[2:]))
+
+
+def _assembled(value: Any) -> Any:
+    is_nested = type(value) in (list, tuple, np.ndarray) and contains_traced(value)
+    return as_operand(value) if is_nested else value
+
+
+def call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Value:
+    """A method of a plain array, as in `data.copy()` or `X.dot(w)`."""
+    array, name = method.__self__, method.__name__
+    if not contains_traced((array, args, kwargs)):
+        result = method(*args, **kwargs)
+        return _allocated(getattr(np.ndarray, name, None), result, (array,))
+    if contains_traced(array):
+        is_numeric = name in ("astype", "mean", "std", "var", "max", "min", "round", "clip")
+        return getattr(as_operand(array) if is_numeric else array, name)(*args, **kwargs)
+    if name in ("dot", "take", "clip", "searchsorted", "repeat", "choose"):
+        return call_library(None, getattr(np, name), array, *args, **kwargs)
+    return method(*args, **kwargs)
+
+
+def call_library(
+    follow: Callable[[Any], Any] | None, function: Any, /, *args: Any, **kwargs: Any
+) -> Value:
+    """Call the stand-in for `function` if it is given anything tracked, or else the original."""
+    first = args[0] if args else None
+    if not _is_surely_tracked(first) and (follow is None or not _holds_traced(function, first)):
+        if not contains_traced(args) and not contains_traced(kwargs):
+            return _allocated(function, function(*args, **kwargs), args)
+        if (result := call_on_blanks(function, args, kwargs)) is not DECLINED:
+            return result
+        if type(function) is DISPATCHER and _dispatches_itself(first):
+            return function(*args, **kwargs)
+    if function not in IMPLEMENTATIONS and find_implementation(function) is None:
+        return _without_stand_in(follow, function, args, kwargs)
+    if function is np.where or function is np.clip:
+        args = adapted(args)
+    try:
+        return call_with_out(function, args, kwargs)
+    except MissingRuleError:
+        if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
+            raise
+        return result
+
+
+def call_sum(*args: Any, **kwargs: Any) -> Value:
+    """`np.sum`, which ends the body of many a loop."""
+    is_total = len(args) == 1 and not kwargs and type(args[0]) is TrackedArray
+    total = record_total(args[0], _getframe(1)) if is_total else None
+    return call_library(None, np.sum, *args, **kwargs) if total is None else total
+
+
+def _is_surely_tracked(value: Any) -> bool:
+    """A quick test that settles the commonest calls."""
+    if type(value) is TrackedArray:
+        return not value._is_blank
+    return type(value[0] if type(value) is list and value else value) is TrackedReal
+
+
+def _dispatches_itself(value: Any) -> bool:
+    """Params and tables have their own answers to NumPy's functions."""
+    return isinstance(value, Traced | Labelled) and type(value) is not TrackedArray
+
+
+def _holds_traced(function: Any, instance: Any) -> bool:
+    """Whether `function` is a method of an object that was built from tracked values."""
+    is_method = type(function) is FunctionType and "." in function.__qualname__
+    return is_method and contains_traced(getattr(instance, "__dict__", None))
+
+
+def _allocated(function: Any, result: Any, args: tuple[Any, ...]) -> Value:
+    if type(result) is not np.ndarray or function not in _ALLOCATORS:
+        return result
+    if args and result is args[0]:
+        return result
+    if function in (np.empty, np.empty_like) and result.dtype.kind in "fiub":
+        result.fill(0)  # Or two recordings would disagree about their constants.
+    if function in _ALWAYS_NEW and result.dtype.kind == "f" and not result.flags.c_contiguous:
+        return as_tracked_array(result.T).T
+    return adopted(result)
+
+
+def _without_stand_in(
+    follow: Callable[[Any], Any] | None, function: Any, args: Any, kwargs: dict[str, Any]
+) -> Value:
+    """Follow the function into its Python code, or give it plain values if that loses nothing."""
+    package, name = public_name(function).split(".")[0], getattr(function, "__name__", "")
+    is_pandas = package == "pandas"
+    if is_pandas and args and is_table(args[0]) and name in vars(Table):
+        return getattr(as_table(args[0]), name)(*args[1:], **kwargs)
+    if is_pandas and name in ("Series", "DataFrame") and args:
+        return new_table(function, *args, **kwargs)
+    aftermath = current_aftermath.get()
+    refusal, failure = aftermath and aftermath.refusal, None
+    if follow is not None and not is_pandas:
+        try:
+            return follow(function)(*args, **kwargs)
+        except (LostDerivativeError, MissingRuleError, TypeError, AttributeError) as error:
+            failure = error
+    if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
+        raise missing_rule(public_name(function)) from failure
+    if aftermath is not None:
+        aftermath.refusal = refusal or None
+    return _allocated(function, result, args)

@@ -1,0 +1,214 @@
+"""Hooks on operators, subscripts and attributes, for what Python would not hand over to us.
+
+Each gives back the object it was shown, or a detour: an object that takes its place for one
+instruction, and performs the operation in a way that the recording can see.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import cached_property, partial
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from reversediff.functions.numpy.shaping import index
+from reversediff.functions.wrappers.tables import as_table
+from reversediff.operands.coercion import Labelled, contains_traced, is_sparse, is_table
+from reversediff.primitives.core import Value
+from reversediff.recording.interception.following import Home, home_of
+from reversediff.recording.interception.introspection import plain_type
+from reversediff.recording.interception.python_numbers import (
+    between_numbers,
+    is_narrow,
+    is_python,
+    with_narrow_array,
+)
+from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.base import Tracked, current_tape, printed
+from reversediff.tracked.plain import as_guarded, mapped, shown
+from reversediff.tracked.real import TrackedReal
+
+Follow = Callable[[Any], Any]
+
+_ARITHMETIC = (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
+    *("and", "or", "xor", "lshift", "rshift"),
+)
+_MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_OPERATORS = (*_ARITHMETIC, *(f"i{name}" for name in _ARITHMETIC), *_MIRRORS)
+
+# Types with no Python code of the user's behind their operators and attributes.
+_SIMPLE = frozenset(
+    {TrackedReal, TrackedArray, np.ndarray, np.float64, np.int64, np.bool_}
+    | {int, float, bool, list, tuple, dict, type(None), ModuleType}
+)
+# Code that asks for these, as `getattr(x, "value", x)` does, expects a plain array's answer.
+_TELLING = frozenset({"__class__", "value", "deriv", "origin", "index"})
+_SIMPLE_CONTAINERS = frozenset({TrackedArray, list, tuple, dict, str})
+
+
+class Detour:
+    """Hands whichever operator or subscript is applied to it to `perform(name, *operands)`."""
+
+    __slots__ = ("_perform",)
+
+    def __init__(self, perform: Callable[..., Any]) -> None:
+        self._perform = perform
+
+
+def _handed_over(name: str) -> Callable[..., Any]:
+    return lambda self, *operands: self._perform(name, *operands)
+
+
+for _name in (*_OPERATORS, "getitem", "setitem"):
+    setattr(Detour, f"__{_name}__", _handed_over(_name))
+
+
+class AttributeDetour:
+    """Hands the reading or the writing of any attribute to `perform`."""
+
+    __slots__ = ("_perform",)
+
+    def __init__(self, perform: Callable[..., Any]) -> None:
+        object.__setattr__(self, "_perform", perform)
+
+    def __getattribute__(self, name: str) -> Any:
+        return object.__getattribute__(self, "_perform")()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__getattribute__(self, "_perform")(value)
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    """What a class or its bases define under `name`, with no descriptor run."""
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
+def is_users(function: Any) -> bool:
+    return type(function) is FunctionType and home_of(function.__module__) is Home.USER
+
+
+def operand(a: Any, b: Any, follow: Follow) -> Any:
+    left, right = type(a), type(b)
+    if (left is TrackedReal and a._is_python) or (right is TrackedReal and b._is_python):
+        if is_python(a) and is_python(b):
+            return Detour(partial(between_numbers, a))
+        if is_narrow(a) or is_narrow(b):
+            return Detour(partial(with_narrow_array, a))
+    if left in _SIMPLE and right in _SIMPLE:
+        # NumPy takes twice as long as a Python float does to pass the operation on.
+        is_double = left is np.float64 and right is TrackedReal and type(b.primal) is np.float64
+        return float(a) if is_double else a
+    if current_tape.get() is None:
+        return a
+    if left is str:
+        return Detour(partial(_on_text, a)) if contains_traced(b) else a
+    if is_sparse(a) and isinstance(b, Tracked):
+        return Detour(lambda name, b: getattr(b, f"__r{name.removeprefix('i')}__")(a))
+    if is_table(a) and not isinstance(a, Labelled) and contains_traced(b):
+        return as_table(a)
+    if Home.USER in (home_of(left.__module__), home_of(right.__module__)):
+        return Detour(partial(_dispatch, follow, a))
+    return a
+
+
+def _on_text(text: str, name: str, values: Any) -> Any:
+    if name not in ("mod", "imod"):
+        return getattr(operator, f"__{name}__")(text, values)
+    result = text % mapped(shown, values)
+    return printed(values, result) if isinstance(values, Tracked) else result
+
+
+def _dispatch(follow: Follow, a: Any, name: str, b: Any) -> Any:
+    """Python's own rules for a binary operator, with the user's methods followed."""
+    base = name if name in _ARITHMETIC or name in _MIRRORS else name[1:]
+    reflection = _MIRRORS.get(base, f"r{base}")
+    forward, backward = [(a, base, b)], [(b, reflection, a)]
+    if type(a) is type(b):
+        turns = forward + backward * (base in _MIRRORS)
+    elif issubclass(type(b), type(a)) and (base in _MIRRORS or _overrides(b, a, reflection)):
+        turns = backward + forward
+    else:
+        turns = forward + backward
+    turns = [(a, name, b)] * (name != base) + turns
+    methods = [(class_attribute(type(x), f"__{method}__"), x, y) for x, method, y in turns]
+    # Sequences come to `+` and `*` last of all, by rules of their own.
+    if isinstance(a, list | tuple | str) or not any(is_users(found) for found, _, _ in methods):
+        return getattr(operator, f"__{name}__")(a, b)
+    for method, x, y in methods:
+        if method is not None:
+            bound = method.__get__(x) if hasattr(method, "__get__") else method
+            if (result := follow(bound)(y)) is not NotImplemented:
+                return result
+    # Nothing took it, so let Python compare identities or word the error.
+    return getattr(operator, f"__{name}__")(a, b)
+
+
+def _overrides(child: Any, parent: Any, name: str) -> bool:
+    mine, theirs = (class_attribute(type(x), f"__{name}__") for x in (child, parent))
+    return mine is not theirs
+
+
+def container(a: Any, key: Any, follow: Follow) -> Any:
+    kind = type(a)
+    if kind in _SIMPLE_CONTAINERS or (kind is np.ndarray and type(key) is int):
+        return a
+    if kind is np.ndarray:
+        is_lookup = contains_traced(key) and a.dtype.kind in "fiub"
+        return Detour(lambda _, key: _looked_up(a, key)) if is_lookup else a
+    if kind is TrackedReal:
+        return Detour(lambda _, key: _subscripted(a, key))
+    if current_tape.get() is None:
+        return a
+    method = class_attribute(kind, "__getitem__")
+    if is_users(method) or (type(method) is FunctionType and contains_traced(key)):
+        return Detour(lambda _, key: follow(method)(a, key))
+    return a
+
+
+def _looked_up(table: Value, key: Any) -> Value:
+    """A plain array at a tracked index, which needs no guard."""
+    key = mapped(lambda item: as_guarded(item) if is_table(item) else item, key)
+    result = index(table, key)
+    items = key if type(key) is tuple else (key,)
+    if type(result) is TrackedArray and not any(np.ndim(item) for item in items):
+        # NumPy gives a view here, and a write into this copy would not reach the table.
+        result.setflags(write=False)
+    return result
+
+
+def _subscripted(scalar: Value, key: Any) -> Value:
+    """As NumPy's scalars allow. TrackedReal has no such method, or NumPy would iterate over it."""
+    items = key if type(key) is tuple else (key,)
+    if any(type(item) is slice or isinstance(item, int | np.integer) for item in items):
+        raise IndexError("invalid index to scalar variable.")
+    return np.copy(scalar)[key]
+
+
+def owner(a: Any, name: str, follow: Follow) -> Any:
+    kind = type(a)
+    if (kind in _SIMPLE and name not in _TELLING) or current_tape.get() is None:
+        return a
+    if kind is TrackedReal or kind is TrackedArray:
+        return AttributeDetour(lambda: getattr(plain_type(a)(0), name))
+    found = class_attribute(kind, name)
+    if type(found) is property and is_users(found.fget):
+        return AttributeDetour(partial(_get_property, follow(found.fget), a, name))
+    # On an object with nothing tracked in it, what is cached may outlive the recording.
+    is_cached = type(found) is cached_property and name not in (fields := vars(a))
+    if is_cached and is_users(found.func) and contains_traced(fields):
+        return AttributeDetour(lambda: fields.setdefault(name, follow(found.func)(a)))
+    return a
+
+
+def _get_property(getter: Callable[[Any], Any], instance: Any, name: str) -> Any:
+    try:
+        return getter(instance)
+    except AttributeError:
+        if (fallback := class_attribute(type(instance), "__getattr__")) is None:
+            raise
+        return fallback(instance, name)

@@ -1,0 +1,191 @@
+"""Copying a code object so that its calls, operators and attributes pass through hooks.
+
+Bytecode is rewritten rather than source, which may be missing or may have changed on disk. A
+hook never performs the operation. It only swaps the callee or the left operand, and the original
+instruction then runs in the user's frame, on the user's line.
+"""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from bytecode import BinaryOp, Bytecode, Instr, Label
+from bytecode.instr import CellVar
+
+from reversediff.recording.interception.hooks import Hook, Hooks
+
+_HAS_PRECALL = sys.version_info < (3, 12)
+# From 3.13 the callee lies under its `self` slot. Before that it lies over it.
+_CALLEE_IS_LOWEST = sys.version_info >= (3, 13)
+
+_CALLS = frozenset({"PRECALL" if _HAS_PRECALL else "CALL", "CALL_KW", "CALL_FUNCTION_EX"})
+_JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _HAS_PRECALL else "POP_JUMP_IF_FALSE"
+_COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
+
+
+def with_hooks(code: CodeType, hooks: Hooks) -> CodeType:
+    """A copy of `code` that calls `hooks`, with the same lines, variables and handlers."""
+    original = Bytecode.from_code(code)
+    rewritten = original.copy()
+    rewritten.clear()
+    rewritten.extend(_Rewriter(list(original), hooks).instructions())
+    return rewritten.to_code()
+
+
+class _Rewriter:
+    def __init__(self, original: list[Any], hooks: Hooks) -> None:
+        self.original = [part for item in original for part in _simplified(item)]
+        self.hooks = hooks
+        self.location: Any = None
+
+    def instructions(self) -> Iterator[Any]:
+        keyword_names: list[Instr] = []
+        is_defining = False
+        for position, item in enumerate(self.original):
+            if not isinstance(item, Instr):
+                yield item
+                continue
+            name, argument, self.location = item.name, item.arg, item.location
+            if name == "KW_NAMES":
+                # It must come straight before its own call, so it waits for the hook's.
+                keyword_names.append(item)
+                continue
+            if name == "LOAD_CONST" and isinstance(argument, CodeType):
+                # Nested functions are rewritten when called, so those that escape stay plain.
+                is_class_body = not argument.co_flags & inspect.CO_OPTIMIZED
+                if is_class_body or argument.co_name in _COMPREHENSIONS:
+                    item = self.make(name, with_hooks(argument, self.hooks))
+                is_defining |= argument.co_name not in (*_COMPREHENSIONS, "<lambda>")
+            elif name.startswith("STORE_"):
+                is_defining = False
+            # A decorator is called with what it decorates lying where a callee would.
+            if name in _CALLS and not is_defining:
+                yield from self.before_call(name, argument)
+            else:
+                yield from self.before_operation(position, name, argument)
+            if name in _CALLS:
+                yield from keyword_names
+                keyword_names.clear()
+            yield item
+            if name == "PUSH_EXC_INFO":
+                yield from self.substitute(self.hooks.caught, 1)
+
+    def before_call(self, name: str, argument: Any) -> Iterator[Instr]:
+        if name == "CALL_FUNCTION_EX":
+            above = 2 if sys.version_info >= (3, 14) else 1 + (argument & 1)
+        else:
+            above = argument + (name == "CALL_KW")
+        yield from self.substitute(self.hooks.callee, above + 1 + _CALLEE_IS_LOWEST)
+
+    def before_operation(self, position: int, name: str, argument: Any) -> Iterator[Any]:
+        hooks = self.hooks
+        if name == "LOAD_ATTR":
+            yield from self.substitute(
+                hooks.owner, 1, name=argument if _HAS_PRECALL else argument[1]
+            )
+        elif name == "STORE_ATTR":
+            yield from self.substitute(hooks.attribute_target, 1, 2, name=argument)
+        elif name == "MATCH_CLASS":
+            yield from self.substitute(hooks.pattern, 2, 3)
+        elif name == "STORE_GLOBAL":
+            yield from self.substitute(hooks.global_value, 1, name=argument)
+        elif name in ("BINARY_SUBSCR", "BINARY_OP", "COMPARE_OP"):
+            operation = BinaryOp(argument).name if name == "BINARY_OP" else name
+            if operation.endswith("SUBSCR"):
+                yield from self.substitute(hooks.container, 2, 1)
+                return
+            if operation.startswith("INPLACE") and self.is_stored_back(position):
+                yield from self.substitute(hooks.accumulator, 2, 1)
+            yield from self.substitute(hooks.operand, 2, 1)
+        elif name == "IS_OP":
+            yield from self.substitute(hooks.identity, 1)
+            yield from self.substitute(hooks.identity, 2)
+        elif name == "STORE_SUBSCR":
+            yield from self.before_store(position)
+
+    def before_store(self, position: int) -> Iterator[Any]:
+        if (source := self.source_of_target(position)) is not None:
+            # A walrus in the key, or a call in the value, may have rebound the variable since.
+            rebound = Label()
+            yield self.make("COPY", 2)
+            yield self.make(source.name, source.arg)
+            yield self.make("IS_OP", 0)
+            yield self.make(_JUMP_IF_FALSE, rebound)
+            yield from self.substitute(self.hooks.local_target, 2, 1, 3)
+            yield self.make("COPY", 2)
+            yield self.make(source.name.replace("LOAD", "STORE").removesuffix("_CHECK"), source.arg)
+            yield rebound
+        yield from self.substitute(self.hooks.target, 2, 1, 3)
+
+    def source_of_target(self, position: int) -> Instr | None:
+        """The instruction that loaded `a` for `a[key] = value`, if `a` is a local variable."""
+        depth = 2
+        for item in reversed(self.original[max(position - 200, 0) : position]):
+            if not isinstance(item, Instr) or item.has_jump():
+                return None
+            argument: Any = item.arg
+            if item.name == "SWAP":
+                depth = {1: argument, argument: 1}.get(depth, depth)
+            elif depth == 1 and item.name.startswith(("LOAD_FAST", "LOAD_DEREF")):
+                return item if _is_local(item) else None
+            elif (depth := depth - item.stack_effect()) < 1:
+                return None
+        return None
+
+    def is_stored_back(self, position: int) -> bool:
+        for item in self.original[position + 1 :]:
+            if isinstance(item, Instr) and item.name not in ("SWAP", "BUILD_SLICE"):
+                return _is_local(item) or item.name.startswith(("STORE_ATTR", "STORE_SUBSCR"))
+        return False
+
+    def substitute(self, hook: Hook, *depths: int, name: str | None = None) -> Iterator[Instr]:
+        """Pass the values at these depths of the stack to `hook`, and replace the first."""
+        yield self.make("LOAD_CONST", hook)
+        for count, depth in enumerate(depths, 1):
+            yield self.make("COPY", depth + count)
+        if name is not None:
+            yield self.make("LOAD_CONST", name)
+        # The first argument lies in the `self` slot, which is spelt alike in every version.
+        count = len(depths) - (name is None)
+        if _HAS_PRECALL:
+            yield self.make("PRECALL", count)
+        yield self.make("CALL", count)
+        yield self.make("SWAP", depths[0] + 1)
+        yield self.make("POP_TOP")
+
+    def make(self, *parts: Any) -> Instr:
+        return Instr(*parts, location=self.location)
+
+
+def _is_local(instruction: Instr) -> bool:
+    if instruction.name.endswith("_DEREF"):
+        return isinstance(instruction.arg, CellVar)
+    return instruction.name in ("LOAD_FAST", "LOAD_FAST_CHECK", "STORE_FAST")
+
+
+def _simplified(item: Any) -> list[Any]:
+    """An instruction as plainer ones that do the same, so that there are fewer kinds to hook."""
+    if not isinstance(item, Instr):
+        return [item]
+    name, argument = item.name, item.arg
+    parts: list[tuple[Any, ...]]
+    under_callee = [("PUSH_NULL",)] if _CALLEE_IS_LOWEST else [("PUSH_NULL",), ("SWAP", 2)]
+    if name == "LOAD_METHOD":
+        parts = [("LOAD_ATTR", argument), *under_callee]
+    elif name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and type(argument) is tuple and argument[0]:
+        parts = [(name, (False, *argument[1:])), *under_callee]
+    elif name in ("BINARY_SLICE", "STORE_SLICE"):
+        read = ("BINARY_OP", BinaryOp["SUBSCR"]) if sys.version_info >= (3, 14) else None
+        access = ("STORE_SUBSCR",) if name == "STORE_SLICE" else read or ("BINARY_SUBSCR",)
+        parts = [("BUILD_SLICE", 2), access]
+    elif name.count("_FAST") == 2:
+        first, second = name.replace("_BORROW", "").split("_FAST")[:2]
+        parts = [(f"{first}_FAST", argument[0]), (f"{second[1:]}_FAST", argument[1])]  # type: ignore[index]
+    elif name == "LOAD_FAST_BORROW":
+        # The hooks count references, and a borrowed one would be missed.
+        parts = [("LOAD_FAST", argument)]
+    else:
+        return [item]
+    return [Instr(*part, location=item.location) for part in parts]

@@ -1,0 +1,127 @@
+"""Hooks on assignments: tracked values into plain arrays, and blank arrays into lasting places.
+
+A plain array cannot hold a tracked value. Its variable can be given a blank copy in its place,
+but only if nothing else refers to it, since an alias would go on seeing the old contents.
+"""
+
+import operator
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from reversediff.errors import ReverseDiffError
+from reversediff.operands.coercion import Labelled, contains_traced, is_table
+from reversediff.operands.out_argument import lost_write
+from reversediff.recording.interception.operators import (
+    AttributeDetour,
+    Detour,
+    Follow,
+    class_attribute,
+    is_users,
+)
+from reversediff.sites import user_site
+from reversediff.tracked.array import TrackedArray, as_tracked_array
+from reversediff.tracked.base import current_tape
+from reversediff.tracked.leftovers import current_aftermath, is_blank, note_if_blank
+from reversediff.tracked.plain import as_guarded, has_derivative, mapped, traced_in
+from reversediff.tracked.real import TrackedReal
+
+# Who holds an array that a hook is shown, if it has no alias: the variable that it came from, the
+# stack of the user's frame, the hook's argument, and `getrefcount`'s own.
+_SOLE_REFERENCES = 4 if sys.version_info < (3, 14) else 3
+
+_NUMBERS = frozenset({TrackedReal, TrackedArray, float, int, np.float64})
+
+
+def accumulator(a: Any, b: Any) -> Any:
+    if type(a) is not np.ndarray:
+        if type(a) in _NUMBERS or isinstance(a, Labelled) or not is_table(a):
+            return a
+        # The operator would go to a copy that holds tracked values, which no alias would see.
+        is_shared = sys.getrefcount(a) > _SOLE_REFERENCES
+        return _with_plain_values(a, b) if is_shared and _is_tracked(b) else a
+    if a.dtype.hasobject or not _is_tracked(b):
+        return a
+    references = sys.getrefcount(a)
+    # What a subscript has just made is held by no variable, and is about to be assigned back.
+    is_temporary = references < _SOLE_REFERENCES and a.flags.writeable
+    if is_temporary or (references == _SOLE_REFERENCES and _owns_memory(a)):
+        return as_tracked_array(a)
+    return _with_plain_values(a, b)
+
+
+def local_target(a: Any, key: Any, value: Any) -> Any:
+    is_candidate = type(a) is np.ndarray and a.dtype.kind in "fiub" and _is_tracked((key, value))
+    if is_candidate and sys.getrefcount(a) == _SOLE_REFERENCES and _owns_memory(a):
+        return as_tracked_array(a)
+    return a
+
+
+def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
+    kind = type(a)
+    if kind is TrackedArray or kind is list or current_tape.get() is None:
+        return a
+    if kind is dict:
+        note_if_blank(a, key, value)
+    elif kind is np.ndarray:
+        if a.dtype.kind == "f" and has_derivative(value):
+            raise lost_write()
+        if contains_traced(key):
+            return Detour(lambda _, key, value: operator.setitem(a, mapped(as_guarded, key), value))
+    elif is_users(method := class_attribute(kind, "__setitem__")):
+        return Detour(lambda _, key, value: follow(method)(a, key, value))
+    elif is_table(a) and contains_traced((key, value)) and not contains_traced(a):
+        if has_derivative(value):
+            raise lost_write()
+        return Detour(lambda _, *rest: operator.setitem(a, *mapped(as_guarded, rest)))
+    return a
+
+
+def _is_tracked(value: Any) -> bool:
+    return contains_traced(value) and not all(map(is_blank, traced_in(value)))
+
+
+def _owns_memory(a: Any) -> bool:
+    """Whether no other array or buffer can see this one's elements."""
+    if not (a.flags.writeable and a.flags.forc and a.dtype.isnative) or current_tape.get() is None:
+        return False
+    if a.base is None:
+        return bool(a.flags.owndata)
+    # The two references are the view's and the call's.
+    return type(a.base) is np.ndarray and a.base.flags.owndata and sys.getrefcount(a.base) == 2
+
+
+def _with_plain_values(a: Any, b: Any) -> Any:
+    if has_derivative(b):
+        raise lost_write()
+    return Detour(lambda name, b: getattr(operator, f"__{name}__")(a, mapped(as_guarded, b)))
+
+
+def attribute_target(a: Any, value: Any, name: str, follow: Follow) -> Any:
+    if current_tape.get() is None:
+        return a
+    kind = type(a)
+    found, custom = class_attribute(kind, name), class_attribute(kind, "__setattr__")
+    if is_users(custom):
+        return AttributeDetour(partial(follow(custom), a, name))
+    if type(found) is property and is_users(found.fset) and custom is object.__setattr__:
+        return AttributeDetour(partial(follow(found.fset), a))
+    if kind.__dictoffset__ and not isinstance(a, type):
+        note_if_blank(vars(a), name, value)
+    return a
+
+
+def global_value(value: Any, name: str) -> Any:
+    note_if_blank(sys._getframe(1).f_globals, name, value)
+    return value
+
+
+def caught(error: BaseException) -> BaseException:
+    if isinstance(error, ReverseDiffError) and (aftermath := current_aftermath.get()):
+        aftermath.refusal = error
+    hazards = getattr(current_tape.get(), "hazards", None)
+    if isinstance(error, FloatingPointError) and hazards is not None:
+        hazards.raising = user_site()
+    return error

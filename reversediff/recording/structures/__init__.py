@@ -1,0 +1,1 @@
+"""Walking nested values: trees of inputs and results, and graphs of objects."""

@@ -1,0 +1,141 @@
+"""Turning many running totals of an irregular tape into one scatter.
+
+The rows of a triangular loop, or the bins of `force[i] += term`, each add up a different number of
+terms. No loop fits them, but no order binds them either.
+"""
+
+import itertools
+
+import numpy as np
+
+from reversediff.primitives.core import FLOAT, INDEX, PRIMITIVES, Spec, filled
+from reversediff.primitives.movement import pack, scatter_add
+from reversediff.rolling.instructions import Columns, Supply, Table
+from reversediff.sites import Site
+from reversediff.tape.columns import ELEMENT_BITS, Kind
+
+_FEWEST_TERMS = 24
+
+
+def with_totals_scattered(columns: Columns, stages: Table, chains: Table) -> Columns | None:
+    """The tape without its stages of running totals, or None if it has none.
+
+    What replaces them comes last, so the result must still be put in order.
+
+    Args:
+        stages: For each instruction, the recurrence that it belongs to.
+        chains: For each instruction, a label shared by all that it is linked to in its stage.
+    """
+    is_inner = _is_inner(columns, stages)
+    totals = _stages_of_totals(columns, stages, chains, is_inner)
+    if not totals:
+        return None
+    additions, results = _Additions(columns), np.arange(len(columns)) << ELEMENT_BITS
+    for stage in totals:
+        members = np.flatnonzero(stages == stage)
+        bins = np.unique(chains[members], return_inverse=True)[1]
+        first_element = additions.scatter(members, bins, is_inner) + 1
+        results[members] = first_element + bins
+    kept = np.flatnonzero(~np.isin(stages, totals))
+    grown = additions.appended(results)
+    return grown.reordered(np.append(kept, np.arange(len(columns), len(grown))))
+
+
+def _is_inner(columns: Columns, stages: Table) -> Table:
+    """For each operand, whether it was made in the stage of its user."""
+    sources = columns.references >> ELEMENT_BITS
+    is_inner: Table = (sources >= 0) & (stages[np.maximum(sources, 0)] == stages[columns.users])
+    return is_inner
+
+
+def _is_subtracted(columns: Columns, places: Table) -> Table:
+    users = columns.users[places]
+    subtracts = np.array([columns.kinds[user].primitive.name == "subtract" for user in users], bool)
+    is_subtracted: Table = subtracts & (places > columns.starts[users])
+    return is_subtracted
+
+
+def _stages_of_totals(columns: Columns, stages: Table, chains: Table, is_inner: Table) -> list[int]:
+    """Those that only add up several totals, with nothing reading a total before it is done."""
+    primitives = PRIMITIVES["add"], PRIMITIVES["subtract"]
+    sums = {kind for kind in set(columns.kinds) if kind.is_scalar and kind.primitive in primitives}
+    is_fit = np.fromiter(map(sums.__contains__, columns.kinds), bool, len(columns))
+    sources = np.append(columns.references, columns.outputs) >> ELEMENT_BITS
+    uses = np.bincount(sources[sources >= 0], minlength=len(columns))
+    links = np.flatnonzero(is_inner & is_fit[columns.users])
+    is_fit[sources[links]] &= (uses[sources[links]] == 1) & ~_is_subtracted(columns, links)
+    linked, counts = np.unique(stages[sources[links]], return_counts=True)
+    candidates = np.setdiff1d(linked[counts >= _FEWEST_TERMS], stages[~is_fit])
+    return [stage for stage in candidates.tolist() if np.ptp(chains[stages == stage])]
+
+
+def _by_origin(columns: Columns, places: Table) -> list[Table]:
+    """Indices of the operands with one sign and one place in the source, in order of appearance."""
+    sources = columns.references[places] >> ELEMENT_BITS
+    origins = np.where(sources < 0, -1, columns.tokens[np.maximum(sources, 0)])
+    groups = 2 * origins + _is_subtracted(columns, places)
+    order = np.argsort(groups, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    return sorted(parts, key=lambda part: part[0])
+
+
+class _Additions(Supply):
+    """New instructions and constants for a tape."""
+
+    def __init__(self, columns: Columns) -> None:
+        super().__init__(columns)
+        self.columns = columns
+        self.kinds: list[Kind] = []
+        self.sites: list[Site] = []
+        self.operands: list[Table] = []
+
+    def scatter(self, members: Table, bins: Table, is_inner: Table) -> int:
+        """The reference of an array with the total of each bin of these instructions."""
+        columns, site = self.columns, self.columns.sites[members[0]]
+        places = np.add.outer(columns.starts[members], (0, 1)).ravel()
+        is_term = ~is_inner[places]
+        places, bins = places[is_term], bins.repeat(2)[is_term]
+        spec = Spec((int(bins.max()) + 1,), FLOAT)
+        total = self.leaf(filled(spec.shape, 0, FLOAT))
+        # Terms that go to the same bins in step are added first, so that those which cancel do.
+        in_step = itertools.groupby(_by_origin(columns, places), lambda part: bins[part].tobytes())
+        for _, found in in_step:
+            first, *others = found
+            row = Spec(first.shape, FLOAT)
+            values = self._row(places[first], site)
+            for part in others:
+                kind = Kind(PRIMITIVES["add"], {}, [row, row], row)
+                values = self._add(kind, site, [values, self._row(places[part], site)])
+            kind = Kind(scatter_add, {}, [spec, Spec(row.shape, INDEX), row], spec)
+            total = self._add(kind, site, [total, self.leaf(bins[first]), values])
+        return total
+
+    def _row(self, places: Table, site: Site) -> int:
+        """The reference of an array of these operands, with their common sign."""
+        row, scalars = Spec(places.shape, FLOAT), [Spec((), FLOAT)] * len(places)
+        kind = Kind(pack, {"shape": row.shape}, scalars, row)
+        values = self._add(kind, site, self.columns.references[places])
+        if _is_subtracted(self.columns, places[:1])[0]:
+            return self._add(Kind(PRIMITIVES["negative"], {}, [row], row), site, [values])
+        return values
+
+    def appended(self, results: Table) -> Columns:
+        """The whole tape, in which each instruction's users read its entry of `results`."""
+        columns = self.columns
+        is_moved = results != np.arange(len(columns)) << ELEMENT_BITS
+
+        def redirected(references: Table) -> Table:
+            numbers = references >> ELEMENT_BITS
+            is_old = (numbers >= 0) & (numbers < len(columns))
+            numbers = np.where(is_old, numbers, 0)
+            return np.where(is_old & is_moved[numbers], results[numbers], references)
+
+        references = redirected(np.concatenate([columns.references, *self.operands]))
+        kinds, sites = [*columns.kinds, *self.kinds], [*columns.sites, *self.sites]
+        return Columns(kinds, sites, references, redirected(columns.outputs), self.leaves)
+
+    def _add(self, kind: Kind, site: Site, operands: Table | list[int]) -> int:
+        self.kinds.append(kind)
+        self.sites.append(site)
+        self.operands.append(np.asarray(operands))
+        return int(self.numbers(1)[0]) << ELEMENT_BITS
