@@ -86,14 +86,14 @@ IDIOMS = {
     ),
     "arguments by position": lambda x: np.var(x, None, None, None, 1) + np.clip(x, 0, 1, x * 1)[0],
     "followed into SciPy": lambda x: scipy.stats.entropy(x) + scipy.stats.zscore(x)[0],
-    "frozen meets blank": lambda x: scipy.stats.gamma(x[0], scale=x[1]).pdf(np.ones(2)).sum(),
+    "frozen meets untracked": lambda x: scipy.stats.gamma(x[0], scale=x[1]).pdf(np.ones(2)).sum(),
     "statistics": lambda x: statistics.mean(x) * statistics.stdev([x[0], x[1], 1.0]),
     "iterators": lambda x: sum(np.nditer(x)) * sum(v * i for (i,), v in np.ndenumerate(x)),
     "unbound method": lambda x: np.ndarray.prod(x) + np.ndarray.dot(DATA, x),
     "unwrapping units": lambda x: getattr(x, "value", x).prod(),
     "sparse matrix": lambda x: np.sum((scipy.sparse.csr_matrix(MATRIX) * x) ** 2),
-    "blank meets complex": lambda x: np.abs(np.ones(3) * 1j + 1) @ x,
-    "blank meets sparse": lambda x: (scipy.sparse.csr_array(np.eye(3)) @ np.ones(3)) @ x,
+    "untracked meets complex": lambda x: np.abs(np.ones(3) * 1j + 1) @ x,
+    "untracked meets sparse": lambda x: (scipy.sparse.csr_array(np.eye(3)) @ np.ones(3)) @ x,
     "no rule and no derivative": lambda x: np.fft.fft(np.floor(x)).real @ x,
 }
 

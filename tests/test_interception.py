@@ -149,7 +149,7 @@ def test_arrays_that_the_function_keeps_are_plain_afterwards():
         assert {type(a) for a in (f.weights, table, cache["pair"][0], constants())} == {np.ndarray}
 
 
-def test_a_blank_array_that_escapes_still_acts_as_an_array():
+def test_an_untracked_array_that_escapes_still_acts_as_an_array():
     kept = []
     rd.gradient(lambda x: kept.append(np.ones(3)) or x.sum(), X)
     kept[0][1] = 3

@@ -53,7 +53,7 @@ def test_the_hessian_is_right_and_needs_smaller_arrays(f, executor, rng):
     hessian = tape.hessian(point)
     assert_close(hessian, central_differences(lambda x: rd.gradient(f, x), point))
     assert (hessian == hessian.T).all()
-    assert all(program.is_hopeful for program in tape._path.programs.values())
+    assert all(program.is_unchecked for program in tape._path.programs.values())
     plain = matrices.hessian(tape._path.graph, 1)
     assert 2 * largest(preaccumulate.preaccumulated(plain)) < largest(plain)
 

@@ -42,9 +42,9 @@ def test_the_hessian_is_right(f, executor, rng):
 
 
 @pytest.mark.parametrize("f", [taking_turns, handing_on])
-def test_the_hasty_pattern_holds_the_whole_one(f, rng):
+def test_the_coarse_pattern_holds_the_whole_one(f, rng):
     hessian = matrices.Hessian(rd.GradientTape(f, rng.uniform(size=2 * GROUPS))._path.graph, 1)
-    hasty, whole = hessian.thin_pattern(1 / 3), hessian.pattern()
-    assert set(zip(*hasty[:2], strict=True)) >= set(zip(*whole[:2], strict=True))
+    coarse, whole = hessian.thin_pattern(1 / 3), hessian.pattern()
+    assert set(zip(*coarse[:2], strict=True)) >= set(zip(*whole[:2], strict=True))
     ((_, colours),) = hessian.dense().sweeps
     assert count_of(colours) <= 6

@@ -57,14 +57,14 @@ def test_reading(view, data):
 
 @examples
 @given(st.data(), st.booleans())
-def test_writes_are_seen_through_every_alias(data, starts_blank):
+def test_writes_are_seen_through_every_alias(data, starts_untracked):
     steps = []
     for view in data.draw(st.lists(st.sampled_from(VIEWS), min_size=1, max_size=3)):
         key = data.draw(keys(view(np.empty(SHAPE)).shape))
         steps.append((view, key, data.draw(st.sampled_from(["=", "+=", "row", "constant"]))))
 
     def f(x):
-        y = np.ones(SHAPE) if starts_blank else 2 * x
+        y = np.ones(SHAPE) if starts_untracked else 2 * x
         earlier, copy = y[1], y.copy()
         for view, key, how in steps:
             target, source = view(y), 3 * view(x)[key]

@@ -52,8 +52,8 @@ class Batch:
             call = self._tape._call(x, self._args)
             singles[row], _, path = self._tape._evaluate(products.gradient, call)
             if path is not None and not self._tape._verify and len(tried) < current_limits().paths:
-                # A program that has met a NaN has become careful, and may now serve more rows.
-                attempt = path, path.program(products.gradient).is_hopeful
+                # A program that has met a NaN has become NaN-safe, and may now serve more rows.
+                attempt = path, path.program(products.gradient).is_unchecked
                 if attempt not in tried:
                     tried.add(attempt)
                     pending = self._run_together(path, call, pending)

@@ -99,7 +99,7 @@ def track(x: Any, tape: InstructionTape) -> Any:
 
 def is_tracked(x: Any) -> bool:
     """Whether `x` is a TrackedReal or a TrackedArray that records its operations."""
-    return isinstance(x, Tracked) and not getattr(x, "_is_blank", False)
+    return isinstance(x, Tracked) and not getattr(x, "_is_untracked", False)
 
 
 def value(x: Any) -> Any:

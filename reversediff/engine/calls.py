@@ -140,7 +140,7 @@ def fitted(vector: Any, spec: Spec, name: str) -> Value:
 
 
 def _settled(leaf: Value) -> Value:
-    """A leaf that is either plain or really tracked, as a blank array is not."""
+    """A leaf that is either plain or really tracked, as an untracked array is not."""
     if not isinstance(leaf, Traced):
         return leaf
     contents = snapshot(leaf)

@@ -17,7 +17,7 @@ from reversediff.graph.nodes import Graph
 from reversediff.loading import load_whole
 from reversediff.passes.preaccumulate.dense import preaccumulated
 from reversediff.passes.simplify import simplify
-from reversediff.passes.unchecked import can_hope, hopeful
+from reversediff.passes.unchecked import can_run_unchecked, unchecked
 from reversediff.passes.vectorise import vectorise
 from reversediff.primitives.core import Array
 from reversediff.replay.executor import Replay
@@ -73,8 +73,8 @@ if hasattr(os, "register_at_fork"):
 class Program:
     """A graph and its executor.
 
-    A program starts out hopeful (see that pass), with a checksum of its derivatives as a last
-    output. The first NaN there makes it careful for good.
+    A program starts out unchecked (see that pass), with a checksum of its derivatives as a last
+    output. The first NaN there makes it NaN-safe for good.
 
     Args:
         primal: The recorded graph that it is a product of. Its outputs come first here too.
@@ -91,7 +91,7 @@ class Program:
             self.tier = compile
         self._primal_outputs = len(primal.outputs)
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
-        self.is_hopeful = can_hope(self.graph, primal)
+        self.is_unchecked = can_run_unchecked(self.graph, primal)
         self._executor: tuple[Any, bool] | None = None
         self._lock = threading.Lock()
         _programs.add(self)
@@ -119,27 +119,27 @@ class Program:
         return current
 
     def _build(self) -> tuple[Executor, bool]:
-        is_hopeful = self.is_hopeful
-        graph = self._hopeful_graph() if is_hopeful else simplify(self.graph)
+        is_unchecked = self.is_unchecked
+        graph = self._unchecked_graph() if is_unchecked else simplify(self.graph)
         if self.tier is not Tier.NATIVE:
-            return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_hopeful
+            return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_unchecked
         load_whole("reversediff.native.executor")
         from reversediff.native.executor import Native
 
         logger.debug("compiling a program of %d nodes", len(graph.nodes))
         highest = len(self.output_specs) - 1 if self._primal_outputs == 1 else 0
-        return Native(graph, highest=highest), is_hopeful
+        return Native(graph, highest=highest), is_unchecked
 
-    def _hopeful_graph(self) -> Graph:
+    def _unchecked_graph(self) -> Graph:
         if self._matrix is not None:
             self._cheaper, self._matrix = preaccumulated(self._matrix), None
-        return hopeful(self._cheaper or self.graph, self._primal_outputs)
+        return unchecked(self._cheaper or self.graph, self._primal_outputs)
 
-    def switch(self, tier: Tier | None = None, *, careful: bool = False) -> None:
+    def switch(self, tier: Tier | None = None, *, nan_safe: bool = False) -> None:
         with self._lock:
-            if (tier or 0) > self.tier or (careful and self.is_hopeful):
+            if (tier or 0) > self.tier or (nan_safe and self.is_unchecked):
                 self.tier = max(tier or self.tier, self.tier)
-                self.is_hopeful &= not careful
+                self.is_unchecked &= not nan_safe
                 self._executor = None
 
     def _count_calls(self, count: int) -> None:
@@ -182,7 +182,7 @@ class Program:
             executor.run(inputs, [*outputs, checksum := np.empty(())])
             if not np.isnan(checksum):
                 return outputs
-            self.switch(careful=True)
+            self.switch(nan_safe=True)
             executor, _ = self.executor()
         executor.run(inputs, outputs)
         return outputs
@@ -194,5 +194,5 @@ def as_numba_function(gradients: Sequence[Program]) -> Any:
 
     # With no Python to fall back on, each must be right the first time.
     for program in gradients:
-        program.switch(Tier.NATIVE, careful=True)
+        program.switch(Tier.NATIVE, nan_safe=True)
     return for_numba.as_numba_function([program.executor()[0] for program in gradients])

@@ -1,7 +1,8 @@
 """Rebuilding a graph through the rewrites, which also folds, merges, hoists and prunes loops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,32 +12,24 @@ from reversediff.passes.rewrites import (
     local,  # noqa: F401
     matrix_products,  # noqa: F401
 )
-from reversediff.passes.rewrites.core import MULTIPLY, apply, broadcast, reshaped, unbroadcast
-from reversediff.primitives.core import Value
-from reversediff.primitives.elementwise import scale, scale_either, silence
-from reversediff.primitives.linalg.matrix_functions import cofactors, hopeful_cofactors
+from reversediff.passes.rewrites.core import apply, broadcast, reshaped, unbroadcast
+from reversediff.primitives.core import Primitive, Value
+
+Substitutes: TypeAlias = Mapping[Primitive, Callable[..., Value]]
 
 
-def simplify(graph: Graph, *, hopeful: bool = False) -> Graph:
-    """An equal graph that is cheaper to run.
-
-    A `hopeful` one multiplies derivatives plainly, and takes matrices to be invertible. It is
-    equal unless it gives a NaN.
-    """
-    return trace(lambda *inputs: _simplified(graph, inputs, hopeful), graph.input_specs)
+def simplify(graph: Graph, substitutes: Substitutes | None = None) -> Graph:
+    """An equal graph that is cheaper to run, with some primitives replaced by `substitutes`."""
+    return trace(lambda *inputs: _simplified(graph, inputs, substitutes or {}), graph.input_specs)
 
 
-def _simplified(graph: Graph, inputs: Sequence[Value], hopeful: bool) -> list[Value]:
+def _simplified(graph: Graph, inputs: Sequence[Value], substitutes: Substitutes) -> list[Value]:
     def visit(node: Node, operands: list[Value]) -> Value:
         if node.primitive is LOOP:
             used = {user.params["index"] for user in graph.users[node]}
-            return _pruned_loop(node.params["loop"], operands, used, hopeful)
-        if hopeful and node.primitive in (scale, scale_either):
-            return apply(MULTIPLY, *operands)
-        if hopeful and node.primitive is silence:
-            return broadcast(operands[1], node.shape)
-        if hopeful and node.primitive is cofactors:
-            return hopeful_cofactors(*operands)
+            return _pruned_loop(node.params["loop"], operands, used, substitutes)
+        if substitute := substitutes.get(node.primitive):
+            return broadcast(substitute(*operands), node.shape)
         if not node.has_several_results and not node.size and not node.primitive.raises:
             return np.zeros(*node.spec)
         return apply(node.primitive, *operands, **node.params)
@@ -45,7 +38,7 @@ def _simplified(graph: Graph, inputs: Sequence[Value], hopeful: bool) -> list[Va
 
 
 def _pruned_loop(
-    loop: Loop, operands: Sequence[Value], used: set[int], hopeful: bool
+    loop: Loop, operands: Sequence[Value], used: set[int], substitutes: Substitutes
 ) -> tuple[Value, ...]:
     """The loop without the results and carried values that nothing needs."""
     body = loop.body
@@ -68,7 +61,7 @@ def _pruned_loop(
             *_interleave(varying, rows, fixed),
             *captured,
         ]
-        outputs = _simplified(kept, inputs, hopeful)
+        outputs = _simplified(kept, inputs, substitutes)
         return outputs[: len(state)], outputs[len(state) :]
 
     arguments = list(compress(first, carried)), list(compress(sequences, varying))

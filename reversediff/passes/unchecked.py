@@ -1,31 +1,42 @@
-"""Multiplying derivatives plainly, in the hope that no zero meets an infinity.
+"""Computing derivatives with ordinary products, which do not check for zero times infinity.
 
-Where one does, the plain product is NaN, and so is a checksum of the derivatives. The caller
-then runs the careful graph instead. Most programs never do, and save a test for each product.
-In the same way, the derivative of a determinant hopes that the matrix is not singular.
+Where a zero does meet an infinity the product is NaN, and so is a checksum of the derivatives.
+The caller then runs the NaN-safe graph instead. Most programs never do, and save a test for each
+product. In the same way, the derivative of a determinant takes the matrix to be invertible.
 """
+
+from functools import partial
 
 import numpy as np
 
 from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import LOOP, all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
-from reversediff.passes.simplify import simplify
+from reversediff.passes.rewrites.core import MULTIPLY, apply
+from reversediff.passes.simplify import Substitutes, simplify
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import scale, scale_either, silence
-from reversediff.primitives.linalg.matrix_functions import cofactors
+from reversediff.primitives.linalg.matrix_functions import cofactors, cofactors_by_inverse
 from reversediff.primitives.movement import gather, scatter, window, write_window
 
+# Each equals the NaN-safe primitive that it replaces, or else gives NaN.
+UNCHECKED: Substitutes = {
+    scale: partial(apply, MULTIPLY),
+    scale_either: partial(apply, MULTIPLY),
+    silence: lambda _, value: value,
+    cofactors: cofactors_by_inverse,
+}
 
-def can_hope(graph: Graph, primal: Graph) -> bool:
+
+def can_run_unchecked(graph: Graph, primal: Graph) -> bool:
     """Whether a derivative of `primal` has anything to gain, and would show every stray NaN."""
     # A function that takes derivatives itself may branch on them, or return them.
-    if _is_careful(primal) or not _is_careful(graph):
+    if _has_checks(primal) or not _has_checks(graph):
         return False
     return all(_tolerates_nan(node) for node, _ in all_nodes(graph))
 
 
-def hopeful(graph: Graph, primal_outputs: int) -> Graph:
+def unchecked(graph: Graph, primal_outputs: int) -> Graph:
     """The graph with plain products, and the checksum as a last output."""
 
     def with_checksum(*inputs: Value) -> list[Value]:
@@ -34,16 +45,15 @@ def hopeful(graph: Graph, primal_outputs: int) -> Graph:
         totals = (np.sum(part).astype(FLOAT) for part in parts)
         return [*outputs, sum(totals, FLOAT.type(0))]
 
-    return simplify(trace(with_checksum, graph.input_specs), hopeful=True)
+    return simplify(trace(with_checksum, graph.input_specs), UNCHECKED)
 
 
-def _is_careful(graph: Graph) -> bool:
-    careful = scale, scale_either, silence, cofactors
-    return any(node.primitive in careful for node, _ in all_nodes(graph))
+def _has_checks(graph: Graph) -> bool:
+    return any(node.primitive in UNCHECKED for node, _ in all_nodes(graph))
 
 
 def _tolerates_nan(node: Node) -> bool:
-    """The user's own rules must never be handed a NaN that the careful graph would not make."""
+    """The user's own rules must never be handed a NaN that the NaN-safe graph would not make."""
     primitive = node.primitive
     if primitive.name == "refuse_nonzero":
         return False

@@ -22,7 +22,7 @@ from reversediff.primitives.registry import IMPLEMENTATIONS, missing_rule
 from reversediff.tape.columns import ELEMENT_BITS, Kind, Tape
 from reversediff.tracked.base import Recorded, Tracked, current_tape, peek, plain_value, snapshot
 from reversediff.tracked.flat import FlatView
-from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded
+from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.shortcut import (
     record_binary,
@@ -46,7 +46,7 @@ def _in_place(ufunc: np.ufunc) -> Method:
     def method(self: "TrackedArray", other: Any) -> Value:
         if (other := as_operand(other)) is NotImplemented:
             return NotImplemented
-        if self._is_blank and not isinstance(other, Operand):
+        if self._is_untracked and not isinstance(other, Operand):
             ufunc(plain := self._plain_view(), other, out=plain)
             return self
         return store(self, IMPLEMENTATIONS[ufunc](self, other))
@@ -55,7 +55,7 @@ def _in_place(ufunc: np.ufunc) -> Method:
 
 
 def _operator(name: str, ufunc: np.ufunc, *, reflected: bool = False) -> Method:
-    """An operator with two short cuts: for blank arrays, and for un-nested ones."""
+    """An operator with two short cuts: for untracked arrays, and for un-nested ones."""
     general, compute = getattr(Operand, f"__{'r' * reflected}{name}__"), getattr(operator, name)
     order = -1 if reflected else 1
     primitive = PRIMITIVES[ufunc.__name__] if name not in ("pow", "matmul") else None
@@ -66,8 +66,8 @@ def _operator(name: str, ufunc: np.ufunc, *, reflected: bool = False) -> Method:
                 other = second
             result = record_binary(primitive, first, other, reflected, _getframe(1))
             return general(first, other) if result is None else result
-        if self._is_blank:
-            if type(other) is TrackedArray and other._is_blank:
+        if self._is_untracked:
+            if type(other) is TrackedArray and other._is_untracked:
                 other = other._plain_view()
             # NumPy itself then deals with whatever it meets: complex numbers, a sparse matrix.
             if not contains_traced(other):
@@ -84,7 +84,7 @@ def _both_ways(name: str, ufunc: np.ufunc) -> tuple[Method, Method]:
 class TrackedArray(Tracked):
     """An array whose operations are recorded: a view of a storage that others may share.
 
-    One that holds nothing tracked yet, such as a fresh `np.zeros`, is *blank*. It records
+    One that holds nothing tracked yet, such as a fresh `np.zeros`, is *untracked*. It records
     nothing and passes to any code as the plain array that it is.
     """
 
@@ -112,7 +112,7 @@ class TrackedArray(Tracked):
     dtype = property(operator.attrgetter("_storage.dtype"))
 
     @property
-    def _is_blank(self) -> bool:
+    def _is_untracked(self) -> bool:
         return self._storage.is_plain and self._shift is None
 
     def _snapshot(self) -> Value:
@@ -176,7 +176,7 @@ class TrackedArray(Tracked):
             if position is not None and self._shift is None and value.primal.dtype == self.dtype:
                 self._storage.write_element(position, value._snapshot())
                 return
-        elif self._is_blank and not contains_traced((key, value)):
+        elif self._is_untracked and not contains_traced((key, value)):
             self._plain_view()[key] = value
             return
         value = as_array(value)
@@ -300,7 +300,7 @@ class TrackedArray(Tracked):
         return plain
 
     def _as_own_view(self, plain: Value) -> Value:
-        """A plain view of this blank array's storage as a tracked one, or None for any other."""
+        """A plain view of this untracked array's storage as a tracked one, or else None."""
         buffer = self._storage.version
         if plain.base is not buffer or plain.dtype != buffer.dtype:
             return None
@@ -313,7 +313,7 @@ class TrackedArray(Tracked):
         return adopted(plain)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Value:
-        if self._is_blank:
+        if self._is_untracked:
             return np.array(self._plain_view(), dtype, copy=copy)
         if dtype is not None and np.dtype(dtype).hasobject:
             return np.fromiter(self.flat, object, self.size).reshape(self.shape)
@@ -325,7 +325,10 @@ class TrackedArray(Tracked):
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Value:
-        if self._is_blank and (result := call_on_blanks(function, args, kwargs)) is not DECLINED:
+        if (
+            self._is_untracked
+            and (result := call_on_untracked(function, args, kwargs)) is not DECLINED
+        ):
             return result
         try:
             return Operand.__array_function__(self, function, types, args, kwargs)
@@ -341,10 +344,13 @@ class TrackedArray(Tracked):
         if is_bare and len(inputs) == 2 and inputs[1] is self:
             # NumPy's arrays hand their operators here, not to the reflected methods.
             is_real = type(inputs[0]) is np.ndarray and inputs[0].dtype is FLOAT
-            if is_real and ufunc in _REFLECTED and not self._is_blank:
+            if is_real and ufunc in _REFLECTED and not self._is_untracked:
                 return IMPLEMENTATIONS[ufunc](*inputs)
         function = getattr(ufunc, method)
-        if self._is_blank and (result := call_on_blanks(function, inputs, kwargs)) is not DECLINED:
+        if (
+            self._is_untracked
+            and (result := call_on_untracked(function, inputs, kwargs)) is not DECLINED
+        ):
             return result
         try:
             return Operand.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)
@@ -376,14 +382,14 @@ class TrackedArray(Tracked):
     def _plain_attribute(self, name: str) -> Any:
         if callable(getattr(np.ndarray, name)):
             return partial(self._call_plain_method, name)
-        if self._is_blank:
+        if self._is_untracked:
             return getattr(self._plain_view(), name)
         if name in ("itemsize", "nbytes", "device", "strides", "flags"):
             return getattr(strided(np.empty(self._storage.size, self.dtype), *self._layout), name)
         raise missing_rule(f"numpy.ndarray.{name}")
 
     def _call_plain_method(self, name: str, *args: Any, **kwargs: Any) -> Value:
-        for call in (call_on_blanks, call_on_guarded):
+        for call in (call_on_untracked, call_on_guarded):
             if (result := call(getattr(np.ndarray, name), (self, *args), kwargs)) is not DECLINED:
                 return result
         raise missing_rule(f"numpy.ndarray.{name}")
@@ -396,14 +402,14 @@ for _name in dir(np.ndarray):
 
 
 def as_tracked_array(contents: Value) -> TrackedArray:
-    """A new array holding a snapshot. Plain contents are copied, and give a blank array."""
+    """A new array holding a snapshot. Plain contents are copied, and give an untracked array."""
     if not isinstance(contents, Recorded):
         contents = np.array(contents, order="C")
     return TrackedArray(Storage(contents), whole_layout(contents.shape))
 
 
 def adopted(plain: Any) -> Value:
-    """During a recording, a float array as a blank one on the same memory, where that can be."""
+    """During a recording, a float array as an untracked one on the same memory, if possible."""
     if type(plain) is np.ndarray and plain.dtype.kind == "f" and current_tape.get() is not None:
         flags = plain.flags
         if flags.owndata and flags.c_contiguous and flags.writeable and plain.dtype.isnative:

@@ -14,7 +14,7 @@ from reversediff.operands.operand import Operand
 from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.tape.columns import Kind, Tape
-from reversediff.tracked.leftovers import current_aftermath, is_blank
+from reversediff.tracked.leftovers import current_leftovers, is_untracked
 
 # The innermost tape that is recording a function in this thread.
 current_tape: ContextVar[Tape | None] = ContextVar("current_tape", default=None)
@@ -182,13 +182,13 @@ for _name in (
 
 def printed(value: Value, text: str) -> str:
     """`text`, which displays `value`, marked so that it is not read back as a constant."""
-    if (aftermath := current_aftermath.get()) is None or is_blank(value):
+    if (leftovers := current_leftovers.get()) is None or is_untracked(value):
         return text
     if isinstance(value, Recorded) and value.tape.is_open and not carries_derivative(value):
         # A count or a setting often becomes part of a key, where the mark would be lost.
         guarded_value(value)
         return text
-    aftermath.printed.add(text)
+    leftovers.printed.add(text)
     marked = _Printed(text)
     marked.value = value
     return marked

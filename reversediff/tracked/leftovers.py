@@ -10,12 +10,12 @@ from reversediff.errors import ReverseDiffError
 
 
 @dataclass
-class Aftermath:
-    """The loose ends of the outermost recording in this thread.
+class Leftovers:
+    """What the function of the outermost recording in this thread has left so far.
 
     Attributes:
         refusal: One of our errors that the function caught, perhaps by `except Exception`.
-        kept: The namespaces and keys under which it stored blank arrays.
+        kept: The namespaces and keys under which it stored untracked arrays.
         printed: The text of the tracked values that it formatted.
     """
 
@@ -24,28 +24,28 @@ class Aftermath:
     printed: set[str] = field(default_factory=set)
 
 
-current_aftermath: ContextVar[Aftermath | None] = ContextVar("current_aftermath", default=None)
+current_leftovers: ContextVar[Leftovers | None] = ContextVar("current_leftovers", default=None)
 
 
 @contextmanager
 def tidied() -> Iterator[None]:
     """Around a recording: restore the plain arrays it kept, and raise a refusal it swallowed."""
-    outer = current_aftermath.get()
-    aftermath = outer or Aftermath()
-    earlier, aftermath.refusal = aftermath.refusal, None
-    token = current_aftermath.set(aftermath)
+    outer = current_leftovers.get()
+    leftovers = outer or Leftovers()
+    earlier, leftovers.refusal = leftovers.refusal, None
+    token = current_leftovers.set(leftovers)
     try:
         yield
     except SystemError as error:
         # Compiled code that carries on after a failed conversion buries our refusal under this.
         if not isinstance(error.__cause__, ReverseDiffError):
             raise
-        aftermath.refusal = error.__cause__
+        leftovers.refusal = error.__cause__
     finally:
-        current_aftermath.reset(token)
-        refusal, aftermath.refusal = aftermath.refusal, earlier
+        current_leftovers.reset(token)
+        refusal, leftovers.refusal = leftovers.refusal, earlier
         if outer is None:
-            for (_, key), namespace in aftermath.kept.items():
+            for (_, key), namespace in leftovers.kept.items():
                 if key in namespace:
                     namespace[key] = _restored(namespace[key])
     if refusal is not None:
@@ -53,26 +53,26 @@ def tidied() -> Iterator[None]:
         raise refusal
 
 
-def is_blank(value: Any) -> bool:
+def is_untracked(value: Any) -> bool:
     """Whether `value` is a TrackedArray into which nothing tracked has been written."""
-    return hasattr(type(value), "_plain_view") and bool(value._is_blank)
+    return hasattr(type(value), "_plain_view") and bool(value._is_untracked)
 
 
-def note_if_blank(namespace: dict[Any, Any], key: Any, value: Any) -> None:
-    """Remember that `namespace[key]` may outlive the recording with blank arrays in it."""
-    if _holds_blank(value) and (aftermath := current_aftermath.get()):
-        aftermath.kept[id(namespace), key] = namespace
+def note_if_untracked(namespace: dict[Any, Any], key: Any, value: Any) -> None:
+    """Remember that `namespace[key]` may outlive the recording with untracked arrays in it."""
+    if _holds_untracked(value) and (leftovers := current_leftovers.get()):
+        leftovers.kept[id(namespace), key] = namespace
 
 
-def _holds_blank(value: Any) -> bool:
+def _holds_untracked(value: Any) -> bool:
     if type(value) in (tuple, list):
         # Data tends to be all of a kind, and a long list of numbers is not worth searching.
-        return any(map(_holds_blank, value[:8]))
-    return is_blank(value)
+        return any(map(_holds_untracked, value[:8]))
+    return is_untracked(value)
 
 
 def _restored(value: Any) -> Any:
-    if not _holds_blank(value):
+    if not _holds_untracked(value):
         return value
     if type(value) is list:
         value[:] = map(_restored, value)

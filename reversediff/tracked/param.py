@@ -73,7 +73,7 @@ class Param(Tracked):
         return Accumulator(spec_of(self._array))
 
     @property
-    def _is_blank(self) -> bool:
+    def _is_untracked(self) -> bool:
         return self._snapshot() is self._array
 
     def _primal(self) -> Value:

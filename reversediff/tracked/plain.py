@@ -8,7 +8,7 @@ import numpy as np
 from reversediff.operands.coercion import Labelled, as_array, contains_traced
 from reversediff.primitives.core import Value
 from reversediff.tracked.base import Tracked, carries_derivative, guarded_value, peek
-from reversediff.tracked.leftovers import is_blank
+from reversediff.tracked.leftovers import is_untracked
 
 # What the calls below return when the arguments cannot be made plain.
 DECLINED = object()
@@ -35,11 +35,11 @@ def traced_in(value: Any) -> list[Any]:
     return found
 
 
-def call_on_blanks(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Value:
-    """Call `function` on plain arrays if every traced value among its arguments is blank."""
+def call_on_untracked(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Value:
+    """Call `function` on plain arrays if every traced value among its arguments is untracked."""
     arguments = tuple(args), dict(kwargs)
-    blanks = traced_in(arguments)
-    if not all(map(is_blank, blanks)):
+    arrays = traced_in(arguments)
+    if not all(map(is_untracked, arrays)):
         return DECLINED
 
     def rewrap(result: Any) -> Any:
@@ -47,12 +47,12 @@ def call_on_blanks(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
             return type(result)(map(rewrap, result))
         if type(result) is not np.ndarray or any(result is given for given in args):
             return result
-        for blank in blanks:
-            if (view := blank._as_own_view(result)) is not None:
+        for array in arrays:
+            if (view := array._as_own_view(result)) is not None:
                 return view
-        return blanks[0]._adopted(result) if blanks else result
+        return arrays[0]._adopted(result) if arrays else result
 
-    plain_args, plain_kwargs = mapped(lambda blank: blank._plain_view(), arguments)
+    plain_args, plain_kwargs = mapped(lambda array: array._plain_view(), arguments)
     return rewrap(function(*plain_args, **plain_kwargs))
 
 
@@ -82,7 +82,7 @@ def as_guarded(value: Any) -> Any:
     if isinstance(value, Labelled):
         return value._as_pandas()
     value = as_array(value)
-    if is_blank(value):
+    if is_untracked(value):
         return value._plain_view()
     plain = guarded_value(value)
     if type(plain) is np.ndarray:

@@ -39,8 +39,8 @@ _FEW_DIRECTIONS = 16
 _CHEAP_STEPS = 4000
 _CHEAP_MEMBERS = 8
 
-# With up to this many inputs, a hasty search takes a loop of scalars at this share of the cost.
-_MOST_HASTY_INPUTS, _HASTY_STEP = 1024, 0.01
+# With up to this many inputs, a coarse search takes a loop of scalars at this share of the cost.
+_MOST_COARSE_INPUTS, _COARSE_STEP = 1024, 0.01
 
 # A band is unpacked by this many strided copies at most, rather than through tables of positions.
 _MOST_STRIPES = 16
@@ -130,9 +130,9 @@ class Jacobian:
     def thin_pattern(self, density: float) -> Pattern | None:
         """The pattern, if it is cheap to find and fills no more than this share of the matrix."""
         most = int(math.prod(self.shape) * density)
-        budget = min(_CHEAP_MEMBERS * self._work[1], 16 * most + self._hasty_steps)
+        budget = min(_CHEAP_MEMBERS * self._work[1], 16 * most + self._coarse_steps)
         try:
-            pattern = self._find_pattern(budget, hasty=self._hasty_steps > 0)
+            pattern = self._find_pattern(budget, coarse=self._coarse_steps > 0)
         except TooManyMembers:
             return None
         return pattern if pattern.rows.size <= most else None
@@ -171,14 +171,14 @@ class Jacobian:
         return sum(n for _, n in nodes), sum(self.shape) + sum(node.size * n for node, n in nodes)
 
     @cached_property
-    def _hasty_steps(self) -> int:
-        """How many of those nodes a hasty search would pass quickly."""
+    def _coarse_steps(self) -> int:
+        """How many of those nodes a coarse search would pass quickly."""
         loops = [node.params["loop"] for node in self.graph.nodes if node.primitive is LOOP]
         steps = sum(len(loop.body.nodes) * loop.length for loop in loops if is_scalar_loop(loop))
-        return steps if self.shape[1] <= _MOST_HASTY_INPUTS else 0
+        return steps if self.shape[1] <= _MOST_COARSE_INPUTS else 0
 
-    def _find_pattern(self, budget: int, *, hasty: bool = False) -> Pattern:
-        return find_pattern(self.graph, self.count, self.differentiated, budget, hasty=hasty)
+    def _find_pattern(self, budget: int, *, coarse: bool = False) -> Pattern:
+        return find_pattern(self.graph, self.count, self.differentiated, budget, coarse=coarse)
 
     @property
     def _goes_back(self) -> bool:
@@ -217,7 +217,7 @@ class Jacobian:
     def _cheap_compression(self) -> tuple[Pattern, Compression] | None:
         """A way to fill the dense matrix with far fewer sweeps, if one is quick to find."""
         height, width = self.shape
-        steps = self._work[0] - self._hasty_steps * (1 - _HASTY_STEP)
+        steps = self._work[0] - self._coarse_steps * (1 - _COARSE_STEP)
         if min(height, width) <= _FEW_DIRECTIONS or steps > _CHEAP_STEPS:
             return None
         if (pattern := self.thin_pattern(1 / 4)) is None:
@@ -265,8 +265,8 @@ class Hessian(Jacobian):
         gradients = slice(len(self.graph.outputs) - self.count, None)
         return products.jvp(self.graph, self.count, gradients)
 
-    def _find_pattern(self, budget: int, *, hasty: bool = False) -> Pattern:
-        return super()._find_pattern(budget, hasty=hasty).symmetrised()
+    def _find_pattern(self, budget: int, *, coarse: bool = False) -> Pattern:
+        return super()._find_pattern(budget, coarse=coarse).symmetrised()
 
     def _from_rows(self, rows: Value) -> Value:
         # The two halves agree only to rounding, and their mean is exactly symmetric.

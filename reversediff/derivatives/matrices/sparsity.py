@@ -73,17 +73,17 @@ class _Unknown:
 
 
 def find_pattern(
-    graph: Graph, count: int, outputs: Sequence[Node], budget: int, *, hasty: bool = False
+    graph: Graph, count: int, outputs: Sequence[Node], budget: int, *, coarse: bool = False
 ) -> Pattern:
     """The pattern, row by row, of `outputs` laid end to end against the first `count` inputs.
 
-    A `hasty` search is quick through loops of scalars, but suits only a small number of inputs.
+    A `coarse` search is quick through loops of scalars, but suits only a small number of inputs.
 
     Raises:
         TooManyMembers: If it takes more than `budget` integers to find.
     """
     width = sum(node.size for node in graph.inputs[:count])
-    tracer, inputs, first = _Tracer(IndexSets(width, budget), hasty), [], 1
+    tracer, inputs, first = _Tracer(IndexSets(width, budget), coarse), [], 1
     for index, node in enumerate(graph.inputs):
         own = np.arange(first, first + node.size).reshape(node.shape)
         inputs.append(_Unknown(own if index < count else _nothing(node.shape)))
@@ -130,9 +130,9 @@ def _stacked(rows: Sequence[Value]) -> Value:
 class _Tracer:
     """Evaluates nodes on plain values where it can, and on sets of inputs elsewhere."""
 
-    def __init__(self, table: IndexSets, is_hasty: bool) -> None:
+    def __init__(self, table: IndexSets, is_coarse: bool) -> None:
         self.table = table
-        self.is_hasty = is_hasty
+        self.is_coarse = is_coarse
 
     def visit(self, node: Node, operands: list[Value]) -> Value:
         primitive = node.primitive
@@ -184,7 +184,7 @@ class _Tracer:
         return reduce(self.table.merge, each)
 
     def _loop(self, loop: Loop, operands: Sequence[Value]) -> tuple[Value, ...]:
-        if self.is_hasty and is_scalar_loop(loop):
+        if self.is_coarse and is_scalar_loop(loop):
             known = [operand if _is_known(operand) else None for operand in operands]
             found = through_scalar_loop(loop, list(map(_sets, operands)), known, self.table)
             return tuple(map(_Unknown, found))

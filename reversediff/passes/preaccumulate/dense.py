@@ -3,7 +3,7 @@
 The chain rule applies each partial to every direction in turn. Combined, they are applied once,
 and a sum over data becomes a matrix product. But `c * (u - v)` becomes `c * u - c * v`, which
 loses everything else in its sum if `u` is `v` and `c` is huge, as on the diagonal of a softened
-pair potential. So each result is checked, and this suits only a hopeful graph.
+pair potential. So each result is checked, and this suits only an unchecked graph.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ from reversediff.graph.nodes import Graph, Node
 from reversediff.passes.preaccumulate.combining import with_partials_combined
 from reversediff.passes.rewrites.core import layout_of
 from reversediff.passes.simplify import simplify
+from reversediff.passes.unchecked import UNCHECKED
 from reversediff.primitives.core import Value, is_float
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg.basic import matmul
@@ -68,7 +69,7 @@ def preaccumulated(matrix: DenseMatrix) -> Graph | None:
 def _cheaper(product: Graph, arity: int, directions: int) -> _Forms | None:
     if directions < _FEWEST_DIRECTIONS or len(product.nodes) > _MOST_NODES:
         return None
-    plain = simplify(without_markers(product), hopeful=True)
+    plain = simplify(without_markers(product), UNCHECKED)
     flags = [k >= arity for k in range(len(plain.inputs))]
     combined = with_partials_combined(plain, flags, directions)
     (fixed, each), (new_fixed, new_each) = _work(plain, flags), _work(combined, flags)

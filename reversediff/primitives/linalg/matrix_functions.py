@@ -94,7 +94,7 @@ def _cofactors_vjp(
     ]
 
 
-def hopeful_cofactors(a: Value, *directions: Value) -> Value:
+def cofactors_by_inverse(a: Value, *directions: Value) -> Value:
     """`cofactors` by way of the inverse, with NaN wherever that could not be trusted."""
     if len(directions) > 1:
         return cofactors(a, *directions)

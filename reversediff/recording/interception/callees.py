@@ -29,7 +29,7 @@ from reversediff.recording.interception.operators import class_attribute, is_use
 from reversediff.recording.interception.stand_ins import Function, call_vectorized, stand_ins
 from reversediff.recording.interception.workers import with_marked_workers
 from reversediff.tracked.base import current_tape
-from reversediff.tracked.plain import DECLINED, call_on_blanks
+from reversediff.tracked.plain import DECLINED, call_on_untracked
 
 _CACHED = type(functools.cache(len))
 
@@ -169,7 +169,7 @@ _call_numerical = MethodType(call_library, _entered)
 
 
 def _call_jitted(jitted: Any, /, *args: Any, **kwargs: Any) -> Value:
-    if (result := call_on_blanks(jitted, args, kwargs)) is not DECLINED:
+    if (result := call_on_untracked(jitted, args, kwargs)) is not DECLINED:
         return result
     return intercepted(jitted.py_func)(*args, **kwargs)
 

@@ -20,14 +20,14 @@ from reversediff.primitives.registry import (
 )
 from reversediff.recording.interception.python_numbers import adapted
 from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
-from reversediff.tracked.leftovers import current_aftermath
-from reversediff.tracked.plain import DECLINED, call_on_blanks, call_on_guarded, has_derivative
+from reversediff.tracked.leftovers import current_leftovers
+from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked, has_derivative
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.shortcut import record_total
 
 DISPATCHER = type(np.sum)
 
-# What these give is often filled in afterwards, so it comes out blank.
+# What these give is often filled in afterwards, so it comes out untracked.
 _ALLOCATORS = frozenset(
     {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.copy, np.tile, np.diag}
     | {np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.repeat, np.ndarray}
@@ -82,7 +82,7 @@ def call_library(
     if not _is_surely_tracked(first) and (follow is None or not _holds_traced(function, first)):
         if not contains_traced(args) and not contains_traced(kwargs):
             return _allocated(function, function(*args, **kwargs), args)
-        if (result := call_on_blanks(function, args, kwargs)) is not DECLINED:
+        if (result := call_on_untracked(function, args, kwargs)) is not DECLINED:
             return result
         if type(function) is DISPATCHER and _dispatches_itself(first):
             return function(*args, **kwargs)
@@ -108,7 +108,7 @@ def call_sum(*args: Any, **kwargs: Any) -> Value:
 def _is_surely_tracked(value: Any) -> bool:
     """A quick test that settles the commonest calls."""
     if type(value) is TrackedArray:
-        return not value._is_blank
+        return not value._is_untracked
     return type(value[0] if type(value) is list and value else value) is TrackedReal
 
 
@@ -145,8 +145,8 @@ def _without_stand_in(
         return getattr(as_table(args[0]), name)(*args[1:], **kwargs)
     if is_pandas and name in ("Series", "DataFrame") and args:
         return new_table(function, *args, **kwargs)
-    aftermath = current_aftermath.get()
-    refusal, failure = aftermath and aftermath.refusal, None
+    leftovers = current_leftovers.get()
+    refusal, failure = leftovers and leftovers.refusal, None
     if follow is not None and not is_pandas:
         try:
             return follow(function)(*args, **kwargs)
@@ -154,6 +154,6 @@ def _without_stand_in(
             failure = error
     if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
         raise missing_rule(public_name(function)) from failure
-    if aftermath is not None:
-        aftermath.refusal = refusal or None
+    if leftovers is not None:
+        leftovers.refusal = refusal or None
     return _allocated(function, result, args)

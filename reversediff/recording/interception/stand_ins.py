@@ -22,7 +22,7 @@ from reversediff.recording.interception import introspection
 from reversediff.recording.interception.libraries import call_library, call_sum
 from reversediff.recording.interception.operators import Follow, class_attribute, is_users, owner
 from reversediff.tracked.base import Tracked, refuse_conversion
-from reversediff.tracked.leftovers import current_aftermath
+from reversediff.tracked.leftovers import current_leftovers
 from reversediff.tracked.plain import mapped, shown
 
 Function = Callable[..., Any]
@@ -155,8 +155,8 @@ def _running(follow_code: Callable[[CodeType], CodeType], run: Function) -> Func
             frame = sys._getframe(1)
             globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
         if isinstance(source, str):
-            aftermath = current_aftermath.get()
-            if aftermath and any(text in source for text in aftermath.printed):
+            leftovers = current_leftovers.get()
+            if leftovers and any(text in source for text in leftovers.printed):
                 refuse_conversion("piece of source code")
             source = _compiled(source, run.__name__)
         code = follow_code(source) if isinstance(source, CodeType) else source

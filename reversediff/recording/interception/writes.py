@@ -1,6 +1,6 @@
-"""Hooks on assignments: tracked values into plain arrays, and blank arrays into lasting places.
+"""Hooks on assignments: tracked values into plain arrays, and untracked arrays into lasting places.
 
-A plain array cannot hold a tracked value. Its variable can be given a blank copy in its place,
+A plain array cannot hold a tracked value. Its variable can be given an untracked copy in its place,
 but only if nothing else refers to it, since an alias would go on seeing the old contents.
 """
 
@@ -24,7 +24,7 @@ from reversediff.recording.interception.operators import (
 from reversediff.sites import user_site
 from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import current_tape
-from reversediff.tracked.leftovers import current_aftermath, is_blank, note_if_blank
+from reversediff.tracked.leftovers import current_leftovers, is_untracked, note_if_untracked
 from reversediff.tracked.plain import as_guarded, has_derivative, mapped, traced_in
 from reversediff.tracked.real import TrackedReal
 
@@ -64,7 +64,7 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
     if kind is TrackedArray or kind is list or current_tape.get() is None:
         return a
     if kind is dict:
-        note_if_blank(a, key, value)
+        note_if_untracked(a, key, value)
     elif kind is np.ndarray:
         if a.dtype.kind == "f" and has_derivative(value):
             raise lost_write()
@@ -80,7 +80,7 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
 
 
 def _is_tracked(value: Any) -> bool:
-    return contains_traced(value) and not all(map(is_blank, traced_in(value)))
+    return contains_traced(value) and not all(map(is_untracked, traced_in(value)))
 
 
 def _owns_memory(a: Any) -> bool:
@@ -109,18 +109,18 @@ def attribute_target(a: Any, value: Any, name: str, follow: Follow) -> Any:
     if type(found) is property and is_users(found.fset) and custom is object.__setattr__:
         return AttributeDetour(partial(follow(found.fset), a))
     if kind.__dictoffset__ and not isinstance(a, type):
-        note_if_blank(vars(a), name, value)
+        note_if_untracked(vars(a), name, value)
     return a
 
 
 def global_value(value: Any, name: str) -> Any:
-    note_if_blank(sys._getframe(1).f_globals, name, value)
+    note_if_untracked(sys._getframe(1).f_globals, name, value)
     return value
 
 
 def caught(error: BaseException) -> BaseException:
-    if isinstance(error, ReverseDiffError) and (aftermath := current_aftermath.get()):
-        aftermath.refusal = error
+    if isinstance(error, ReverseDiffError) and (leftovers := current_leftovers.get()):
+        leftovers.refusal = error
     hazards = getattr(current_tape.get(), "hazards", None)
     if isinstance(error, FloatingPointError) and hazards is not None:
         hazards.raising = user_site()
