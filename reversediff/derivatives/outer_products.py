@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reversediff.graph.nodes import Node, unwrapped
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import PRIMITIVES, Value
 from reversediff.primitives.linalg.basic import matmul, summed_product
 
 # A smaller matrix is held in registers, where adding to it costs little.
@@ -19,7 +19,7 @@ _LARGEST_STACK = 1 << 22
 
 def without_products(total: Value, steps: int) -> tuple[Value, list[Value]]:
     """A sum less the thin products among its terms, and the two factors of each of those."""
-    if type(total) is not Node or total.primitive.name != "add":
+    if type(total) is not Node or total.primitive is not PRIMITIVES["add"]:
         return total, []
     kept: list[Value] = []
     factors: list[Value] = []

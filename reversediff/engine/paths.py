@@ -16,7 +16,7 @@ from reversediff.engine.programs import Policy, Program, logger, optimise
 from reversediff.engine.purity import Trail, changed_sources, is_transparent, refuse_changed
 from reversediff.errors import warn_user
 from reversediff.graph.loops import all_nodes
-from reversediff.graph.nodes import Graph, Node, reapply
+from reversediff.graph.nodes import Graph, Node, reapply, throughout
 from reversediff.primitives.core import Array, Value
 from reversediff.primitives.guards import GuardFailed, expect_error, guard
 from reversediff.recording.recorder import Recording
@@ -275,8 +275,7 @@ def _attempt(path: Path, call: Call, product: Product, extras: Extras | None) ->
         return None
 
 
+@throughout
 def without_guards(node: Node, operands: list[Value]) -> Any:
     """Evaluate a node of a path that is known to hold."""
-    if "loop" in node.params:
-        return node.params["loop"].run(operands, without_guards)
     return np.True_ if node.primitive in (guard, expect_error) else reapply(node, operands)

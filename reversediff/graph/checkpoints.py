@@ -1,7 +1,7 @@
 """The two nodes by which a graph recomputes a block in its reverse sweep.
 
 A checkpointed block is inlined like any other code, and its results then pass through a `marker`.
-Reverse mode stops at the marker, whose rule applies the block afresh to inputs that have passed a
+Reverse mode stops at the marker, whose rule applies the block again to inputs that have passed a
 `barrier`. Nothing inside the first copy is then needed later, so nothing there is stored.
 """
 
@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.graph.loops import LOOP, all_nodes
-from reversediff.graph.nodes import Graph, Node, reapply, trace
+from reversediff.graph.loops import all_nodes
+from reversediff.graph.nodes import Graph, Node, reapply, throughout
 from reversediff.primitives.core import Primitive, Value
 from reversediff.primitives.elementwise import Elementwise
 
@@ -51,10 +51,8 @@ def without_markers(graph: Graph) -> Graph:
     """A graph that will not be differentiated again, with no step spent on markers."""
 
     def visit(node: Node, operands: list[Value]) -> Value:
-        if node.primitive is LOOP:
-            return node.params["loop"].run(operands, visit)
         return tuple(operands) if node.primitive is marker else reapply(node, operands)
 
     if not any(node.primitive is marker for node, _ in all_nodes(graph)):
         return graph
-    return trace(lambda *inputs: graph(*inputs, visit=visit), graph.input_specs)
+    return graph.rebuilt(throughout(visit))

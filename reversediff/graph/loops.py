@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from reversediff.graph.nodes import (
     Graph,
+    HigherOrder,
     Node,
     Visitor,
     ancestors,
@@ -16,7 +17,7 @@ from reversediff.graph.nodes import (
     placeholder,
     reapply,
 )
-from reversediff.primitives.core import Primitive, Spec, Value, spec_of
+from reversediff.primitives.core import Spec, Value, spec_of
 from reversediff.primitives.movement import pack
 
 T = TypeVar("T")
@@ -65,19 +66,18 @@ class Loop:
         return f"{self.length} times" + " in reverse" * self.reverse
 
 
-class _LoopPrimitive(Primitive):
-    def __call__(self, *operands: Value, **params: Any) -> Value:
-        # Running the body again gives it nodes of its own, or unrolls it onto a tape.
-        return self.evaluate(*operands, **params)
-
-
 def _infer(*specs: Spec, loop: Loop) -> list[Spec]:
     carried, rows = loop.split_outputs(loop.body.outputs)
     stacks = [Spec((loop.length, *row.shape), row.dtype) for row in rows]
     return [*(node.spec for node in carried), *stacks]
 
 
-LOOP = _LoopPrimitive("loop", lambda *operands, loop: loop.run(operands), _infer, builtin=False)
+LOOP = HigherOrder(
+    "loop",
+    lambda operands, visit, *, loop: loop.run(operands, visit),
+    _infer,
+    lambda *, loop: [(loop.body, loop.length)],
+)
 
 
 class LoopDraft:
@@ -150,9 +150,8 @@ def all_nodes(graph: Graph, repeats: int = 1) -> Iterator[tuple[Node, int]]:
     """Every node at any depth, with how many times one run evaluates it."""
     for node in graph.nodes:
         yield node, repeats
-        if node.primitive is LOOP:
-            loop = node.params["loop"]
-            yield from all_nodes(loop.body, repeats * loop.length)
+        for subgraph, times in node.subgraphs:
+            yield from all_nodes(subgraph, repeats * times)
 
 
 def spread(

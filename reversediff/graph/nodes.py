@@ -11,7 +11,7 @@ import numpy as np
 
 from reversediff.operands.operand import Operand
 from reversediff.primitives.bound_calls import Call
-from reversediff.primitives.core import Array, Primitive, Spec, Value, compact, pick, spec_of
+from reversediff.primitives.core import Array, Primitive, Rule, Spec, Value, compact, pick, spec_of
 from reversediff.primitives.in_place import FORMS, Borrow
 from reversediff.sites import Site
 
@@ -71,6 +71,12 @@ class Node(Operand):
     def has_several_results(self) -> bool:
         return type(self.spec) is list
 
+    @property
+    def subgraphs(self) -> Sequence[tuple["Graph", int]]:
+        """The graphs that it runs, each with how many times."""
+        primitive = self.primitive
+        return primitive.subgraphs(**self.params) if isinstance(primitive, HigherOrder) else ()
+
     def _apply(
         self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]
     ) -> Value:
@@ -128,8 +134,7 @@ class Builder:
 
 def may_fail(node: Node) -> bool:
     """Whether a node must run even if nothing uses its result."""
-    loop = node.params.get("loop")
-    return bool(loop.body.effects if loop else node.primitive.raises)
+    return bool(node.primitive.raises or [graph for graph, _ in node.subgraphs if graph.effects])
 
 
 _builder: ContextVar[Builder | None] = ContextVar("builder", default=None)
@@ -178,6 +183,35 @@ Visitor = Callable[[Node, list[Value]], Value]
 
 def reapply(node: Node, operands: list[Value]) -> Value:
     return node.primitive(*operands, **node.params)
+
+
+class HigherOrder(Primitive):
+    """A primitive that runs graphs, which its parameters hold.
+
+    Attributes:
+        run: `(operands, visit, **params)` computes the result, passing their nodes to `visit`.
+        subgraphs: `(**params)` gives each graph, with how many times it runs.
+    """
+
+    def __init__(self, name: str, run: Rule, infer: Rule, subgraphs: Rule) -> None:
+        super().__init__(name, self.__call__, infer, builtin=False)
+        self.run = run
+        self.subgraphs = subgraphs
+
+    def __call__(self, *operands: Value, **params: Any) -> Value:
+        # Running a graph again gives it nodes of its own, or unrolls it onto a tape.
+        return self.run(operands, reapply, **params)
+
+
+def throughout(visit: Visitor) -> Visitor:
+    """A visitor that goes inside subgraphs, and passes every other node to `visit`."""
+
+    def descend(node: Node, operands: list[Value]) -> Value:
+        if isinstance(node.primitive, HigherOrder):
+            return node.primitive.run(operands, descend, **node.params)
+        return visit(node, operands)
+
+    return descend
 
 
 def evaluation(
@@ -253,6 +287,10 @@ class Graph:
     def __call__(self, *inputs: Value, visit: Visitor = reapply) -> list[Value]:
         values = self.evaluate(inputs, visit)
         return [values[output] for output in self.outputs]
+
+    def rebuilt(self, visit: Visitor) -> "Graph":
+        """The graph of what `visit` makes of each node."""
+        return trace(lambda *inputs: self(*inputs, visit=visit), self.input_specs)
 
 
 def trace(function: Callable[..., Sequence[Value]], specs: Sequence[Spec]) -> Graph:

@@ -1,7 +1,9 @@
 """What a primitive is, and how calling one reaches whoever is recording."""
 
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,6 +15,7 @@ Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 Rule: TypeAlias = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
+T = TypeVar("T")
 
 FLOAT: DType = np.dtype(np.float64)
 INDEX: DType = np.dtype(np.int64)
@@ -112,8 +115,16 @@ class Primitive:
 
     @property
     def is_builtin(self) -> bool:
-        """Whether its name says what it does. A user's primitive may share a name with ours."""
+        """Whether it is one of `PRIMITIVES`. A user's primitive may share a name with ours."""
         return PRIMITIVES.get(self.name) is self
+
+    @cached_property
+    def library(self) -> str | None:
+        """The module that exports `evaluate` under the primitive's name, if one does."""
+        for module in ("numpy", "numpy.linalg", "scipy.special"):
+            if vars(sys.modules.get(module, object)).get(self.name) is self.evaluate:
+                return module
+        return None
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
         for operand in operands:
@@ -156,10 +167,10 @@ class Update(Primitive):
     """A primitive that returns its first operand with some elements changed.
 
     `in_place` makes the change in a C-ordered array, for executors that know the old version
-    to be dead.
+    to be dead. One that `accumulates` adds to the elements, and any other replaces them.
     """
 
-    def __init__(self, name: str, in_place: Rule) -> None:
+    def __init__(self, name: str, in_place: Rule, *, accumulates: bool = False) -> None:
         def evaluate(base: Value, *rest: Value, **params: Any) -> Value:
             result = np.array(base, order="C")
             in_place(result, *rest, **params)
@@ -167,6 +178,12 @@ class Update(Primitive):
 
         super().__init__(name, evaluate, lambda base, *rest, **params: base)
         self.in_place = in_place
+        self.accumulates = accumulates
+
+
+def by_primitive(table: Mapping[str, T]) -> dict[Primitive, T]:
+    """A table written by name, keyed by our own primitives so that no user's can match it."""
+    return {PRIMITIVES[name]: entry for name, entry in table.items()}
 
 
 class Deposit(NamedTuple):

@@ -93,9 +93,9 @@ gather = Primitive("gather", _gather, lambda base, positions: Spec(positions.sha
 # In an update the values have the base's dtype and the shape of the window or positions.
 # A window that is written never repeats an element. Of repeated positions, the last wins.
 write_window = Update("write_window", _write_window)
-add_window = Update("add_window", _add_window)
+add_window = Update("add_window", _add_window, accumulates=True)
 scatter = Update("scatter", _scatter)
-scatter_add = Update("scatter_add", _scatter_add)
+scatter_add = Update("scatter_add", _scatter_add, accumulates=True)
 
 # Lays operands of one dtype end to end.
 pack = Primitive("pack", _pack, lambda *parts, shape: Spec(shape, parts[0].dtype))

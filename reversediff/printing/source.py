@@ -11,7 +11,14 @@ import numpy as np
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node
 from reversediff.primitives.core import Update, Value, pick
-from reversediff.primitives.movement import gather, pack, window
+from reversediff.primitives.movement import (
+    add_window,
+    gather,
+    pack,
+    scatter_add,
+    window,
+    write_window,
+)
 from reversediff.printing import spelling
 from reversediff.printing.listing import brief
 from reversediff.printing.subscripts import flattened
@@ -19,12 +26,6 @@ from reversediff.sites import Site
 
 # A value with one use is written where it is used, if it is no longer than this.
 _LONGEST_INLINED = 48
-
-_WINDOW_UPDATES = {"write_window": "=", "add_window": "+="}
-_SCATTERS = {
-    "scatter": "{base}.put({where}, {values})",
-    "scatter_add": "np.add.at({flat}, {where}, {values})",
-}
 
 
 class _Text(NamedTuple):
@@ -84,7 +85,7 @@ class _Writer:
                 texts[node] = operands[0][node.params["index"]]
             elif node.primitive is LOOP:
                 texts[node] = self._loop(node, operands)
-            elif node.primitive.name in (*_WINDOW_UPDATES, *_SCATTERS):
+            elif isinstance(node.primitive, Update):
                 texts[node] = self._update(node, operands, node.operands[0] in overwritten)
             elif node.has_several_results:
                 texts[node] = [_Text(f"v{next(self._numbers)}") for _ in node.spec]
@@ -125,7 +126,7 @@ class _Writer:
             operands = [_bare(x, node) or t for x, t in zip(node.operands, operands, strict=True)]
         if symbol := spelling.OPERATORS.get(primitive.name):
             return _Text(f"{operands[0].tight} {symbol} {operands[1].tight}", loose=True)
-        if primitive.name == "negative":
+        if primitive.evaluate is np.negative:
             return _Text(f"-{operands[0].tight}", loose=True)
         if primitive is pack:
             return _Text(spelling.spell_pack(node, [text.code for text in operands]))
@@ -146,17 +147,15 @@ class _Writer:
         base, where, values = operands
         if not in_place:
             base = self.assign(f'np.array({base.code}, order="C")')
-        if symbol := _WINDOW_UPDATES.get(node.primitive.name):
+        if node.primitive in (write_window, add_window):
             shape, offset = node.operands[2].shape, _offset(node, operands)
             part = spelling.spell_window(base.code, node.shape, offset, shape, **node.params)
             target = part if part.endswith("]") else f"{part}[...]"
-            self.emit(f"{target} {symbol} {values.code}")
+            self.emit(f"{target} {'+=' if node.primitive is add_window else '='} {values.code}")
+        elif node.primitive is scatter_add:
+            self.emit(f"np.add.at({flattened(base.code, node.shape)}, {where.code}, {values.code})")
         else:
-            flat = flattened(base.code, node.shape)
-            template = _SCATTERS[node.primitive.name]
-            self.emit(
-                template.format(base=base.code, flat=flat, where=where.code, values=values.code)
-            )
+            self.emit(f"{base.code}.put({where.code}, {values.code})")
         return base
 
     def _loop(self, node: Node, operands: list[_Text]) -> list[_Text]:
@@ -221,7 +220,7 @@ def _can_wait(node: Node, users: Sequence[Node], text: _Text) -> bool:
         return False
     (user,) = users
     is_offset = user.primitive is window and user.operands[1] is node
-    return user.primitive is not LOOP and not is_offset
+    return not user.subgraphs and not is_offset
 
 
 def _overwritten(graph: Graph, writable: Sequence[Node]) -> set[Node]:

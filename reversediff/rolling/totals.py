@@ -16,6 +16,8 @@ from reversediff.tape.columns import ELEMENT_BITS, Kind
 
 _FEWEST_TERMS = 24
 
+_ADD, _SUBTRACT = PRIMITIVES["add"], PRIMITIVES["subtract"]
+
 
 def with_totals_scattered(columns: Columns, stages: Table, chains: Table) -> Columns | None:
     """The tape without its stages of running totals, or None if it has none.
@@ -50,15 +52,18 @@ def _is_inner(columns: Columns, stages: Table) -> Table:
 
 def _is_subtracted(columns: Columns, places: Table) -> Table:
     users = columns.users[places]
-    subtracts = np.array([columns.kinds[user].primitive.name == "subtract" for user in users], bool)
+    subtracts = np.array([columns.kinds[user].primitive is _SUBTRACT for user in users], bool)
     is_subtracted: Table = subtracts & (places > columns.starts[users])
     return is_subtracted
 
 
 def _stages_of_totals(columns: Columns, stages: Table, chains: Table, is_inner: Table) -> list[int]:
     """Those that only add up several totals, with nothing reading a total before it is done."""
-    primitives = PRIMITIVES["add"], PRIMITIVES["subtract"]
-    sums = {kind for kind in set(columns.kinds) if kind.is_scalar and kind.primitive in primitives}
+    sums = {
+        kind
+        for kind in set(columns.kinds)
+        if kind.is_scalar and kind.primitive in (_ADD, _SUBTRACT)
+    }
     is_fit = np.fromiter(map(sums.__contains__, columns.kinds), bool, len(columns))
     sources = np.append(columns.references, columns.outputs) >> ELEMENT_BITS
     uses = np.bincount(sources[sources >= 0], minlength=len(columns))
@@ -104,7 +109,7 @@ class _Additions(Supply):
             row = Spec(first.shape, FLOAT)
             values = self._row(places[first], site)
             for part in others:
-                kind = Kind(PRIMITIVES["add"], {}, [row, row], row)
+                kind = Kind(_ADD, {}, [row, row], row)
                 values = self._add(kind, site, [values, self._row(places[part], site)])
             kind = Kind(scatter_add, {}, [spec, Spec(row.shape, INDEX), row], spec)
             total = self._add(kind, site, [total, self.leaf(bins[first]), values])

@@ -125,7 +125,7 @@ class _Search:
 
 
 def _only_moves(node: Node) -> bool:
-    return isinstance(node.primitive, Update) and "add" not in node.primitive.name
+    return isinstance(node.primitive, Update) and not node.primitive.accumulates
 
 
 def find_nan(graph: Graph, primal_outputs: int, inputs: Sequence[Value]) -> NanSource | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from reversediff.graph.loops import LOOP
 from reversediff.graph.nodes import Graph, Node, ancestors
 
 
@@ -13,7 +14,7 @@ def forward_nodes(graph: Graph, primal_outputs: int) -> set[Node]:
 def _needed(graph: Graph, outputs: Sequence[Node]) -> set[Node]:
     roots = *outputs, *(x for x in graph.effects if not graph.users[x])
     nodes = set(ancestors(roots, set(graph.inputs).__contains__))
-    for node in [node for node in nodes if "loop" in node.params]:
+    for node in [node for node in nodes if node.primitive is LOOP]:
         # A forward loop also stacks partial derivatives, which only the reverse one reads.
         loop = node.params["loop"]
         picked = [user.params["index"] for user in graph.users[node] if user in nodes]

@@ -24,11 +24,21 @@ from reversediff.native.ir.statements import Callback, Delivery, Kernel, Repeat,
 from reversediff.native.lower import factorisations, matrix_products, movement
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_range, scalar_form
-from reversediff.primitives.core import BOOL, FLOAT, pick
+from reversediff.primitives.core import BOOL, FLOAT, Primitive, pick
 from reversediff.primitives.elementwise import Elementwise
+from reversediff.primitives.guards import checked_index, guard
 from reversediff.primitives.layout import c_strides
 from reversediff.primitives.linalg.basic import matmul
-from reversediff.primitives.movement import window
+from reversediff.primitives.movement import (
+    add_window,
+    gather,
+    pack,
+    scatter,
+    scatter_add,
+    window,
+    write_window,
+)
+from reversediff.primitives.reductions import cumsum, reduce_max, reduce_min, reduce_sum
 
 # What storing and reloading an element is worth in operations, for arrays of up to these sizes.
 _STORE_COSTS = {CACHED_ELEMENTS: 12, 8 * CACHED_ELEMENTS: 24, math.inf: 48}
@@ -88,8 +98,7 @@ class _Lowering:
         elif primitive is LOOP:
             self._lower_loop(node, node.params["loop"])
         elif node.has_several_results or not all(
-            is_native(x.dtype) and (x.size or primitive.name == "pack")
-            for x in (node, *node.operands)
+            is_native(x.dtype) and (x.size or primitive is pack) for x in (node, *node.operands)
         ):
             self._call_back(node)
         elif primitive is barrier:
@@ -97,8 +106,8 @@ class _Lowering:
             arrays.store_now(node)
         elif isinstance(primitive, Elementwise) and (form := scalar_form(node)):
             _lower_elementwise(arrays, node, form)
-        elif primitive.is_builtin and primitive.name in _LOWERINGS:
-            _LOWERINGS[primitive.name](arrays, node)
+        elif primitive in _LOWERINGS:
+            _LOWERINGS[primitive](arrays, node)
         elif primitive.is_builtin and primitive.name in factorisations.LOWERINGS:
             factorisations.LOWERINGS[primitive.name](self._factorisations, node)
         else:
@@ -121,7 +130,7 @@ class _Lowering:
                 total += user.size / node.size
             elif user.primitive is matmul and not matrix_products.uses_blas(user):
                 total += user.size * user.operands[0].shape[-1] / node.size
-            elif user.primitive.name in _LOWERINGS and user.primitive is not matmul:
+            elif user.primitive in _LOWERINGS and user.primitive is not matmul:
                 total += 1
             elif user.primitive.name in factorisations.LOWERINGS:
                 total += max(user.size / node.size, 1)
@@ -214,7 +223,7 @@ def _lower_elementwise(arrays: Arrays, node: Node, form: Callable[..., Expr]) ->
             return None
         return form(*[arrays.element(x, broadcast_position(at, x.shape)) for x in node.operands])
 
-    if node.primitive.name == "checked_index":
+    if node.primitive is checked_index:
         _fail_where(arrays, node.operands[0], partial(is_out_of_range, **node.params))
     cost = cost_of(node.primitive.name) + sum(arrays.costs.get(x, 0) for x in set(node.operands))
     arrays.define(node, recipe, cost)
@@ -229,9 +238,8 @@ def _lower_guard(arrays: Arrays, node: Node) -> None:
     arrays.define(node, lambda _: arrays.pool.constant(True, BOOL))
 
 
-def _lower_reduction(arrays: Arrays, node: Node) -> None:
+def _lower_reduction(combine: str, arrays: Arrays, node: Node) -> None:
     (x,), axes = node.operands, node.params["axes"]
-    combine = "add" if node.primitive.name == "sum" else node.primitive.name
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     strides = c_strides(x.shape)
 
@@ -296,14 +304,15 @@ def _lower_cumsum(arrays: Arrays, node: Node) -> None:
     arrays.block.append(Repeat(counter, body.statements))
 
 
-_UPDATES = ("write_window", "add_window", "scatter", "scatter_add")
-_LOWERINGS: dict[str, Callable[[Arrays, Node], None]] = {
-    "window": movement.lower_window,
-    "gather": movement.lower_gather,
-    "pack": movement.lower_pack,
-    **dict.fromkeys(_UPDATES, movement.lower_update),
-    **dict.fromkeys(("sum", "max", "min"), _lower_reduction),
-    "cumsum": _lower_cumsum,
-    "guard": _lower_guard,
-    "matmul": matrix_products.lower_matmul,
+_LOWERINGS: dict[Primitive, Callable[[Arrays, Node], None]] = {
+    window: movement.lower_window,
+    gather: movement.lower_gather,
+    pack: movement.lower_pack,
+    **dict.fromkeys((write_window, add_window, scatter, scatter_add), movement.lower_update),
+    reduce_sum: partial(_lower_reduction, "add"),
+    reduce_max: partial(_lower_reduction, "max"),
+    reduce_min: partial(_lower_reduction, "min"),
+    cumsum: _lower_cumsum,
+    guard: _lower_guard,
+    matmul: matrix_products.lower_matmul,
 }

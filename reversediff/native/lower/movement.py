@@ -13,7 +13,7 @@ from reversediff.native.ir.indices import Index, dot, flatten, unflatten
 from reversediff.native.ir.statements import Store
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.position_tables import PositionTable
-from reversediff.primitives.core import Array, Shape
+from reversediff.primitives.core import Array, Shape, Update
 from reversediff.primitives.layout import Layout, c_strides
 
 # Every seam multiplies the kernels of whatever reads the array, so they are made to count.
@@ -85,7 +85,8 @@ def lower_pack(arrays: Arrays, node: Node) -> None:
 
 def lower_update(arrays: Arrays, node: Node) -> None:
     _, where, values = node.operands
-    combine = "add" if "add" in node.primitive.name else None
+    assert isinstance(node.primitive, Update)
+    combine = "add" if node.primitive.accumulates else None
     layout = Layout(0, values.shape, node.params["strides"]) if node.params else None
     if where.is_constant and node.size <= TINY:
         _update_scalars(arrays, node, combine, layout)

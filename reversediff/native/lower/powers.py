@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from reversediff.graph.loops import LOOP, all_nodes
-from reversediff.graph.nodes import Graph, Node, reapply, trace, unwrapped
+from reversediff.graph.loops import all_nodes
+from reversediff.graph.nodes import Graph, Node, reapply, throughout, unwrapped
 from reversediff.native.ir.block import TINY
 from reversediff.native.ir.expressions import Expr
 from reversediff.native.maths import elementary
@@ -46,8 +46,6 @@ def with_powers_shared(graph: Graph) -> Graph:
     powers: dict[int, dict[Hashable, Value]] = {}
 
     def visit(node: Node, operands: list[Value]) -> Value:
-        if node.primitive is LOOP:
-            return node.params["loop"].run(operands, visit)
         x, y = operands[0], operands[-1]
         if (
             node.primitive not in (power, log)
@@ -64,7 +62,7 @@ def with_powers_shared(graph: Graph) -> Graph:
         result = powers[id(x)][lower] = power(x, y) if above is None else _POWER_BELOW(x, y, above)
         return result
 
-    return trace(lambda *inputs: graph(*inputs, visit=visit), graph.input_specs)
+    return graph.rebuilt(throughout(visit))
 
 
 def _key(exponent: Node) -> Hashable:

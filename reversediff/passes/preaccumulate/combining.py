@@ -10,9 +10,11 @@ from reversediff.graph.loops import spread
 from reversediff.graph.nodes import INPUT, Graph, Node, reapply, trace
 from reversediff.passes.preaccumulate.combinations import Combination, Term
 from reversediff.passes.rewrites.core import MULTIPLY, apply, broadcast, reshaped, unbroadcast
-from reversediff.primitives.core import Rule, Spec, Value, is_float
+from reversediff.primitives.core import PRIMITIVES, Primitive, Rule, Spec, Value, is_float
+from reversediff.primitives.elementwise import where
 from reversediff.primitives.linalg.basic import matmul
-from reversediff.primitives.movement import gather
+from reversediff.primitives.movement import gather, scatter_add, window
+from reversediff.primitives.reductions import reduce_sum
 
 # Each term has code of its own, where the directions share theirs.
 _MOST_TERMS = 6
@@ -51,7 +53,7 @@ class _Regrouping:
 
 def _rule_for(node: Node, moving: set[Node]) -> Rule | None:
     """The rule for a node, if it is linear in the operands that move with the direction."""
-    if node not in moving or not node.primitive.is_builtin or node.primitive.name not in _RULES:
+    if node not in moving or node.primitive not in _RULES:
         return None
     if not is_float(node) or not all(x.size for x in (node, *node.operands)):
         return None
@@ -66,8 +68,8 @@ def _rule_for(node: Node, moving: set[Node]) -> Rule | None:
             return not np.any(unbroadcast(operand.params["value"]))
         return role == "fixed" or (role == "constant" and operand.is_constant)
 
-    rule, *forms = _RULES[node.primitive.name]
-    return rule if any(all(map(plays, node.operands, form.split())) for form in forms) else None
+    rule, *cases = _RULES[node.primitive]
+    return rule if any(all(map(plays, node.operands, roles.split())) for roles in cases) else None
 
 
 def _as_operand(value: Value, user: Node) -> Combination:
@@ -144,17 +146,17 @@ def _scatter_add(node: Node, base: Value, targets: Value, values: Combination) -
     return list(Combination.of(node.primitive(start, targets, rest.computed())).terms)
 
 
-# For each primitive, its rule and the forms of operands that it serves.
-_RULES: dict[str, tuple[Rule, *tuple[str, ...]]] = {
-    "negative": (_linear, "moving"),
-    "add": (_linear, "moving moving"),
-    "subtract": (_linear, "moving moving"),
-    "multiply": (_linear, "moving fixed", "fixed moving"),
-    "divide": (_linear, "moving fixed"),
-    "where": (_linear, "fixed moving moving", "fixed moving zero", "fixed zero moving"),
-    "window": (_move, "moving constant"),
-    "gather": (_move, "moving constant"),
-    "sum": (_sum, "moving"),
-    "matmul": (_product_with_vector, "moving fixed", "fixed moving"),
-    "scatter_add": (_scatter_add, "moving constant moving", "zero constant moving"),
+# For each primitive, its rule and the roles that its operands may have.
+_RULES: dict[Primitive, tuple[Rule, *tuple[str, ...]]] = {
+    PRIMITIVES["negative"]: (_linear, "moving"),
+    PRIMITIVES["add"]: (_linear, "moving moving"),
+    PRIMITIVES["subtract"]: (_linear, "moving moving"),
+    MULTIPLY: (_linear, "moving fixed", "fixed moving"),
+    PRIMITIVES["divide"]: (_linear, "moving fixed"),
+    where: (_linear, "fixed moving moving", "fixed moving zero", "fixed zero moving"),
+    window: (_move, "moving constant"),
+    gather: (_move, "moving constant"),
+    reduce_sum: (_sum, "moving"),
+    matmul: (_product_with_vector, "moving fixed", "fixed moving"),
+    scatter_add: (_scatter_add, "moving constant moving", "zero constant moving"),
 }

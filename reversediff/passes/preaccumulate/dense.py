@@ -16,7 +16,7 @@ from reversediff.derivatives.matrices.assembly import DenseMatrix
 from reversediff.derivatives.matrices.directions import count_of, spans, sweep_directions
 from reversediff.derivatives.matrices.index_sets import Ints
 from reversediff.graph.checkpoints import without_markers
-from reversediff.graph.loops import LOOP, all_nodes, spread
+from reversediff.graph.loops import all_nodes, spread
 from reversediff.graph.nodes import Graph, Node
 from reversediff.passes.preaccumulate.combining import with_partials_combined
 from reversediff.passes.rewrites.core import layout_of
@@ -115,10 +115,8 @@ def _work(graph: Graph, flags: Sequence[bool]) -> tuple[float, float]:
         return max(x.size for x in (node, *read) if not x.has_several_results)
 
     def whole(node: Node) -> float:
-        if node.primitive is not LOOP:
-            return own(node)
-        loop = node.params["loop"]
-        return sum(own(inner) * repeats for inner, repeats in all_nodes(loop.body, loop.length))
+        inside = (pair for subgraph in node.subgraphs for pair in all_nodes(*subgraph))
+        return own(node) + sum(own(inner) * repeats for inner, repeats in inside)
 
     moving, seeds = spread(graph, flags), set(compress(graph.inputs, flags))
     fixed = sum(whole(node) for node in graph.nodes if node not in moving)
