@@ -6,6 +6,8 @@ The names exported here are the public interface. Everything in the subpackages 
 import importlib
 from types import ModuleType
 
+from reversediff import migration, pickles
+from reversediff.api.base_tape import Stats
 from reversediff.api.by_hand import InstructionTape, is_tracked, track, value
 from reversediff.api.compiling import compile
 from reversediff.api.extending import (
@@ -24,6 +26,7 @@ from reversediff.api.matrix_tapes import HessianTape, JacobianTape, hessian_, ja
 from reversediff.api.one_call import gradient, hessian, hvp, jacobian, jvp, vjp
 from reversediff.api.parameters import differentiate, params, zero_grad
 from reversediff.bounds import limits
+from reversediff.engine.inspection.timing import Profile
 from reversediff.errors import (
     ImpureFunctionError,
     LostDerivativeError,
@@ -49,8 +52,10 @@ __all__ = [
     "MissingRuleError",
     "Param",
     "PathChangedError",
+    "Profile",
     "ReverseDiffError",
     "ReverseDiffWarning",
+    "Stats",
     "TapeLimitError",
     "TrackedArray",
     "TrackedReal",
@@ -82,6 +87,10 @@ __all__ = [
     "vjp",
     "zero_grad",
 ]
+
+for _name in __all__:
+    pickles.publish(globals()[_name])
+migration.answer_to_old_names()
 
 
 def __getattr__(name: str) -> ModuleType:

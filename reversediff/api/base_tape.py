@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from reversediff.api.inspection import Inspectable
-from reversediff.api.pickling import dump_paths, library_version, load_paths
 from reversediff.derivatives import products
 from reversediff.engine.alignment import aligned
 from reversediff.engine.calls import Call, Function, ResultRule, plain_signature
@@ -18,11 +17,9 @@ from reversediff.engine.paths import Extras, Outcome, Path, PathCache, Product
 from reversediff.engine.programs import Tier
 from reversediff.engine.unreplayed import evaluate_afresh, verify_replay
 from reversediff.errors import ReverseDiffError
+from reversediff.pickles import Fields, added_attributes, read_state, state_of
 from reversediff.primitives.core import Array, Shape, Spec, Value
 from reversediff.tracked.base import current_tape
-
-# The layout of a pickle's outer state, which every later version must go on reading.
-_PICKLE_FORMAT = 1
 
 
 class Stats(NamedTuple):
@@ -45,6 +42,9 @@ class BaseTape(Inspectable):
     """A function recorded once and replayed at new inputs."""
 
     _rule: ClassVar[ResultRule]
+
+    # What a pickle holds beside `compile`, by name. Each is in the attribute `_name`.
+    _OPTIONS: ClassVar[tuple[str, ...]] = ("f", "shapes", "container", "verify")
 
     # The attributes that only make calls quicker. A copy starts without them.
     _SHORT_CUTS: ClassVar[tuple[str, ...]] = ("_usual", "_route")
@@ -249,24 +249,17 @@ class BaseTape(Inspectable):
             cache.paths = tuple(replace(p, sources={}) for p in cache.paths if not p.closed_over)
         return twin
 
-    def __getstate__(self) -> dict[str, Any]:
-        fields = self._lasting_fields()
-        cache = fields.pop("_cache")
-        return {
-            "format": _PICKLE_FORMAT,
-            "fields": fields,
-            "compile": cache.compile,
-            "version": library_version(),
-            "paths": dump_paths(cache.paths if cache.obstacle is None else ()),
-        }
+    # A pickle has no recordings, since it could not tell whether they hold where it is opened.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _PICKLE_FORMAT:
-            raise ReverseDiffError(
-                f"this tape was pickled by reversediff {state['version'][0]}; upgrade to open it"
-            )
-        self.__dict__.update(state["fields"])
-        self._cache = PathCache(self._f, type(self)._rule, state["compile"])
-        if state["version"] == library_version():
-            self._cache.paths = load_paths(state["paths"])
-            self._cache.recordings = len(self._cache.paths)
+    def __getstate__(self) -> Fields:
+        arguments = {name: getattr(self, f"_{name}") for name in self._OPTIONS}
+        arguments["compile"] = self._cache.compile
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__ == "reversediff")
+        fresh: BaseTape = object.__new__(ours)
+        fresh.__setstate__(state_of(arguments, {}))
+        return state_of(arguments, added_attributes(self, fresh))
+
+    def __setstate__(self, state: Fields) -> None:
+        arguments, attributes = read_state(state)
+        vars(self).update(attributes, **{f"_{name}": arguments[name] for name in self._OPTIONS})
+        self._cache = PathCache(self._f, type(self)._rule, arguments["compile"])

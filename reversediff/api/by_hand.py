@@ -9,6 +9,7 @@ from reversediff.derivatives.eager.sweep import Sweep
 from reversediff.engine.calls import fitted
 from reversediff.errors import PathChangedError, ReverseDiffError
 from reversediff.operands.coercion import as_array
+from reversediff.pickles import Fields, read_state, state_of
 from reversediff.primitives.core import Value, spec_of
 from reversediff.primitives.guards import GuardFailed
 from reversediff.recording.recorder import track_input
@@ -79,6 +80,16 @@ class InstructionTape(Tape):
         sweep.run()
         inputs = {n: sweep.adjoint_of_input(n << ELEMENT_BITS) for n in self.inputs}
         self._adjoints = found | inputs
+
+    def __getstate__(self) -> Fields:
+        if len(self):
+            raise TypeError("cannot pickle an InstructionTape's instructions; use a GradientTape")
+        return state_of({"inputs": [self.leaves[~number] for number in self.inputs]}, {})
+
+    def __setstate__(self, state: Fields) -> None:
+        InstructionTape.__init__(self)
+        for x in read_state(state)[0]["inputs"]:
+            self.add_input(x)
 
     def _derivative_of(self, reference: int) -> Value:
         adjoint = self._adjoints.get(reference >> ELEMENT_BITS)

@@ -1,12 +1,14 @@
 """Asking for native code, for a tape or for any function."""
 
+from functools import cached_property
 from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from reversediff.api.base_tape import BaseTape, Stats
-from reversediff.api.functional import Gradient, Rearranged, Wrapper, require_leaves
+from reversediff.api.functional import Gradient, Rearranged, require_leaves
 from reversediff.api.gradient_tape import GradientTape
+from reversediff.api.wrapper import Wrapper
 from reversediff.derivatives import products
 from reversediff.engine.calls import Call, Function, scalar_result
 from reversediff.engine.destinations import unboxed
@@ -16,7 +18,7 @@ from reversediff.engine.results import nested_result, scalar_and_aux_result
 T = TypeVar("T", bound=BaseTape)
 
 
-class _FunctionTape(BaseTape):
+class _SignatureTape(BaseTape):
     """A compiled tape that takes any signature, and differentiates nothing."""
 
     _rule = nested_result
@@ -33,7 +35,7 @@ class _FunctionTape(BaseTape):
         """Another signature is just another path."""
 
 
-class _GradientFunctionTape(_FunctionTape, GradientTape):
+class _GradientSignatureTape(_SignatureTape, GradientTape):
     _rule = scalar_result  # type: ignore[assignment]
 
     @property
@@ -44,7 +46,7 @@ class _GradientFunctionTape(_FunctionTape, GradientTape):
         require_leaves(call)
 
 
-class _AuxFunctionTape(_GradientFunctionTape):
+class _AuxSignatureTape(_GradientSignatureTape):
     _rule = scalar_and_aux_result
 
 
@@ -55,14 +57,24 @@ class CompiledFunction(Wrapper):
         super().__init__(function)
         # A gradient is better derived from the graph of its function than recorded as it is swept.
         self._gradient = function if isinstance(function, Gradient) else None
-        # Whether a call with one array is just what a GradientTape does, by its direct route.
-        self._is_simple = False
+
+    def _decorator(self) -> str:
+        return "compile"
+
+    # These wait for the first call, since a pickle with a cycle may fill in the gradient later.
+
+    @cached_property
+    def _tape(self) -> _SignatureTape:
         if self._gradient is None:
-            self._tape = _FunctionTape(Rearranged(function, ()))
-        else:
-            kind = _AuxFunctionTape if self._gradient.has_aux else _GradientFunctionTape
-            self._tape = kind(self._gradient.rearranged)
-            self._is_simple = not self._gradient.has_aux and self._gradient.rearranged.argnums == 0
+            return _SignatureTape(Rearranged(self._function, ()))
+        kind = _AuxSignatureTape if self._gradient.has_aux else _GradientSignatureTape
+        return kind(self._gradient.rearranged)
+
+    @cached_property
+    def _is_simple(self) -> bool:
+        """Whether a call with one array is just what a GradientTape does, by its direct route."""
+        gradient = self._gradient
+        return gradient is not None and not gradient.has_aux and gradient.rearranged.argnums == 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tape: Any = self._tape

@@ -1,20 +1,19 @@
 """Derivatives as functions."""
 
 import copy
-import functools
 import numbers
-import sys
 from collections.abc import Sequence
 from operator import itemgetter
-from types import MethodType
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 
+from reversediff.api.wrapper import Wrapper
 from reversediff.engine.calls import Call, Function, ResultRule, scalar_result
 from reversediff.engine.destinations import unboxed
 from reversediff.engine.eager import results_and_gradients
 from reversediff.engine.results import scalar_and_aux_result
+from reversediff.pickles import Fields
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.callees import intercepted
 
@@ -78,40 +77,30 @@ class Rearranged:
         return positions
 
 
-class Wrapper:
-    """An object that passes for the function that it wraps, as a method too."""
-
-    def __init__(self, f: Function) -> None:
-        functools.update_wrapper(self, f, updated=())
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        # As a decorator it has taken the function's name, by which alone that could be pickled.
-        name = vars(self).get("__qualname__", "")
-        holder: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            holder = getattr(holder, part, None)
-        return name if holder is self else super().__reduce_ex__(protocol)
-
-
 class Gradient(Wrapper):
     """What `grad` and `value_and_grad` return. Each call records the function afresh."""
 
-    def __init__(self, f: Function, argnums: Any, *, with_value: bool, has_aux: bool) -> None:
-        if not callable(f):
-            raise TypeError(f"expected a function to differentiate, got a {type(f).__name__}")
+    def __init__(
+        self, function: Function, argnums: Any, *, with_value: bool, has_aux: bool
+    ) -> None:
+        if not callable(function):
+            got = type(function).__name__
+            raise TypeError(f"expected a function to differentiate, got a {got}")
         is_several = isinstance(argnums, tuple | list)
         listed = argnums if is_several else [argnums]
         if not all(isinstance(number, numbers.Integral) for number in listed):
             raise TypeError(f"expected argnums to be an int or a tuple of ints, got {argnums!r}")
-        super().__init__(f)
-        self.rearranged = Rearranged(f, tuple(map(int, listed)) if is_several else int(argnums))
+        super().__init__(function)
+        argnums = tuple(map(int, listed)) if is_several else int(argnums)
+        self.rearranged = Rearranged(function, argnums)
         self.with_value, self.has_aux = with_value, has_aux
+
+    def _decorator(self) -> str:
+        return "value_and_grad" if self.with_value else "grad"
+
+    def _arguments(self) -> Fields:
+        options = {"with_value": self.with_value, "has_aux": self.has_aux}
+        return super()._arguments() | options | {"argnums": self.rearranged.argnums}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(*self.rearranged.arguments(args, kwargs))
@@ -129,7 +118,7 @@ class Gradient(Wrapper):
         return (value, gradients) if self.with_value else gradients
 
     def __repr__(self) -> str:
-        return f"{'value_and_grad' if self.with_value else 'grad'}({self.rearranged!r})"
+        return f"{self._decorator()}({self.rearranged!r})"
 
 
 def require_leaves(call: Call) -> Call:

@@ -26,7 +26,6 @@ class GradientTape(BaseTape):
         verify: Also run plain `f` at each call, and raise if its value differs.
     """
 
-    __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = scalar_result
     _SHORT_CUTS = (*BaseTape._SHORT_CUTS, "_native")
     _native: tuple[frozenset[Path], Any] | None = None

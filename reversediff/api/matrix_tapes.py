@@ -38,6 +38,7 @@ class MatrixTape(BaseTape):
     """What Jacobian and Hessian tapes share."""
 
     _matrix: ClassVar[type[assembly.Jacobian]]
+    _OPTIONS: ClassVar[tuple[str, ...]] = (*BaseTape._OPTIONS, "sparse")
     _sparse: bool
 
     @property
@@ -74,9 +75,9 @@ class JacobianTape(MatrixTape):
         mode: "forward", "reverse", or "auto" to choose from the shapes and the pattern.
     """
 
-    __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = array_result
     _matrix = assembly.Jacobian
+    _OPTIONS = (*MatrixTape._OPTIONS, "mode")
 
     def __init__(
         self,
@@ -142,7 +143,6 @@ class HessianTape(MatrixTape):
             follows its non-zeros.
     """
 
-    __module__ = "reversediff"  # The name that pickles use, which outlasts this file.
     _rule = scalar_result
     _matrix = assembly.Hessian
     _SHORT_CUTS = (*MatrixTape._SHORT_CUTS, "_hvp_route")

@@ -12,7 +12,7 @@ from reversediff.recording.structures.trees import Structure, flatten, result_le
 
 
 class Form:
-    """How a result was nested. It holds none of the recording's values, and it pickles."""
+    """How a result was nested. It holds none of the recording's values."""
 
     def __init__(self, skeleton: Any) -> None:
         self._skeleton = skeleton
@@ -23,9 +23,6 @@ class Form:
 
     def filled_with(self, leaves: Sequence[Value]) -> Any:
         return self._structure.filled_with(leaves)
-
-    def __reduce__(self) -> Any:
-        return Form, (self._skeleton,)
 
 
 def nested_result(result: Any) -> Nested:

@@ -1,11 +1,7 @@
 """What the wrappers around a user's function have in common."""
 
-import functools
-import operator
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -14,40 +10,10 @@ from reversediff.engine.calls import Function
 from reversediff.graph.nodes import building
 from reversediff.operands.coercion import as_operand, contains_traced
 from reversediff.primitives.core import Primitive, Traced, Value
-from reversediff.recording.interception.hooks import Unhooked
 from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.tape.columns import Tape
 from reversediff.tracked.array import present
 from reversediff.tracked.base import Recorded, current_tape, record, sealed_level, snapshot
-
-
-class Annotation(Unhooked):
-    """A wrapper that stands in for a function, as a method and in a pickle too."""
-
-    def __init__(self, function: Function) -> None:
-        if not callable(function):
-            raise TypeError(f"expected a function, got a {type(function).__name__}")
-        functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._name: str = getattr(function, "__name__", type(function).__name__)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        # As a decorator it has taken the function's name, so the function cannot go by that.
-        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
-        try:
-            is_named = self.__module__ != "__main__" and operator.attrgetter(name)(module) is self
-        except AttributeError:
-            is_named = False
-        return name if is_named else super().__reduce_ex__(protocol)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._name}>"
 
 
 def array_leaf(value: Any, is_named: bool = False) -> Value:

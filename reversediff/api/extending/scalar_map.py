@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from reversediff.api.extending.annotation import (
-    Annotation,
     note_hidden_branch,
     record_outcome,
     recording_tape,
     sealed,
 )
 from reversediff.api.extending.subtapes import identity
+from reversediff.api.wrapper import Wrapper
 from reversediff.derivatives.adjoints import dense
 from reversediff.derivatives.batch import batch
 from reversediff.derivatives.forward import push_forward
@@ -183,8 +183,11 @@ class _Derivative(Elementwise):
         return super().__call__(*operands)
 
 
-class Forward(Annotation):
+class Forward(Wrapper):
     """A scalar function that broadcasts, as one instruction."""
+
+    def _decorator(self) -> str:
+        return "forward"
 
     def __call__(self, *args: Any) -> Any:
         dtype = np.result_type(*(x if type(x) in (int, float) else as_array(x).dtype for x in args))

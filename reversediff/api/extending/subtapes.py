@@ -12,13 +12,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from reversediff.api.extending.annotation import (
-    Annotation,
     array_leaf,
     is_narrow_float,
     note_hidden_branch,
     recording_tape,
     split_arguments,
 )
+from reversediff.api.wrapper import Wrapper
 from reversediff.bounds import current_limits
 from reversediff.engine.calls import as_graph
 from reversediff.engine.extending.called_graph import CalledGraph
@@ -155,21 +155,21 @@ def identity(function: Any) -> Hashable:
     return id(function)
 
 
-class Subtape(Annotation):
+class Subtape(Wrapper):
     """A function that is recorded once for each signature and path."""
 
     _is_recomputed: ClassVar[bool] = False
 
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._label = f"{type(self).__name__.lower()} {self._name}"
+    def _decorator(self) -> str:
+        return "checkpoint" if self._is_recomputed else "subtape"
+
+    @property
+    def _label(self) -> str:
+        return f"{self._decorator()} {self._name}"
 
     @cached_property
     def _identity(self) -> tuple[type, Hashable]:
         return type(self), identity(self._function)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_identity"}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tape = None if kwargs or is_building() else current_tape.get()

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reversediff.api.extending.annotation import (
-    Annotation,
     array_leaf,
     record_outcome,
     recording_tape,
@@ -20,6 +19,7 @@ from reversediff.api.extending.annotation import (
     wrong_result,
 )
 from reversediff.api.extending.opaque import Flags, Routine, Values, merged, opaque
+from reversediff.api.wrapper import Wrapper
 from reversediff.engine.calls import Function
 from reversediff.engine.extending.watch import contents_of
 from reversediff.errors import (
@@ -31,6 +31,7 @@ from reversediff.errors import (
 )
 from reversediff.graph.nodes import Node
 from reversediff.operands.coercion import as_array
+from reversediff.pickles import Fields
 from reversediff.primitives.core import R, Spec, Value, is_float, spec_of, zeros_like
 from reversediff.primitives.elementwise import as_dtype, scale
 from reversediff.recording.interception.callees import intercepted
@@ -43,12 +44,18 @@ from reversediff.tracked.base import carries_derivative, peek, snapshot
 _FEW_RESULTS = 8
 
 
-class Opaque(Annotation):
+class Opaque(Wrapper):
     """A function that is called at every replay, and not differentiated."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, rules: dict[str, Function] | None = None) -> None:
         super().__init__(function)
-        self._rules: dict[str, Function] = {}
+        self._rules = dict(rules or {})
+
+    def _decorator(self) -> str:
+        return "skip"
+
+    def _arguments(self) -> Fields:
+        return super()._arguments() | {"rules": dict(self._rules)}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = split_arguments((args, kwargs))
@@ -99,6 +106,9 @@ def _assigned_by(function: FunctionType) -> set[str]:
 
 class UserPrimitive(Opaque):
     """A function that is called at every replay, and differentiated by its own rules."""
+
+    def _decorator(self) -> str:
+        return "primitive"
 
     def vjp(self, rule: R) -> R:
         """Declare `rule(adjoint, out, *inputs, **keywords)`, which gives one entry per input.

@@ -21,22 +21,21 @@ _MOST_RUNS = 20
 _SECONDS_TO_SPEND = 0.1
 
 
-class Line(NamedTuple):
-    """The seconds that one line of source takes in each sweep."""
-
-    filename: str
-    lineno: int
-    line: str
-    forward: float
-    reverse: float
-
-    @property
-    def total(self) -> float:
-        return self.forward + self.reverse
-
-
-class Profile(tuple[Line, ...]):
+class Profile(tuple["Profile.Line", ...]):
     """Lines of source, the slowest first. It prints as a table."""
+
+    class Line(NamedTuple):
+        """The seconds that one line of source takes in each sweep."""
+
+        filename: str
+        lineno: int
+        line: str
+        forward: float
+        reverse: float
+
+        @property
+        def total(self) -> float:
+            return self.forward + self.reverse
 
     def __repr__(self) -> str:
         whole = sum(row.total for row in self) or 1
@@ -82,5 +81,5 @@ def profile(graph: Graph, primal_outputs: int, inputs: Sequence[Value]) -> Profi
     lines: dict[tuple[str, int, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
     for (site, is_forward), time in best.items():
         lines[site.filename, site.lineno, site.line][not is_forward] += time
-    rows = [Line(*place, *times) for place, times in lines.items()]
+    rows = [Profile.Line(*place, *times) for place, times in lines.items()]
     return Profile(sorted(rows, key=lambda row: -row.total))
