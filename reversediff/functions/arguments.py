@@ -8,6 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import FLOAT, INDEX, Shape, Value, is_float
 from reversediff.primitives.elementwise import as_dtype
+from reversediff.tracked.base import plain_value
+from reversediff.tracked.real import TrackedReal
 
 
 def inexact(a: Any) -> Value:
@@ -29,7 +31,10 @@ def as_indices(indices: Any) -> Value:
 
 def known(setting: Any) -> Any:
     """The plain value of an argument that decides a shape. If it was tracked, this guards it."""
-    return np.asarray(as_array(setting))
+    setting = as_array(setting)
+    return np.asarray(
+        plain_value(setting, "array") if isinstance(setting, TrackedReal) else setting
+    )
 
 
 def ghost(a: Value) -> Any:

@@ -18,6 +18,7 @@ from reversediff.operands.coercion import as_array, promoted
 from reversediff.primitives import elementwise
 from reversediff.primitives.core import FLOAT, INDEX, Value, filled
 from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.guards import checked_index
 from reversediff.primitives.movement import scatter_add
 from reversediff.primitives.registry import implements, unsupported
 
@@ -153,7 +154,9 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
 
 
 def _tally(bins: Value, weights: Value, length: int) -> Value:
-    """The total weight in each bin, where the bins are known to be in range."""
+    """The total weight in each bin."""
+    # A guard has shown the bins to be in range, but native code runs on past one that fails.
+    bins = checked_index(bins, length=length)
     return scatter_add(filled((length,), 0, weights.dtype), bins, weights)
 
 
