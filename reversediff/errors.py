@@ -1,6 +1,9 @@
 """The errors and warnings that users see."""
 
+import inspect
+import itertools
 import sys
+import traceback
 import warnings
 from types import FrameType
 
@@ -38,6 +41,21 @@ class ReverseDiffWarning(UserWarning):
 def at_user_line(*lines: str) -> str:
     """A message that opens with the user's running line."""
     return "\n".join((repr(user_site()), *lines))
+
+
+def raise_if_from_signal(error: BaseException) -> None:
+    """Raise `error` again if a signal's handler raised it, as a timeout does.
+
+    It says nothing about the code that it struck, so whoever catches that code's errors must let
+    it pass. A handler is known by its arguments: a number, then the frame that it interrupted.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for outer, inner in itertools.pairwise(frames):
+        names, rest, _, values = inspect.getargvalues(inner)
+        more = values.get(rest or "")
+        given = [*map(values.get, names), *(more if type(more) is tuple else ())]
+        if any(isinstance(a, int) and b is outer for a, b in itertools.pairwise(given)):
+            raise error
 
 
 def warn_user(*lines: str) -> None:

@@ -1,16 +1,50 @@
-"""Importing the slow parts late, without letting Ctrl-C leave them half loaded."""
+"""Importing and compiling the slow parts late, without letting Ctrl-C leave them half done."""
 
 import importlib
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Job(Generic[T]):
+    """Work on a thread of its own, which Ctrl-C does not reach.
+
+    Unlike a pool of `concurrent.futures`, this still serves once the main thread has ended.
+    """
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._results: list[T] = []
+        self._errors: list[BaseException] = []
+        self._thread: threading.Thread | None = threading.Thread(target=self._run, args=[work])
+        try:
+            self._thread.start()
+        except RuntimeError:
+            # The interpreter is shutting down, or the process may have no more threads.
+            self._thread = None
+            self._results.append(work())
+
+    def _run(self, work: Callable[[], T]) -> None:
+        try:
+            self._results.append(work())
+        except BaseException as error:
+            self._errors.append(error)
+
+    def result(self) -> T:
+        if self._thread is not None:
+            self._thread.join()
+        if self._errors:
+            raise self._errors.pop()
+        return self._results.pop()
 
 
 def load_whole(module: str) -> None:
-    """Import on another thread, which Ctrl-C does not reach.
+    """Import out of the reach of Ctrl-C, since an interrupted package stays broken.
 
-    An interrupted package stays broken for the rest of the process. Any error is left for the
-    caller's own `import` statement to raise.
+    Any error is left for the caller's own `import` statement to raise.
     """
 
     def load() -> None:
@@ -18,6 +52,4 @@ def load_whole(module: str) -> None:
             importlib.import_module(module)
 
     if module not in sys.modules:
-        worker = threading.Thread(target=load)
-        worker.start()
-        worker.join()
+        Job(load).result()

@@ -14,7 +14,7 @@ from reversediff.engine.calls import Call, Function, ResultRule, as_graph
 from reversediff.engine.policy import Churn
 from reversediff.engine.programs import Policy, Program, logger, optimise
 from reversediff.engine.purity import Trail, changed_sources, is_transparent, refuse_changed
-from reversediff.errors import warn_user
+from reversediff.errors import raise_if_from_signal, warn_user
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply, throughout
 from reversediff.primitives.core import Array, Value
@@ -271,7 +271,8 @@ def _attempt(path: Path, call: Call, product: Product, extras: Extras | None) ->
         return program.run([*path.inputs(call), *vectors], targets)
     except GuardFailed:
         return None
-    except path.exits:
+    except path.exits as error:
+        raise_if_from_signal(error)
         return None
 
 

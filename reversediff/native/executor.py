@@ -1,18 +1,19 @@
 """A graph compiled to one native call."""
 
 import ctypes
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from reversediff.errors import raise_if_from_signal
 from reversediff.graph.nodes import Graph, evaluate_into
 from reversediff.native.direct_calls import DirectCall
 from reversediff.native.ir.statements import Callback
 from reversediff.native.llvm import entry_points
 from reversediff.native.llvm.jit import MachineCode, vector_lanes
 from reversediff.native.llvm.module import Module, Status
+from reversediff.native.llvm.python_calls import without_gil
 from reversediff.native.llvm.threads import thread_count
 from reversediff.native.lower.lowering import lower
 from reversediff.native.lower.powers import with_powers_shared
@@ -22,36 +23,35 @@ from reversediff.native.schedule.scheduling import schedule
 from reversediff.primitives.core import Array, Spec
 from reversediff.primitives.guards import GuardFailed
 
-_CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64)
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
+_CALL = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64)
 
 # In the units of `nests`: some tens of microseconds. Shorter calls keep the GIL.
 _LONG_CALL = 1e5
 
 
 class _Callbacks:
-    """Evaluates the primitives that have no lowering. What they raise waits in `raised`."""
+    """Evaluates the primitives that have no lowering."""
 
     def __init__(self) -> None:
         self.listed: Sequence[Callback] = ()
-        self.raised = threading.local()
 
-    def __call__(self, number: int, pointers: Any) -> bool:
+    def __call__(self, number: int, table: int) -> Status:
+        node = self.listed[number].node
+        specs = [operand.spec for operand in node.operands]
+        specs += node.spec if node.has_several_results else [node.spec]
+        pointers = (ctypes.c_void_p * len(specs)).from_address(table)
+        arrays = [_array_at(pointers[k], spec) for k, spec in enumerate(specs)]
+        operands, outs = arrays[: len(node.operands)], arrays[len(node.operands) :]
         try:
-            node = self.listed[number].node
-            specs = [operand.spec for operand in node.operands]
-            specs += node.spec if node.has_several_results else [node.spec]
-            arrays = [_array_at(pointers[k], spec) for k, spec in enumerate(specs)]
-            operands, outs = arrays[: len(node.operands)], arrays[len(node.operands) :]
             with np.errstate(all="ignore"):
                 evaluate_into(outs, node, operands)
-        except BaseException as error:
-            self.raised.error = error
-            return True
-        return False
+        except node.primitive.raises as error:
+            raise_if_from_signal(error)
+            return Status.LEFT_THE_PATH
+        return Status.DONE
 
 
-def _array_at(address: int, spec: Spec) -> Array:
+def _array_at(address: int | None, spec: Spec) -> Array:
     memory: Any = (ctypes.c_char * (spec.size * spec.dtype.itemsize)).from_address(address or 1)
     return np.ndarray(spec.shape, spec.dtype, memory)
 
@@ -75,13 +75,14 @@ class Native:
         self.threads = thread_count()
         self._idle: list[Workspace] = []
         self._callbacks = _Callbacks()
-        self._trampoline = _CALLBACK(self._callbacks)
-        trampoline = ctypes.cast(self._trampoline, ctypes.c_void_p).value or 0
-        module = Module(statements, failed, arena, trampoline)
+        module = Module(statements, failed, arena, self._callbacks)
         self._constants, self._callbacks.listed = module.constants, module.callbacks
         self.returns_to_python = bool(module.callbacks)
 
-        entries = [entry_points.from_tuple(len(self.specs))]
+        entries = [
+            entry_points.from_tuple(len(self.specs)),
+            without_gil("call", ["ptr", "ptr", "i64"]),
+        ]
         inputs, outputs = graph.input_specs, [node.spec for node in graph.outputs[: highest + 1]]
         self.direct: DirectCall | None = None
         if DirectCall.can_serve(inputs, outputs) and not module.callbacks:
@@ -91,23 +92,23 @@ class Native:
             )
             entries.append(self.direct.entry_point)
         self.code = MachineCode(module.text(*entries))
-        self._call = _CALL(self.code.address_of("call"))
+        self._call = self.code.function("call_without_gil", _CALL)
         if self.direct:
             self.direct.link(self.code, self._constants)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        """Fill `outputs`. Raises GuardFailed, or what a primitive raises, off the recorded path."""
+        """Fill `outputs`. Raises GuardFailed off the recorded path."""
         arrays = (*map(as_native_array, inputs), *outputs)
         try:
             space = self._idle.pop()
         except IndexError:
             space = Workspace(self.bytes)
-        status = self._call(arrays, space.address, self.threads)
-        self._idle.append(space)
-        if status == Status.LEFT_THE_PATH:
-            raise GuardFailed
+        try:
+            status = self._call(arrays, space.address, self.threads)
+        finally:
+            self._idle.append(space)
         if status:
-            raise self._callbacks.raised.__dict__.pop("error")
+            raise GuardFailed
 
 
 def as_native_array(value: Any) -> Array:

@@ -3,14 +3,16 @@
 import ctypes
 import itertools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from reversediff.loading import Job
 from reversediff.native.executor import Native, as_native_array
 from reversediff.native.llvm.jit import MachineCode
+from reversediff.native.llvm.module import Status
+from reversediff.native.llvm.python_calls import without_gil
 from reversediff.native.schedule.arena import Workspace
 from reversediff.primitives.core import Array
 
@@ -18,9 +20,10 @@ from reversediff.primitives.core import Array
 _WORTH_A_THREAD = 1e6
 
 # Calls `core` for each of `count` rows, moving every pointer in the table on by its stride.
-_EACH_ROW = """
-define void @rows(ptr %core, ptr %arena, ptr %table, ptr %strides, i64 %width,
-                  ptr %statuses, i64 %count) nounwind {
+# It stops at an exception.
+_EACH_ROW = f"""
+define i32 @rows(ptr %core, ptr %arena, ptr %table, ptr %strides, i64 %width,
+                  ptr %statuses, i64 %count) nounwind {{
 entry:
   br label %row
 row:
@@ -28,7 +31,8 @@ row:
   %status = call i32 %core(ptr %arena, ptr %table, i64 1)
   %status.at = getelementptr i32, ptr %statuses, i64 %i
   store i32 %status, ptr %status.at
-  br label %move
+  %has_raised = icmp eq i32 %status, {Status.RAISED}
+  br i1 %has_raised, label %done, label %move
 move:
   %k = phi i64 [0, %row], [%next_k, %move]
   %pointer.at = getelementptr i64, ptr %table, i64 %k
@@ -45,15 +49,17 @@ moved:
   %has_rows = icmp slt i64 %next_i, %count
   br i1 %has_rows, label %row, label %done
 done:
-  ret void
-}
+  ret i32 %status
+}}
 """
 
 
 @cache
-def _each_row() -> tuple[Any, MachineCode]:
-    code = MachineCode(_EACH_ROW)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(code.address_of("rows")), code
+def _each_row() -> Any:
+    parameters = ["ptr", "ptr", "ptr", "ptr", "i64", "ptr", "i64"]
+    code = MachineCode(_EACH_ROW + without_gil("rows", parameters))
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 7)
+    return code.function("rows_without_gil", prototype)
 
 
 def run_rows(
@@ -63,22 +69,22 @@ def run_rows(
     count = len(batched[0])
     inputs = [as_native_array(x) for x in (*batched, *shared)]
     outputs = [np.empty((count, *s.shape), s.dtype) for s in program.specs[len(inputs) :]]
-    starts = np.array([x.ctypes.data for x in (*inputs, *outputs)], np.int64)
     strides = np.array([spec.size * spec.dtype.itemsize for spec in program.specs], np.int64)
     strides[len(batched) : len(inputs)] = 0
     statuses = np.empty(count, np.int32)
-    each_row, core = _each_row()[0], program.code.address_of("core")
+    each_row, core = _each_row(), program.code.address_of("core")
 
     def run(first: int, end: int) -> None:
+        # Each thread holds the arrays, since it outlasts a caller that is interrupted.
+        starts = np.array([x.ctypes.data for x in (*inputs, *outputs)], np.int64)
         space, table = Workspace(program.bytes), starts + first * strides
         pointers = table.ctypes.data, strides.ctypes.data, len(table)
         each_row(core, space.address, *pointers, statuses[first:].ctypes.data, end - first)
 
     threads = int(max(min(program.threads, count, count * program.cost // _WORTH_A_THREAD), 1))
     own, *others = itertools.pairwise(count * k // threads for k in range(threads + 1))
-    with ThreadPoolExecutor(threads) as pool:
-        pending = [pool.submit(run, *share) for share in others]
-        run(*own)
-    for future in pending:
-        future.result()
-    return outputs, statuses == 0
+    jobs = [Job(partial(run, *share)) for share in others]
+    run(*own)
+    for job in jobs:
+        job.result()
+    return outputs, statuses == Status.DONE

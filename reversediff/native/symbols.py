@@ -5,6 +5,9 @@ import importlib
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+from reversediff.loading import load_whole
 from reversediff.primitives.core import FLOAT, DType
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -16,11 +19,19 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def _exports(module: str) -> dict[str, Any]:
+    load_whole(module)
     return dict(importlib.import_module(module).__pyx_capi__)
 
 
 def routine_name(name: str, dtype: DType) -> str:
     return ("d" if dtype == FLOAT else "s") + name
+
+
+@cache
+def fortran_integer() -> DType:
+    """The integers of BLAS and LAPACK. From 1.18, SciPy may be built to take `int64_t`."""
+    signature = _name_of(_exports("scipy.linalg.cython_lapack")["dgetrf"])
+    return np.dtype(np.int32 if signature.startswith(b"void (int *") else np.int64)
 
 
 @cache

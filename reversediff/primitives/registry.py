@@ -38,7 +38,11 @@ def load_waiting(everything: bool = False) -> None:
             library, module = entry
             if (everything or library in sys.modules) and entry in _waiting:
                 _waiting.remove(entry)
-                importlib.import_module(module)
+                try:
+                    importlib.import_module(module)
+                except BaseException:
+                    _waiting.append(entry)  # After Ctrl-C, the next call tries again.
+                    raise
 
 
 def find_implementation(function: Any) -> Rule | None:

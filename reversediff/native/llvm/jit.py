@@ -3,11 +3,12 @@
 import os
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import llvmlite.binding as llvm
+
+from reversediff.loading import Job
 
 # Optimising is superlinear in the length of straight-line code. Past this many lines it is skipped.
 _LONGEST_OPTIMISED = 40_000
@@ -32,18 +33,29 @@ def vector_lanes() -> int:
     return 4 if _host()[1].get("avx") else 2
 
 
+def has_fused_multiply_add() -> bool:
+    """Only x86 lists this as a feature. Every other 64-bit processor has it."""
+    features = _host()[1]
+    return bool(features.get("fma", True) or features.get("fma4"))
+
+
 class MachineCode:
     """A compiled module, which is freed with this object."""
 
     def __init__(self, text: str) -> None:
         # Ctrl-C reaches only the main thread, where it could leave llvmlite's own lock held.
-        with ThreadPoolExecutor(1) as worker:
-            self._engine, context = worker.submit(_compile, text).result()
+        self._engine, context = Job(partial(_compile, text)).result()
         weakref.finalize(self, _free, self._engine, context).atexit = False
 
     def address_of(self, function: str) -> int:
         with _lock:
             return int(self._engine.get_function_address(function))
+
+    def function(self, name: str, prototype: Any) -> Any:
+        """A ctypes function, which keeps this code alive."""
+        function = prototype(self.address_of(name))
+        function.code = self
+        return function
 
 
 def _compile(text: str) -> tuple[Any, Any]:

@@ -26,6 +26,7 @@ from reversediff.native.ir.statements import (
     Store,
 )
 from reversediff.native.llvm.maths_library import routine_address
+from reversediff.native.llvm.python_calls import call_back
 from reversediff.native.llvm.threads import SHARE_AMONG_THREADS
 from reversediff.native.llvm.values import (
     UNLIKELY,
@@ -37,28 +38,28 @@ from reversediff.native.llvm.values import (
     type_of,
 )
 from reversediff.native.schedule.arena import Arena
-from reversediff.native.symbols import linear_algebra_routine
+from reversediff.native.symbols import fortran_integer, linear_algebra_routine
 
 
 class Status(IntEnum):
     DONE = 0
     LEFT_THE_PATH = 1
-    CALLBACK_RAISED = 2
+    RAISED = -1  # The exception is pending in the thread.
 
 
 class Module:
     """The text of a program, and what must outlive its machine code.
 
     Args:
-        callback_address: A C function of a callback's number and a table of its pointers,
-            which returns whether it raised.
+        callee: A Python function of a callback's number and the address of a table of its
+            pointers, which returns a Status.
     """
 
     def __init__(
-        self, statements: Sequence[Statement], failed: Buffer, arena: Arena, callback_address: int
+        self, statements: Sequence[Statement], failed: Buffer, arena: Arena, callee: object
     ) -> None:
         self.arena = arena
-        self.callback_address = callback_address
+        self.callee = callee
         self.declarations = {UNLIKELY}
         self.functions: list[str] = []
         self.constants: list[Any] = []
@@ -263,17 +264,17 @@ class _Function:
                 pointers.append(self.values.address(*argument))
                 continue
             scalar = np.uint8(argument[0]) if isinstance(argument, bytes) else argument
-            scalar = np.int32(scalar) if isinstance(scalar, int) else scalar
+            scalar = fortran_integer().type(scalar) if isinstance(scalar, int) else scalar
             pointers.append(self._local(type_of(scalar.dtype)))
             scope.lines.append(f"store {Value(literal(scalar), scalar.dtype)}, ptr {pointers[-1]}")
         callee = f"inttoptr (i64 {linear_algebra_routine(call.routine)} to ptr)"
         scope.lines.append(f"call void {callee}({', '.join(f'ptr {p}' for p in pointers)})")
 
-    def _return_if(self, condition: str, status: Status) -> None:
+    def _return_if(self, condition: str, status: Status | str) -> None:
         leave, go_on = self.values.fresh(), self.values.fresh()
         self.values.floor.lines += [
             f"br i1 {condition}, label %{leave}, label %{go_on}, !prof !0",
-            *(f"{leave}:", f"ret i32 {status.value}", f"{go_on}:"),
+            *(f"{leave}:", f"ret i32 {status}", f"{go_on}:"),
         ]
 
     def _return_if_failed(self, failed: Buffer) -> None:
@@ -300,11 +301,11 @@ class _Function:
         values, scope = self.values, self.values.floor
         self._return_if_failed(callback.failed)
         table = self._table([self._base_of(b) for b in (*callback.operands, *callback.results)])
-        callee = f"inttoptr (i64 {self.module.callback_address} to ptr)"
+        self.module.declarations.add(call_back(self.module.callee))
         number = len(self.module.callbacks)
         self.module.callbacks.append(callback)
-        raised = values.line(scope, f"call i32 {callee}(i32 {number}, ptr {table})")
-        self._return_if(values.line(scope, f"icmp ne i32 {raised}, 0"), Status.CALLBACK_RAISED)
+        status = values.line(scope, f"call i32 @call_back(i32 {number}, ptr {table})")
+        self._return_if(values.line(scope, f"icmp ne i32 {status}, {Status.DONE}"), status)
 
     def _parallel(self, repeat: Repeat) -> None:
         name, chunk = f"@chunk{len(self.module.functions)}", _Function(self.module)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from reversediff.native.ir.expressions import Buffer, Expr, walk
 from reversediff.native.ir.indices import Axis, Index
+from reversediff.native.llvm.jit import has_fused_multiply_add
+from reversediff.native.maths.arithmetic import unfused
 from reversediff.primitives.core import BOOL, FLOAT, DType
 
 # What `!prof !0` means on a branch: that it is rarely taken.
@@ -101,6 +103,8 @@ class ValueWriter:
             scope = self.scope_of(expr.axes)
             if expr.op == "load":
                 scope.known[expr] = self.load(scope, expr.detail.buffer, expr.detail.position)
+            elif expr.op == "fma" and not has_fused_multiply_add():
+                scope.known[expr] = self.value(unfused(*expr.args))
             else:
                 args = [self.scope_of(arg.axes).known[arg] for arg in expr.args]
                 width = max((arg.width for arg in args), default=1)

@@ -12,11 +12,9 @@ from reversediff.native.ir.expressions import Buffer, Expr
 from reversediff.native.ir.indices import Index, dot, flatten
 from reversediff.native.ir.statements import Address, LibraryCall, Store
 from reversediff.native.lower.arrays import Arrays
-from reversediff.native.symbols import routine_name
+from reversediff.native.symbols import fortran_integer, routine_name
 from reversediff.primitives.core import BOOL, INDEX, DType, Shape
 from reversediff.primitives.layout import c_strides
-
-_INT = np.dtype(np.int32)
 
 
 class Rows(NamedTuple):
@@ -88,7 +86,7 @@ class Lapack:
     def call(self, name: str, arguments: Sequence[Any], *written: Rows) -> Rows:
         """Call a routine for each member of the first stack written. Returns where it failed."""
         stack, dtype = written[0].stack, written[0].buffer.dtype
-        info, has_failed = Rows.new((), 1, _INT), Rows.new(stack, 1, BOOL)
+        info, has_failed = Rows.new((), 1, fortran_integer()), Rows.new(stack, 1, BOOL)
         with self._block.for_each(stack) as member:
             listed = [x.address(member) if isinstance(x, Rows) else x for x in (*arguments, info)]
             buffers = [rows.buffer for rows in (*written, info)]
@@ -111,7 +109,7 @@ class Lapack:
             (base, start, stack, size, *steps, *last) for last in (strides[-2:], strides[:-3:-1])
         )
         if own not in self._factors and swapped not in self._factors:
-            lu, pivots = self.by_columns(node, stack), Rows.new(stack, size, _INT)
+            lu, pivots = self.by_columns(node, stack), Rows.new(stack, size, fortran_integer())
             is_singular = self.call("getrf", [size, size, lu, size, pivots], lu, pivots)
             self._factors[own] = Factors(lu, pivots, is_singular)
         return self._factors.get(own) or self._factors[swapped], own not in self._factors

@@ -1,0 +1,80 @@
+"""What a signal's handler raises must reach the caller, wherever it strikes."""
+
+import functools
+import signal
+
+import numpy as np
+import pytest
+
+import reversediff as rd
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
+
+
+def time_out(number, frame):
+    raise TimeoutError
+
+
+class Deadline:
+    def __call__(self, *received):
+        raise TimeoutError
+
+
+@pytest.fixture
+def on_alarm():
+    earlier = signal.getsignal(signal.SIGALRM)
+    yield functools.partial(signal.signal, signal.SIGALRM)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, earlier)
+
+
+def long_then_calls_back(x):
+    for _ in range(20):
+        x = x + 0.01 * np.cos(x)
+    return np.sum(np.linalg.eigvalsh(x[:9].reshape(3, 3)) ** 3) + x.sum()
+
+
+@pytest.mark.parametrize("route", ["single", "batch", "numba"])
+def test_ctrl_c_on_the_way_to_a_callback_reaches_the_caller(route, on_alarm, rng):
+    points = rng.normal(size=(2, 6000))
+    tape = rd.GradientTape(long_then_calls_back, points[0], compile=True)
+    values_at = {
+        "single": lambda: [tape.value_and_gradient(x)[0] for x in points],
+        "batch": lambda: tape.batch(points)[0],
+        "numba": lambda: [tape.native(x, np.empty(6000)) for x in points],
+    }[route]
+    expected = list(map(long_then_calls_back, points))
+    values_at()
+    on_alarm(signal.default_int_handler)
+    for trial in range(10):
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.002 + 3e-4 * trial)
+            for _ in range(200):
+                assert np.allclose(values_at(), expected, rtol=1e-10, atol=0)
+    assert tape.stats.recordings == 1
+
+
+@pytest.mark.parametrize("handler", [time_out, Deadline(), functools.partial(time_out)])
+@pytest.mark.parametrize("wrap", [lambda f: f], ids=["bare"])
+def test_a_timeout_is_not_taken_for_the_error_of_a_primitive(handler, wrap, on_alarm, executor):
+    alarms = []
+
+    @rd.primitive
+    def double(x):
+        if alarms:
+            signal.raise_signal(alarms.pop())
+        return 2 * x
+
+    double.vjp(lambda adjoint, out, x: (2 * adjoint,))
+    step = wrap(lambda x: double(x))
+
+    def f(x):
+        return np.sum(step(step(x)) * x)
+
+    on_alarm(handler)
+    tape = executor(rd.GradientTape(f, 2))
+    for run in tape.gradient, functools.partial(rd.gradient, f):
+        alarms.append(signal.SIGALRM)
+        with pytest.raises(TimeoutError):
+            run(np.ones(2))
+        assert run(np.ones(2)).tolist() == [8, 8]
