@@ -1,19 +1,37 @@
 """Running a graph without compiling it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
 from reversediff.graph.nodes import Graph
 from reversediff.loading import load_whole
+from reversediff.primitives.bound_calls import Call
 from reversediff.primitives.core import Array
 from reversediff.replay.planner import Planner
 from reversediff.replay.pool import Pool
-from reversediff.replay.steps import as_calls
+from reversediff.replay.steps import LoopStep, Step, as_calls
 
 # A ufunc that broadcasts or casts allocates this many elements for each operand. NumPy's own
 # figure makes that 64 kB, and is no quicker.
 _UFUNC_BUFFER = 512
+
+
+@cache
+def _kernel_binder() -> Callable[[Sequence[Step | LoopStep]], list[Call]]:
+    """What hands steps over to numba. They stay with NumPy if it is broken or switched off."""
+    load_whole("numba")
+    try:
+        import numba
+    except (ImportError, OSError):
+        return as_calls
+    if numba.config.DISABLE_JIT:
+        return as_calls
+    load_whole("reversediff.replay.encoding")
+    from reversediff.replay.encoding import with_kernels
+
+    return with_kernels
 
 
 class _Workspace:
@@ -24,13 +42,7 @@ class _Workspace:
         self.inputs = [pool.take(spec) for spec in graph.input_specs]
         plan = Planner(graph, self.inputs, len(self.inputs), pool)
         self.outputs, self.bytes = plan.outputs, pool.bytes
-        if use_kernels:
-            load_whole("reversediff.replay.encoding")
-            from reversediff.replay.encoding import with_kernels
-
-            self.calls = with_kernels(plan.steps)
-        else:
-            self.calls = as_calls(plan.steps)
+        self.calls = (_kernel_binder() if use_kernels else as_calls)(plan.steps)
 
 
 class Replay:

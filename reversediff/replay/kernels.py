@@ -1,6 +1,7 @@
 """The numba kernels. They serve every tape, so they are compiled once and cached on disk."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -11,12 +12,23 @@ from reversediff.primitives.core import Array
 from reversediff.replay.opcodes import Opcode as Op
 
 
-def _kernel(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
-    except RuntimeError:
+def _kernel(signature: str) -> Callable[[Callable[..., Any]], Any]:
+    """Compile during the import, which Ctrl-C does not reach, whatever state the cache is in."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        with suppress(Exception):
+            kernel = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+            try:
+                kernel.compile(signature)
+            except Exception:
+                # Reading a damaged file can raise anything. This starts its index anew.
+                kernel.recompile()
+                kernel.compile(signature)
+            return kernel
         # No folder can be written, so this process compiles for itself.
-        return numba.njit(nogil=True, error_model="numpy")(function)
+        return numba.njit(signature, nogil=True, error_model="numpy")(function)
+
+    return decorate
 
 
 def _accessors(kind: Any) -> tuple[Any, Any]:
@@ -47,40 +59,6 @@ load_flag, store_flag = _accessors(numba.uint8)
 load_integer, _ = _accessors(numba.int64)
 
 
-@_kernel
-def run_scalars(opcodes: Array, addresses: Array, strides: Array, iterations: int) -> bool:
-    """Run instructions `iterations` times. Returns False as soon as a guard fails.
-
-    An instruction has the addresses of its result and three operands. The first two move on by
-    their strides in every iteration, which is how a loop walks its sequences.
-    """
-    for t in range(iterations):
-        for i in range(len(opcodes)):
-            op = opcodes[i]
-            out = addresses[i, 0] + t * strides[i, 0]
-            first = addresses[i, 1] + t * strides[i, 1]
-            if op >= Op.guard_True_bb and op != Op.convert_df:
-                if op == Op.convert_bb:
-                    store_flag(out, load_flag(first))
-                elif op == Op.convert_bd:
-                    store(out, load_flag(first))
-                elif op == Op.convert_fd:
-                    store(out, load_single(first))
-                elif op == Op.convert_ld:
-                    store(out, load_integer(first))
-                elif (load_flag(first) != 0) != (op == Op.guard_True_bb):
-                    return False
-            elif op == Op.where_bddd:
-                store(out, load(addresses[i, 2] if load_flag(first) else addresses[i, 3]))
-            elif op == Op.convert_df:
-                store_single(out, np.float32(load(first)))
-            elif op >= Op.less_ddb:
-                store_flag(out, _compare(op, load(first), load(addresses[i, 2])))
-            else:
-                store(out, _compute(op, load(first), load(addresses[i, 2])))
-    return True
-
-
 @numba.njit(inline="always", error_model="numpy")  # type: ignore[untyped-decorator]
 def _compute(op: int, x: Any, y: Any) -> Any:
     if op == Op.add_ddd:
@@ -98,7 +76,7 @@ def _compute(op: int, x: Any, y: Any) -> Any:
     if op == Op.divide_ddd:
         return x / y
     if op == Op.scale_ddd:
-        return x * y if x != 0 else 0.0
+        return x * y if x != 0 and y != 0 else 0.0
     if op == Op.sqrt_dd:
         return np.sqrt(x)
     if op == Op.exp_dd:
@@ -137,13 +115,47 @@ def _compare(op: int, x: Any, y: Any) -> Any:
     return (x == y) == (op == Op.equal_ddb)
 
 
-@_kernel
+@_kernel("(int64[::1], int64[:, ::1], int64[:, ::1], int64)")
+def run_scalars(opcodes: Array, addresses: Array, strides: Array, iterations: int) -> bool:
+    """Run instructions `iterations` times. Returns False as soon as a guard fails.
+
+    An instruction has the addresses of its result and three operands. The first two move on by
+    their strides in every iteration, which is how a loop walks its sequences.
+    """
+    for t in range(iterations):
+        for i in range(len(opcodes)):
+            op = opcodes[i]
+            out = addresses[i, 0] + t * strides[i, 0]
+            first = addresses[i, 1] + t * strides[i, 1]
+            if op >= Op.guard_True_bb and op != Op.convert_df:
+                if op == Op.convert_bb:
+                    store_flag(out, load_flag(first))
+                elif op == Op.convert_bd:
+                    store(out, load_flag(first))
+                elif op == Op.convert_fd:
+                    store(out, load_single(first))
+                elif op == Op.convert_ld:
+                    store(out, load_integer(first))
+                elif (load_flag(first) != 0) != (op == Op.guard_True_bb):
+                    return False
+            elif op == Op.where_bddd:
+                store(out, load(addresses[i, 2] if load_flag(first) else addresses[i, 3]))
+            elif op == Op.convert_df:
+                store_single(out, np.float32(load(first)))
+            elif op >= Op.less_ddb:
+                store_flag(out, _compare(op, load(first), load(addresses[i, 2])))
+            else:
+                store(out, _compute(op, load(first), load(addresses[i, 2])))
+    return True
+
+
+@_kernel("(float64[::1], float64[::1], int64[::1])")
 def gather(out: Array, base: Array, positions: Array) -> None:
     for i in range(len(out)):
         out[i] = base[np.uint64(positions[i])]
 
 
-@_kernel
+@_kernel("(float64[::1], int64[::1], float64[::1])")
 def scatter_add(out: Array, positions: Array, values: Array) -> None:
     for i in range(len(values)):
         out[np.uint64(positions[i])] += values[i]
