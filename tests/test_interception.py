@@ -14,7 +14,6 @@ import pytest
 import scipy.optimize
 
 import reversediff as rd
-from reversediff.recording.interception import following
 from tests.support import assert_close
 
 X = np.array([0.3, 1.4, 0.8])
@@ -110,13 +109,6 @@ def test_source_is_not_needed():
     )
     root = Path(__file__).parent.parent
     assert subprocess.check_output([sys.executable, "-c", program], cwd=root).strip() == b"1.0"
-
-
-def test_a_later_python_falls_back_to_overloading(monkeypatch):
-    monkeypatch.setattr(following, "CAN_REWRITE", False)
-    assert_close(rd.gradient(lambda x: np.sum(np.sin(x)), X), np.cos(X))
-    with pytest.raises(rd.LostDerivativeError):
-        rd.gradient(lambda x: math.sin(x[0]), X)
 
 
 def test_printing_shows_numbers_and_needs_no_guard(capsys, caplog):

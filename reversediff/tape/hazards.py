@@ -1,14 +1,12 @@
 """What a function does, beside its arithmetic, that a replay would not do again."""
 
-import copy
 import ctypes
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +18,7 @@ from reversediff.sites import Site, user_site
 _GENERATORS = frozenset({"Generator", "RandomState", "Random"})
 _RANDOM_MODULES = ("numpy.random", "random")
 
-# What every function that np.errstate decorates runs.
-_UNDER_ERRSTATE = np.errstate()(len).__code__
+_ACTIVE = frozenset({"raise", "call", "log"})
 
 _HEADER = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
@@ -52,7 +49,7 @@ class Hazards:
 
     Attributes:
         drawing: A line that drew random numbers.
-        raising: A line that ran while NumPy was set to raise floating-point errors.
+        raising: A line that ran while floating-point errors or warnings could steer the function.
         hides_branches: Whether a called graph branched, which its one instruction does not show.
         sources: For each piece of memory that a constant came from, its first copy.
     """
@@ -78,34 +75,15 @@ class Hazards:
         passed_over = {id(None), *map(id, but)}
         return {key: s for key, s in self.sources.items() if id(s.owner()) not in passed_over}
 
-    def watching(self, callee: Any) -> Any:
-        """`callee`, or a stand-in for it, having noted any hazard in the call about to be made."""
-        if callee is np.errstate or callee is np.seterr:
-            return partial(self._set_errors, callee)
-        if type(callee) is FunctionType and callee.__code__ is _UNDER_ERRSTATE:
-            if any(_would_raise(cell.cell_contents) for cell in callee.__closure__ or ()):
-                self.raising = user_site()
-        elif self.drawing is None and (owner := getattr(callee, "__self__", None)) is not None:
+    def note_call(self, callee: Any) -> None:
+        if self.drawing is None and (owner := getattr(callee, "__self__", None)) is not None:
             self.drawing = user_site() if _is_generator(type(owner)) else None
-        return callee
-
-    def _set_errors(self, setter: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if "raise" in (*args, *kwargs.values()):
-            self.raising = user_site()
-        return setter(*args, **kwargs)
 
 
 def address_of(array: Value) -> int:
     """Where an ndarray's first element lies, ten times sooner than `__array_interface__` says."""
     # NumPy's ABI puts the pointer straight after the object's header.
     return _word_at(id(array) + _HEADER).value
-
-
-def _would_raise(state: Any) -> bool:
-    if not isinstance(state, np.errstate):
-        return False
-    with copy.copy(state):
-        return raises_float_errors()
 
 
 def _is_generator(kind: type) -> bool:
@@ -126,8 +104,8 @@ def random_states() -> dict[str, Any]:
 
 
 def raises_float_errors() -> bool:
-    """Whether NumPy is set to raise FloatingPointError here."""
-    return error_settings(None) is not None and "raise" in np.geterr().values()
+    """Whether NumPy is set to raise FloatingPointError here, or to call the user's handler."""
+    return error_settings(None) is not None and not _ACTIVE.isdisjoint(np.geterr().values())
 
 
 def _find_error_settings() -> ContextVar[Any]:

@@ -1,6 +1,7 @@
 """Tracked arrays, whose views and writes behave as NumPy's do."""
 
 import operator
+from abc import ABC
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from sys import _getframe
@@ -36,6 +37,7 @@ from reversediff.tracked.storage import Storage, whole_layout
 _REFLECTED = frozenset({np.add, np.subtract, np.multiply, np.divide, np.matmul})
 _PYTHON_NUMBERS = frozenset({int, float})
 _SQUARE = PRIMITIVES["square"]
+_SEQUENCE_FLAG = 1 << 5  # Py_TPFLAGS_SEQUENCE
 _new = object.__new__
 
 # Results this small go uncounted. The limit on instructions bounds what they hold.
@@ -399,6 +401,20 @@ class TrackedArray(Tracked):
 for _name in dir(np.ndarray):
     if not _name.startswith("_") and not hasattr(TrackedArray, _name):
         setattr(TrackedArray, _name, property(partial(TrackedArray._plain_attribute, name=_name)))
+
+
+class _MatchesSequences(ABC):  # noqa: B024
+    """What is registered here matches `case [a, b]`, though it is no `Sequence`."""
+
+    __abc_tpflags__ = np.ndarray.__flags__ & _SEQUENCE_FLAG
+
+
+def match_like_ndarray(kind: type) -> None:
+    """Let `kind` match sequence patterns if ndarray does, as from NumPy 2.5."""
+    _MatchesSequences.register(kind)
+
+
+match_like_ndarray(TrackedArray)
 
 
 def as_tracked_array(contents: Value) -> TrackedArray:

@@ -14,7 +14,7 @@ from reversediff.operands.operand import Operand
 from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.tape.columns import Kind, Tape
-from reversediff.tracked.leftovers import current_leftovers, is_untracked
+from reversediff.tracked.text import current_texts
 
 # The innermost tape that is recording a function in this thread.
 current_tape: ContextVar[Tape | None] = ContextVar("current_tape", default=None)
@@ -147,51 +147,21 @@ class Recorded(Tracked):
         return snapshot(self.primal)
 
 
-class _Printed(str):
-    """The text of a tracked value. Parsed again, it would be a constant of the tape."""
-
-    value: Value
-
-    def __float__(self) -> float:
-        refuse_conversion("float by way of text")
-
-    def __int__(self) -> int:
-        refuse_conversion("integer by way of text")
-
-    def __reduce__(self) -> Any:
-        return str, ("".join(self),)
-
-
-def _examining(name: str) -> Callable[..., Any]:
-    """A method by which code could branch on the text, so that replays are held to the value."""
-
-    def method(self: _Printed, *args: Any) -> Any:
-        if current_tape.get() is not None:
-            guarded_value(self.value)
-        return getattr(str, name)(self, *args)
-
-    return method
-
-
-for _name in (
-    *("__eq__", "__ne__", "__hash__", "__contains__", "__getitem__"),
-    *("startswith", "endswith", "count", "find", "index"),
-):
-    setattr(_Printed, _name, _examining(_name))
-
-
 def printed(value: Value, text: str) -> str:
-    """`text`, which displays `value`, marked so that it is not read back as a constant."""
-    if (leftovers := current_leftovers.get()) is None or is_untracked(value):
+    """`text`, which displays `value`, marked so that it is not taken for a constant."""
+    if (texts := current_texts.get()) is None or current_tape.get() is None:
         return text
-    if isinstance(value, Recorded) and value.tape.is_open and not carries_derivative(value):
-        # A count or a setting often becomes part of a key, where the mark would be lost.
-        guarded_value(value)
+    is_left_over = isinstance(value, Recorded) and not value.tape.is_open
+    try:
+        if is_left_over or not isinstance(contents := snapshot(value), Recorded):
+            return text
+    except LostDerivativeError:  # An array that is left over may still be displayed.
         return text
-    leftovers.printed.add(text)
-    marked = _Printed(text)
-    marked.value = value
-    return marked
+    if carries_derivative(contents):
+        return texts.add(contents, text)
+    # A count or a setting often becomes part of a key or a file's name.
+    guarded_value(contents)
+    return text
 
 
 def snapshot(value: Value) -> Value:

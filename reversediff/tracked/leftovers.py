@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reversediff.errors import ReverseDiffError
+from reversediff.tracked.text import Texts, current_texts
 
 
 @dataclass
@@ -16,12 +17,10 @@ class Leftovers:
     Attributes:
         refusal: One of our errors that the function caught, perhaps by `except Exception`.
         kept: The namespaces and keys under which it stored untracked arrays.
-        printed: The text of the tracked values that it formatted.
     """
 
     refusal: ReverseDiffError | None = None
     kept: dict[tuple[int, Any], dict[Any, Any]] = field(default_factory=dict)
-    printed: set[str] = field(default_factory=set)
 
 
 current_leftovers: ContextVar[Leftovers | None] = ContextVar("current_leftovers", default=None)
@@ -34,8 +33,10 @@ def tidied() -> Iterator[None]:
     leftovers = outer or Leftovers()
     earlier, leftovers.refusal = leftovers.refusal, None
     token = current_leftovers.set(leftovers)
+    texts_token = current_texts.set(texts := current_texts.get() or Texts())
     try:
         yield
+        texts.examine_loose()
     except SystemError as error:
         # Compiled code that carries on after a failed conversion buries our refusal under this.
         if not isinstance(error.__cause__, ReverseDiffError):
@@ -43,6 +44,7 @@ def tidied() -> Iterator[None]:
         leftovers.refusal = error.__cause__
     finally:
         current_leftovers.reset(token)
+        current_texts.reset(texts_token)
         refusal, leftovers.refusal = leftovers.refusal, earlier
         if outer is None:
             for (_, key), namespace in leftovers.kept.items():

@@ -16,7 +16,7 @@ from reversediff.primitives.core import FLOAT, Value, spec_of
 from reversediff.primitives.layout import Layout
 from reversediff.tape.columns import Purpose, Tape
 from reversediff.tracked.accumulator import Accumulator
-from reversediff.tracked.array import TrackedArray, present
+from reversediff.tracked.array import TrackedArray, match_like_ndarray, present
 from reversediff.tracked.base import (
     Recorded,
     Tracked,
@@ -172,6 +172,9 @@ class Param(Tracked):
 
     def __deepcopy__(self, memo: Any) -> Value:
         return self.__copy__()
+
+
+match_like_ndarray(Param)
 
 
 def _opened(value: Any) -> Any:

@@ -19,13 +19,17 @@ from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.guards import guard
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
-from reversediff.tracked.base import Recorded, plain_value
+from reversediff.tracked.base import Recorded, guarded_value, plain_value
 
 _SCALAR = Spec((), FLOAT)
 _TRUTH = Spec((), BOOL)
 _GUARDS = [Kind(guard, {"expected": outcome}, [_TRUTH], _TRUTH) for outcome in (False, True)]
 _CONSTANTS = frozenset({float, float64, int})
+_PYTHON_NUMBERS = frozenset({float, int, bool})
 _new = object.__new__
+
+# Up to this power, a float holds the powers of ten exactly.
+_MOST_DIGITS = 22
 
 
 @cache
@@ -120,11 +124,11 @@ class TrackedReal(Recorded):
         index: Its flat position in `origin`, in C order.
     """
 
-    # `_is_float` is set where the user's code would have held a Python float, not NumPy's.
-    # `_is_python` says that it follows the arithmetic of Python's numbers too, as `x` never does.
-    __slots__ = ("_is_float", "_is_python", "_position", "origin")
+    # `_is_python` says that the plain function would hold one of Python's numbers, not NumPy's.
+    # `_choose` is set where it would hold one of several objects, as after `max`, and finds which.
+    __slots__ = ("_choose", "_is_python", "_position", "origin")
     shape = ()
-    _is_float: bool
+    _choose: Callable[[], Value]
     __match_args__ = ("real",)  # So that `case float(v)` binds the number itself.
     ndim = 0
     size = 1
@@ -185,17 +189,20 @@ class TrackedReal(Recorded):
     def __neg__(self) -> Value:
         tape, x = self.tape, self.primal
         if self._is_python:
-            return as_python_number(-_as_numpy(self))
+            return as_python_number(-_counted(self))
         if tape.writer != get_ident() or type(x) is not float64:
             return Operand.__neg__(self)
         tape.operands.append(self.reference)
         return _append(tape, _NEGATIVE, -x)
 
+    def __pos__(self) -> Value:
+        return as_python_number(_counted(self)) if self._is_python else Operand.__pos__(self)
+
     def __abs__(self) -> Value:
-        return as_python_number(abs(_as_numpy(self))) if self._is_python else Operand.__abs__(self)
+        return as_python_number(abs(_counted(self))) if self._is_python else Operand.__abs__(self)
 
     def __invert__(self) -> Value:
-        return as_python_number(~_as_numpy(self)) if self._is_python else Operand.__invert__(self)
+        return as_python_number(~_counted(self)) if self._is_python else Operand.__invert__(self)
 
     def __pow__(self, exponent: Any) -> Value:
         tape, x = self.tape, self.primal
@@ -209,14 +216,16 @@ class TrackedReal(Recorded):
         return _append(tape, _SQUARE, primal)
 
     def _viewed(self, selection: View) -> Value:
-        return Recorded._viewed(self, selection) if selection.layout.shape else self
+        return Recorded._viewed(self, selection) if selection.layout.shape else as_numpy(self)
 
     def __hash__(self) -> int:
         # A cache keyed by this value would hand back results with no link to it.
         return hash(plain_value(self, "dictionary key").item())
 
     def __round__(self: Value, ndigits: int | None = None) -> Value:
-        return int(np.rint(self)) if ndigits is None else np.round(self, ndigits)
+        if ndigits is None:
+            return int(np.rint(self))
+        return _round_decimal(self, ndigits) if self._is_python else np.round(self, ndigits)
 
     def __trunc__(self) -> int:
         return int(self)
@@ -251,6 +260,11 @@ _REFLECTIONS = {
 }
 
 
+def is_python(value: Any) -> bool:
+    """Whether `value` is a Python number, or stands for one."""
+    return value._is_python if type(value) is TrackedReal else type(value) in _PYTHON_NUMBERS
+
+
 def as_python_float(x: Value) -> Value:
     """A scalar in double precision, which `type` will report to be a float."""
     if not isinstance(x, TrackedReal):
@@ -261,15 +275,48 @@ def as_python_float(x: Value) -> Value:
 
 def as_python_number(x: Value) -> Value:
     """A scalar that acts as the float, int or bool that `item` would give."""
-    if not isinstance(x, TrackedReal):  # Its recording had ended.
+    if type(x) is not TrackedReal:  # Its recording had ended.
         return x.item() if isinstance(x, np.generic) else x
-    if (kind := x.primal.dtype.kind) in "iu" and x.primal.dtype != INDEX:
+    if x._is_python:
+        return x
+    if (dtype := x.primal.dtype) is not FLOAT and dtype.kind in "iu" and dtype != INDEX:
         return as_python_number(x.astype(INDEX))
-    result = TrackedReal(x.tape, x.reference, x.primal)
-    result._is_python, result._is_float = True, kind == "f"
+    result = _new(TrackedReal)
+    result.tape, result.reference, result.primal = x.tape, x.reference, x.primal
+    result.origin, result._is_python = None, True
     return result
 
 
-def _as_numpy(x: TrackedReal) -> Value:
+def as_numpy(x: Value) -> Value:
+    """`x`, as one of NumPy's scalars if it stands for one of Python's."""
+    is_number = type(x) is TrackedReal and x._is_python
+    return TrackedReal(x.tape, x.reference, x.primal) if is_number else x
+
+
+def _counted(x: TrackedReal) -> Value:
     """A Python number as NumPy's, fit for arithmetic."""
-    return x.astype(INDEX) if x.dtype == BOOL else TrackedReal(x.tape, x.reference, x.primal)
+    return x.astype(INDEX) if x.dtype == BOOL else as_numpy(x)
+
+
+def chosen(x: Value) -> Value:
+    """The very object that `x` stands for. If it is one of several, guards hold replays to it."""
+    while type(x) is TrackedReal and (choose := getattr(x, "_choose", None)) is not None:
+        x = choose()
+    return x
+
+
+def _round_decimal(x: Value, digits: int) -> Value:
+    """Python rounds the exact value of a float, where NumPy rounds its product by a power of ten.
+
+    They differ only if that product lands on a half: 2.675 is a little less than it looks, but
+    100 times it is 267.5. There Python itself is asked, and replays are held to the point.
+    """
+    digits = operator.index(digits)
+    if x.dtype == FLOAT and abs(digits) <= _MOST_DIGITS:
+        unit, x = 10.0 ** abs(digits), as_numpy(x)
+        with np.errstate(over="ignore"):
+            scaled = x * unit if digits >= 0 else x / unit
+        if (abs(scaled) < 2.0**52) & (np.floor(scaled) + 0.5 != scaled):
+            whole = np.rint(scaled)
+            return as_python_number(whole / unit if digits >= 0 else whole * unit)
+    return round(guarded_value(x).item(), digits)

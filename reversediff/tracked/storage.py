@@ -105,7 +105,7 @@ class Storage:
                 self.version.flat[position] = scalar
                 return
             self._refuse_if_aliased()
-        if type(scalar) is Recorded:
+        if type(scalar) is Recorded or (type(scalar) is TrackedReal and scalar._is_python):
             scalar = TrackedReal(scalar.tape, scalar.reference, scalar.primal)
         self.writes[position] = scalar
 

@@ -4,7 +4,7 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Iterable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from reversediff.primitives.elementwise import where
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, peek
-from reversediff.tracked.real import TrackedReal, as_python_float
+from reversediff.tracked.real import TrackedReal, as_python_float, as_python_number, is_python
 
 load_after("statistics", "reversediff.functions.python.statistics")
 
@@ -79,6 +79,16 @@ def _length(*parts: Value) -> Value:
     return with_smooth_square(reduce(np.hypot, parts), lambda: sum(part * part for part in parts))
 
 
+def _remainder(x: Value, y: Value) -> Value:
+    """From the nearest multiple of `y`, or of two the even one. Every step here is exact."""
+    rest = np.fmod(x, y)
+    below, above = abs(rest), abs(y) - abs(rest)
+    with np.errstate(over="ignore"):
+        is_odd = abs(np.fmod(x, np.multiply(2, y))) > abs(y)
+    is_past = (below > above) | ((below == above) & is_odd)
+    return where(is_past, rest - np.copysign(y, x), rest)
+
+
 _TOTAL: dict[Any, Any] = {
     math.atan: np.arctan,
     math.atan2: np.arctan2,
@@ -114,7 +124,7 @@ _PARTIAL: dict[Any, Any] = {
     math.fmod: np.fmod,
     math.gamma: partial(_special, "gamma"),
     math.lgamma: partial(_special, "gammaln"),
-    math.remainder: lambda x, y: x - where(np.isinf(y), 0.0, y) * np.rint(x / y),
+    math.remainder: _remainder,
 }
 IMPLEMENTATIONS.update({function: _total(ours) for function, ours in _TOTAL.items()})
 IMPLEMENTATIONS.update({function: _partial(function, ours) for function, ours in _PARTIAL.items()})
@@ -149,7 +159,7 @@ def ldexp(x: Any, exponent: Any, /) -> Value:
 @implements(math.modf)
 def modf(x: Any, /) -> tuple[Value, Value]:
     whole = np.trunc(x := _double(x))
-    return where(np.isinf(x), 0.0, x - whole), whole
+    return as_python_float(where(np.isinf(x), 0.0, x - whole)), as_python_float(whole)
 
 
 @implements(math.frexp)
@@ -158,7 +168,7 @@ def frexp(x: Any, /) -> tuple[Value, int]:
     mantissa = np.ldexp(x, -exponent)
     for test in (abs(mantissa) >= 0.5, abs(mantissa) < 1, x == 0, np.isfinite(x)):
         bool(test)
-    return mantissa, exponent
+    return as_python_float(mantissa), exponent
 
 
 @implements(math.isclose)
@@ -204,28 +214,41 @@ def _as_numbers(items: Any) -> Value:
     return as_array(list(items)) if are_numbers and contains_traced(list(items)) else None
 
 
+def _one_of(items: Any, result: Value, choose: Callable[[], Value]) -> Value:
+    """`result`, which equals the item that `choose` would find by comparing them."""
+    if type(result) is not TrackedReal:
+        return result
+    if all(map(is_python, items)):
+        result = as_python_number(result)
+    result._choose = choose
+    return result
+
+
 def _extreme(
     builtin: Callable[..., Any], of_all: Any, of_two: Any, skipping_nan: Any, worst: float
 ) -> Callable[..., Value]:
     """Python keeps its best so far unless an item beats it, so only a first NaN is kept."""
+
+    def of_pair(a: Any, b: Any) -> Value:
+        if type(a) is not TrackedReal:
+            return skipping_nan(a, b) if a == a else a
+        if type(b) is not TrackedReal:
+            return of_two(a, b if b == b else worst)
+        if type(b.primal) is np.float64:
+            # Two ufuncs are recorded and swept far quicker than a `where`.
+            return of_two(a, skipping_nan(b, worst))
+        return of_two(a, where(np.isnan(b), a, b))
 
     def stand_in(*args: Any, **options: Any) -> Value:
         items = args[0] if len(args) == 1 else args
         if options.get("key") is not None or (options and len(args) > 1):
             return builtin(*args, **options)
         if len(args) == 2 and {*map(type, args)} <= {TrackedReal, int, float, np.float64}:
-            a, b = args
-            if type(a) is not TrackedReal:
-                return skipping_nan(a, b) if a == a else a
-            if type(b) is not TrackedReal:
-                return of_two(a, b) if b == b else a
-            if type(b.primal) is np.float64:
-                # Two ufuncs are recorded and swept far quicker than a `where`.
-                return of_two(a, skipping_nan(b, worst))
-            return of_two(a, where(np.isnan(b), a, b))
+            return _one_of(args, of_pair(*args), partial(builtin, args))
         if (numbers := _as_numbers(items)) is None:
             return builtin(items, **options)
-        return of_all(where(np.isnan(numbers), numbers[0], numbers))
+        best = of_all(where(np.isnan(numbers), numbers[0], numbers))
+        return best if _is_vector(items) else _one_of(items, best, partial(builtin, tuple(items)))
 
     return stand_in
 
@@ -240,4 +263,17 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Va
     # Where Python's sort leaves a NaN depends on every comparison that it makes.
     if numbers is None or np.any(np.isnan(numbers)):
         return sorted(items, key=key, reverse=reverse)
-    return list(np.sort(numbers)[:: -1 if reverse else 1])
+    ordered = list(np.sort(numbers)[:: -1 if reverse else 1])
+    if _is_vector(items):
+        return ordered
+    by_comparing = cache(partial(sorted, tuple(items), reverse=reverse))
+    if all(map(is_python, items)):
+        ordered = list(map(as_python_number, ordered))
+    for rank, item in enumerate(ordered):
+        if type(item) is TrackedReal:
+            item._choose = partial(_item_at, by_comparing, rank)
+    return ordered
+
+
+def _item_at(items: Callable[[], list[Value]], rank: int) -> Value:
+    return items()[rank]

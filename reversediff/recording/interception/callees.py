@@ -15,7 +15,14 @@ import numpy as np
 from reversediff.operands.coercion import contains_traced
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS
-from reversediff.recording.interception import introspection, operators, python_numbers, writes
+from reversediff.recording.interception import (
+    formatting,
+    introspection,
+    operators,
+    python_numbers,
+    signals,
+    writes,
+)
 from reversediff.recording.interception.following import Follower, Home, home_of
 from reversediff.recording.interception.hooks import Hooks, Unhooked
 from reversediff.recording.interception.libraries import (
@@ -28,8 +35,10 @@ from reversediff.recording.interception.libraries import (
 from reversediff.recording.interception.operators import class_attribute, is_users
 from reversediff.recording.interception.stand_ins import Function, call_vectorized, stand_ins
 from reversediff.recording.interception.workers import with_marked_workers
+from reversediff.tape.columns import Tape
 from reversediff.tracked.base import current_tape
 from reversediff.tracked.plain import DECLINED, call_on_untracked
+from reversediff.tracked.text import current_texts
 
 _CACHED = type(functools.cache(len))
 
@@ -38,21 +47,29 @@ def intercepted(callee: Any) -> Any:
     """What to call in place of `callee` during a recording."""
     if (tape := current_tape.get()) is None:
         return callee
+    if (texts := current_texts.get()) is None or texts.is_empty:
+        return _substitute(callee, tape)
+    return formatting.for_text(callee, _substitute(callee, tape))
+
+
+def _substitute(callee: Any, tape: Tape) -> Any:
     kind = type(callee)
     if kind is np.ufunc:
         return MethodType(call_ufunc, callee)
     if id(callee) in _STAND_INS:
         return _STAND_INS[id(callee)]
-    if kind is FunctionType and callee is not np.seterr:
+    if kind is FunctionType:
         return _for_function(callee)
-    if kind is BuiltinFunctionType and type(callee.__self__) in (list, dict, str):
+    if kind is BuiltinFunctionType and type(callee.__self__) in (list, dict):
         return callee
     if kind is DISPATCHER:
         return MethodType(_call_numerical, callee)
     if isinstance(callee, Unhooked):
         return callee
-    if tape.hazards is not None and (watched := tape.hazards.watching(callee)) is not callee:
-        return watched
+    if tape.hazards is not None:
+        tape.hazards.note_call(callee)
+        if signals.is_setter_of_scipy(callee):
+            return partial(signals.set_modes, callee)
     return _ROUTES.get(kind, _for_object)(callee)
 
 
@@ -80,6 +97,8 @@ def _for_builtin(builtin: BuiltinFunctionType) -> Function:
     owner = builtin.__self__
     if type(owner) is np.ndarray:
         return MethodType(call_array_method, builtin)
+    if type(owner) is str:
+        return formatting.for_string_method(builtin)
     if type(owner) is np.ufunc:
         return MethodType(call_ufunc_method, builtin)
     if owner is not None and type(owner) is not ModuleType:
@@ -193,6 +212,7 @@ _follower = Follower(
         global_value=writes.global_value,
         pattern=introspection.pattern,
         caught=writes.caught,
+        joined=formatting.join_parts,
     )
 )
 

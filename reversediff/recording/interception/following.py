@@ -6,12 +6,10 @@ from enum import Enum, auto
 from functools import cache
 from types import CodeType, FunctionType
 
-from reversediff.loading import load_whole
 from reversediff.recording.interception.hooks import Hooks
+from reversediff.recording.interception.rewrite import with_hooks
+from reversediff.recording.interception.signals import handles_signals, note_signal
 from reversediff.sites import NUMERICAL_PACKAGES
-
-# Bytecode changes with every release. On a later one, functions run as they are.
-CAN_REWRITE = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
 
 _TOOLS = frozenset({"reversediff", "bytecode", "numba", "llvmlite", "pytest", "_pytest"})
 # The rest of the standard library neither calls back into the user's code nor formats numbers.
@@ -42,10 +40,13 @@ class Follower:
         self._hooks = hooks
         # Keyed by identity, since code from two files can compare equal.
         self._rewritten: dict[int, CodeType] = {}
+        self._handling: set[int] = set()
 
     def function(self, function: FunctionType) -> FunctionType:
         """A copy that shares the function's globals, closure cells and defaults."""
         code = self._rewritten.get(id(function.__code__)) or self.code(function.__code__)
+        if id(function.__code__) in self._handling:
+            note_signal()
         copy = FunctionType(
             code, function.__globals__, None, function.__defaults__, function.__closure__
         )
@@ -55,17 +56,17 @@ class Follower:
     def code(self, code: CodeType) -> CodeType:
         if (known := self._rewritten.get(id(code))) is None:
             known = self._rewritten[id(code)] = self._with_hooks(code)
-            weakref.finalize(code, self._rewritten.pop, id(code), None).atexit = False
+            if handles_signals(code):
+                self._handling.add(id(code))
+            weakref.finalize(code, self._forget, id(code)).atexit = False
         return known
+
+    def _forget(self, key: int) -> None:
+        self._rewritten.pop(key, None)
+        self._handling.discard(key)
 
     def _with_hooks(self, code: CodeType) -> CodeType:
         """Unhooked code is still safe: it raises wherever it would drop a derivative."""
-        if not CAN_REWRITE:
-            return code.replace()
-        # Imported here because the `bytecode` package may not load on a later Python.
-        load_whole("reversediff.recording.interception.rewrite")
-        from reversediff.recording.interception.rewrite import with_hooks
-
         try:
             return with_hooks(code, self._hooks)
         except (ValueError, RuntimeError, NotImplementedError):

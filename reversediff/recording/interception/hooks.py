@@ -27,6 +27,7 @@ class Hooks(NamedTuple):
         global_value: `(value, name)`, before a global variable is assigned.
         pattern: `(kind, subject)`, before `case kind():`.
         caught: `(error)`, on entering an `except` or `finally` clause.
+        joined: `(parts)`, which it turns into the f-string that they make.
     """
 
     callee: Hook
@@ -41,3 +42,4 @@ class Hooks(NamedTuple):
     global_value: Hook
     pattern: Hook
     caught: Hook
+    joined: Hook

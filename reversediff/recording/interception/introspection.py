@@ -7,15 +7,15 @@ import numpy as np
 
 from reversediff.operands.coercion import Labelled
 from reversediff.tracked.array import TrackedArray
-from reversediff.tracked.real import TrackedReal
+from reversediff.tracked.real import TrackedReal, chosen
 
 
 def plain_type(value: Any) -> type:
     kind = type(value)
     if kind is TrackedReal:
-        if value._is_python:
-            return type(value.dtype.type(0).item())
-        return float if getattr(value, "_is_float", False) else value.dtype.type
+        if type(value := chosen(value)) is not TrackedReal:
+            return type(value)
+        return type(value.dtype.type(0).item()) if value._is_python else value.dtype.type
     if isinstance(value, Labelled):
         pandas = sys.modules["pandas"]
         return pandas.Series if value.ndim == 1 else pandas.DataFrame  # type: ignore[attr-defined,no-any-return]

@@ -22,7 +22,7 @@ from reversediff.recording.interception.python_numbers import adapted
 from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
 from reversediff.tracked.leftovers import current_leftovers
 from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked, has_derivative
-from reversediff.tracked.real import TrackedReal
+from reversediff.tracked.real import TrackedReal, as_numpy
 from reversediff.tracked.shortcut import record_total
 
 DISPATCHER = type(np.sum)
@@ -91,11 +91,12 @@ def call_library(
     if function is np.where or function is np.clip:
         args = adapted(args)
     try:
-        return call_with_out(function, args, kwargs)
+        result = call_with_out(function, args, kwargs)
     except MissingRuleError:
         if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
             raise
-        return result
+    # A stand-in may hand an argument back, where NumPy would have converted it.
+    return as_numpy(result) if result is first and function is not np.real else result
 
 
 def call_sum(*args: Any, **kwargs: Any) -> Value:

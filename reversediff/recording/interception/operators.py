@@ -14,20 +14,20 @@ import numpy as np
 
 from reversediff.functions.numpy.shaping import index
 from reversediff.functions.wrappers.tables import as_table
-from reversediff.operands.coercion import Labelled, contains_traced, is_sparse, is_table
+from reversediff.operands.coercion import Labelled, as_array, contains_traced, is_sparse, is_table
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.introspection import plain_type
 from reversediff.recording.interception.python_numbers import (
-    between_numbers,
+    PythonOperand,
     is_narrow,
-    is_python,
     with_narrow_array,
 )
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, current_tape, printed
-from reversediff.tracked.plain import as_guarded, mapped, shown
-from reversediff.tracked.real import TrackedReal
+from reversediff.tracked.plain import as_guarded, mapped, shown, traced_in
+from reversediff.tracked.real import TrackedReal, is_python
+from reversediff.tracked.text import made_from, sources_in
 
 Follow = Callable[[Any], Any]
 
@@ -96,7 +96,7 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
     left, right = type(a), type(b)
     if (left is TrackedReal and a._is_python) or (right is TrackedReal and b._is_python):
         if is_python(a) and is_python(b):
-            return Detour(partial(between_numbers, a))
+            return PythonOperand(a)
         if is_narrow(a) or is_narrow(b):
             return Detour(partial(with_narrow_array, a))
     if left in _SIMPLE and right in _SIMPLE:
@@ -106,7 +106,7 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
     if current_tape.get() is None:
         return a
     if left is str:
-        return Detour(partial(_on_text, a)) if contains_traced(b) else a
+        return Detour(partial(_on_text, a)) if contains_traced(b) or sources_in(b) else a
     if is_sparse(a) and isinstance(b, Tracked):
         return Detour(lambda name, b: getattr(b, f"__r{name.removeprefix('i')}__")(a))
     if is_table(a) and not isinstance(a, Labelled) and contains_traced(b):
@@ -120,7 +120,7 @@ def _on_text(text: str, name: str, values: Any) -> Any:
     if name not in ("mod", "imod"):
         return getattr(operator, f"__{name}__")(text, values)
     result = text % mapped(shown, values)
-    return printed(values, result) if isinstance(values, Tracked) else result
+    return made_from(result, [values, [printed(as_array(x), result) for x in traced_in(values)]])
 
 
 def _dispatch(follow: Follow, a: Any, name: str, b: Any) -> Any:
@@ -195,9 +195,11 @@ def owner(a: Any, name: str, follow: Follow) -> Any:
         return a
     if kind is TrackedReal or kind is TrackedArray:
         return AttributeDetour(lambda: getattr(plain_type(a)(0), name))
+    if is_users(custom := class_attribute(kind, "__getattribute__")):
+        return AttributeDetour(partial(_get_attribute, partial(follow(custom), a, name), a, name))
     found = class_attribute(kind, name)
     if type(found) is property and is_users(found.fget):
-        return AttributeDetour(partial(_get_property, follow(found.fget), a, name))
+        return AttributeDetour(partial(_get_attribute, partial(follow(found.fget), a), a, name))
     # On an object with nothing tracked in it, what is cached may outlive the recording.
     is_cached = type(found) is cached_property and name not in (fields := vars(a))
     if is_cached and is_users(found.func) and contains_traced(fields):
@@ -205,9 +207,9 @@ def owner(a: Any, name: str, follow: Follow) -> Any:
     return a
 
 
-def _get_property(getter: Callable[[Any], Any], instance: Any, name: str) -> Any:
+def _get_attribute(getter: Callable[[], Any], instance: Any, name: str) -> Any:
     try:
-        return getter(instance)
+        return getter()
     except AttributeError:
         if (fallback := class_attribute(type(instance), "__getattr__")) is None:
             raise

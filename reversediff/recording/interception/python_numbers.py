@@ -1,28 +1,25 @@
 """The rules of Python's own numbers, for tracked scalars that stand for one.
 
-`float(x)`, `x.item()`, `math.exp(x)` and a float in `args` are not NumPy's scalars. They raise
-where those give infinity, their truth values add up, and they do not widen float32.
+`float(x)`, `x.item()`, `math.exp(x)` and a float among the inputs are not NumPy's scalars. They
+raise where those give infinity, their truth values add up, and they do not widen float32.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.core import FLOAT, INDEX, Value
+from reversediff.errors import at_user_line
+from reversediff.operands.coercion import NotRealError
+from reversediff.primitives.core import BOOL, FLOAT, INDEX, Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.tracked.base import peek
-from reversediff.tracked.real import TrackedReal, as_python_number
+from reversediff.tracked.real import TrackedReal, as_python_number, chosen, is_python
 
-_NUMBERS = frozenset({float, int, bool})
-_DIVISIONS = frozenset({"truediv", "floordiv", "mod"})
-_LOGIC = frozenset({"and", "or", "xor"})
+Binary = Callable[[Any, Any], Value]
+
 _NARROW = (np.dtype(np.float32), np.dtype(np.float16))
-
-
-def is_python(value: Any) -> bool:
-    """Whether `value` is a Python number, or stands for one."""
-    return value._is_python if type(value) is TrackedReal else type(value) in _NUMBERS
 
 
 def is_narrow(value: Any) -> bool:
@@ -47,32 +44,74 @@ def with_narrow_array(a: Any, name: str, b: Any) -> Value:
     return getattr(operator, f"__{name}__")(*adapted((a, b)))
 
 
-def between_numbers(a: Any, name: str, b: Any) -> Value:
-    """`a <name> b` as Python computes it, with guards on whether it raises."""
-    name = name.removeprefix("i")
-    compute = getattr(operator, f"__{name}__")
-    if name not in _LOGIC:
-        a, b = _counted(a), _counted(b)
-    if name in ("pow", "lshift") and not _is_float(a) and not _is_float(b):
-        return compute(int(a), int(b))  # Python's integers do not overflow.
-    if name in _DIVISIONS and b == 0:
-        compute(_plain(a), _plain(b))
-    return as_python_number(_power(a, b) if name == "pow" else compute(a, b))
+class PythonOperand:
+    """The left of two Python numbers, whose operators act as Python's, with guards on raising."""
+
+    __slots__ = ("number",)
+
+    def __init__(self, number: Any) -> None:
+        self.number = number
+
+    def __divmod__(self, other: Any) -> tuple[Value, Value]:
+        return self // other, self % other
 
 
-def _power(a: Any, b: Any) -> Value:
+def _logic(compute: Binary) -> Binary:
+    return lambda left, b: as_python_number(compute(left.number, b))
+
+
+def _total(compute: Binary) -> Binary:
+    return lambda left, b: as_python_number(compute(_counted(left.number), _counted(b)))
+
+
+def _division(compute: Binary) -> Binary:
+    def method(left: PythonOperand, b: Any) -> Value:
+        a, b = _counted(left.number), _counted(b)
+        if b == 0:
+            compute(_plain(a), _plain(b))
+        return as_python_number(compute(a, b))
+
+    return method
+
+
+def _shift(left: PythonOperand, b: Any) -> int:
+    return operator.index(_counted(left.number)) << operator.index(_counted(b))
+
+
+def _power(left: PythonOperand, b: Any) -> Value:
+    a, b = _counted(left.number), _counted(b)
+    if not _is_float(a) and not _is_float(b):
+        return int(a) ** int(b)  # Python's integers do not overflow.
     with np.errstate(all="ignore"):
         result = a**b
-    if np.isinf(result):
+    if not np.isfinite(result):
         # Between them, these guards settle whether it raises, and what.
-        for test in (a == 0, np.isinf(a), np.isinf(b)):
+        for test in (a == 0, np.isnan(result), np.isfinite(a), np.isfinite(b)):
             bool(test)
-        _plain(a) ** _plain(b)
-    return result
+        if type(_plain(a) ** _plain(b)) is complex:
+            raise NotRealError(
+                at_user_line(
+                    "A negative Python float to a fractional power is a complex number, which",
+                    "cannot be tracked. np.power gives NaN instead.",
+                )
+            )
+    return as_python_number(result)
+
+
+_METHODS: dict[str, Binary] = {"pow": _power, "lshift": _shift}
+for _make, _names in (
+    (_logic, "and or xor"),
+    (_total, "add sub mul matmul rshift lt le gt ge eq ne"),
+    (_division, "truediv floordiv mod"),
+):
+    _METHODS |= {name: _make(getattr(operator, f"__{name}__")) for name in _names.split()}
+for _name, _method in _METHODS.items():
+    setattr(PythonOperand, f"__{_name}__", _method)
 
 
 def _counted(value: Any) -> Any:
-    return as_dtype(value, INDEX) if type(value) is TrackedReal and value.dtype == bool else value
+    is_truth = type(value) is TrackedReal and value.primal.dtype is BOOL
+    return as_dtype(value, INDEX) if is_truth else value
 
 
 def _plain(value: Any) -> Any:
@@ -84,7 +123,9 @@ def _is_float(value: Any) -> bool:
 
 
 def identity(value: Any) -> Any:
-    """What `is` should see: for a tracked truth value, the one object that it stands for."""
-    if type(value) is not TrackedReal or value.dtype != bool:
+    """What `is` should see: the object that `max` gave, or that a truth value stands for."""
+    if type(value) is not TrackedReal:
+        return value
+    if type(value := chosen(value)) is not TrackedReal or value.dtype != bool:
         return value
     return bool(value) if value._is_python else np.bool_(bool(value))

@@ -52,6 +52,10 @@ class _Rewriter:
                 # It must come straight before its own call, so it waits for the hook's.
                 keyword_names.append(item)
                 continue
+            if name == "BUILD_STRING":
+                yield self.make("BUILD_TUPLE", argument)
+                yield from self.substitute(self.hooks.joined, 1)
+                continue
             if name == "LOAD_CONST" and isinstance(argument, CodeType):
                 # Nested functions are rewritten when called, so those that escape stay plain.
                 is_class_body = not argument.co_flags & inspect.CO_OPTIMIZED

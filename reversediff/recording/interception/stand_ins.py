@@ -6,10 +6,11 @@ import inspect
 import itertools
 import logging
 import math
+import operator
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,24 @@ from reversediff.functions.python.numbers import as_float
 from reversediff.operands.coercion import contains_traced
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation
-from reversediff.recording.interception import introspection
+from reversediff.recording.interception import formatting, introspection, signals
 from reversediff.recording.interception.libraries import call_library, call_sum
-from reversediff.recording.interception.operators import Follow, class_attribute, is_users, owner
-from reversediff.tracked.base import Tracked, refuse_conversion
-from reversediff.tracked.leftovers import current_leftovers
-from reversediff.tracked.plain import mapped, shown
+from reversediff.recording.interception.operators import (
+    Follow,
+    class_attribute,
+    container,
+    is_users,
+    operand,
+    owner,
+)
+from reversediff.recording.interception.python_numbers import PythonOperand, identity
+from reversediff.tracked.base import Tracked
+from reversediff.tracked.text import current_texts, parsed_text
 
 Function = Callable[..., Any]
 
 # Listing these spares loops the search for a stand-in.
-_NEEDING_NO_HELP = (len, range, abs, int, list, tuple, zip, enumerate, pow, round)
+_NEEDING_NO_HELP = (len, range, abs, int, list, tuple, zip, enumerate, round)
 _CONSUMERS = (max, min, sorted, math.fsum)
 
 # Compiled functions that call what they are given, and which of their arguments that is.
@@ -37,8 +45,12 @@ _CALLING_BACK = {
     filter: 0,
     functools.reduce: 0,
     itertools.starmap: 0,
-    itertools.accumulate: 1,
 }
+_OPERATORS = [
+    getattr(operator, name)
+    for names in ("add sub mul truediv floordiv mod pow lshift and_ or_ xor", "lt le gt ge eq ne")
+    for name in names.split()
+]
 _MAPPING: dict[Any, int] = {np.apply_along_axis: 0, np.apply_over_axes: 0, np.piecewise: 2}
 
 
@@ -47,10 +59,25 @@ def stand_ins(follow: Follow, follow_code: Callable[[CodeType], CodeType]) -> di
     of_scalars = {f for f in vars(math).values() if callable(f) and f in IMPLEMENTATIONS}
     return {
         **{f: f for f in _NEEDING_NO_HELP},
-        **{f: _on_tracked(f) for f in of_scalars - {math.dist} | {sum, any, all}},
+        **{f: _on_tracked(f) for f in of_scalars - {math.dist} | {any, all}},
         **{f: _consuming(follow, f) for f in _CONSUMERS},
         **{f: _calling_back(follow, f, n) for f, n in _CALLING_BACK.items()},
         **{f: _calling_back(follow, partial(_map_over_array, f), n) for f, n in _MAPPING.items()},
+        **{f: _operating(follow, f) for f in _OPERATORS},
+        **{f: partial(formatting.composing, f) for f in (str, repr, format, ascii)},
+        **signals.SETTERS,
+        sum: partial(_sum, follow),
+        math.prod: partial(_product, follow),
+        itertools.accumulate: partial(_accumulate, follow),
+        pow: lambda base, exp, mod=None: (
+            pow(operand(base, exp, follow), exp) if mod is None else pow(base, exp, mod)
+        ),
+        divmod: partial(_divmod, follow),
+        operator.getitem: lambda a, key, /: container(a, key, follow)[key],
+        operator.is_: lambda a, b, /: identity(a) is identity(b),
+        operator.is_not: lambda a, b, /: identity(a) is not identity(b),
+        id: lambda a, /: id(identity(a)),
+        print: formatting.print_,
         float: partial(_float, follow),
         type: introspection.type_of,
         isinstance: introspection.is_instance,
@@ -60,7 +87,7 @@ def stand_ins(follow: Follow, follow_code: Callable[[CodeType], CodeType]) -> di
         exec: _running(follow_code, exec),
         np.sum: call_sum,
         np.fromiter: _from_iterator,
-        logging.Logger.makeRecord: _make_record,
+        logging.Logger.makeRecord: formatting.make_record,
     }
 
 
@@ -122,9 +149,37 @@ def _from_iterator(iter: Any, dtype: Any, count: int = -1, **options: Any) -> Va
     return call_library(None, np.fromiter, items, dtype, count, **options)
 
 
-def _make_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
-    """Handlers format a record in code of their own, perhaps after the recording has ended."""
-    return logging.Logger.makeRecord(*mapped(shown, args), **kwargs)
+def _operating(follow: Follow, function: Function) -> Function:
+    """A function of `operator`, as the operator itself acts under hooks."""
+    return lambda a, b, /: function(operand(a, b, follow), b)
+
+
+def _divmod(follow: Follow, a: Any, b: Any, /) -> Any:
+    left = operand(a, b, follow)
+    return divmod(left if type(left) is PythonOperand else a, b)
+
+
+def _sum(follow: Follow, items: Any, /, start: Any = 0) -> Value:
+    if isinstance(items, Tracked):
+        return IMPLEMENTATIONS[sum](items, start)
+    # From Python 3.12 the builtin compensates for rounding, so it gets as many floats as it can.
+    numbers: list[float] = []
+    for item in (rest := iter(items)):
+        if type(item) is not float and type(item) is not int:
+            total = operand(sum(numbers, start), item, follow) + item
+            for item in rest:
+                total = operand(total, item, follow) + item
+            return total
+        numbers.append(item)
+    return sum(numbers, start)
+
+
+def _product(follow: Follow, items: Any, /, *, start: Any = 1) -> Value:
+    return functools.reduce(follow(operator.mul), items, start)
+
+
+def _accumulate(follow: Follow, iterable: Any, func: Any = None, **options: Any) -> Any:
+    return itertools.accumulate(iterable, follow(operator.add if func is None else func), **options)
 
 
 def _on_tracked(function: Any) -> Function:
@@ -143,6 +198,8 @@ def _on_tracked(function: Any) -> Function:
 def _float(follow: Follow, x: Any = 0.0, /) -> Value:
     if isinstance(x, Tracked):
         return as_float(x)
+    if isinstance(x, str):
+        return formatting.read(float, x)
     method = class_attribute(type(x), "__float__")
     return follow(method)(x) if is_users(method) else float(x)
 
@@ -153,16 +210,21 @@ def _running(follow_code: Callable[[CodeType], CodeType], run: Function) -> Func
     def stand_in(source: Any, globals: Any = None, locals: Any = None, **options: Any) -> Any:
         if globals is None:
             frame = sys._getframe(1)
-            globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
+            globals, locals = frame.f_globals, _locals_of(frame) if locals is None else locals
         if isinstance(source, str):
-            leftovers = current_leftovers.get()
-            if leftovers and any(text in source for text in leftovers.printed):
-                refuse_conversion("piece of source code")
+            if (texts := current_texts.get()) and texts.may_be_in(source):
+                raise parsed_text()
             source = _compiled(source, run.__name__)
         code = follow_code(source) if isinstance(source, CodeType) else source
         return run(code, globals, locals, **options)
 
     return stand_in
+
+
+def _locals_of(frame: FrameType) -> Any:
+    """What `locals()` gives. From Python 3.13, a function's `f_locals` would write through."""
+    writes_through = sys.version_info >= (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    return dict(frame.f_locals) if writes_through else frame.f_locals
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,11 +7,14 @@ Param is just an array, and its derivative would be dropped.
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
 from reversediff.tape.columns import Purpose, Tape
 from reversediff.tracked.base import current_tape, works_for_recording
+from reversediff.tracked.leftovers import current_leftovers
+from reversediff.tracked.text import current_texts
 
 Function = Callable[..., Any]
 
@@ -33,11 +36,19 @@ def with_marked_workers(function: Function) -> Function:
 
 def _start(thread: Any) -> None:
     thread.run = _marked(thread.run)
-    thread.start()
+    _outside_recording().run(thread.start)
 
 
 def _hand_over(method: Function, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return method(pool, *map(_marked, args[:1]), *args[1:], **kwargs)
+    return _outside_recording().run(method, pool, *map(_marked, args[:1]), *args[1:], **kwargs)
+
+
+def _outside_recording() -> Context:
+    """From Python 3.14 a new thread may inherit its context, and so hold a tape for good."""
+    context = copy_context()
+    for variable in (current_tape, current_leftovers, current_texts):
+        context.run(variable.set, None)
+    return context
 
 
 def _marked(work: Function) -> Function:

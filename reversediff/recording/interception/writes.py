@@ -7,6 +7,7 @@ but only if nothing else refers to it, since an alias would go on seeing the old
 import operator
 import sys
 from functools import partial
+from inspect import CO_OPTIMIZED
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from reversediff.recording.interception.operators import (
     class_attribute,
     is_users,
 )
-from reversediff.sites import user_site
+from reversediff.recording.interception.signals import is_signal, note_signal
 from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import current_tape
 from reversediff.tracked.leftovers import current_leftovers, is_untracked, note_if_untracked
@@ -40,11 +41,13 @@ def accumulator(a: Any, b: Any) -> Any:
         if type(a) in _NUMBERS or isinstance(a, Labelled) or not is_table(a):
             return a
         # The operator would go to a copy that holds tracked values, which no alias would see.
-        is_shared = sys.getrefcount(a) > _SOLE_REFERENCES
-        return _with_plain_values(a, b) if is_shared and _is_tracked(b) else a
+        is_shared = _is_tracked(b) and _in_snapshots(a) + _SOLE_REFERENCES < sys.getrefcount(a)
+        return _with_plain_values(a, b) if is_shared else a
     if a.dtype.hasobject or not _is_tracked(b):
         return a
     references = sys.getrefcount(a)
+    if references > _SOLE_REFERENCES:
+        references = -_in_snapshots(a) + sys.getrefcount(a)
     # What a subscript has just made is held by no variable, and is about to be assigned back.
     is_temporary = references < _SOLE_REFERENCES and a.flags.writeable
     if is_temporary or (references == _SOLE_REFERENCES and _owns_memory(a)):
@@ -54,9 +57,24 @@ def accumulator(a: Any, b: Any) -> Any:
 
 def local_target(a: Any, key: Any, value: Any) -> Any:
     is_candidate = type(a) is np.ndarray and a.dtype.kind in "fiub" and _is_tracked((key, value))
-    if is_candidate and sys.getrefcount(a) == _SOLE_REFERENCES and _owns_memory(a):
-        return as_tracked_array(a)
-    return a
+    if not is_candidate:
+        return a
+    if (references := sys.getrefcount(a)) > _SOLE_REFERENCES:
+        references = -_in_snapshots(a) + sys.getrefcount(a)
+    return as_tracked_array(a) if references == _SOLE_REFERENCES and _owns_memory(a) else a
+
+
+def _in_snapshots(a: Any) -> int:
+    """How often `a` lies in the `f_locals` of the hook's frame and the user's, which is no alias.
+
+    Before Python 3.13 that is a dict, which a debugger or `locals()` leaves filled. Reading it
+    fills it, so call this before counting references.
+    """
+    if sys.version_info >= (3, 13):
+        return 0
+    frames = [sys._getframe(1), sys._getframe(2)]
+    functions = [frame for frame in frames if frame.f_code.co_flags & CO_OPTIMIZED]
+    return [id(value) for frame in functions for value in frame.f_locals.values()].count(id(a))
 
 
 def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
@@ -121,7 +139,6 @@ def global_value(value: Any, name: str) -> Any:
 def caught(error: BaseException) -> BaseException:
     if isinstance(error, ReverseDiffError) and (leftovers := current_leftovers.get()):
         leftovers.refusal = error
-    hazards = getattr(current_tape.get(), "hazards", None)
-    if isinstance(error, FloatingPointError) and hazards is not None:
-        hazards.raising = user_site()
+    if is_signal(error):
+        note_signal()
     return error

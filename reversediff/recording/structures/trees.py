@@ -26,14 +26,12 @@ class Structure(NamedTuple):
     Attributes:
         key: Equal for two values only if a recording made with one serves the other.
         build: Makes a value of this form from an iterator over its leaves.
-        is_float: Whether it is a Python float, which `type` should go on reporting.
-        is_argument: Whether it is in `args`, where a float keeps Python's arithmetic as well.
+        is_float: Whether it is a Python float, whose type and arithmetic it keeps.
     """
 
     key: Hashable
     build: Callable[[Iterator[Value]], Any]
     is_float: bool = False
-    is_argument: bool = False
 
     def filled_with(self, leaves: Sequence[Value]) -> Any:
         return self.filled_from(iter(leaves))
@@ -41,10 +39,7 @@ class Structure(NamedTuple):
     def filled_from(self, supply: Iterator[Value]) -> Any:
         value = self.build(supply)
         is_double = type(value) is TrackedReal and value.dtype == FLOAT
-        if self.is_float and is_double:
-            value = as_python_float(value)
-            value._is_python = self.is_argument
-        return value
+        return as_python_float(value) if self.is_float and is_double else value
 
 
 def flatten(value: Any, leaf_rule: LeafRule) -> tuple[list[Value], Structure]:
@@ -56,7 +51,7 @@ def _walk(value: Any, leaf_rule: LeafRule, is_named: bool, leaves: list[Value]) 
     if (leaf := leaf_rule(value, is_named)) is not None:
         leaves.append(leaf)
         is_float = type(value) is float or (type(value) is TrackedReal and value._is_python)
-        return Structure((leaf.shape, leaf.dtype), next, is_float, leaf_rule is argument_leaf)
+        return Structure((leaf.shape, leaf.dtype), next, is_float)
     if (container := _open(value)) is None:
         return Structure(fingerprint(value), lambda _: value)
     names, items, rebuild = container
