@@ -77,7 +77,10 @@ class _Batcher:
         return _batches(node, result)
 
     def _columns_picked(self, matrix: Value, vectors: Value) -> Value:
-        """The products without arithmetic, if the vectors are a stretch of an identity matrix."""
+        """The products without arithmetic, if the vectors are a stretch of an identity matrix.
+
+        Without this, the Hessian of `spectrum` in benchmarks/further takes 1.5 times as long.
+        """
         if isinstance(vectors, Traced) or (matrix.ndim, vectors.ndim) != (2, 3):
             return None
         rows, (height, width) = to_front(vectors) if self.innermost else vectors, matrix.shape

@@ -1,7 +1,7 @@
 """Following sets of inputs through a long loop of scalars, with each set as the bits of an int.
 
 This is some fifty times quicker than the general search. It takes no note of zero factors, so it
-may find a wider pattern.
+may find a wider pattern. Without it, the benchmark `SeparateRecurrences` takes 9 times as long.
 """
 
 from collections.abc import Sequence

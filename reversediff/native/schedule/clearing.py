@@ -1,4 +1,7 @@
-"""Not clearing a buffer when each of its sums will be finished in a register."""
+"""Not clearing a buffer when each of its sums will be finished in a register.
+
+Without this, the gradient of `clusters` in benchmarks/further takes 1.15 times as long.
+"""
 
 import itertools
 from collections.abc import Sequence
