@@ -1,4 +1,13 @@
-"""Choosing what a loop stores for its reverse sweep, and what the sweep computes again."""
+"""Choosing what a loop stores for its reverse sweep, and what the sweep computes again.
+
+The reverse of `s = tanh(s * x[t])` multiplies by three values of the forward half:
+
+    x[t]           a row of a sequence, which the reverse loop can read too
+    s              carried, and so stored
+    1 - tanh**2    stored, since tanh is costly
+
+A value that is a cheap step or two from these, such as `2 * x[t]`, would be computed again.
+"""
 
 from collections.abc import Sequence
 
@@ -48,7 +57,7 @@ def choose_residuals(
         if is_derivable(node, _LONGEST_CHAIN):
             return
         missing = {x for x in node.operands if not is_derivable(x, _LONGEST_CHAIN - 1)}
-        # A view or a broadcast is no smaller than its source, which may serve others too.
+        # Store the source of a view or a broadcast: it is no larger, and may serve others too.
         if node.primitive.name in _CHEAP and len(missing) == 1:
             (source,) = missing
             is_view = node.primitive.name == "window"

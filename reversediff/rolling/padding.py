@@ -3,6 +3,12 @@
 A filter that skips its update wherever data are missing becomes one that always computes the
 update, and then selects by a constant mask. Nothing that was recorded ever reads an idle result,
 and a zero derivative cancels whatever that result was.
+
+    as written                 as padded
+    for y in data:             for t in range(n):
+        s = a * s                  s = where(is_seen[t - 1], updated, decayed)
+        if not isnan(y):           decayed = a * s
+            s = s + y              updated = decayed + y[t]    # Idle where y is missing.
 """
 
 from collections import defaultdict
@@ -22,7 +28,7 @@ from reversediff.sites import Site
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind
 
 # The most places that one operand may come from, and the furthest back that any may be.
-_MOST_SOURCES = 8
+_MOST_ORIGINS = 8
 _LONGEST_LAG = 16
 _MOST_GROWTH = 6
 
@@ -34,8 +40,8 @@ class _Irregular(Exception):
     """The operands of a recurrence follow no simple rule."""
 
 
-class _Source(NamedTuple):
-    """The result of a slot some iterations back, or if `is_held`, its latest real one by then."""
+class _Origin(NamedTuple):
+    """A slot's result `lag` iterations back. If `is_held`, idle iterations are passed over."""
 
     slot: int
     lag: int
@@ -130,11 +136,11 @@ class _Loop:
         rows, length = np.flatnonzero(self._is_real[:, slot]), len(self._is_real)
         is_outside = references >> ELEMENT_BITS < self._first
         options: list[tuple[Table, Table]] = []
-        for source, users in self._sources(slot, rows[~is_outside], references[~is_outside]):
-            numbers = self._held[source.slot] if source.is_held else self._numbers[:, source.slot]
-            column = self._shifted((numbers << ELEMENT_BITS) + source.element, source.lag, spec)
-            # What the first iterations read from before the loop is this source's starting value.
-            is_start = is_outside & (rows < source.lag)
+        for origin, users in self._origins(slot, rows[~is_outside], references[~is_outside]):
+            numbers = self._held[origin.slot] if origin.is_held else self._numbers[:, origin.slot]
+            column = self._shifted((numbers << ELEMENT_BITS) + origin.element, origin.lag, spec)
+            # What the first iterations read from before the loop is this origin's starting value.
+            is_start = is_outside & (rows < origin.lag)
             column[rows[is_start]] = references[is_start]
             options.append((np.append(users, rows[is_start]), column))
             is_outside &= ~is_start
@@ -147,8 +153,8 @@ class _Loop:
             chosen = self._select(spec, site, np.isin(np.arange(length), users), column, chosen)
         return chosen
 
-    def _sources(self, slot: int, rows: Table, references: Table) -> list[tuple[_Source, Table]]:
-        """Where these iterations find an operand within the loop, and which find it where."""
+    def _origins(self, slot: int, rows: Table, references: Table) -> list[tuple[_Origin, Table]]:
+        """Each place in the loop that an operand comes from, with the iterations that use it."""
         places = (references >> ELEMENT_BITS) - self._first
         slots, made = self._slots[places], self._rows[places]
         lags, least = rows - made, (slots >= slot).astype(np.int64)
@@ -156,9 +162,9 @@ class _Loop:
         is_held = is_latest & np.isin(slots, slots[is_latest & (lags > least)])
         keys = np.stack([slots, np.where(is_held, least, lags), references & ELEMENT_MASK, is_held])
         distinct, which = np.unique(keys, axis=1, return_inverse=True)
-        if distinct.shape[1] > _MOST_SOURCES or (keys[1] > _LONGEST_LAG).any():
+        if distinct.shape[1] > _MOST_ORIGINS or (keys[1] > _LONGEST_LAG).any():
             raise _Irregular
-        return [(_Source(*key), rows[which == k]) for k, key in enumerate(distinct.T.tolist())]
+        return [(_Origin(*key), rows[which == k]) for k, key in enumerate(distinct.T.tolist())]
 
     def _shifted(self, references: Table, lag: int, spec: Spec) -> Table:
         """The references of `lag` iterations back. Where there are none, a constant stands in."""
@@ -180,7 +186,7 @@ class _Loop:
 
 
 def _may_raise(primitive: Primitive) -> bool:
-    """Beside errors that guards follow, there are refusals, and whatever a user's ufunc does."""
+    """Besides those that declare `raises`, some refuse their input, and a user's ufunc may too."""
     refusing = *_FACTORISATIONS, completion, refuse_nonzero
     return bool(primitive.raises) or primitive in refusing or not primitive.is_builtin
 

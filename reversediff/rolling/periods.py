@@ -23,7 +23,7 @@ _LONGEST_LAG = 32
 
 
 class Run(NamedTuple):
-    """A loop. `start` counts from the start of the enclosing iteration, or of the tape."""
+    """A loop as it lies on a tape. `start` counts from the start of any enclosing iteration."""
 
     start: int
     period: int
@@ -93,9 +93,16 @@ def _gaps(tokens: Table) -> Table:
 
 
 def _periods(tokens: Table) -> list[int]:
-    """Likely periods, shortest first."""
+    """Likely lengths of a loop's body, shortest first. The caller verifies each.
+
+    A token used once per iteration recurs at the period. One used twice, in an inner loop or a
+    helper, does not, but the pair of it and its gap does:
+
+        tokens         a a b b a a b b a ...
+        gaps           1 3 1 3 1 3 1 3 1
+        gaps of pairs  4 4 4 4 4 4 4 4 4
+    """
     gaps = _gaps(tokens)
-    # A token in an inner loop or a helper recurs unevenly, but each of its gaps recurs evenly.
     candidates = []
     for distances in (gaps, _gaps(tokens * (gaps.max() + 1) + gaps)):
         periods, counts = np.unique(distances[distances > 0], return_counts=True)

@@ -3,6 +3,14 @@
 A loop that branches on its data has no period. Yet most of its instructions do not depend on
 their own earlier iterations, so all those from one place in the source can run as one loop.
 What remains is the recurrences, each in a stage of its own.
+
+    for t, y in enumerate(data):
+        total += log(x[t]) if y > 0 else exp(x[t])
+
+    as recorded   log + exp + exp + log + log +
+    regrouped     log log log | exp exp | + + + + +
+
+Each of these three stages has a period of one. Only the last is a recurrence.
 """
 
 import itertools
@@ -71,7 +79,7 @@ def _stages(columns: Columns) -> Table:
 
 
 def _chains(columns: Columns, stages: Table) -> Table:
-    """Labels that part a stage's independent recurrences, such as those of `q[choice] += ...`."""
+    """Labels that separate a stage's independent recurrences, as in `q[choice] += ...`."""
     sources, users = _edges(columns)
     is_within = stages[sources] == stages[users]
     return _components(_matrix(sources[is_within], users[is_within], len(columns)), "weak")

@@ -3,6 +3,14 @@
 Inside loops, one operand of the body stands for a *table* of references, with an axis for each
 enclosing loop. `_Scope.fetch` turns such a table into a value: a node of this iteration, a value
 carried from an earlier one, an invariant, or a row of a sequence gathered outside the loop.
+
+    for t in range(n):      #0 = a * s0    #2 = a * #1    #4 = a * #3    ...
+        s = a * s + y[t]    #1 = #0 + y0   #3 = #2 + y1   #5 = #4 + y2
+
+    a  a  a     the same throughout              an invariant
+    s0 #1 #3    made one iteration back          carried, starting as s0
+    #0 #2 #4    made in the same iteration       a node of the body
+    y0 y1 y2    different, but made beforehand   a row of the sequence y
 """
 
 import math
@@ -39,8 +47,8 @@ def reroll(tape: Tape, inputs: Sequence[int], outputs: Sequence[int]) -> Graph:
     last_users[columns.outputs[columns.outputs >= 0] >> ELEMENT_BITS] = len(columns)
 
     def build(*values: Value) -> list[Value]:
-        source = _Source(columns, last_users, dict(zip(numbers, values, strict=True)))
-        top = _Scope(source, None, np.array(0), len(columns))
+        whole = _WholeTape(columns, last_users, dict(zip(numbers, values, strict=True)))
+        top = _Scope(whole, None, np.array(0), len(columns))
         top.fill(runs)
         return [top.fetch_one(reference) for reference in columns.outputs.tolist()]
 
@@ -76,7 +84,9 @@ def _merge_equal_constants(tape: Tape, references: Table, inputs: set[int]) -> N
     references[leaves] = (numbers << ELEMENT_BITS) | (references[leaves] & ELEMENT_MASK)
 
 
-class _Source(NamedTuple):
+class _WholeTape(NamedTuple):
+    """What all scopes share."""
+
     columns: Columns
     last_users: Table
     inputs: dict[int, Value]
@@ -96,8 +106,10 @@ class _Scope:
         bases: The first instruction of each iteration, with an axis for each enclosing loop.
     """
 
-    def __init__(self, source: _Source, parent: "_Scope | None", bases: Table, period: int) -> None:
-        self.source = source
+    def __init__(
+        self, whole: _WholeTape, parent: "_Scope | None", bases: Table, period: int
+    ) -> None:
+        self.whole = whole
         self.parent = parent
         self.bases = bases
         self.period = period
@@ -110,7 +122,7 @@ class _Scope:
 
     def fill(self, runs: Sequence[Run]) -> None:
         """Build the nodes of one iteration."""
-        columns = self.source.columns
+        columns = self.whole.columns
         first = int(self.bases.flat[0])
         starts = (columns.starts[first : first + self.period + 1] - columns.starts[first]).tolist()
         table = columns.operand_table(self.bases, self.period)
@@ -154,12 +166,12 @@ class _Scope:
 
     def _roll(self, run: Run) -> None:
         steps = run.start + run.period * np.arange(run.length)
-        body = _Scope(self.source, self, self.bases[..., None] + steps, run.period)
+        body = _Scope(self.whole, self, self.bases[..., None] + steps, run.period)
         assert body.draft is not None
         body.fill(run.inner)
         # Fetching a carried value's next version may carry another: that is how lags chain.
         carried = [fetch_next() for fetch_next in body._next_carried]
-        reaches_out = self.source.last_users[body.bases[..., None] + np.arange(run.period)]
+        reaches_out = self.whole.last_users[body.bases[..., None] + np.arange(run.period)]
         reaches_out = reaches_out >= self.bases[..., None, None] + run.end
         needed = reaches_out.reshape(-1, run.length, run.period).any(axis=0)
         ever, before_last = needed.any(axis=0), needed[:-1].any(axis=0)
@@ -185,9 +197,9 @@ class _Scope:
         """The value of one reference, whose number counts from the start of this iteration."""
         number, element = reference >> ELEMENT_BITS, reference & ELEMENT_MASK
         if number < 0:
-            if number not in self.source.inputs:
-                return self.source.columns.leaf(reference)
-            value, shape, row = self.source.inputs[number], None, 0
+            if number not in self.whole.inputs:
+                return self.whole.columns.leaf(reference)
+            value, shape, row = self.whole.inputs[number], None, 0
         else:
             value, positions = self.holders[self._holder_at[number]]
             if not positions.ndim and not element:
@@ -219,7 +231,7 @@ class _Scope:
         return _select(packed, (np.argsort(order) * spec.size).reshape(extra), spec.shape)
 
     def _groups(self, entries: Table) -> Table:
-        """Label the entries that come by the same way.
+        """Give one label to the entries that are fetched in the same way.
 
         Labels from 0 up are holders. Inside a loop, -1 is outside it and -1 - n is n iterations
         back. At the top, -1 is a constant and -1 + n is input number n.
@@ -231,7 +243,7 @@ class _Scope:
             lags = -(positions // self.period)
             others = np.where(lags < self.bases.shape[-1], -1 - lags, -1)
         else:
-            others = np.where(np.isin(numbers, list(self.source.inputs)), numbers - 1, -1)
+            others = np.where(np.isin(numbers, list(self.whole.inputs)), numbers - 1, -1)
         return np.where(positions >= 0, local, others)
 
     def _fetch_alike(self, table: Table, spec: Spec, group: int) -> Value:
@@ -247,9 +259,9 @@ class _Scope:
         if parent:
             return self._carry(table, spec)
         if group < -1:
-            return self._select(self.source.inputs[group + 1], elements, spec)
+            return self._select(self.whole.inputs[group + 1], elements, spec)
         distinct, inverse = np.unique(table, return_inverse=True)
-        constants = [self.source.columns.leaf(reference) for reference in distinct.tolist()]
+        constants = [self.whole.columns.leaf(reference) for reference in distinct.tolist()]
         return np.array(constants)[inverse.reshape(table.shape)] if table.ndim else constants[0]
 
     def _from_outside(self, table: Table, fetch_outer: Callable[[Table], Value]) -> Value:

@@ -18,6 +18,11 @@ def fit_template(tokens: Table, most_slots: int) -> Table | None:
     """The positions of the tokens in a grid, with a row for each iteration and -1 for a gap.
 
     Read row by row they are in order, and each column, or *slot*, holds a single token.
+
+        tokens  a b c a c a b c      slots  a  b  c
+                                            0  1  2
+                                            3 -1  4
+                                            5  6  7
     """
     _, firsts, counts = np.unique(tokens, return_index=True, return_counts=True)
     # Iterations are cut at an anchor. Tokens that are equally common are likely to do as well.
@@ -45,7 +50,7 @@ def _grid(tokens: Table, anchor: int, most_slots: int) -> Table | None:
         grid[np.ix_(rows, _slots_of(variant, template))] = np.add.outer(
             starts[rows], range(len(variant))
         )
-    # Variants take the first slot that fits, which may leave a later one to nobody.
+    # Variants take the first slot that fits, which may leave a later one empty.
     used: Table = grid[:, (grid >= 0).any(axis=0)]
     return used
 

@@ -1,7 +1,13 @@
 """Turning many running totals of an irregular tape into one scatter.
 
 The rows of a triangular loop, or the bins of `force[i] += term`, each add up a different number of
-terms. No loop fits them, but no order binds them either.
+terms. No loop fits them, but the terms may be added in any order.
+
+    force[0] += a
+    force[1] += b      becomes      scatter_add(zeros(2), [0, 1, 0], pack(a, b, c))
+    force[0] += c
+
+The totals' starting values are terms too. Whatever read a finished total reads its element.
 """
 
 import itertools
@@ -58,7 +64,7 @@ def _is_subtracted(columns: Columns, places: Table) -> Table:
 
 
 def _stages_of_totals(columns: Columns, stages: Table, chains: Table, is_inner: Table) -> list[int]:
-    """Those that only add up several totals, with nothing reading a total before it is done."""
+    """The stages that only add up several totals, none of which is read before it is done."""
     sums = {
         kind
         for kind in set(columns.kinds)
@@ -102,7 +108,7 @@ class _Additions(Supply):
         places, bins = places[is_term], bins.repeat(2)[is_term]
         spec = Spec((int(bins.max()) + 1,), FLOAT)
         total = self.leaf(filled(spec.shape, 0, FLOAT))
-        # Terms that go to the same bins in step are added first, so that those which cancel do.
+        # Terms that go to the same bins in step are added first, so equal and opposite ones cancel.
         in_step = itertools.groupby(_by_origin(columns, places), lambda part: bins[part].tobytes())
         for _, found in in_step:
             first, *others = found

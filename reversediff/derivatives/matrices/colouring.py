@@ -36,7 +36,16 @@ def _numbered(bits: list[int]) -> Ints:
 
 
 def colour_columns(pattern: Pattern) -> Ints:
-    """A distance-2 colouring: no row has two entries of one colour. Empty columns get -1."""
+    """A distance-2 colouring: no row has two entries of one colour.
+
+    Empty columns get -1.
+
+        x x . . .
+        . x x . .    One sweep seeds columns 0, 2 and 4 together, and another 1 and 3.
+        . . x x .    Each row of a sweep's result is then a single entry of the matrix.
+        . . . x x
+        0 1 0 1 0
+    """
     in_row, colours = [0] * pattern.shape[0], [0] * pattern.shape[1]
     for column, rows in _columns(pattern):
         taken = 0
@@ -52,6 +61,13 @@ def colour_symmetric(pattern: Pattern) -> Ints:
     """A star colouring in which two columns of one colour meet only in rows of a lower one.
 
     So entry (i, j) stands alone in the row of whichever of the two has the higher colour.
+
+        x x x x x
+        x x . . .    The full row would force five colours on `colour_columns`. Here the sweep
+        x . x . .    of colour 0 gives the first column, and by symmetry the first row. That of
+        x . . x .    colour 1 gives the rest of the diagonal, and a sum in row 0 that is not read.
+        x . . . x
+        0 1 1 1 1
     """
     in_row, colours = [0] * pattern.shape[0], [0] * pattern.shape[1]
     for column, rows in _columns(pattern):

@@ -1,4 +1,13 @@
-"""Placing every scratch buffer: on the stack if tiny, and otherwise in one shared arena."""
+"""Placing every scratch buffer: on the stack if tiny, and otherwise in one shared arena.
+
+In order of first use, each takes the lowest gap that the buffers still alive leave. Three of 8,000
+bytes can fit in 16,000:
+
+    buffer   statements   offset
+    a        0 to 1       0
+    b        1 to 2       8000
+    c        2 to 3       0         since a is dead by then
+"""
 
 import itertools
 from collections.abc import Sequence

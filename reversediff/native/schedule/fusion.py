@@ -1,4 +1,13 @@
-"""Ordering statements so that kernels over the same space run as one."""
+"""Ordering statements so that kernels over the same space run as one.
+
+    for i: t[i] = exp(x[i])                 for i:
+    for i: total += t[i]          becomes       e = exp(x[i])
+    for i: g[i] = w[i] * t[i]                   total += e
+                                                g[i] = w[i] * e
+
+Nothing reads `t` any more, so its store goes. Had the last kernel read `t[i + 1]` or `total`, it
+would have needed other iterations to be finished, and stayed apart.
+"""
 
 import heapq
 from collections import defaultdict
@@ -52,7 +61,7 @@ def _dependencies(statements: Sequence[Statement]) -> tuple[list[list[Access]], 
         for access in changeable:
             past = history[access.buffer]
             if len(past) > _LONGEST_HISTORY and past[-1][0] != number:
-                # Standing in for all that came before keeps this from being quadratic.
+                # Make this statement a barrier for the buffer, so the search is not quadratic.
                 needs.update(n for n, _ in past)
                 past[:] = [(number, Access(access.buffer, "set"))]
             past.append((number, access))

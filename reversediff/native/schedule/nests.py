@@ -1,4 +1,14 @@
-"""Choosing how a kernel's loops are arranged, by a model of what each arrangement costs."""
+"""Choosing how a kernel's loops are arranged, by a model of what each arrangement costs.
+
+Each choice of the two innermost loops and of the vector axis is priced, and the cheaper ones are
+priced again in tiles. For `c[i, j] += a[i, k] * b[k, j]`, with 1000 rows, 24 terms, 8 columns and
+vectors of 4 doubles, this wins:
+
+    for j, as 2 vectors:              the vector axis
+        for i, 6 rows at a time:      the tiled axis
+            for k:                    12 sums stay in registers
+                2 loads of b and 6 of a feed 12 multiply-adds
+"""
 
 import itertools
 import math

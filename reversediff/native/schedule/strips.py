@@ -2,6 +2,15 @@
 
 Kernels over different spaces cannot fuse, yet `X @ w`, the loss on it and `X.T @ r` all go row by
 row. Taken together by strips, they fetch each row of `X` once, and start threads once.
+For 100,000 rows of 25 numbers:
+
+    for each of 16 chunks, on any thread:
+        for each of its 20 strips, of 312 rows:
+            z[rows] = X[rows] @ w
+            r[rows] = ...; losses[chunk] += ...
+            gradients[chunk] += X[rows].T @ r[rows]     # X[rows] is still in the cache.
+    add up the chunks' losses and gradients
+    run the same kernels on the 160 rows left over
 """
 
 import math
@@ -125,7 +134,7 @@ class _Group:
                 options.append(
                     (chunks, self.rows // (chunks * length) if length else count, length)
                 )
-        # What is left over runs on one thread, so up to a point the less of it the better.
+        # The rows left over run on one thread, so prefer fewer, down to a 32nd of them all.
         return min(options, key=lambda cut: max(self.rows - math.prod(cut), self.rows // 32))
 
     def statements(self, pool: Pool) -> Iterator[Statement]:

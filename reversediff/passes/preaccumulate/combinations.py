@@ -2,6 +2,17 @@
 
 Only the earlier derivative, or *source*, differs from one direction to the next. So whatever can
 be done to the coefficients is done once for all directions.
+
+The Hessian of `sum(w * exp(x[g]))`, for many data in a few groups `g`, takes a direction `dx`
+through these steps:
+
+    step                   source   positions   coefficient
+    dx[g]                  dx       g           1
+    times exp(x[g])        dx       g           exp(x[g])
+    times w                dx       g           w * exp(x[g])
+    scatter_add at g       dx       0, 1, ...   the total of that for each group
+
+A direction then costs one product for each group, where the chain rule takes two for each datum.
 """
 
 import math

@@ -42,7 +42,7 @@ _PRODUCT_GAIN = 2
 _DIGITS_KEPT = 0.7
 
 
-class _Forms(NamedTuple):
+class _Products(NamedTuple):
     """One product as the chain rule gives it, and with its partials combined."""
 
     plain: Graph
@@ -57,16 +57,16 @@ def preaccumulated(matrix: DenseMatrix) -> Graph | None:
     def sweep(
         primal: Graph, product: Graph, inputs: Sequence[Value], colours: Ints
     ) -> tuple[list[Value], Value]:
-        if (forms := found[product]) is None:
+        if (both := found[product]) is None:
             return sweep_directions(primal, product, inputs, colours)
-        outputs, rows = sweep_directions(primal, forms.combined, inputs, colours)
-        agrees = _agree(rows, forms.plain, len(outputs), inputs, colours)
+        outputs, rows = sweep_directions(primal, both.combined, inputs, colours)
+        agrees = _agree(rows, both.plain, len(outputs), inputs, colours)
         return outputs, rows * np.where(agrees, rows.dtype.type(1), np.nan)
 
     return simplify(without_markers(matrix.build(sweep))) if any(found.values()) else None
 
 
-def _cheaper(product: Graph, arity: int, directions: int) -> _Forms | None:
+def _cheaper(product: Graph, arity: int, directions: int) -> _Products | None:
     if directions < _FEWEST_DIRECTIONS or len(product.nodes) > _MOST_NODES:
         return None
     plain = simplify(without_markers(product), UNCHECKED)
@@ -74,7 +74,7 @@ def _cheaper(product: Graph, arity: int, directions: int) -> _Forms | None:
     combined = with_partials_combined(plain, flags, directions)
     (fixed, each), (new_fixed, new_each) = _work(plain, flags), _work(combined, flags)
     before, after = fixed + each * directions, new_fixed + new_each * directions + each
-    return _Forms(plain, combined) if after < _WORTH_IT * before else None
+    return _Products(plain, combined) if after < _WORTH_IT * before else None
 
 
 def _agree(rows: Value, plain: Graph, shared: int, inputs: Sequence[Value], colours: Ints) -> Value:
