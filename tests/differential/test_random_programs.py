@@ -16,7 +16,7 @@ from reversediff.native import executor
 from reversediff.native.schedule import nests, strips, traffic
 from reversediff.passes.rewrites import core as rewriting
 from reversediff.primitives.core import PRIMITIVES
-from tests.differential.programs import random_program
+from tests.differential.programs import large_program, random_program
 from tests.support import EXECUTORS, assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning")
@@ -24,8 +24,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning"
 
 def check(program, rng):
     f = program.function()
-    recorded, point, direction = rng.uniform(-1, 1, (3, program.size))
-    rounding, tolerance = (1e-7, 1e-3) if "single" in program.source else (1e-15, 1e-9)
+    recorded, point, direction = rng.uniform(-1, 1, (3, program.size)).astype(program.dtype)
+    rounding, tolerance = (1e-7, 1e-3) if program.is_single else (1e-15, 1e-9)
     with np.errstate(all="ignore"):
         value, slope = f(point.copy()), program.slope(point, direction)
         nudged = program.nudged(10 * rounding)
@@ -45,7 +45,7 @@ def check(program, rng):
 
 def check_higher_order(program, rng):
     """Forward mode, batching and sparsity, against the gradient that `check` vouches for."""
-    assume("single" not in program.source)
+    assume(not program.is_single)
     f = program.function()
     recorded, point, direction = rng.uniform(-1, 1, (3, program.size))
     gradient = rd.GradientTape(f, point, compile=False).gradient
@@ -61,7 +61,7 @@ def check_higher_order(program, rng):
     assert_close(rd.hessian(f, point, sparse=True).toarray(), dense)
 
 
-def search(count, check=check, phases=tuple(Phase)):
+def search(count, check=check, phases=tuple(Phase), grow=random_program):
     @seed(int(os.environ.get("RANDOM_SEED", "0")))
     @settings(
         max_examples=count,
@@ -70,7 +70,7 @@ def search(count, check=check, phases=tuple(Phase)):
         phases=phases,
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.randoms(use_true_random=True).map(random_program))
+    @given(st.randoms(use_true_random=True).map(grow))
     def agree(program):
         check(program, np.random.default_rng(len(program.source)))
 
@@ -85,8 +85,11 @@ def test_random_programs_agree_to_second_order():
     search(int(os.environ.get("RANDOM_PROGRAMS", "40")), check_higher_order)
 
 
-@pytest.mark.parametrize("threads_above", [0, 1e9], ids=["shared", "serial"])
-def test_random_programs_agree_when_compiled_as_if_large(threads_above, monkeypatch):
+def test_large_random_programs_agree_everywhere():
+    search(int(os.environ.get("RANDOM_PROGRAMS", "150")) // 25, grow=large_program)
+
+
+def compile_as_if_large(monkeypatch, threads_above):
     """With these thresholds, small programs are tiled, staged, cut into strips and shared."""
     thresholds = {
         strips: {"_FEWEST_ITERATIONS": 8, "_SHORTEST_RUN": 1, "_STRIP_ELEMENTS": 16},
@@ -103,6 +106,11 @@ def test_random_programs_agree_when_compiled_as_if_large(threads_above, monkeypa
     for module, values in thresholds.items():
         for name, value in values.items():
             monkeypatch.setattr(module, name, value)
+
+
+@pytest.mark.parametrize("threads_above", [0, 1e9], ids=["shared", "serial"])
+def test_random_programs_agree_when_compiled_as_if_large(threads_above, monkeypatch):
+    compile_as_if_large(monkeypatch, threads_above)
     count = int(os.environ.get("RANDOM_PROGRAMS", "40"))
     search(count)
     search(count // 3, check_higher_order)
