@@ -16,6 +16,7 @@ from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph
 from reversediff.loading import load_whole
 from reversediff.passes.preaccumulate.dense import preaccumulated
+from reversediff.passes.rounding import with_rounding_chosen
 from reversediff.passes.simplify import simplify
 from reversediff.passes.unchecked import can_run_unchecked, unchecked
 from reversediff.passes.vectorise import vectorise
@@ -121,6 +122,7 @@ class Program:
     def _build(self) -> tuple[Executor, bool]:
         is_unchecked = self.is_unchecked
         graph = self._unchecked_graph() if is_unchecked else simplify(self.graph)
+        graph = with_rounding_chosen(graph, self._primal_outputs)
         if self.tier is not Tier.NATIVE:
             return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_unchecked
         load_whole("reversediff.native.executor")

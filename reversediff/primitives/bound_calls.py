@@ -31,7 +31,8 @@ def ufunc_call(ufunc: Any, out: Array, *operands: Array) -> Call:
     arrays = [out, *(np.broadcast_to(x, out.shape) for x in operands)]
     # The arrays that hold NumPy's inner loop to a single row.
     awkward = [at for at, x in enumerate(arrays) if x.strides[-2] != x.strides[-1] * x.shape[-1]]
-    if awkward and out.shape[-1] <= _FEW_COLUMNS:
+    # NumPy 2.4 negates the wrong elements if it reads every 16 or 64 bytes into a strided `out`.
+    if awkward and out.shape[-1] <= _FEW_COLUMNS and ufunc is not np.negative:
         columns = zip(*(np.moveaxis(x, -1, 0) for x in arrays), strict=True)
         return in_turn(*(_bound(ufunc, *column) for column in columns))
     if len(awkward) == 1 and awkward[0] and not any(np.may_share_memory(x, out) for x in operands):

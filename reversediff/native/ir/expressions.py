@@ -92,28 +92,19 @@ class Expr:
     def _is(self, number: float) -> bool:
         return self.op == "constant" and bool(self.detail == number)
 
-    def _is_product(self) -> bool:
-        return self.op == "mul" and self.dtype.kind == "f"
-
-    # Products are fused into sums here rather than by LLVM, so that a value that two kernels
-    # both compute has the same bits in each. Comparing it with its own maximum relies on that.
+    # Each operator rounds once, as NumPy's does. Fusing a product into a sum would make
+    # `1 - 10 * 0.1` non-zero, and give a value other bits where its product was inlined than
+    # where that was loaded: it might then differ from its own maximum.
 
     def __add__(self, other: Any) -> "Expr":
         right = self.like(other)
         if self._is(0) or right._is(0):
             return right if self._is(0) else self
-        if right._is_product():
-            return right.args[0].apply("muladd", right.args[1], self)
-        return right + self if self._is_product() else self.apply("add", right)
+        return self.apply("add", right)
 
     def __sub__(self, other: Any) -> "Expr":
         right = self.like(other)
-        if right._is(0):
-            return self
-        # Of two equal products, fusing one would leave its rounding error instead of zero.
-        if right._is_product() and not self._is_product():
-            return (-right.args[0]).apply("muladd", right.args[1], self)
-        return self.apply("sub", right)
+        return self if right._is(0) else self.apply("sub", right)
 
     def __mul__(self, other: Any) -> "Expr":
         right = self.like(other)

@@ -27,8 +27,6 @@ from reversediff.primitives.elementwise import scale
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import add_window, gather, pack, view, window, write_window
 
-_LARGEST_UNROLLED_POWER = 16
-
 
 @rewrites("add")
 def _add(x: Value, y: Value) -> Value:
@@ -69,18 +67,10 @@ def _scale_either(first: Value, second: Value) -> Value:
 
 @rewrites("power")
 def _power(x: Value, exponent: Value) -> Value:
-    if isinstance(exponent, Traced) or exponent.shape or x.dtype.kind != "f":
-        return None
-    if not abs(exponent) <= _LARGEST_UNROLLED_POWER or 2 * exponent % 1:
-        return None
-    count = abs(int(exponent))
-    result = x.dtype.type(1)
-    for bit in bin(count)[2:]:
-        result = np.square(result)
-        result = apply(MULTIPLY, result, x) if bit == "1" else result
-    if exponent % 1:
-        result = apply(MULTIPLY, result, np.sqrt(x))
-    return 1 / result if exponent < 0 else result
+    """Only those that are exact. Others wait until they have been differentiated."""
+    if is_scalar(exponent, 0):
+        return x.dtype.type(1)
+    return x if is_scalar(exponent, 1) else np.square(x) if is_scalar(exponent, 2) else None
 
 
 @rewrites("window")

@@ -1,0 +1,121 @@
+"""Choosing where a program may round otherwise than the plain function.
+
+Quicker arithmetic moves a result by a rounding or so. That is harmless until the result meets a
+step: a comparison, a `floor`, an index. `floor(0.1 ** -2)` is 99, but `floor((1 / 0.1) ** 2)` is
+100. So whatever feeds one of the function's steps is *decisive*, and is computed as NumPy does it.
+
+This comes after differentiation, since the quick form of a value may have a worse derivative.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from reversediff.graph.loops import LOOP, all_nodes
+from reversediff.graph.nodes import Graph, Node, reapply, throughout
+from reversediff.passes.rewrites.core import MULTIPLY, apply
+from reversediff.primitives.core import PRIMITIVES, Value, is_float, pick
+from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.linalg.basic import matmul
+
+_POWER = PRIMITIVES["power"]
+_LARGEST_EXPANDED_POWER = 17
+
+_JUMPING = "floor ceil trunc rint sign floor_divide remainder fmod heaviside copysign"
+_JUMPS = {PRIMITIVES[name] for name in _JUMPING.split()}
+_BLIND_TO_ROUNDING = {PRIMITIVES[name] for name in ("isnan", "isinf", "isfinite")}
+
+
+class Flow:
+    """Which values each node of a graph is computed from, into loops and around them."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.nodes = [node for node, _ in all_nodes(graph)]
+        self._sources: dict[Node, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            if node.primitive is LOOP:
+                loop = node.params["loop"]
+                entering = zip(loop.body.inputs, node.operands, strict=True)
+                carried = zip(loop.body.inputs[: loop.carried], loop.body.outputs, strict=False)
+                for inside, source in (*entering, *carried):
+                    self._sources[inside].append(source)
+            elif node.primitive is pick and node.operands[0].primitive is LOOP:
+                body = node.operands[0].params["loop"].body
+                self._sources[node].append(body.outputs[node.params["index"]])
+            else:
+                self._sources[node] += node.operands
+
+    def upstream(
+        self, roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False
+    ) -> set[Node]:
+        """`roots` and all that flows into them, going no further back than `stop`."""
+        seen = set(roots)
+        pending = list(seen)
+        while pending:
+            if not stop(node := pending.pop()):
+                fresh = set(self._sources[node]) - seen
+                seen |= fresh
+                pending += fresh
+        return seen
+
+
+def is_step(node: Node) -> bool:
+    """Whether the last bit of an operand can change the result by more than a rounding."""
+    if node.has_several_results or node.primitive is pick or node.primitive in _BLIND_TO_ROUNDING:
+        return False
+    return node.primitive in _JUMPS or (not is_float(node) and any(map(is_float, node.operands)))
+
+
+def _decisive(graph: Graph, flow: Flow, primal_outputs: int) -> set[Node]:
+    if not (steps := list(filter(is_step, flow.nodes))):
+        return set()
+    effects = [node for node in flow.nodes if node.primitive.raises]
+    primal = flow.upstream([*graph.outputs[:primal_outputs], *effects])
+    # The steps that rules add need not match anything, but a checkpoint's second copy must.
+    own = {(node.primitive, node.site) for node in steps if node in primal}
+    # A matrix product has no one way to round, so nothing is gained by care before it.
+    return flow.upstream(
+        (node for node in steps if (node.primitive, node.site) in own),
+        stop=lambda node: node.primitive is matmul,
+    )
+
+
+def with_rounding_chosen(graph: Graph, primal_outputs: int) -> Graph:
+    """The graph as it is to run. Its first outputs are those of the function itself."""
+    flow = Flow(graph)
+    decisive = _decisive(graph, flow, primal_outputs)
+    changes: dict[Node, Callable[..., Value]] = {}
+    for node in flow.nodes:
+        if node not in decisive and _is_small_power(node):
+            changes[node] = _expanded_power
+    if not changes:
+        return graph
+
+    def visit(node: Node, operands: list[Value]) -> Value:
+        return changes[node](*operands) if node in changes else reapply(node, operands)
+
+    return graph.rebuilt(throughout(visit))
+
+
+def _is_small_power(node: Node) -> bool:
+    if node.primitive is not _POWER or not is_float(node):
+        return False
+    exponent = node.operands[1]
+    if not exponent.is_constant or exponent.shape:
+        return False
+    value = float(exponent.params["value"])
+    return 0 < abs(value) <= _LARGEST_EXPANDED_POWER and not 2 * value % 1
+
+
+def _expanded_power(x: Value, exponent: Value) -> Value:
+    """A whole or half power by squaring. No step leaves the range unless the result does."""
+    x = as_dtype(x, np.result_type(x.dtype, exponent.dtype))
+    factor, result = 1 / x if exponent < 0 else x, x.dtype.type(1)
+    for bit in bin(int(abs(float(exponent))))[2:]:
+        result = np.square(result)
+        result = apply(MULTIPLY, result, factor) if bit == "1" else result
+    if not exponent % 1:
+        return result
+    # The root of -0 is -0, whose reciprocal has the wrong sign.
+    return abs(result / np.sqrt(x)) if exponent < 0 else apply(MULTIPLY, result, np.sqrt(x))
