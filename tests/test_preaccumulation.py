@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import reversediff as rd
-from reversediff.derivatives.matrices import assembly as matrices
+from reversediff.derivatives.matrices import assembly
 from reversediff.graph.loops import all_nodes
-from reversediff.passes.preaccumulate import dense as preaccumulate
+from reversediff.passes.preaccumulate import dense
 from tests.support import assert_close, central_differences
 
 DATA = np.sin(np.arange(600.0) ** 2).reshape(120, 5)
@@ -39,7 +39,7 @@ def peaks(x):
 
 @pytest.fixture
 def always(monkeypatch):
-    monkeypatch.setattr(preaccumulate, "_WORTH_IT", math.inf)
+    monkeypatch.setattr(dense, "_WORTH_IT", math.inf)
 
 
 def largest(graph):
@@ -54,8 +54,8 @@ def test_the_hessian_is_right_and_needs_smaller_arrays(f, executor, rng):
     assert_close(hessian, central_differences(lambda x: rd.gradient(f, x), point))
     assert (hessian == hessian.T).all()
     assert all(program.is_unchecked for program in tape._path.programs.values())
-    plain = matrices.hessian(tape._path.graph, 1)
-    assert 2 * largest(preaccumulate.preaccumulated(plain)) < largest(plain)
+    plain = assembly.hessian(tape._path.graph, 1)
+    assert 2 * largest(dense.preaccumulated(plain)) < largest(plain)
 
 
 @pytest.mark.parametrize("start", [0, 3])
@@ -68,7 +68,7 @@ def test_a_matrix_times_a_function_of_the_inputs_takes_no_product(start, executo
     recorded, point = rng.uniform(-1, 1, (2, 30))
     tape = executor(rd.JacobianTape(f, recorded))
     assert_close(tape.jacobian(point), central_differences(f, point))
-    graph = preaccumulate.preaccumulated(matrices.jacobian(tape._path.graph, 1))
+    graph = dense.preaccumulated(assembly.jacobian(tape._path.graph, 1))
     assert all(node.size == 50 for node in graph.nodes if node.primitive.name == "matmul")
 
 
@@ -189,7 +189,7 @@ def fit(a, b):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_PROGRAMS", "25"))))
 def test_random_arrangements(seed, always, executor, rng, monkeypatch):
     # The check would put a wrong rule right, and so hide it.
-    monkeypatch.setattr(preaccumulate, "_agree", lambda *arguments: np.True_)
+    monkeypatch.setattr(dense, "_agree", lambda *arguments: np.True_)
     f, (recorded, point) = random_function(seed), rng.uniform(-1, 1, (2, 7))
     slopes = central_differences(f, point, 1e-4)
     for mode in "forward", "reverse":

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import reversediff as rd
-from reversediff.derivatives.matrices import assembly as matrices
+from reversediff.derivatives.matrices import assembly
 from reversediff.derivatives.matrices.directions import count_of
 from tests.support import assert_close, central_differences
 
@@ -43,7 +43,7 @@ def test_the_hessian_is_right(f, executor, rng):
 
 @pytest.mark.parametrize("f", [taking_turns, handing_on])
 def test_the_coarse_pattern_holds_the_whole_one(f, rng):
-    hessian = matrices.Hessian(rd.GradientTape(f, rng.uniform(size=2 * GROUPS))._path.graph, 1)
+    hessian = assembly.Hessian(rd.GradientTape(f, rng.uniform(size=2 * GROUPS))._path.graph, 1)
     coarse, whole = hessian.thin_pattern(1 / 3), hessian.pattern()
     assert set(zip(*coarse[:2], strict=True)) >= set(zip(*whole[:2], strict=True))
     ((_, colours),) = hessian.dense().sweeps

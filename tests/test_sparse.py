@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import reversediff as rd
-from reversediff.derivatives.matrices import colouring
+from reversediff.derivatives.matrices import assembly, colouring
 from reversediff.derivatives.matrices.sparsity import Pattern
 from tests.cases import all_cases
 from tests.support import assert_close, central_differences
@@ -82,8 +82,7 @@ each_function = pytest.mark.parametrize("f", EXACT.values(), ids=list(EXACT))
 
 
 def directions_used(tape):
-    matrices = rd.derivatives.matrices
-    kind = matrices.Hessian if isinstance(tape, rd.HessianTape) else matrices.Jacobian
+    kind = assembly.Hessian if isinstance(tape, rd.HessianTape) else assembly.Jacobian
     matrix = kind(tape._path.graph, 1)
     return sum(colours.max() + 1 for _, colours in matrix._compression(matrix.pattern()).sweeps)
 

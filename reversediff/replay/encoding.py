@@ -22,7 +22,7 @@ def with_kernels(steps: Sequence[Step | LoopStep]) -> list[Callable[[], object]]
     calls: list[Callable[[], object]] = []
     for encodable, group in itertools.groupby(steps, lambda step: _opcode(step) is not None):
         if encodable:
-            calls.append(_ScalarRun([step for step in group if isinstance(step, Step)]))
+            calls.append(_ScalarSteps([step for step in group if isinstance(step, Step)]))
         else:
             calls += [_indexing(s) if isinstance(s, Step) else _loop(s) for s in group]
     return calls
@@ -38,7 +38,7 @@ def _opcode(step: Step | LoopStep) -> int | None:
     return Opcode.__members__.get(f"{step.name}_{codes}")
 
 
-class _ScalarRun:
+class _ScalarSteps:
     """Steps as columns of scalar instructions. `moving` holds the strides of rows, by their id."""
 
     def __init__(
@@ -81,7 +81,7 @@ def _loop(loop: LoopStep) -> Callable[[], object]:
     ]
     scalar = [step for step in steps if isinstance(step, Step) and _opcode(step) is not None]
     if steps and len(scalar) == len(steps):
-        return _ScalarRun(scalar, len(loop.order), moving)
+        return _ScalarSteps(scalar, len(loop.order), moving)
     return loop_call(loop, with_kernels(loop.body))
 
 

@@ -15,8 +15,7 @@ from reversediff.functions.numpy.norms import matrix_norm, vector_norm
 from reversediff.operands.coercion import as_array, promoted
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import as_dtype, where
-from reversediff.primitives.linalg import basic as linalg
-from reversediff.primitives.linalg import factorisations, matrix_functions
+from reversediff.primitives.linalg import basic, factorisations, matrix_functions
 from reversediff.primitives.linalg.factorisations import symmetric
 from reversediff.primitives.registry import implements, unsupported
 
@@ -47,19 +46,19 @@ def solved(solver: Any, a: Any, b: Any, **params: Any) -> Value:
 
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Value:
-    return solved(linalg.solve, a, b)
+    return solved(basic.solve, a, b)
 
 
 @implements(np.linalg.inv)
 def inv(a: Any) -> Value:
     a = square_matrices(a)
-    return linalg.solve(a, np.eye(a.shape[-1], dtype=a.dtype))
+    return basic.solve(a, np.eye(a.shape[-1], dtype=a.dtype))
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Value:
     a = square_matrices(a)
-    return linalg.cholesky(a.mT).mT if upper else linalg.cholesky(a)
+    return basic.cholesky(a.mT).mT if upper else basic.cholesky(a)
 
 
 @implements(np.linalg.det)
@@ -74,7 +73,7 @@ def det(a: Any) -> Value:
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> SlogdetResult:
     a = square_matrices(a)
-    return SlogdetResult(linalg.det_sign(a), linalg.log_abs_det(a))
+    return SlogdetResult(basic.det_sign(a), basic.log_abs_det(a))
 
 
 @implements(np.linalg.eigh)
@@ -204,7 +203,7 @@ def cond(x: Any, p: Any = None) -> Value:
         s = svdvals(x)
         return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     x = square_matrices(x)
-    singular = linalg.det_sign(x) == 0
+    singular = basic.det_sign(x) == 0
     invertible = where(singular.reshape(*singular.shape, 1, 1), np.eye(x.shape[-1], dtype=bool), x)
     return where(singular, np.inf, matrix_norm(x, ord=p) * matrix_norm(inv(invertible), ord=p))
 

@@ -11,8 +11,7 @@ from reversediff.functions.numpy.linalg import solved, square_matrices
 from reversediff.operands.coercion import as_array, promoted
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.linalg import basic as primitives
-from reversediff.primitives.linalg import elimination, factorisations, matrix_functions
+from reversediff.primitives.linalg import basic, elimination, factorisations, matrix_functions
 from reversediff.primitives.linalg.factorisations import symmetric
 from reversediff.primitives.registry import implements, unsupported
 
@@ -34,17 +33,17 @@ def _square(a: Any, check_finite: bool) -> Value:
 
 def _solve_by_factor(factor: Value, b: Value) -> Value:
     """Solve `factor @ factor.T @ x = b`, reading only the factor's lower triangle."""
-    half = primitives.solve_triangular(factor, b, lower=True)
-    return primitives.solve_triangular(factor.mT, half, lower=False)
+    half = basic.solve_triangular(factor, b, lower=True)
+    return basic.solve_triangular(factor.mT, half, lower=False)
 
 
 def _solve_assuming(a: Value, b: Value, *, structure: str | None, lower: bool, flip: bool) -> Value:
     """Solve with `a`, or its transpose, reading only the entries that its structure implies."""
     if structure in ("pos", "positive definite"):
-        return _solve_by_factor(primitives.cholesky(a if lower else a.mT), b)
+        return _solve_by_factor(basic.cholesky(a if lower else a.mT), b)
     if structure in ("upper triangular", "lower triangular"):
         is_lower = structure == "lower triangular"
-        return primitives.solve_triangular(a.mT if flip else a, b, lower=is_lower != flip)
+        return basic.solve_triangular(a.mT if flip else a, b, lower=is_lower != flip)
     if structure in ("sym", "symmetric", "her", "hermitian"):
         a = symmetric(a, lower=lower)
     elif structure in ("diagonal", "tridiagonal"):
@@ -52,7 +51,7 @@ def _solve_assuming(a: Value, b: Value, *, structure: str | None, lower: bool, f
         a = where(abs(order - order[:, None]) <= (structure == "tridiagonal"), a, 0)
     elif structure not in (None, "gen", "general", "banded"):
         raise ValueError(f"{structure} is not a recognized matrix structure")
-    return primitives.solve(a.mT if flip else a, b)
+    return basic.solve(a.mT if flip else a, b)
 
 
 @implements(scipy.linalg.solve)
@@ -102,7 +101,7 @@ def solve_triangular(
         a = elimination.with_unit_diagonal(a)
     if trans not in (0, "N"):
         a, lower = a.mT, not lower
-    return solved(primitives.solve_triangular, a, b, lower=bool(lower))
+    return solved(basic.solve_triangular, a, b, lower=bool(lower))
 
 
 @implements(scipy.linalg.cholesky)
@@ -159,11 +158,11 @@ def lu_solve(
         order = elimination.row_order(as_array(lu_and_piv[1]))
         unit = elimination.with_unit_diagonal(factors)
         if trans:
-            half = primitives.solve_triangular(factors.mT, b, lower=True)
-            shuffled = primitives.solve_triangular(unit.mT, half, lower=False)
+            half = basic.solve_triangular(factors.mT, b, lower=True)
+            shuffled = basic.solve_triangular(unit.mT, half, lower=False)
             return elimination.take_rows(shuffled, np.argsort(order))
-        half = primitives.solve_triangular(unit, elimination.take_rows(b, order), lower=True)
-        return primitives.solve_triangular(factors, half, lower=False)
+        half = basic.solve_triangular(unit, elimination.take_rows(b, order), lower=True)
+        return basic.solve_triangular(factors, half, lower=False)
 
     return solved(solver, lu_and_piv[0], _checked(b, check_finite))
 
@@ -227,9 +226,9 @@ def eigh(
     subset = None if subset_by_index is None else tuple(map(int, subset_by_index))
     if b is not None:
         b = _square(b, check_finite)
-        a, factor = promoted((a, primitives.cholesky(b if lower else b.mT)))
-        half = primitives.solve_triangular(factor, a, lower=True)
-        a = primitives.solve_triangular(factor, half.mT, lower=True)
+        a, factor = promoted((a, basic.cholesky(b if lower else b.mT)))
+        half = basic.solve_triangular(factor, a, lower=True)
+        a = basic.solve_triangular(factor, half.mT, lower=True)
         driver = _REDUCED_DRIVERS[driver or ("gvx" if subset else "gvd")]
     values, vectors = factorisations.eigh(
         a, lower=bool(lower), driver=driver or "evr", subset=subset
@@ -240,7 +239,7 @@ def eigh(
     if eigvals_only:
         return values
     if b is not None:
-        vectors = primitives.solve_triangular(factor.mT, vectors, lower=False)
+        vectors = basic.solve_triangular(factor.mT, vectors, lower=False)
     return values, vectors
 
 
