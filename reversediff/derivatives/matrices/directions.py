@@ -18,11 +18,11 @@ from reversediff.primitives.movement import gather, scatter_add
 # Directions are swept together for as long as no intermediate exceeds this many elements.
 _SWEPT_AT_ONCE = 1 << 20
 
-# What a loop stacks is best read back from the cache, if that leaves this many to sweep together.
+# Sweep fewer directions at once so that a loop's stacks fit the cache, but no fewer than 16.
 _STACKED_AT_ONCE, _FEWEST_AT_ONCE = 1 << 19, 16
 
-# Directions fill vectors if there are this many. Array code whose last axis is long, not counting
-# tiny ones, fills its own and gains only from more.
+# With this many directions, they become the vector axis. Arrays with a long last axis vectorise
+# already, so they need more directions to gain from that.
 _FEWEST_INNERMOST, _FEWEST_BESIDE_A_LONG_AXIS, _LONG_AXIS = 8, 24, 128
 _LANES = 4
 

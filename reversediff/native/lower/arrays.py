@@ -19,7 +19,7 @@ from reversediff.primitives.core import Array, Shape, compact
 from reversediff.primitives.layout import Layout, c_strides
 from reversediff.primitives.movement import window
 
-# Gives the element at a flat position, or None if that takes the node to be stored.
+# Gives the element at a flat position, or None if the node must first be stored.
 Recipe = Callable[[Index], Expr | None]
 
 
@@ -129,7 +129,7 @@ class Arrays:
                 return expr
         buffer = self.buffer_of(node)
         if len(position.terms) == 1 and position.terms[0][1] == 1 and node in self._seams:
-            # Being cut as the writer was lets this reader fuse with it.
+            # Split this kernel where its producer was split, so that they can fuse.
             self.side_of_seams(node, position, self._seams[node])
         return self.pool.load(buffer, position)
 

@@ -16,7 +16,7 @@ from reversediff.native.lower.position_tables import PositionTable
 from reversediff.primitives.core import Array, Shape, Update
 from reversediff.primitives.layout import Layout, c_strides
 
-# Every seam multiplies the kernels of whatever reads the array, so they are made to count.
+# Each seam splits every kernel that reads the array, so it is charged for.
 SEAM_COST = 3
 _MOST_VIRTUAL_PARTS = 6
 _MOST_CUT_AXES = 2

@@ -12,8 +12,8 @@ from reversediff.native.schedule.nests import Nest
 from reversediff.native.schedule.staging import ConstantCopies
 from reversediff.native.schedule.strips import in_strips
 
-# Compile time counts for more than the last bit of speed in a kernel of fewer iterations than
-# this, unless loops repeat it up to the second figure.
+# A kernel is short if its iterations are under the first figure, and under the second over all
+# its repeats. Its compile time then matters more than its speed.
 _SHORT_KERNEL, _SHORT_IN_ALL = 100, 5000
 
 _STEP_COST, _CALL_COST = 8, 1e5

@@ -29,7 +29,7 @@ _MOST_CHUNKS = 16
 # Starting a thread takes tens of microseconds. In the units of `nests`, this is a few times that.
 _WORTH_THREADS = 1e6
 
-# A strip aims to touch this many elements, and never cuts runs of memory shorter than the next.
+# How many elements a strip aims to touch, and the shortest stretch of memory that it may read.
 _STRIP_ELEMENTS = 8192
 _SHORTEST_RUN = 256
 

@@ -15,12 +15,12 @@ from reversediff.native.schedule.staging import Staging
 # The elements in a line, and in the first level of the cache with some room to spare.
 _LINE, _FIRST_LEVEL = 8, 3072
 
-# For each element: to fetch it into each cache, to transpose it, and to keep a constant twice.
+# Costs for one element: fetching it into each cache, transposing it, and keeping a second copy.
 _FETCHING = {_FIRST_LEVEL: 0.3, CACHED_ELEMENTS * 3 // 4: 0.6}
 _TRANSPOSING = 2
 _SECOND_COPY = 0.4
 
-# For a vector that was not fetched ahead, as happens beyond so many separate runs.
+# The cost of a vector that was not prefetched, and how many streams the prefetcher can follow.
 _UNFORESEEN, _STREAMS_FOLLOWED = 3, 24
 
 
@@ -116,7 +116,7 @@ class Traffic:
         total = 0.0
         for capacity, cost in _FETCHING.items():
             fitting = next((k for k, size in enumerate(footprints) if size <= capacity), len(order))
-            # What one pass of the next loop out shares with the pass before is still there.
+            # Elements that the previous iteration of the next loop out also used are cached.
             depth = max(fitting - 1, 0)
             total += cost * footprints[depth] * math.prod(trips[:depth]) * (fitting > 0)
         far = sum(stream.leaps(order[-1], vector) for stream in self._streams)
