@@ -152,8 +152,8 @@ def risky(x):
     harmless = np.where(x > 5, np.log(x - 5), 0)
     root = np.sqrt(x[0] - 0.1)
     for _ in range(30):
-        squared = x[1] * x[1]
-        root = root + np.sqrt(squared)
+        gap = 3 * x[1] - x[1]
+        root = root + np.sqrt(gap)
     return root * x[2] + np.sum(harmless)
 
 
@@ -166,8 +166,8 @@ def test_find_nan(executor):
     assert f"{__file__}:{found.lineno}" in str(found)
 
     found = tape.find_nan([1.0, 0.0, 1.0])
-    assert (found.line, found.sweep) == ("squared = x[1] * x[1]", "reverse")
-    assert found.infinity.line == "root = root + np.sqrt(squared)"
+    assert (found.line, found.sweep) == ("gap = 3 * x[1] - x[1]", "reverse")
+    assert found.infinity.line == "root = root + np.sqrt(gap)"
 
     assert tape.find_nan([1.0, 1.0, np.nan]).operation == "input"
 
@@ -190,11 +190,11 @@ def test_find_nan_blames_the_derivative_for_a_partial_that_the_forward_loop_keep
     def f(x):
         for _ in range(30):
             half = x * 0.5
-            x = np.sqrt(half * half)
+            x = np.sqrt(x - half)
         return np.sum(x)
 
     found = executor(rd.GradientTape(f, X)).find_nan([0.0, 1.0, 1.0])
-    assert (found.infinity.line, found.infinity.sweep) == ("x = np.sqrt(half * half)", "reverse")
+    assert (found.infinity.line, found.infinity.sweep) == ("x = np.sqrt(x - half)", "reverse")
 
 
 def test_recordings_are_logged(caplog):

@@ -8,7 +8,7 @@ from reversediff.derivatives.adjoints import dense
 from reversediff.derivatives.reverse import linearise, passes_derivative
 from reversediff.graph.loops import LOOP, Loop, scan, spread_through
 from reversediff.graph.nodes import Graph, Node, builder, reapply, trace, unwrapped
-from reversediff.primitives.core import Value, is_float, spec_of, zeros_like
+from reversediff.primitives.core import Value, filled, is_float, spec_of
 
 
 @dataclass(slots=True)
@@ -73,8 +73,9 @@ def _transpose_vjp(
 
     current = builder()
     known_effects = len(current.effects)
-    # The adjoint's value does not matter, and nothing computed from it is kept.
-    inputs = [*(current.node(zeros_like(result)) for result in results), *results, *operands]
+    # Any adjoint will do but zero, which a rule would take to mean that the result is unused.
+    ones = [current.node(filled(result.shape, 1, result.dtype)) for result in results]
+    inputs = [*ones, *results, *operands]
     rule = trace(pull, [spec_of(value) for value in inputs])
     active = [i < count and is_float(value) for i, value in enumerate(inputs)]
     _, pullback = linearise(rule, inputs, active)

@@ -12,6 +12,8 @@ A value that is a cheap step or two from these, such as `2 * x[t]`, would be com
 from collections.abc import Sequence
 
 from reversediff.graph.nodes import Graph, Node, ancestors
+from reversediff.primitives.core import is_float
+from reversediff.primitives.elementwise import silence
 
 _CHEAP = frozenset(
     {"add", "subtract", "multiply", "negative", "square", "absolute", "sign", "convert", "where"}
@@ -42,6 +44,9 @@ def choose_residuals(
         return reached
 
     backward = depending_on(set(adjoint_inputs))
+    # The masks of `silence` are never stored, since an unchecked program has no use for them.
+    masks = (node.operands[0] for node in joint.nodes if node.primitive is silence)
+    backward.update(node for node in ancestors(masks, is_float) if not is_float(node))
     changing = depending_on(set(joint.inputs) - set(captured))
     at_hand = set(rows)
     saved: list[Node] = []

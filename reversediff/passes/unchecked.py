@@ -15,15 +15,14 @@ from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.passes.rewrites.core import MULTIPLY, apply
 from reversediff.passes.simplify import Substitutes, simplify
 from reversediff.primitives.core import FLOAT, Value
-from reversediff.primitives.elementwise import scale, scale_either, silence
+from reversediff.primitives.elementwise import scale, silence
 from reversediff.primitives.linalg.matrix_functions import cofactors, cofactors_by_inverse
 from reversediff.primitives.movement import gather, scatter, window, write_window
 
 # Each equals the NaN-safe primitive that it replaces, or else gives NaN.
 UNCHECKED: Substitutes = {
     scale: partial(apply, MULTIPLY),
-    scale_either: partial(apply, MULTIPLY),
-    silence: lambda _, value: value,
+    silence: lambda used, value, witness: value,
     cofactors: cofactors_by_inverse,
 }
 

@@ -36,9 +36,6 @@ class Elementwise(Primitive):
             is no derivative, or a function of no arguments where it is too costly to compute
             unasked. A function of one operand gives its partial bare.
         resolve: Maps the operands' dtypes to those it computes in, then the result's.
-        chains: For each operand, how a derivative and a partial are multiplied, if not `scale`.
-        is_flat: `(position, other_moves)` says whether a zero partial means that the result stays
-            put nearby, so that it cancels even an infinite derivative. It serves two operands.
     """
 
     def __init__(
@@ -52,8 +49,6 @@ class Elementwise(Primitive):
         super().__init__(function.__name__.lstrip("_"), function, self._infer, **options)
         self.partials = partials
         self.resolve: Rule = lru_cache(maxsize=None, typed=True)(resolve or self._resolve_ufunc)
-        self.chains: Sequence[Elementwise] = ()
-        self.is_flat: Rule | None = None
         self.batch = self._batch
         if partials is not None:
             self.vjp, self.jvp = self._vjp, self._jvp
@@ -99,23 +94,6 @@ class Elementwise(Primitive):
         partials = self.partials(*operands, out)
         return (partials,) if len(operands) == 1 and type(partials) is not tuple else partials
 
-    def _chained(
-        self, position: int, derivative: Value, partial: Value, moving: Sequence[bool]
-    ) -> Value:
-        """A derivative times the partial at this position, or None where there is none."""
-        if callable(partial):
-            partial = partial()
-        if partial is None:
-            return None
-        if type(partial) in _WEAK and partial == 1:
-            return derivative
-        if self.chains:
-            return self.chains[position](derivative, partial)
-        is_traced = isinstance(derivative, Traced) or isinstance(partial, Traced)
-        if self.is_flat and self.is_flat(position, moving[1 - position]):
-            return (scale_either if is_traced else _scale_either)(derivative, partial)
-        return (scale if is_traced else _scale)(derivative, partial)
-
     def _vjp(
         self,
         adjoint: Value,
@@ -131,18 +109,29 @@ class Elementwise(Primitive):
             shape = operands[position].shape
             if not shape and (total := _plain_dot(adjoint, partial)) is not None:
                 terms[position] = total
-            elif (term := self._chained(position, adjoint, partial, wanted)) is not None:
+            elif (term := _chained(adjoint, partial)) is not None:
                 terms[position] = term if term.shape == shape else sum_to(term, shape)
         return terms
 
     def _jvp(
         self, tangents: Sequence[Value], out: Value, operands: Sequence[Value], **_: Any
     ) -> Value:
-        pairs = enumerate(zip(tangents, self._partials_at(out, operands), strict=True))
-        moving = [tangent is not None for tangent in tangents]
-        chained = [self._chained(at, *pair, moving) for at, pair in pairs if moving[at]]
+        pairs = zip(tangents, self._partials_at(out, operands), strict=True)
+        chained = [_chained(tangent, partial) for tangent, partial in pairs if tangent is not None]
         terms = [term for term in chained if term is not None]
         return np.broadcast_to(sum(terms[1:], terms[0]), out.shape) if terms else None
+
+
+def _chained(derivative: Value, partial: Value) -> Value:
+    """A derivative times a partial, or None where there is no partial."""
+    if callable(partial):
+        partial = partial()
+    if partial is None:
+        return None
+    if type(partial) in _WEAK and partial == 1:
+        return derivative
+    is_traced = isinstance(derivative, Traced) or isinstance(partial, Traced)
+    return (scale if is_traced else _scale)(derivative, partial)
 
 
 def elementwise(ufunc: Any, *, builtin: bool = True) -> Callable[[R], R]:
@@ -153,13 +142,6 @@ def elementwise(ufunc: Any, *, builtin: bool = True) -> Callable[[R], R]:
         return partials
 
     return register
-
-
-def flat_where(rule: Rule, *ufuncs: Any) -> None:
-    """Give ufuncs already declared their `is_flat`."""
-    for ufunc in ufuncs:
-        primitive: Any = IMPLEMENTATIONS[ufunc]
-        primitive.is_flat = rule
 
 
 def piecewise_constant(*ufuncs: Any) -> None:
@@ -175,7 +157,7 @@ def _all_alike(*dtypes: Any) -> tuple[DType, ...]:
     return (_common(*dtypes),) * (len(dtypes) + 1)
 
 
-def _product_zeroed(derivative: Value, partial: Value, *zeroing: Value) -> Value:
+def _scale(derivative: Value, partial: Value) -> Value:
     # Sums hand down broadcast adjoints, and those stay small for as long as possible.
     small, shape = _smallest(derivative), derivative.shape
     is_array = isinstance(partial, np.ndarray)
@@ -186,8 +168,7 @@ def _product_zeroed(derivative: Value, partial: Value, *zeroing: Value) -> Value
     number = small if is_array else partial
     is_settled = not (is_array and small.shape) and number != 0 and math.isfinite(number)
     if not is_settled and has_nan(product):
-        for factor in zeroing:
-            product = np.where(factor == 0, 0, product)[()]
+        product = np.where((derivative == 0) | (partial == 0), 0, product)[()]
     return product if product.shape == shape else stretched(product, shape)
 
 
@@ -214,22 +195,10 @@ def has_nan(x: Value) -> bool:
     return math.isnan(flat.dot(flat))
 
 
-def _scale(derivative: Value, partial: Value) -> Value:
-    return _product_zeroed(derivative, partial, derivative)
-
-
-def _scale_either(first: Value, second: Value) -> Value:
-    return _product_zeroed(first, second, first, second)
-
-
-# A derivative times a partial, where a zero derivative gives zero even against an infinite or
-# NaN partial. This keeps the arm that `where` did not take out of the result.
+# The product of the chain rule, in which a zero gives zero even against an infinity or a NaN. The
+# arm that `where` did not take, zero data under a root and a curve that has saturated then count
+# for nothing, whichever factor comes first, and so in every mode and at every order.
 scale = Elementwise(_scale, lambda a, b, out: (b, a), resolve=_all_alike)
-
-# A product of two derivatives, which either may zero. It carries the same promise to every order.
-scale_either = Elementwise(_scale_either, lambda a, b, out: (b, a), resolve=_all_alike)
-scale.chains = (scale, scale_either)
-scale_either.chains = (scale_either, scale_either)
 
 
 def _where(condition: Value, x: Value, y: Value) -> Value:
@@ -256,20 +225,30 @@ def _where_transpose(
     )
 
 
-def _silence(used: Value, x: Value, zero: Value) -> Value:
+def _silence(used: Value, x: Value, witness: Value) -> Value:
     if used.all():
-        return np.broadcast_to(x, np.broadcast_shapes(used.shape, x.shape))
-    return np.where(used | np.isfinite(x), x, zero)
+        return np.broadcast_to(x, np.broadcast_shapes(used.shape, x.shape, witness.shape))
+    return np.where(used | np.isfinite(witness), x, 0)
 
 
-# Zeroes what is infinite or NaN and not `used`: for a matrix product, what `scale` is for others.
-silence = Elementwise(_silence, lambda used, x, zero, out: (None, 1, None), resolve=_resolve_where)
+# Zeroes `x` where it is not `used` and `witness` is infinite or NaN. This does for a matrix
+# product what `scale` does for others. Except in its own derivative, the witness is `x` itself.
+silence = Elementwise(_silence, resolve=_resolve_where)
+
+
+@silence.define_vjp
+def _silence_vjp(
+    adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
+) -> tuple[Value, ...]:
+    used, x, witness = operands
+    return None, sum_to(silence(used, adjoint, witness), x.shape) if wanted[1] else None, None
 
 
 @silence.define_jvp
 def _silence_jvp(tangents: Sequence[Value], out: Value, operands: Sequence[Value]) -> Value:
-    """What is not used is no more so for having moved."""
-    return None if tangents[1] is None else silence(operands[0], tangents[1], 0)
+    """A tangent can be infinite where the value is not."""
+    used, _, witness = operands
+    return None if (t := tangents[1]) is None else silence(used, t, witness + t)
 
 
 def _convert(x: Value, *, dtype: DType) -> Value:

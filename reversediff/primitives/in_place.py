@@ -14,7 +14,7 @@ from numpy.linalg import _umath_linalg
 
 from reversediff.primitives.bound_calls import Call, in_turn, ufunc_call
 from reversediff.primitives.core import BOOL, FLOAT, Array, Primitive, R, Spec
-from reversediff.primitives.elementwise import has_nan, scale, scale_either, silence, where
+from reversediff.primitives.elementwise import has_nan, scale, silence, where
 from reversediff.primitives.guards import checked_index
 from reversediff.primitives.linalg import basic as linalg
 from reversediff.primitives.linalg import matrix_functions
@@ -46,29 +46,26 @@ def _where(borrow: Borrow, out: Array, condition: Array, x: Array, y: Array) -> 
     return in_turn(partial(np.not_equal, condition, 0, out=mask), run)
 
 
-def _scaling(zeroing: int, borrow: Borrow, out: Array, *factors: Array) -> Call:
-    """A product that is zero wherever one of its first `zeroing` factors is."""
+@_form(scale)
+def _scale(borrow: Borrow, out: Array, *factors: Array) -> Call:
     multiply, mask = ufunc_call(np.multiply, out, *factors), borrow(Spec(out.shape, BOOL))
 
     def run() -> None:
         multiply()
         if has_nan(out):
-            for factor in factors[:zeroing]:
+            for factor in factors:
                 np.copyto(out, 0, where=np.equal(factor, 0, out=mask))
 
     return run
 
 
-FORMS[scale], FORMS[scale_either] = partial(_scaling, 1), partial(_scaling, 2)
-
-
 @_form(silence)
-def _silence(borrow: Borrow, out: Array, used: Array, x: Array, zero: Array) -> Call:
+def _silence(borrow: Borrow, out: Array, used: Array, x: Array, witness: Array) -> Call:
     kept = borrow(Spec(out.shape, BOOL))
     return in_turn(
-        partial(np.isfinite, x, out=kept),
+        partial(np.isfinite, witness, out=kept),
         partial(np.logical_or, kept, used, out=kept),
-        _where(borrow, out, kept, x, zero),
+        _where(borrow, out, kept, x, np.zeros((), out.dtype)),
     )
 
 

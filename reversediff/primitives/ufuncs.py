@@ -9,10 +9,8 @@ from reversediff.primitives.core import PRIMITIVES, Traced, Value
 from reversediff.primitives.elementwise import (
     as_dtype,
     elementwise,
-    flat_where,
     piecewise_constant,
     scale,
-    scale_either,
     where,
 )
 
@@ -51,13 +49,8 @@ def _divide_jvp(tangents: Sequence[Value], out: Value, operands: Sequence[Value]
     """In two steps, since `out / y` is out of range in the Hessian of a tiny density's log."""
     (dx, dy), y = tangents, as_dtype(operands[1], out.dtype)
     if dy is not None:
-        dx = scale_either(dy, -out) if dx is None else dx - scale(dy, out)
+        dx = scale(dy, -out) if dx is None else dx - scale(dy, out)
     return np.broadcast_to(scale(dx, 1 / y), out.shape)
-
-
-# A zero in the data holds the result at zero, whatever follows: `(dose / ec50) ** 0.5`.
-flat_where(lambda position, other_moves: not other_moves, np.multiply)
-flat_where(lambda position, other_moves: position == 1 and not other_moves, np.divide)
 
 
 @elementwise(np.negative)
@@ -138,10 +131,6 @@ def extremum_partials(x: Value, y: Value, out: Value) -> Value:
     half = out.dtype.type(0.5)
     share = where(x == y, half, x == out)
     return share, lambda: 1 - share
-
-
-# The loser has no effect, even on something infinitely steep, as in `sqrt(maximum(x, 0))`.
-flat_where(lambda position, other_moves: True, np.maximum, np.minimum, np.fmax, np.fmin)
 
 
 @elementwise(np.exp)

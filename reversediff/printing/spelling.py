@@ -45,8 +45,7 @@ _TEMPLATES = {
     "det_sign": "np.linalg.slogdet({0}).sign",
     "log_abs_det": "np.linalg.slogdet({0}).logabsdet",
     "scale": "scale({0}, {1})",
-    "scale_either": "scale_either({0}, {1})",
-    "silence": "silence({0}, {1})",
+    "silence": "silence({0}, {1}, {2})",
     "guard": "guard({0}, {expected})",
     "checked_index": "checked_index({0}, {length})",
     "solve_or_nan": "solve_or_nan({0}, {1})",
@@ -56,16 +55,12 @@ _TEMPLATES = {
 HELPERS = {
     "scale": '''
 def scale(derivative, partial):
-    """A product in which a zero derivative gives zero, even against infinity or NaN."""
-    return np.where(derivative == 0, 0, derivative * partial)''',
-    "scale_either": '''
-def scale_either(first, second):
-    """A product of two derivatives, which either may zero."""
-    return np.where((first == 0) | (second == 0), 0, first * second)''',
+    """A product in which a zero gives zero, even against infinity or NaN."""
+    return np.where((derivative == 0) | (partial == 0), 0, derivative * partial)''',
     "silence": '''
-def silence(used, factor):
+def silence(used, factor, witness):
     """Keep infinity and NaN out of the parts of a matrix product that meet only zeros."""
-    return np.where(used | np.isfinite(factor), factor, 0)''',
+    return np.where(used | np.isfinite(witness), factor, 0)''',
     "guard": """
 def guard(condition, expected):
     if np.any(condition != expected):

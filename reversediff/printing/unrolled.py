@@ -25,7 +25,7 @@ _FORMS |= {
     "absolute": "abs({0})",
     "power": "math.pow({0}, {1})",
     "where": "{1} if {0} else {2}",
-    "scale": "{0} * {1} if {0} else 0.0",
+    "scale": "{0} * {1} if {0} and {1} else 0.0",
     "stop_gradient": "{0}",
 }
 _MOVES = (window, gather, pack, write_window)

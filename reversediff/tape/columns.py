@@ -86,7 +86,6 @@ class Kind:
         self.is_scalar = (
             isinstance(primitive, Elementwise)
             and primitive.partials is not None
-            and not primitive.chains
             and all(x == ((), FLOAT) for x in (*operand_specs, spec))
         )
         is_shared = primitive is pick or primitive is window

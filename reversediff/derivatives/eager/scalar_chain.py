@@ -45,11 +45,13 @@ class ScalarChain:
 
         # These three have an entry for each operand on the tape.
         self._references = np.array(tape.operands, INDEX)
-        self._partials = np.empty(len(tape.operands))
+        self._partials = np.zeros(len(tape.operands))
         self._is_edge = np.repeat(self._is_covered, arities)
         self._is_edge &= ~is_constant[self._references >> ELEMENT_BITS]
         for kind in filter(_can_chain, code_of):
             self._find_partials(kind, np.flatnonzero(codes == code_of[kind]), values)
+        # A zero partial gives zero, even against an infinite or NaN adjoint.
+        self._is_edge &= self._partials != 0
         self._link(np.repeat(np.arange(len(tape)), arities))
 
     def _link(self, owners: Value) -> None:
@@ -76,19 +78,13 @@ class ScalarChain:
         if (partials := _constant_partials(primitive, kind.arity)) is None:
             operands = [_read(values, self._references[slots]) for slots in columns]
             partials = primitive.partials(*operands, values[numbers].astype(FLOAT))
-        moving = [self._is_edge[slots] for slots in columns]
-        for position, (slots, partial) in enumerate(zip(columns, _as_tuple(partials), strict=True)):
+        for slots, partial in zip(columns, _as_tuple(partials), strict=True):
             if callable(partial):
                 partial = partial() if self._is_edge[slots].any() else None
             if partial is None:
                 self._is_edge[slots] = False
             else:
                 self._partials[slots] = partial
-                if is_flat := primitive.is_flat:
-                    cases = is_flat(position, True), is_flat(position, False)
-                    self._is_edge[
-                        slots[np.where(moving[1 - position], *cases) & (partial == 0)]
-                    ] = False
 
     def others(self, adjoints: Adjoints) -> Iterator[tuple[int, int]]:
         """Sweep the chain, pausing at each other instruction once it has all that it is owed.

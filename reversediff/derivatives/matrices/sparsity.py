@@ -20,14 +20,14 @@ from reversediff.graph.checkpoints import barrier, marker
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node, building
 from reversediff.primitives.core import INDEX, PRIMITIVES, Shape, Update, Value
-from reversediff.primitives.elementwise import Elementwise, scale, scale_either, silence, where
+from reversediff.primitives.elementwise import Elementwise, scale, silence, where
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import add_window, gather, pack, scatter_add, window
 from reversediff.primitives.reductions import Reduction, cumsum
 
-_PRODUCTS = (PRIMITIVES["multiply"], scale, scale_either)
+_PRODUCTS = (PRIMITIVES["multiply"], scale)
 
 # These take stacks of matrices, and mix only what lies within one matrix.
 _MATRIX_BY_MATRIX = frozenset(

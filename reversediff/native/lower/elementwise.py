@@ -123,9 +123,8 @@ _LIBM = "tan sinh cosh exp2 log2 log10 cbrt hypot fmod"
 _FLOAT: dict[str, Form] = {
     "divide": operator.truediv,
     "reciprocal": lambda x: x.like(1) / x,
-    "scale": lambda a, b: a.eq(0).select(0, a * b),
-    "scale_either": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
-    "silence": lambda used, x, zero: (used | (abs(x) < np.inf)).select(x, zero),
+    "scale": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
+    "silence": lambda used, x, witness: (used | (abs(witness) < np.inf)).select(x, 0),
     "xlogy": lambda x, y: _zero_times(x, y, elementary("log", y)),
     "xlog1py": lambda x, y: _zero_times(x, y, elementary("log1p", y)),
     "isinf": lambda x: abs(x).eq(np.inf),
@@ -200,4 +199,4 @@ def cost_of(name: str) -> int:
     """Roughly how many simple operations an elementwise primitive is worth."""
     if name in ("divide", "reciprocal", "sqrt"):
         return 20 if name == "sqrt" else 10
-    return 1 if name in _ANY_KIND or name in _SIGNED or name.startswith("scale") else 30
+    return 1 if name in _ANY_KIND or name in _SIGNED or name == "scale" else 30

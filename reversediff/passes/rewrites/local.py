@@ -23,7 +23,6 @@ from reversediff.primitives.core import (
     Traced,
     Value,
 )
-from reversediff.primitives.elementwise import scale
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import add_window, gather, pack, view, window, write_window
 
@@ -49,19 +48,12 @@ def _multiply(x: Value, y: Value) -> Value:
 
 
 @rewrites("scale")
-def _scale(derivative: Value, partial: Value) -> Value:
-    if is_scalar(derivative, 0):
-        return derivative
-    is_finite = not isinstance(partial, Traced) and np.isfinite(partial).all()
-    is_nonzero = not isinstance(derivative, Traced) and derivative.all()
-    return apply(MULTIPLY, derivative, partial) if is_finite or is_nonzero else None
-
-
-@rewrites("scale_either")
-def _scale_either(first: Value, second: Value) -> Value:
-    for factor, other in ((first, second), (second, first)):
-        if not isinstance(factor, Traced) and factor.all():
-            return apply(scale, other, factor)
+def _scale(x: Value, y: Value) -> Value:
+    for factor in (x, y):
+        if is_scalar(factor, 0):
+            return factor
+        if not isinstance(factor, Traced) and np.isfinite(factor).all() and factor.all():
+            return apply(MULTIPLY, x, y)
     return None
 
 

@@ -53,20 +53,27 @@ def _matmul(a: Value, b: Value, out: Value = None) -> Value:
 matmul = stacked(Primitive("matmul", _matmul, _infer_product))
 
 
-def _met_by(factor: Value, derivative: Value, axis: int) -> Value:
-    """`factor`, made finite in the rows or columns that `derivative` multiplies only by zeros."""
+def _met_by(factor: Value, other: Value, axis: int) -> Value:
+    """`factor`, made finite in the rows or columns that `other` multiplies only by zeros."""
     if not isinstance(factor, Traced) and np.isfinite(compact(factor)).all():
         return factor
-    axes = (derivative.ndim + axis,)
-    used = keep_axes(reduce_max(derivative != 0, axes=axes), derivative.shape, axes)
-    return silence(used.mT, factor, 0)
+    axes = (other.ndim + axis,)
+    used = keep_axes(reduce_max(other != 0, axes=axes), other.shape, axes)
+    if not isinstance(used, Traced) and used.all():
+        return factor
+    return silence(used.mT, factor, factor)
+
+
+def _silenced(a: Value, b: Value) -> tuple[Value, Value]:
+    """The factors of `a @ b`, where a column or row of zeros in either silences the other."""
+    return _met_by(a, b, -1), _met_by(b, a, -2)
 
 
 def unless_idle(result: Value, adjoint: Value, axes: Shape = (-2, -1)) -> Value:
     """`result`, made finite for each matrix (or column) whose adjoint is all zeros."""
     if not result.size or (not isinstance(result, Traced) and np.isfinite(result).all()):
         return result
-    return silence(np.any(adjoint != 0, axes, keepdims=True), result, 0)
+    return silence(np.any(adjoint != 0, axes, keepdims=True), result, result)
 
 
 def summed_product(a: Value, b: Value, shape: Shape) -> Value:
@@ -85,14 +92,14 @@ def _matmul_vjp(
     if not out.size:
         return None, None
     if type(adjoint) is type(a) is type(b) is np.ndarray and out.ndim == 2:
-        # Only a NaN could show that a zero adjoint met something infinite.
+        # Only a NaN could show that a zero met something infinite.
         by_a = _matmul(adjoint, b.T) if wanted[0] else None
         by_b = _matmul(a.T, adjoint) if wanted[1] else None
         if not (wanted[0] and has_nan(by_a)) and not (wanted[1] and has_nan(by_b)):
             return by_a, by_b
     return (
-        summed_product(adjoint, _met_by(b.mT, adjoint, -2), a.shape) if wanted[0] else None,
-        summed_product(_met_by(a.mT, adjoint, -1), adjoint, b.shape) if wanted[1] else None,
+        summed_product(*_silenced(adjoint, b.mT), a.shape) if wanted[0] else None,
+        summed_product(*_silenced(a.mT, adjoint), b.shape) if wanted[1] else None,
     )
 
 
@@ -101,8 +108,8 @@ def _matmul_jvp(tangents: Sequence[Value], out: Value, operands: Sequence[Value]
     (a, b), (da, db) = operands, tangents
     if not a.size or not b.size:
         return None
-    left = None if da is None else matmul(da, _met_by(b, da, -2))
-    right = None if db is None else matmul(_met_by(a, db, -1), db)
+    left = None if da is None else matmul(*_silenced(da, b))
+    right = None if db is None else matmul(*_silenced(a, db))
     return right if left is None else left if right is None else left + right
 
 
@@ -165,8 +172,8 @@ def inverse_transpose(a: Value) -> Value:
 
 
 def _by_matrix(pulled: Value, solution: Value, a: Value) -> Value:
-    factor = _met_by(solution.mT, pulled, -2) if pulled.size else solution.mT
-    return -summed_product(pulled, factor, a.shape)
+    factors = _silenced(pulled, solution.mT) if pulled.size else (pulled, solution.mT)
+    return -summed_product(*factors, a.shape)
 
 
 def triangle(a: Value, *, lower: bool) -> Value:

@@ -28,6 +28,13 @@ def _sum_of(terms: Sequence[Value]) -> Value:
     return sum(terms[1:], terms[0])
 
 
+def _unless_all_idle(result: Value, by_values: Value, *by_matrices: Value) -> Value:
+    """`unless_idle` for a factorisation, any of whose adjoints may be None."""
+    parts = [None if by_values is None else by_values[..., None], *by_matrices]
+    sizes = [np.sum(abs(part), (-2, -1), keepdims=True) for part in parts if part is not None]
+    return unless_idle(result, _sum_of(sizes))
+
+
 def _inverse_gaps(values: Value) -> Value:
     """`1 / (values[j] - values[i])` off the diagonal, and zero on it.
 
@@ -35,7 +42,7 @@ def _inverse_gaps(values: Value) -> Value:
     them a finite, meaningless one, so it gives NaN, which `scale` keeps from the other vectors.
     """
     gaps = values[..., None, :] - values[..., :, None]
-    largest = np.max(abs(values), axis=-1)[..., None, None]
+    largest = np.max(abs(values), axis=-1, keepdims=True)[..., None]
     inverse = where(abs(gaps) > 16 * np.finfo(values.dtype).eps * largest, 1 / gaps, np.nan)
     return where(np.eye(values.shape[-1], dtype=bool), 0, inverse)
 
@@ -70,7 +77,7 @@ def _eigh_vjp(adjoints: Sequence[Value], out: Value, *_: Any, **params: Any) -> 
     if by_vectors is not None:
         turns = scale(matmul(vectors.mT, by_vectors), _inverse_gaps(values))
         terms.append(matmul(vectors, turns))
-    return (matmul(_sum_of(terms), vectors.mT),)
+    return (_unless_all_idle(matmul(_sum_of(terms), vectors.mT), by_values, by_vectors),)
 
 
 def _infer_svd(a: Spec) -> list[Spec]:
@@ -128,8 +135,7 @@ def _qr_vjp(adjoints: Sequence[Value], out: Value, *_: Any) -> tuple[Value]:
     # Dependent columns leave the factors without a derivative, but `qr` raises nothing for them.
     singular = np.eye(r.shape[-1], dtype=bool) & (r == 0)
     result = solve_triangular(where(singular, np.nan, r), pulled.mT, lower=False).mT
-    size = sum(np.sum(abs(part), (-2, -1), keepdims=True) for part in adjoints if part is not None)
-    return (unless_idle(result, size),)
+    return (_unless_all_idle(result, None, by_q, by_r),)
 
 
 def _completion(a: Value, *, of: str) -> Value:
