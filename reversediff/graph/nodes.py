@@ -12,7 +12,7 @@ import numpy as np
 from reversediff.operands.operand import Operand
 from reversediff.primitives.bound_calls import Call
 from reversediff.primitives.core import Array, Primitive, Rule, Spec, Value, compact, pick, spec_of
-from reversediff.primitives.in_place import FORMS, Borrow
+from reversediff.primitives.in_place import BINDERS, Borrow
 from reversediff.sites import Site
 
 
@@ -220,15 +220,15 @@ def evaluation(
     operands: Sequence[Array],
     borrow: Borrow = lambda spec: np.empty(*spec),
 ) -> Call:
-    """A call that evaluates a node on an executor's arrays: in place, if it has a form."""
-    form, evaluate = FORMS.get(node.primitive), node.primitive.evaluate
+    """A call that evaluates a node on an executor's arrays: in place, if it has a binder."""
+    bind, evaluate = BINDERS.get(node.primitive), node.primitive.evaluate
 
     def through_copies() -> None:
         found = evaluate(*(x if x.ndim else x[()] for x in operands), **node.params)
         for out, result in zip(outs, found if node.has_several_results else (found,), strict=True):
             out[...] = result
 
-    in_place = form(borrow, *outs, *operands, **node.params) if form else None
+    in_place = bind(borrow, *outs, *operands, **node.params) if bind else None
     return in_place or through_copies
 
 

@@ -14,7 +14,6 @@ from reversediff.passes.rewrites import (
 )
 from reversediff.passes.rewrites.core import apply, broadcast, reshaped, unbroadcast
 from reversediff.primitives.core import Primitive, Value
-from reversediff.primitives.elementwise import silence
 
 Substitutes: TypeAlias = Mapping[Primitive, Callable[..., Value]]
 
@@ -29,8 +28,6 @@ def _simplified(graph: Graph, inputs: Sequence[Value], substitutes: Substitutes)
         if node.primitive is LOOP:
             used = {user.params["index"] for user in graph.users[node]}
             return _pruned_loop(node.params["loop"], operands, used, substitutes)
-        if substitutes and node.primitive is silence:
-            return broadcast(operands[1], node.shape)
         if substitute := substitutes.get(node.primitive):
             return broadcast(substitute(*operands), node.shape)
         if not node.has_several_results and not node.size and not node.primitive.raises:

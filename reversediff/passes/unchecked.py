@@ -10,12 +10,13 @@ from functools import partial
 import numpy as np
 
 from reversediff.graph.checkpoints import barrier
-from reversediff.graph.loops import LOOP, all_nodes
+from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.passes.rewrites.core import MULTIPLY, apply
 from reversediff.passes.simplify import Substitutes, simplify
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import scale, silence
+from reversediff.primitives.linalg.factorisations import refuse_nonzero
 from reversediff.primitives.linalg.matrix_functions import cofactors, cofactors_by_inverse
 from reversediff.primitives.movement import gather, scatter, window, write_window
 
@@ -54,9 +55,9 @@ def _has_checks(graph: Graph) -> bool:
 def _tolerates_nan(node: Node) -> bool:
     """The user's own rules must never be handed a NaN that the NaN-safe graph would not make."""
     primitive = node.primitive
-    if primitive.name == "refuse_nonzero":
+    if primitive is refuse_nonzero:
         return False
-    return primitive.is_builtin or node.is_constant or primitive in (LOOP, barrier)
+    return primitive.is_builtin or node.is_constant or primitive is barrier or bool(node.subgraphs)
 
 
 def _computed_parts(derivative: Value) -> list[Value]:

@@ -1,6 +1,6 @@
 """How primitives are computed straight into a buffer, where NumPy allows that.
 
-A form is `(borrow, out, *operands, **params)`. It returns the call that fills `out`, or None if
+A binder is `(borrow, out, *operands, **params)`. It returns the call that fills `out`, or None if
 these arrays need the primitive's own `evaluate`. Any scratch space comes from `borrow`.
 `out` is compact and apart from the operands, which are laid out as `LAYOUTS` asks.
 """
@@ -16,25 +16,24 @@ from reversediff.primitives.bound_calls import Call, in_turn, ufunc_call
 from reversediff.primitives.core import BOOL, FLOAT, Array, Primitive, R, Spec
 from reversediff.primitives.elementwise import has_nan, scale, silence, where
 from reversediff.primitives.guards import checked_index
-from reversediff.primitives.linalg import basic as linalg
-from reversediff.primitives.linalg import matrix_functions
+from reversediff.primitives.linalg import basic, matrix_functions
 from reversediff.primitives.movement import gather, scatter, scatter_add
 from reversediff.primitives.reductions import cumsum, reduce_max, reduce_min, reduce_sum, summing
 
 Borrow: TypeAlias = Callable[[Spec], Array]
 
-FORMS: dict[Primitive, Callable[..., Call | None]] = {}
+BINDERS: dict[Primitive, Callable[..., Call | None]] = {}
 
 
-def _form(primitive: Primitive) -> Callable[[R], R]:
-    def register(form: R) -> R:
-        FORMS[primitive] = form
-        return form
+def _binds(primitive: Primitive) -> Callable[[R], R]:
+    def register(binder: R) -> R:
+        BINDERS[primitive] = binder
+        return binder
 
     return register
 
 
-@_form(where)
+@_binds(where)
 def _where(borrow: Borrow, out: Array, condition: Array, x: Array, y: Array) -> Call:
     def run() -> None:
         out[...] = y
@@ -46,7 +45,7 @@ def _where(borrow: Borrow, out: Array, condition: Array, x: Array, y: Array) -> 
     return in_turn(partial(np.not_equal, condition, 0, out=mask), run)
 
 
-@_form(scale)
+@_binds(scale)
 def _scale(borrow: Borrow, out: Array, *factors: Array) -> Call:
     multiply, mask = ufunc_call(np.multiply, out, *factors), borrow(Spec(out.shape, BOOL))
 
@@ -59,7 +58,7 @@ def _scale(borrow: Borrow, out: Array, *factors: Array) -> Call:
     return run
 
 
-@_form(silence)
+@_binds(silence)
 def _silence(borrow: Borrow, out: Array, used: Array, x: Array, witness: Array) -> Call:
     kept = borrow(Spec(out.shape, BOOL))
     return in_turn(
@@ -69,18 +68,18 @@ def _silence(borrow: Borrow, out: Array, used: Array, x: Array, witness: Array) 
     )
 
 
-@_form(checked_index)
+@_binds(checked_index)
 def _checked_index(borrow: Borrow, out: Array, index: Array, *, length: int) -> Call:
     return partial(checked_index.evaluate, index, length=length, out=out)
 
 
-@_form(gather)
+@_binds(gather)
 def _gather(borrow: Borrow, out: Array, base: Array, positions: Array) -> Call:
     # Positions are in range, and only a mode that cannot raise writes straight to `out`.
     return partial(base.take, positions, None, out, "clip")
 
 
-@_form(reduce_sum)
+@_binds(reduce_sum)
 def _sum(borrow: Borrow, out: Array, x: Array, *, axes: tuple[int, ...]) -> Call:
     return summing(x, axes, out)
 
@@ -89,15 +88,15 @@ def _folding(ufunc: Any, borrow: Borrow, out: Array, x: Array, *, axes: tuple[in
     return partial(ufunc.reduce, x, axes, x.dtype, out)
 
 
-FORMS.update({fold: partial(_folding, fold.ufunc) for fold in (reduce_max, reduce_min)})
+BINDERS.update({fold: partial(_folding, fold.ufunc) for fold in (reduce_max, reduce_min)})
 
 
-@_form(cumsum)
+@_binds(cumsum)
 def _cumsum(borrow: Borrow, out: Array, x: Array, *, axis: int) -> Call:
     return partial(np.add.accumulate, x, axis, x.dtype, out)
 
 
-@_form(linalg.matmul)
+@_binds(basic.matmul)
 def _matmul(borrow: Borrow, out: Array, a: Array, b: Array) -> Call:
     return partial(np.matmul, a, b, out)
 
@@ -123,10 +122,10 @@ def _solving(solver: Primitive, borrow: Borrow, out: Array, a: Array, b: Array) 
     return _or_evaluate(partial(_umath_linalg.solve, a, b, out), solver, out, a, b)
 
 
-FORMS.update({solver: partial(_solving, solver) for solver in (linalg.solve, linalg.solve_or_nan)})
+BINDERS.update({solver: partial(_solving, solver) for solver in (basic.solve, basic.solve_or_nan)})
 
 
-@_form(linalg.solve_triangular)
+@_binds(basic.solve_triangular)
 def _solve_triangular(borrow: Borrow, out: Array, a: Array, b: Array, **params: Any) -> Call | None:
     if out.ndim > 2:
         square, mask = borrow(Spec(a.shape, a.dtype)), np.tri(a.shape[-1], dtype=bool)
@@ -136,7 +135,7 @@ def _solve_triangular(borrow: Borrow, out: Array, a: Array, b: Array, **params: 
         )
     else:
         attempt = _substitution(out, a, b, **params)
-    return _or_evaluate(attempt, linalg.solve_triangular, out, a, b, **params)
+    return _or_evaluate(attempt, basic.solve_triangular, out, a, b, **params)
 
 
 def _substitution(out: Array, a: Array, b: Array, *, lower: bool) -> Call:
@@ -154,29 +153,29 @@ def _substitution(out: Array, a: Array, b: Array, *, lower: bool) -> Call:
     return run
 
 
-@_form(linalg.cholesky)
+@_binds(basic.cholesky)
 def _cholesky(borrow: Borrow, out: Array, a: Array) -> Call | None:
-    return _or_evaluate(partial(_umath_linalg.cholesky_lo, a, out), linalg.cholesky, out, a)
+    return _or_evaluate(partial(_umath_linalg.cholesky_lo, a, out), basic.cholesky, out, a)
 
 
-@_form(linalg.det_sign)
+@_binds(basic.det_sign)
 def _det_sign(borrow: Borrow, out: Array, a: Array) -> Call | None:
     other = borrow(Spec(out.shape, out.dtype))
     return partial(_umath_linalg.slogdet, a, out, other) if a.dtype == FLOAT else None
 
 
-@_form(linalg.log_abs_det)
+@_binds(basic.log_abs_det)
 def _log_abs_det(borrow: Borrow, out: Array, a: Array) -> Call | None:
     other = borrow(Spec(out.shape, out.dtype))
     return partial(_umath_linalg.slogdet, a, other, out) if a.dtype == FLOAT else None
 
 
-@_form(matrix_functions.det)
+@_binds(matrix_functions.det)
 def _det(borrow: Borrow, out: Array, a: Array) -> Call | None:
     return partial(_umath_linalg.det, a, out) if a.dtype == FLOAT else None
 
 
-@_form(matrix_functions.cofactors)
+@_binds(matrix_functions.cofactors)
 def _cofactors(borrow: Borrow, out: Array, a: Array, *directions: Array) -> Call | None:
     if directions or a.dtype != FLOAT or not a.size:
         return None
@@ -213,6 +212,6 @@ LAYOUTS: dict[Primitive, Sequence[Callable[[Array], bool]]] = {
     gather: [_is_compact, _is_compact],
     scatter: [_is_compact, _is_compact],
     scatter_add: [_is_compact, _is_compact],
-    linalg.matmul: [_suits_blas, _suits_blas],
-    linalg.solve_triangular: [_is_compact_either_way],
+    basic.matmul: [_suits_blas, _suits_blas],
+    basic.solve_triangular: [_is_compact_either_way],
 }

@@ -124,7 +124,7 @@ class _Writer:
                     return _Text(text)
         if self.standalone and isinstance(primitive.evaluate, np.ufunc):
             operands = [_bare(x, node) or t for x, t in zip(node.operands, operands, strict=True)]
-        if symbol := spelling.OPERATORS.get(primitive.name):
+        if symbol := spelling.OPERATORS.get(primitive):
             return _Text(f"{operands[0].tight} {symbol} {operands[1].tight}", loose=True)
         if primitive.evaluate is np.negative:
             return _Text(f"-{operands[0].tight}", loose=True)

@@ -1,56 +1,59 @@
 """Spelling constants and single primitives as NumPy expressions."""
 
-import itertools
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from reversediff.graph.checkpoints import barrier
 from reversediff.graph.nodes import Node
-from reversediff.primitives.core import DType, Primitive, Shape, Value, compact
+from reversediff.primitives.core import DType, Shape, Value, by_primitive, compact
 from reversediff.primitives.layout import Layout
 from reversediff.printing.subscripts import flattened, spell_view
 
-OPERATORS = {
-    "add": "+",
-    "subtract": "-",
-    "multiply": "*",
-    "divide": "/",
-    "power": "**",
-    "matmul": "@",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-    "bitwise_and": "&",
-    "bitwise_or": "|",
-}
+OPERATORS = by_primitive(
+    {
+        "add": "+",
+        "subtract": "-",
+        "multiply": "*",
+        "divide": "/",
+        "power": "**",
+        "matmul": "@",
+        "less": "<",
+        "less_equal": "<=",
+        "greater": ">",
+        "greater_equal": ">=",
+        "equal": "==",
+        "not_equal": "!=",
+        "bitwise_and": "&",
+        "bitwise_or": "|",
+    }
+)
 
 # Operands are numbered fields. Parameters are named ones, as is the result's `dtype`.
-_TEMPLATES = {
-    "sum": "np.sum({0}, axis={axes}, dtype={dtype})",
-    "max": "np.max({0}, axis={axes})",
-    "min": "np.min({0}, axis={axes})",
-    "cumsum": "np.cumsum({0}, axis={axis}, dtype={dtype})",
-    "argsort": 'np.argsort({0}, axis={axis}, kind="stable")',
-    "where": "np.where({0}, {1}, {2})",
-    "gather": "np.take({0}, {1})",
-    "convert": "{dtype}({0})",
-    "stop_gradient": "{0}",
-    "barrier": "{0}",
-    "det_sign": "np.linalg.slogdet({0}).sign",
-    "log_abs_det": "np.linalg.slogdet({0}).logabsdet",
-    "scale": "scale({0}, {1})",
-    "silence": "silence({0}, {1}, {2})",
-    "guard": "guard({0}, {expected})",
-    "checked_index": "checked_index({0}, {length})",
-    "solve_or_nan": "solve_or_nan({0}, {1})",
-    "solve_triangular": "solve_triangular({0}, {1}, lower={lower})",
-}
+_TEMPLATES = by_primitive(
+    {
+        "sum": "np.sum({0}, axis={axes}, dtype={dtype})",
+        "max": "np.max({0}, axis={axes})",
+        "min": "np.min({0}, axis={axes})",
+        "cumsum": "np.cumsum({0}, axis={axis}, dtype={dtype})",
+        "argsort": 'np.argsort({0}, axis={axis}, kind="stable")',
+        "where": "np.where({0}, {1}, {2})",
+        "gather": "np.take({0}, {1})",
+        "convert": "{dtype}({0})",
+        "stop_gradient": "{0}",
+        "det_sign": "np.linalg.slogdet({0}).sign",
+        "log_abs_det": "np.linalg.slogdet({0}).logabsdet",
+        "scale": "scale({0}, {1})",
+        "silence": "silence({0}, {1}, {2})",
+        "guard": "guard({0}, {expected})",
+        "checked_index": "checked_index({0}, {length})",
+        "solve_or_nan": "solve_or_nan({0}, {1})",
+        "solve_triangular": "solve_triangular({0}, {1}, lower={lower})",
+    }
+)
+_TEMPLATES[barrier] = "{0}"
 
 HELPERS = {
     "scale": '''
@@ -148,17 +151,10 @@ def spell_pack(node: Node, parts: Sequence[str]) -> str:
 def spell_call(node: Node, operands: Sequence[str]) -> str | None:
     """A node as a call of NumPy, SciPy or one of the `HELPERS`, if it can be written as one."""
     primitive = node.primitive
-    if template := _TEMPLATES.get(primitive.name):
+    if template := _TEMPLATES.get(primitive):
         if node.dtype.kind == "f":
             template = template.replace(", dtype={dtype}", "")
         return template.format(*operands, **{**node.params, "dtype": spell_dtype(node.dtype)})
-    name = None if node.params else _public_name(primitive)
-    return name and f"{name}({', '.join(operands)})"
-
-
-def _public_name(primitive: Primitive) -> str | None:
-    names = primitive.name, getattr(primitive.evaluate, "__name__", "")
-    for module, name in itertools.product(("numpy", "numpy.linalg", "scipy.special"), names):
-        if vars(sys.modules.get(module, object)).get(name) is primitive.evaluate:
-            return f"{module.replace('numpy', 'np')}.{name}"
-    return None
+    if node.params or primitive.library is None:
+        return None
+    return f"{primitive.library.replace('numpy', 'np')}.{primitive.name}({', '.join(operands)})"

@@ -14,7 +14,7 @@ import reversediff as rd
 from reversediff.derivatives.matrices import directions
 from reversediff.native import executor
 from reversediff.native.schedule import nests, strips, traffic
-from reversediff.passes.rewrites import core as rewriting
+from reversediff.passes.rewrites import core
 from reversediff.primitives.core import PRIMITIVES
 from tests.differential.programs import large_program, random_program
 from tests.support import EXECUTORS, assert_close
@@ -123,6 +123,6 @@ def test_a_broken_rule_is_found(monkeypatch):
 
 
 def test_a_broken_pass_is_found(monkeypatch):
-    monkeypatch.setitem(rewriting.REWRITES, "subtract", lambda x, y: x + y)
+    monkeypatch.setitem(core.REWRITES, PRIMITIVES["subtract"], lambda x, y: x + y)
     with pytest.raises(AssertionError, match="numpy"):
         search(100, phases=[Phase.generate])

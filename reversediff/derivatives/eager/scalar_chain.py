@@ -87,7 +87,7 @@ class ScalarChain:
                 self._partials[slots] = partial
 
     def others(self, adjoints: Adjoints) -> Iterator[tuple[int, int]]:
-        """Sweep the chain, pausing at each other instruction once it has all that it is owed.
+        """Sweep the chain, pausing at each other instruction once its adjoint is complete.
 
         Yields the instruction's number, and where its operands end.
         """
@@ -135,12 +135,7 @@ def _read(values: Value, references: Value) -> Value:
 
 def _can_chain(kind: Kind) -> bool:
     """Partials are found even where no adjoint arrives, and only NumPy's are sure not to raise."""
-    primitive = kind.primitive
-    return (
-        kind.is_scalar
-        and primitive.is_builtin
-        and primitive.evaluate is getattr(np, primitive.name, None)
-    )
+    return kind.is_scalar and kind.primitive.is_builtin and kind.primitive.library == "numpy"
 
 
 def _as_tuple(partials: Any) -> tuple[Any, ...]:

@@ -2,6 +2,13 @@
 
 The pattern is structural, so it holds at every input that takes the graph's path. Only what is
 fixed in the graph narrows it: constant indices, constant masks and constant zero factors.
+
+    x                                    {0}     {1}     {2}     {3}
+    p = x[1:] * x[:-1]                   {0, 1}  {1, 2}  {2, 3}
+    where([True, False, True], p, x[0])  {0, 1}  {0}     {2, 3}
+
+The last line is the pattern, a row for each element. With a mask that depended on `x`, each
+element would have the union of both arms.
 """
 
 import math
@@ -144,7 +151,10 @@ class _Tracer:
             return operands[0]
         if primitive is silence:
             return _broadcast(operands[1], node.shape)
-        is_ours = primitive.name in PRIMITIVES and primitive not in (guard, expect_error)
+        is_ours = (primitive.is_builtin or primitive.library) and primitive not in (
+            guard,
+            expect_error,
+        )
         if is_ours and all(map(_is_known, operands)):
             return primitive.evaluate(*operands, **node.params)
         if node.has_several_results:

@@ -14,7 +14,7 @@ from reversediff.graph.nodes import Graph, Node, is_building, trace
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Primitive, Spec, Value, is_float
 from reversediff.printing.source import as_function
-from reversediff.printing.unrolled import as_unrolled
+from reversediff.replay.unrolled import as_unrolled
 
 
 class CalledGraph(Primitive):

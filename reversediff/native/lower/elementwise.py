@@ -1,7 +1,6 @@
 """Each elementwise primitive as an expression."""
 
 import operator
-import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -13,26 +12,26 @@ from reversediff.native.ir.expressions import Expr, combined
 from reversediff.native.lower import powers
 from reversediff.native.maths import DEFINITIONS, QUICK, elementary
 from reversediff.native.symbols import special_function
-from reversediff.primitives.core import BOOL, FLOAT, DType
-from reversediff.primitives.elementwise import Elementwise
+from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, DType, by_primitive
+from reversediff.primitives.elementwise import Elementwise, silence, where
 
-Form = Callable[..., Expr]
+Formula = Callable[..., Expr]
 
 
 def is_native(dtype: DType) -> bool:
     return dtype.kind in "iub" or dtype in (np.float32, np.float64)
 
 
-def _in_double(form: Form) -> Form:
-    return lambda *args: form(*(x.cast(FLOAT) for x in args)).cast(args[0].dtype)
+def _in_double(formula: Formula) -> Formula:
+    return lambda *args: formula(*(x.cast(FLOAT) for x in args)).cast(args[0].dtype)
 
 
-def _external(symbol: str | int) -> Form:
+def _external(symbol: str | int) -> Formula:
     """A C function of doubles, by name or by address."""
     return _in_double(lambda x, *others: x.apply("call", *others, detail=symbol))
 
 
-def _operation(op: str) -> Form:
+def _operation(op: str) -> Formula:
     return lambda x, *others: x.apply(op, *others)
 
 
@@ -40,7 +39,7 @@ def _sign(x: Expr) -> Expr:
     return (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x)))
 
 
-def _ignoring_nan(combine: str) -> Form:
+def _ignoring_nan(combine: str) -> Formula:
     return lambda x, y: x.ne(x).select(y, y.ne(y).select(x, combined(combine, x, y)))
 
 
@@ -78,11 +77,11 @@ def _zero_times(x: Expr, y: Expr, logarithm: Expr) -> Expr:
     return (x.eq(0) & y.eq(y)).select(0, x * logarithm)
 
 
-def _logical(form: Form) -> Form:
-    return lambda *args: form(*(x.cast(BOOL) for x in args))
+def _logical(formula: Formula) -> Formula:
+    return lambda *args: formula(*(x.cast(BOOL) for x in args))
 
 
-_ANY_KIND: dict[str, Form] = {
+_ANY_KIND: dict[str, Formula] = {
     "add": partial(combined, "add"),
     "maximum": partial(combined, "max"),
     "minimum": partial(combined, "min"),
@@ -106,27 +105,25 @@ _ANY_KIND: dict[str, Form] = {
     "convert": lambda x, *, dtype: x.cast(dtype),
     "stop_gradient": lambda x: x,
 }
-_SIGNED: dict[str, Form] = {
+_SIGNED: dict[str, Formula] = {
     "subtract": operator.sub,
     "negative": operator.neg,
     "square": lambda x: x * x,
     "absolute": abs,
     "sign": _sign,
 }
-_INTEGER: dict[str, Form] = {
+_INTEGER: dict[str, Formula] = {
     "floor_divide": _integer_floor_divide,
     "remainder": lambda x, y: y.eq(0).select(0, x - _integer_floor_divide(x, y) * y),
     "checked_index": _checked_index,
 }
 _INVERTED = "sin cos tan sinh cosh tanh"
 _LIBM = "tan sinh cosh exp2 log2 log10 cbrt hypot fmod"
-_FLOAT: dict[str, Form] = {
+_FLOAT: dict[str, Formula] = {
     "divide": operator.truediv,
     "reciprocal": lambda x: x.like(1) / x,
     "scale": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
     "silence": lambda used, x, witness: (used | (abs(witness) < np.inf)).select(x, 0),
-    "xlogy": lambda x, y: _zero_times(x, y, elementary("log", y)),
-    "xlog1py": lambda x, y: _zero_times(x, y, elementary("log1p", y)),
     "isinf": lambda x: abs(x).eq(np.inf),
     "isfinite": lambda x: abs(x) < np.inf,
     "signbit": lambda x: x.like(1).apply("copysign", x) < 0,
@@ -140,58 +137,60 @@ _FLOAT: dict[str, Form] = {
     **{f"arc{name}": _external(f"a{name}") for name in _INVERTED.split()},
     **{name: _external(name) for name in _LIBM.split()},
     **{name: _operation(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
-    **{name: partial(elementary, name) for name in QUICK},
 }
 _BY_KIND = {
-    "f": _ANY_KIND | _SIGNED | _FLOAT,
-    "i": _ANY_KIND | _SIGNED | _INTEGER,
-    "u": _ANY_KIND,
-    "b": _ANY_KIND,
+    "f": by_primitive(_ANY_KIND | _SIGNED | _FLOAT) | powers.FORMULAS,
+    "i": by_primitive(_ANY_KIND | _SIGNED | _INTEGER),
+    **dict.fromkeys("ub", by_primitive(_ANY_KIND)),
+}
+
+# SciPy's primitives exist only once it is imported, so these go by the names that it exports.
+_SPECIAL: dict[str, Formula] = {
+    "xlogy": lambda x, y: _zero_times(x, y, elementary("log", y)),
+    "xlog1py": lambda x, y: _zero_times(x, y, elementary("log1p", y)),
 }
 
 
-def scalar_form(node: Node) -> Form | None:
+def scalar_form(node: Node) -> Formula | None:
     """The function from an elementwise node's operands to its result, if it has one."""
     primitive = node.primitive
     assert isinstance(primitive, Elementwise)
     *dtypes, _ = primitive.resolve(*(x.dtype for x in node.operands), **node.params)
-    is_uniform = len(set(dtypes)) == 1 or primitive.name in ("where", "silence")
+    is_uniform = len(set(dtypes)) == 1 or primitive in (where, silence)
     if not all(map(is_native, dtypes)) or not is_uniform:
         return None
-    form = _BY_KIND[dtypes[-1].kind].get(primitive.name) if primitive.is_builtin else None
-    form = powers.FORMS.get(primitive, form)
-    is_special = (
-        getattr(sys.modules.get("scipy.special"), primitive.name, None) is primitive.evaluate
-    )
-    if form is None and is_special and node.dtype.kind == "f":
-        address = special_function(primitive.name, len(dtypes))
-        form = None if address is None else _external(address)
-    if (
-        form is not None
-        and primitive.is_builtin
-        and node.size > TINY
-        and primitive.name in DEFINITIONS
-    ):
-        form = partial(elementary, primitive.name) if dtypes[-1].kind == "f" else form
-    elif primitive.is_builtin and _is_trigamma(node):
-        form = _trigamma
-    if form is None:
+    kind = dtypes[-1].kind
+    formula = _BY_KIND[kind].get(primitive)
+    if kind == node.dtype.kind == "f":
+        formula = _library_function(node) or formula
+    if formula is None:
         return None
 
     def apply(*args: Expr) -> Expr:
         cast = (x.cast(dtype) for x, dtype in zip(args, dtypes, strict=True))
-        return form(*cast, **node.params).cast(node.dtype)
+        return formula(*cast, **node.params).cast(node.dtype)
 
     return apply
 
 
-def _trigamma(order: Expr, x: Expr) -> Expr:
-    return elementary("trigamma", x)
+def _library_function(node: Node) -> Formula | None:
+    """A function of floats from NumPy or SciPy: in our own arithmetic, or else as SciPy has it."""
+    primitive, name = node.primitive, node.primitive.name
+    if _is_trigamma(node):
+        return lambda order, x: elementary("trigamma", x)
+    if primitive.library and name in (DEFINITIONS if node.size > TINY else QUICK):
+        return partial(elementary, name)
+    if primitive.library != "scipy.special":
+        return None
+    if name in _SPECIAL:
+        return _SPECIAL[name]
+    address = special_function(name, len(node.operands))
+    return None if address is None else _external(address)
 
 
 def _is_trigamma(node: Node) -> bool:
     order = node.operands[0]
-    is_known = node.primitive.name == "hurwitz_zeta" and order.is_constant
+    is_known = node.primitive is PRIMITIVES.get("hurwitz_zeta") and order.is_constant
     return is_known and bool(np.all(order.params["value"] == 2))
 
 

@@ -25,14 +25,18 @@ def _power_below(x: Value, exponent: Value, above: Value) -> Value:
     return np.power(x, exponent)
 
 
+def _log_of_base(x: Value) -> Value:
+    return np.log(x)
+
+
 def _quotient(x: Expr, exponent: Expr, above: Expr) -> Expr:
     return rescued(above / x, ~(is_positive_normal(above) & (x > 0)), "pow", x, exponent)
 
 
 _POWER_BELOW = Elementwise(_power_below, resolve=lambda *dtypes: (FLOAT,) * 4, builtin=False)
-_LOG_OF_BASE = Elementwise(np.log, builtin=False)
+_LOG_OF_BASE = Elementwise(_log_of_base, resolve=lambda x: (FLOAT, FLOAT), builtin=False)
 
-FORMS: dict[Primitive, Callable[..., Expr]] = {
+FORMULAS: dict[Primitive, Callable[..., Expr]] = {
     _POWER_BELOW: _quotient,
     _LOG_OF_BASE: partial(elementary, "log_of_base"),
 }

@@ -12,6 +12,7 @@ from reversediff.primitives.core import (
     Shape,
     Traced,
     Value,
+    by_primitive,
     compact,
     spec_of,
 )
@@ -22,7 +23,7 @@ from reversediff.primitives.movement import window
 MULTIPLY = PRIMITIVES["multiply"]
 
 # Takes a primitive's operands and parameters. Returns a cheaper equal, or None.
-REWRITES: dict[str, Callable[..., Value]] = {}
+REWRITES: dict[Primitive, Callable[..., Value]] = {}
 
 
 def apply(primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
@@ -30,13 +31,9 @@ def apply(primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
         return _apply_elementwise(primitive, operands, params)
     if not any(isinstance(operand, Traced) for operand in operands):
         return primitive.evaluate(*operands, **params)
-    rewrite = _rewrite_for(primitive)
+    rewrite = REWRITES.get(primitive)
     result = rewrite(*operands, **params) if rewrite else None
     return primitive(*operands, **params) if result is None else result
-
-
-def _rewrite_for(primitive: Primitive) -> Callable[..., Value] | None:
-    return REWRITES.get(primitive.name) if primitive.is_builtin else None
 
 
 def _apply_elementwise(
@@ -45,7 +42,7 @@ def _apply_elementwise(
     """Compute before broadcasting rather than after."""
     spec = primitive.infer(*map(spec_of, operands), **params)
     cores = [unbroadcast(operand) for operand in operands]
-    rewrite, result = _rewrite_for(primitive), None
+    rewrite, result = REWRITES.get(primitive), None
     if rewrite and spec.dtype.kind != "b" and any(isinstance(core, Traced) for core in cores):
         result = rewrite(*(as_dtype(core, spec.dtype) for core in cores), **params)
     return broadcast(primitive(*cores, **params) if result is None else result, spec.shape)
@@ -94,7 +91,7 @@ def unbroadcast(value: Value) -> Value:
 
 def rewrites(*names: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
     def register(rewrite: Callable[..., Value]) -> Callable[..., Value]:
-        REWRITES.update(dict.fromkeys(names, rewrite))
+        REWRITES.update(by_primitive(dict.fromkeys(names, rewrite)))
         return rewrite
 
     return register

@@ -1,4 +1,4 @@
-"""Cheaper forms of arithmetic, reductions and moves."""
+"""Cheaper equals of arithmetic, reductions and moves."""
 
 import itertools
 from collections.abc import Callable
@@ -8,7 +8,6 @@ import numpy as np
 from reversediff.graph.nodes import unwrapped
 from reversediff.passes.rewrites.core import (
     MULTIPLY,
-    REWRITES,
     apply,
     is_scalar,
     layout_of,
@@ -112,8 +111,8 @@ def _as_window_update(update: Primitive) -> Callable[..., Value]:
     return rewrite
 
 
-REWRITES["scatter"] = _as_window_update(write_window)
-REWRITES["scatter_add"] = _as_window_update(add_window)
+rewrites("scatter")(_as_window_update(write_window))
+rewrites("scatter_add")(_as_window_update(add_window))
 
 
 @rewrites("pack")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from reversediff.graph.nodes import Graph, Node
-from reversediff.primitives.core import BOOL, FLOAT, Value
+from reversediff.primitives.core import BOOL, FLOAT, Value, by_primitive
+from reversediff.primitives.elementwise import where
 from reversediff.primitives.guards import GuardFailed, guard
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import add_window, gather, pack, window, write_window
@@ -17,17 +18,19 @@ from reversediff.printing.spelling import OPERATORS
 _LARGEST = 16
 
 # Python's `**` would give a complex number where NumPy gives NaN.
-_FORMS = {name: f"{{0}} {x} {{1}}" for name, x in OPERATORS.items() if x not in ("**", "@")}
-_FORMS |= {name: f"math.{name}({{0}})" for name in ("sin", "cos", "tanh", "exp", "log", "sqrt")}
-_FORMS |= {
-    "negative": "-{0}",
-    "square": "{0} * {0}",
-    "absolute": "abs({0})",
-    "power": "math.pow({0}, {1})",
-    "where": "{1} if {0} else {2}",
-    "scale": "{0} * {1} if {0} and {1} else 0.0",
-    "stop_gradient": "{0}",
-}
+_TEMPLATES = {key: f"{{0}} {x} {{1}}" for key, x in OPERATORS.items() if x not in ("**", "@")}
+_TEMPLATES |= by_primitive(
+    {
+        **{name: f"math.{name}({{0}})" for name in ("sin", "cos", "tanh", "exp", "log", "sqrt")},
+        "negative": "-{0}",
+        "square": "{0} * {0}",
+        "absolute": "abs({0})",
+        "power": "math.pow({0}, {1})",
+        "where": "{1} if {0} else {2}",
+        "scale": "{0} * {1} if {0} and {1} else 0.0",
+        "stop_gradient": "{0}",
+    }
+)
 _MOVES = (window, gather, pack, write_window)
 
 Function = Callable[..., tuple[Value, ...]]
@@ -53,11 +56,11 @@ class _Unroller:
         self.namespace.update(zip(_names(numbers), np.ravel(value).tolist(), strict=True))
         return numbers
 
-    def each(self, form: str, *operands: Value) -> Value:
+    def each(self, template: str, *operands: Value) -> Value:
         spread = np.broadcast_arrays(*operands)
         numbers = self.variables(spread[0])
         for name, *names in zip(*map(_names, (numbers, *spread)), strict=True):
-            self.lines.append(f"{name} = {form.format(*names)}")
+            self.lines.append(f"{name} = {template.format(*names)}")
         return numbers
 
     def total(self, terms: Value) -> Value:
@@ -86,7 +89,7 @@ class _Unroller:
         if primitive is matmul:
             products = self.each("{0} * {1}", operands[0][..., None], operands[1][..., None, :, :])
             return _Scalars(self.total(np.moveaxis(products, -2, 0)))
-        return _Scalars(self.each(_FORMS[primitive.name], *operands))
+        return _Scalars(self.each(_TEMPLATES[primitive], *operands))
 
 
 class _Scalars:
@@ -106,10 +109,10 @@ def _is_unrollable(node: Node) -> bool:
         return all(dtype == BOOL for dtype in dtypes)
     if primitive in (window, gather, write_window, add_window):
         return node.operands[1].is_constant and node.dtype == FLOAT
-    if primitive.name in ("bitwise_and", "bitwise_or"):
+    if OPERATORS.get(primitive) in ("&", "|"):
         return node.dtype == BOOL
-    is_known = primitive in (pack, reduce_sum, matmul) or primitive.name in _FORMS
-    expected = [BOOL, FLOAT, FLOAT] if primitive.name == "where" else [FLOAT] * len(dtypes)
+    is_known = primitive in (pack, reduce_sum, matmul) or primitive in _TEMPLATES
+    expected = [BOOL, FLOAT, FLOAT] if primitive is where else [FLOAT] * len(dtypes)
     return is_known and dtypes == expected
 
 
