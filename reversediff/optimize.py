@@ -1,174 +1,183 @@
-"""SciPy's optimisers and root finders, given exact derivatives.
+"""`scipy.optimize`, with exact derivatives for four of its solvers.
 
-Each function has the signature and the result of its namesake in `scipy.optimize`, which does
-the solving. A derivative that the caller passes is used as it is.
+Each of those has the signature and the result of its namesake, which does the solving. A derivative
+that the caller passes is used as it is. Every other name here is SciPy's own.
 """
 
-import copy
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.optimize
-from scipy.optimize import BFGS, LinearConstraint, NonlinearConstraint
+from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
-from reversediff.api.gradient_tape import GradientTape
-from reversediff.api.matrix_tapes import HessianTape, JacobianTape
-from reversediff.drop_ins.callbacks import (
-    LARGE_SYSTEM,
-    Arguments,
-    MatrixCallback,
-    as_vector,
-    drop_in,
-)
-from reversediff.engine.calls import as_arguments
-from reversediff.primitives.core import Value
+from reversediff.bounds import current_limits
+from reversediff.drop_ins.constraints import for_slsqp, for_trust_constr
+from reversediff.drop_ins.differences import Box
+from reversediff.drop_ins.models import Model, Objective, System, unbounded
+from reversediff.drop_ins.solving import Arguments, Plan, chooses_step, drop_in, rest_of
+from reversediff.engine.calls import Function, as_arguments
+from reversediff.primitives.core import Array
 from reversediff.recording.interception.callees import intercepted
 
-__all__ = ["curve_fit", "least_squares", "minimize", "root"]
+__all__ = list(scipy.optimize.__all__)
+__getattr__ = partial(rest_of, scipy.optimize)
 
 _WITHOUT_DERIVATIVES = {"nelder-mead", "powell", "cobyla", "cobyqa"}
 _WITH_HESSIAN = {"dogleg", "trust-exact"}
 _WITH_PRODUCTS = {"newton-cg", "trust-ncg", "trust-krylov", "trust-constr"}
+_FOR_CONSTRAINTS = {"slsqp": for_slsqp, "trust-constr": for_trust_constr}
+
+# A gradient that has shrunk by this much is stopped by rounding, which differences do not mend.
+_STATIONARY = 1e-6
+
+# From this many unknowns, each step of `least_squares` with a dense Jacobian takes about a minute.
+_TOO_LARGE_FOR_SVD = 4000
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def _is_missing(derivative: Any) -> bool:
-    return derivative is None or derivative is False
-
-
-def _split_args(args: tuple[Any, ...], call: Arguments) -> tuple[tuple[Any, ...], int]:
-    """The `args` that are fixed for the whole solve, and how many are read afresh instead.
-
-    Only a callback could change them between one evaluation and the next.
-    """
-    return (args, 0) if call.get("callback") is None else ((), len(args))
+    return not callable(derivative) and not derivative
 
 
 @drop_in(scipy.optimize.minimize)
-def minimize(call: Arguments) -> None:
+def minimize(call: Arguments) -> Plan | None:
     """`scipy.optimize.minimize`, with the `jac`, `hess` or `hessp` that the method uses.
 
     Constraints get their Jacobians too, and for "trust-constr" their Hessians. A method that uses
     no derivatives runs exactly as in SciPy.
     """
-    method = call.get("method") or ("SLSQP" if call.get("constraints") else "BFGS")
-    method = method.lower() if isinstance(method, str) else "custom"
-    if method in _WITHOUT_DERIVATIVES:
-        return
-    shape, fun, jac = (np.size(call["x0"]),), call["fun"], call.get("jac")
-    fixed, live = _split_args(as_arguments(call.get("args", ())), call)
+    method, jac = _method_of(call), call.get("jac")
+    lacks_hessian = call.get("hess") is None and (
+        method in _WITH_HESSIAN or (method in _WITH_PRODUCTS and call.get("hessp") is None)
+    )
+    is_optional = _runs_in_scipy(method, _is_missing(jac), lacks_hessian, call.get("hess"))
+    if method in _WITHOUT_DERIVATIVES or (is_optional and chooses_step(call.get("options"))):
+        return None
+    size, models = np.size(call["x0"]), list[Model]()
+    settings: dict[str, Any] = {
+        "box": partial(_box_of_pairs, call.get("bounds")),
+        "may_change": call.get("callback") is not None,
+    }
 
-    def value_alone(*inputs: Any) -> Any:
-        return intercepted(fun)(*inputs)[0]
+    def system(fun: Function, args: Any = ()) -> System:
+        models.append(made := System(fun, size, args, **settings))
+        return made
 
-    objective = as_vector(value_alone if jac is True else fun, *fixed)
-    if _is_missing(jac):
-        first = GradientTape(objective, shape)
-        call["fun"], call["jac"] = lambda x, *args: first.value_and_gradient(x, *args[:live]), True
-    if call.get("hess") is None and not isinstance(jac, str):
-        second = HessianTape(objective, shape)
-        if method in _WITH_HESSIAN:
-            call["hess"] = lambda x, *args: second.hessian(x, *args[:live])
-        elif method in _WITH_PRODUCTS and call.get("hessp") is None:
-            call["hessp"] = lambda x, p, *args: second.hvp(x, p, *args[:live])
-    if method in ("slsqp", "trust-constr") and (constraints := call.get("constraints")):
+    if method in _FOR_CONSTRAINTS and (constraints := call.get("constraints")) is not None:
         is_one = isinstance(constraints, dict | LinearConstraint | NonlinearConstraint)
-        complete = _for_slsqp if method == "slsqp" else _for_trust_constr
-        call["constraints"] = [
-            complete(c, call) for c in ([constraints] if is_one else constraints)
-        ]
+        listed = [constraints] if is_one else constraints
+        call["constraints"] = [_FOR_CONSTRAINTS[method](each, system, call) for each in listed]
 
-
-def _for_slsqp(constraint: Any, call: Arguments) -> Any:
-    shape = (np.size(call["x0"]),)
-    if isinstance(constraint, NonlinearConstraint) and constraint.jac == "2-point":
-        constraint = copy.copy(constraint)
-        constraint.jac = JacobianTape(as_vector(constraint.fun), shape).jacobian
-    elif isinstance(constraint, Mapping) and "fun" in constraint and constraint.get("jac") is None:
-        fixed, live = _split_args(tuple(constraint.get("args", ())), call)
-        tape = JacobianTape(as_vector(constraint["fun"], *fixed), shape)
-        constraint = {**constraint, "jac": lambda x, *args: tape.jacobian(x, *args[:live])}
-    return constraint
-
-
-def _for_trust_constr(constraint: Any, call: Arguments) -> Any:
-    args: tuple[Any, ...] = ()
-    if isinstance(constraint, NonlinearConstraint):
-        fun, constraint = constraint.fun, copy.copy(constraint)
-    elif (converted := _from_dictionary(constraint)) is not None:
-        fun, args, constraint = constraint["fun"], tuple(constraint.get("args", ())), converted
-    else:
-        return constraint
-    shape, (fixed, live) = (np.size(call["x0"]),), _split_args(args, call)
-    values = as_vector(fun, *fixed)
-
-    if constraint.jac == "2-point":
-        options = call.get("options") or {}
-        has_chosen = options.get("sparse_jacobian") is not None or "factorization_method" in options
-        if shape[0] >= LARGE_SYSTEM and not has_chosen:
-            # The solver takes the Jacobians of all its constraints in one form.
-            options = call["options"] = {**options, "sparse_jacobian": True}
-        has_pattern = constraint.finite_diff_jac_sparsity is not None
-        first = JacobianTape(values, shape, sparse=has_pattern)
-        jacobian = MatrixCallback(first, may_be_sparse=bool(options.get("sparse_jacobian")))
-        constraint.jac = lambda x: jacobian(x, *args[:live])
-    if callable(constraint.jac) and _is_default_update(constraint.hess):
-        second = HessianTape(lambda x, v, *rest: np.sum(v * values(x, *rest)), shape)
-        hessian = MatrixCallback(second, may_be_sparse=True)
-        constraint.hess = lambda x, v: hessian(x, v, *args[:live])
-    return constraint
-
-
-def _from_dictionary(constraint: Any) -> Any:
-    """The constraint in the form that can carry a Hessian, or None if SciPy would refuse it."""
-    if not isinstance(constraint, Mapping) or "fun" not in constraint:
+    fun = partial(_value_alone, call["fun"]) if jac is True else call["fun"]
+    objective = Objective(fun, size, as_arguments(call.get("args", ())), **settings)
+    gets_hessian = lacks_hessian and not isinstance(jac, str)
+    if not (models or gets_hessian or _is_missing(jac)):
         return None
-    if (upper := {"eq": 0, "ineq": np.inf}.get(str(constraint.get("type")).lower())) is None:
-        return None
-    fun, jac, args = constraint["fun"], constraint.get("jac"), constraint.get("args", ())
-    bound_jac = (lambda x: jac(x, *args)) if callable(jac) else jac or "2-point"
-    return NonlinearConstraint(lambda x: fun(x, *args), 0, upper, bound_jac)
+    if _is_missing(jac):
+        call["fun"], call["jac"] = objective.value_and_gradient, True
+    if gets_hessian and method in _WITH_HESSIAN:
+        call["hess"] = objective.hessian
+    elif gets_hessian:
+        call["hessp"] = objective.hessian_product
+
+    def finish(result: Any) -> None:
+        # A method of the user's own may return anything.
+        if (x := np.asarray(getattr(result, "x", None))).shape == (size,):
+            for model in (*models, objective):
+                model.run(x)
+
+    def is_solved(result: Any) -> bool:
+        if method not in ("bfgs", "cg") or not np.isfinite(result.jac).all():
+            return False
+        first = objective.gradient(np.asarray(call["x0"], float).reshape(-1))
+        return bool(np.abs(result.jac).max() <= _STATIONARY * np.abs(first).max())
+
+    return Plan(size, finish, is_optional, is_solved)
 
 
-def _is_default_update(hess: Any) -> bool:
-    """Whether a constraint's `hess` is what SciPy puts there when it is given none."""
-    if type(hess) is not BFGS:
-        return False
-    settings = ("exception_strategy", "min_curvature", "init_scale")
-    return all(np.array_equal(getattr(hess, name), getattr(BFGS(), name)) for name in settings)
+def _method_of(call: Arguments) -> str:
+    if (method := call.get("method")) is not None:
+        return method.lower() if isinstance(method, str) else "custom"
+    if call.get("constraints"):
+        return "slsqp"
+    return "bfgs" if call.get("bounds") is None else "l-bfgs-b"
+
+
+def _runs_in_scipy(method: str, lacks_gradient: bool, lacks_hessian: bool, hess: Any) -> bool:
+    """Whether SciPy can estimate whatever this call of `minimize` lacks."""
+    if method == "trust-constr":
+        return not (lacks_gradient and isinstance(hess, str))
+    if method == "newton-cg":
+        return not lacks_gradient
+    return method not in _WITH_HESSIAN | _WITH_PRODUCTS or not (lacks_gradient or lacks_hessian)
+
+
+def _value_alone(fun: Function, *args: Any) -> Any:
+    return intercepted(fun)(*args)[0]
+
+
+def _box_of_pairs(bounds: Any) -> Box:
+    """Bounds as `minimize` takes them: a pair for each variable, with None for an open end."""
+    if bounds is None or isinstance(bounds, Bounds):
+        return _box_of_ends(bounds)
+    lower = [-np.inf if low is None else np.asarray(low).item() for low, _ in bounds]
+    upper = [np.inf if high is None else np.asarray(high).item() for _, high in bounds]
+    return np.array(lower), np.array(upper)
+
+
+def _box_of_ends(bounds: Any) -> Box:
+    """Bounds as `least_squares` takes them: all the lower ends, then all the upper."""
+    if bounds is None:
+        return unbounded()
+    lower, upper = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
+    return np.asarray(lower, float), np.asarray(upper, float)
 
 
 @drop_in(scipy.optimize.least_squares)
-def least_squares(call: Arguments) -> None:
+def least_squares(call: Arguments) -> Plan | None:
     """`scipy.optimize.least_squares`, with the exact Jacobian unless `jac` is passed.
 
-    The Jacobian is sparse if `jac_sparsity` is passed, whose contents are not needed, or if the
-    problem has 500 unknowns or more, few non-zeros, and a method that can use them.
+    The Jacobian is sparse if `jac_sparsity` is passed, whose contents are not needed, or if it has
+    few non-zeros and is too large to factorise in dense form.
     """
-    if call.get("jac") is not None:
-        return
-    fixed, live = _split_args(tuple(call.get("args", ())), call)
-    residuals = as_vector(call["fun"], *fixed, **(call.get("kwargs") or {}))
-    sparse = call.get("jac_sparsity") is not None
-    tape = JacobianTape(residuals, (np.size(call["x0"]),), sparse=sparse)
-    needs_dense = call.get("method") == "lm" or call.get("tr_solver") == "exact"
-    jacobian = MatrixCallback(tape, may_be_sparse=not needs_dense)
-    call["jac"] = lambda x, /, *args, **kwargs: jacobian(x, *args[:live])
+    if call.get("jac") is not None or chooses_step(call):
+        return None
+    residuals = System(
+        call["fun"],
+        np.size(call["x0"]),
+        call.get("args", ()),
+        call.get("kwargs"),
+        box=partial(_box_of_ends, call.get("bounds")),
+        may_change=call.get("callback") is not None,
+    )
+    residuals.is_sparse = call.get("jac_sparsity") is not None
+    if call.get("method") != "lm" and call.get("tr_solver") != "exact":
+        # A sparse Jacobian makes SciPy solve each step by LSMR, which stalls if it is ill-posed.
+        residuals.may_be_sparse = lambda height, width: (
+            width >= _TOO_LARGE_FOR_SVD or 8 * height * width > current_limits().dense_bytes
+        )
+    call["jac"] = residuals.jacobian
+    return Plan(residuals.size, lambda result: residuals.run(result.x))
 
 
 @drop_in(scipy.optimize.curve_fit)
-def curve_fit(call: Arguments) -> None:
+def curve_fit(call: Arguments) -> Plan | None:
     """`scipy.optimize.curve_fit`, with the model's exact Jacobian unless `jac` is passed."""
-    if call.get("jac") is not None:
-        return
-    model = as_vector(call["f"])
-    tapes: list[JacobianTape] = []
+    options = call.get("kwargs", {})
+    if call.get("jac") is not None or chooses_step(options):
+        return None
+    f, curves = call["f"], list[System]()
 
-    def jacobian(xdata: Any, *parameters: float) -> Value:
+    def jacobian(xdata: Any, *parameters: float) -> Array:
         # SciPy has converted `xdata` by now and dropped its NaNs, and passes the same each time.
-        if not tapes:
-            tapes.append(JacobianTape(lambda p: model(xdata, *p), (len(parameters),)))
-        matrix = tapes[0].jacobian(np.array(parameters))
+        if not curves:
+            box = partial(_box_of_ends, call.get("bounds"))
+            curves.append(System(partial(_curve, f), len(parameters), (xdata,), box=box))
+        matrix: Array = curves[0].jacobian(np.array(parameters))
         if len(matrix) > 1:
             return matrix
         # A constant model gives one number for all the points.
@@ -176,17 +185,34 @@ def curve_fit(call: Arguments) -> None:
         return np.repeat(matrix, points, axis=0)
 
     call["jac"] = jacobian
-    call.get("kwargs", {}).pop("col_deriv", None)
+    call["kwargs"] = {name: value for name, value in options.items() if name != "col_deriv"}
     if call.get("sigma") is not None and np.size(call["sigma"]) == 1:
-        # SciPy can weight a Jacobian only by a vector or a matrix.
-        call["sigma"] = np.full(np.size(call["ydata"]), np.ravel(call["sigma"])[0])
+        _spell_out_sigma(call)
+    # Without `p0` there is an unknown for each named argument of `f`, which is never many.
+    size = np.size(call.get("p0", 0))
+    return Plan(size, lambda result: [curve.run(result[0]) for curve in curves])
+
+
+def _curve(f: Function, parameters: Any, xdata: Any) -> Any:
+    return intercepted(f)(xdata, *parameters)
+
+
+def _spell_out_sigma(call: Arguments) -> None:
+    """SciPy can weight a Jacobian only by a vector or a matrix, from which 1.14 drops no NaNs."""
+    if call.get("nan_policy") == "omit" and not call.get("check_finite"):
+        x, y = np.asarray(call["xdata"], float), np.asarray(call["ydata"], float)
+        if (gaps := np.isnan(y) | np.isnan(x).reshape(-1, y.size).any(axis=0)).any():
+            call["xdata"], call["ydata"] = x[..., ~gaps], y[~gaps]
+    call["sigma"] = np.full(np.size(call["ydata"]), np.ravel(call["sigma"])[0])
 
 
 @drop_in(scipy.optimize.root)
-def root(call: Arguments) -> None:
+def root(call: Arguments) -> Plan | None:
     """`scipy.optimize.root`, with the exact Jacobian for "hybr" and "lm", which alone use one."""
-    if call.get("method", "hybr").lower() in ("hybr", "lm") and _is_missing(call.get("jac")):
-        equations = as_vector(call["fun"], *as_arguments(call.get("args", ())))
-        tape = JacobianTape(equations, (np.size(call["x0"]),))
-        call["jac"] = lambda x, *args: tape.jacobian(x)
-        call["options"] = {**(call.get("options") or {}), "col_deriv": False}
+    uses_jacobian = str(call.get("method", "hybr")).lower() in ("hybr", "lm")
+    if not uses_jacobian or not _is_missing(call.get("jac")) or chooses_step(call.get("options")):
+        return None
+    equations = System(call["fun"], np.size(call["x0"]), as_arguments(call.get("args", ())))
+    call["jac"] = equations.jacobian
+    call["options"] = {**(call.get("options") or {}), "col_deriv": False}
+    return Plan(equations.size, lambda result: equations.run(result.x))

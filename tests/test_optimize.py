@@ -156,12 +156,12 @@ def test_least_squares_with_args_and_kwargs(method):
 
 
 def test_least_squares_is_sparse_where_that_suits():
-    fit = least_squares(chain, -np.ones(2000))
-    assert fit.jac.nnz == 3 * 2000 - 2 and fit.cost < 1e-15
+    fit = least_squares(chain, -np.ones(4000))
+    assert fit.jac.nnz == 3 * 4000 - 2 and fit.cost < 1e-15
     assert scipy.sparse.issparse(least_squares(chain, -np.ones(9), jac_sparsity=np.eye(9)).jac)
-    dense = least_squares(chain, -np.ones(500), tr_solver="exact", max_nfev=1)
-    assert type(dense.jac) is np.ndarray
-    assert type(least_squares(lambda x: x / x.sum(), np.ones(500), max_nfev=1).jac) is np.ndarray
+    with rd.limits(dense_bytes=1000):
+        assert scipy.sparse.issparse(least_squares(chain, -np.ones(500), max_nfev=1).jac)
+    assert type(least_squares(chain, -np.ones(500), max_nfev=1).jac) is np.ndarray
 
 
 SIGMAS = {"none": None, "vector": 1 + TIMES, "matrix": np.eye(30) + 0.3, "scalar": 0.5}

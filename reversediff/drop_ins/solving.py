@@ -1,0 +1,137 @@
+"""Running one of SciPy's solvers with our derivatives, and without them where they do not serve."""
+
+import functools
+import importlib
+import inspect
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+from reversediff.drop_ins.models import NotDifferentiable
+from reversediff.engine.calls import Function
+from reversediff.errors import ReverseDiffError, warn_user
+from reversediff.sites import user_frame
+
+# The arguments that the caller gave to a solver, by name. Defaults are absent.
+Arguments: TypeAlias = dict[str, Any]
+
+# With more unknowns, a second attempt by differences could take hours.
+_MOST_RETRIED = 1000
+
+# The options that choose a step for differences, and those that set a budget.
+_STEPS = "eps", "epsfcn", "diff_step", "finite_diff_rel_step"
+_BUDGETS = "maxiter", "maxfun", "maxfev", "max_nfev"
+
+
+class Plan(NamedTuple):
+    """What is left to know of a call once its derivatives have been filled in.
+
+    Attributes:
+        size: How many unknowns there are.
+        finish: Given the result, runs the user's functions there, so that their state is of it.
+        is_optional: Whether SciPy can make the call without our derivatives.
+        is_solved: Whether a result that reports failure is a solution all the same.
+    """
+
+    size: int
+    finish: Callable[[Any], object] = lambda result: None
+    is_optional: bool = True
+    is_solved: Callable[[Any], bool] = lambda result: False
+
+
+def drop_in(solver: Function) -> Callable[[Callable[[Arguments], Plan | None]], Function]:
+    """Make a function that is called as `solver` is, and lets the decorated one edit the call.
+
+    That must replace arguments rather than change them. It returns None to leave the call to SciPy.
+    """
+    signature = inspect.signature(solver)
+
+    def decorate(complete: Callable[[Arguments], Plan | None]) -> Function:
+        @functools.wraps(complete, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
+        def solve(*args: Any, **kwargs: Any) -> Any:
+            given = signature.bind(*args, **kwargs)
+            for name in given.arguments.keys() & {"bounds", "constraints"}:
+                if isinstance(given.arguments[name], Iterator):
+                    given.arguments[name] = list(given.arguments[name])
+            completed = inspect.BoundArguments(signature, given.arguments.copy())
+            if (plan := complete(completed.arguments)) is None:
+                return solver(*given.args, **given.kwargs)
+            result = _solved(solver, completed, given, plan)
+            plan.finish(result)
+            return result
+
+        solve.__signature__ = signature  # type: ignore[attr-defined]
+        return solve
+
+    return decorate
+
+
+def _solved(
+    solver: Function, completed: inspect.BoundArguments, given: inspect.BoundArguments, plan: Plan
+) -> Any:
+    """The result with exact derivatives, or else that of the call as it was given."""
+
+    def deserves_retry(message: object) -> bool:
+        # Differences step over kinks and singular points at which exact derivatives stop a solver.
+        is_spent = re.search("max|limit", str(message), re.I) and _has(given.arguments, _BUDGETS)
+        is_stopped = is_spent or "StopIteration" in str(message)
+        return plan.is_optional and plan.size <= _MOST_RETRIED and not is_stopped
+
+    try:
+        result = solver(*completed.args, **completed.kwargs)
+    except NotDifferentiable as failure:
+        if not plan.is_optional:
+            raise failure.error from failure.error.__cause__
+        warn_user(
+            "SciPy will use its own finite differences, since this cannot be differentiated:",
+            _explained(failure.error),
+        )
+    except (ValueError, RuntimeError) as error:
+        if _users_line(error) or not deserves_retry(error):
+            raise
+    else:
+        has_failed = isinstance(result, dict) and not result.get("success", True)
+        if has_failed and deserves_retry(result.get("message")) and not plan.is_solved(result):
+            with suppress(ValueError, ArithmeticError):
+                if (second := solver(*given.args, **given.kwargs)).success:
+                    return second
+        return result
+    return solver(*given.args, **given.kwargs)
+
+
+def _users_line(error: Exception) -> str | None:
+    """The innermost line of the user's code that an error has passed through."""
+    for frame, lineno in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if user_frame(frame) is frame:
+            return f"{frame.f_code.co_filename}:{lineno}"
+    return None
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, ReverseDiffError):
+        return str(error)
+    return ": ".join(filter(None, (_users_line(error), type(error).__name__, str(error))))
+
+
+def _has(call: Mapping[str, Any], names: tuple[str, ...]) -> bool:
+    """Whether any of these options is given, in whichever place the solver takes them."""
+    places = call, call.get("options") or {}, call.get("kwargs") or {}
+    return any(place.get(name) is not None for place in places for name in names)
+
+
+def chooses_step(options: Mapping[str, Any] | None) -> bool:
+    """A step asks for differences: one wide enough sees past rounding and noise in the function."""
+    return any((options or {}).get(name) is not None for name in _STEPS)
+
+
+def rest_of(module: ModuleType, name: str) -> Any:
+    """A public name of SciPy's module, or a public module inside it."""
+    if not name.startswith("_"):
+        with suppress(AttributeError):
+            return getattr(module, name)
+        with suppress(ModuleNotFoundError):
+            return importlib.import_module(f"{module.__name__}.{name}")
+    raise AttributeError(f"module {module.__name__!r} has no public attribute {name!r}")
