@@ -79,6 +79,27 @@ def test_a_thread_may_outlive_the_main_one():
     assert run_alone(source).split() == ["12.0"] * 3
 
 
+def test_compiled_solvers_are_not_handed_a_derivative_inside_an_object():
+    """SciPy's LSODA corrupts memory when its first state cannot be made an array."""
+    source = """
+        import gc, pytest
+        from scipy.integrate import ode, solve_ivp
+
+        def by_function(p):
+            return solve_ivp(lambda t, u: -u, (0, 1), [p[0]], method="LSODA").y[0, -1]
+
+        def by_object(p):
+            return ode(lambda t, u: -u).set_integrator("lsoda").set_initial_value(p).integrate(1)[0]
+
+        for f in [by_function, by_object] * 4:
+            with pytest.raises(rd.MissingRuleError, match="scipy.integrate"):
+                rd.gradient(f, np.ones(1))
+            gc.collect()
+        print("alive")
+    """
+    assert run_alone(source) == "alive"
+
+
 @pytest.fixture(scope="module")
 def native():
     return rd.compile(rd.GradientTape(lambda x: x @ x, np.ones(3))).native

@@ -19,7 +19,9 @@ from reversediff.primitives.registry import (
     public_name,
 )
 from reversediff.recording.interception.python_numbers import adapted
+from reversediff.recording.structures.reach import reachable
 from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
+from reversediff.tracked.base import Recorded
 from reversediff.tracked.leftovers import current_leftovers
 from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked, has_derivative
 from reversediff.tracked.real import TrackedReal, as_numpy
@@ -153,6 +155,10 @@ def _without_stand_in(
             return follow(function)(*args, **kwargs)
         except (LostDerivativeError, MissingRuleError, TypeError, AttributeError) as error:
             failure = error
+    # Run plainly, it would only meet the same refusal in compiled code, which may not survive it.
+    is_refused = isinstance(failure, LostDerivativeError | MissingRuleError)
+    if is_refused and has_derivative(list(reachable((args, kwargs), Recorded))):
+        raise missing_rule(public_name(function)) from failure
     if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
         raise missing_rule(public_name(function)) from failure
     if leftovers is not None:
