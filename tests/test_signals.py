@@ -55,7 +55,7 @@ def test_ctrl_c_on_the_way_to_a_callback_reaches_the_caller(route, on_alarm, rng
 
 
 @pytest.mark.parametrize("handler", [time_out, Deadline(), functools.partial(time_out)])
-@pytest.mark.parametrize("wrap", [lambda f: f], ids=["bare"])
+@pytest.mark.parametrize("wrap", [lambda f: f, rd.subtape], ids=["bare", "subtape"])
 def test_a_timeout_is_not_taken_for_the_error_of_a_primitive(handler, wrap, on_alarm, executor):
     alarms = []
 

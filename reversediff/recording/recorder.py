@@ -1,17 +1,22 @@
 """One run of the user's function, on a tape of its own."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import reversediff.functions  # noqa: F401  (registers what tracked values can do)
+from reversediff.errors import TapeLimitError, at_user_line
 from reversediff.graph.nodes import building
 from reversediff.primitives.core import Value
 from reversediff.tape.columns import ELEMENT_BITS, Purpose, Tape
 from reversediff.tracked.array import TrackedArray, as_tracked_array, present
 from reversediff.tracked.base import Recorded, current_tape, snapshot
 from reversediff.tracked.leftovers import tidied
+
+# With fewer recordings than this in progress, a RecursionError is the function's own doing.
+_DEEP = 10
 
 
 class Nested(list[Value]):
@@ -72,12 +77,29 @@ def record_call(
         with building(None), tidied():
             results = run(tracked)
             outputs = [_reference_on(tape, snapshot(result)) for result in results]
+    except RecursionError as error:
+        if (depth := _depth_of(tape)) < _DEEP:
+            raise
+        raise TapeLimitError(
+            at_user_line(
+                f"Derivatives, subtapes and checkpoints are nested {depth} deep here, and Python's",
+                f"limit of {sys.getrecursionlimit():,} frames allows no more.",
+                "Nest fewer, or raise the limit: sys.setrecursionlimit(...).",
+            )
+        ) from error
     finally:
         current_tape.reset(token)
         tape.close()
     inputs = [number << ELEMENT_BITS for number in tape.inputs]
     form = results.form if type(results) is Nested else None
     return Recording(tape, inputs, outputs, tape.captured, form)
+
+
+def _depth_of(tape: Tape | None) -> int:
+    depth = 0
+    while tape is not None:
+        tape, depth = tape.outer, depth + 1
+    return depth
 
 
 def _reference_on(tape: Tape, result: Value) -> int:

@@ -6,7 +6,6 @@ which is batched over the elements that are still unaccounted for, with its guar
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -27,7 +26,7 @@ from reversediff.engine.calls import Function, array_result, as_graph
 from reversediff.engine.extending.called_graph import CalledGraph
 from reversediff.engine.extending.watch import Watch
 from reversediff.engine.programs import optimise
-from reversediff.errors import PathChangedError, at_user_line
+from reversediff.errors import PathChangedError, at_user_line, raise_if_from_signal
 from reversediff.graph.nodes import Graph, building, is_building, trace
 from reversediff.operands.coercion import as_array
 from reversediff.passes.simplify import simplify
@@ -107,9 +106,11 @@ class _Path:
             return holds, values
         holds, values = np.zeros(len(columns[0]), bool), np.zeros(len(columns[0]))
         for index, scalars in enumerate(zip(*columns, strict=True)):
-            with suppress(Exception):  # If the function itself raises, recording it again will.
+            try:
                 (values[index],) = self._function(order)(*scalars)
                 holds[index] = True
+            except Exception as error:  # If the function itself raises, recording it again will.
+                raise_if_from_signal(error)
         return holds, values
 
 
@@ -209,7 +210,8 @@ class Forward(Wrapper):
                     return self._with_captured(graph, snapshots, captured)
                 known = tape.memo[key] = _Piecewise(self._function, self._name, graph)
             outcome = known.evaluate((), *plain)
-        except Exception:
+        except Exception as error:
+            raise_if_from_signal(error)
             # On the caller's own tape, branches and errors are guarded like any others.
             note_hidden_branch(tape)
             return self._one_by_one(arrays, shape)

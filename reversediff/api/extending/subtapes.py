@@ -24,7 +24,13 @@ from reversediff.engine.calls import as_graph
 from reversediff.engine.extending.called_graph import CalledGraph
 from reversediff.engine.extending.watch import Watch
 from reversediff.engine.programs import logger, optimise
-from reversediff.errors import ReverseDiffError, ReverseDiffWarning, at_user_line
+from reversediff.errors import (
+    ReverseDiffError,
+    ReverseDiffWarning,
+    TapeLimitError,
+    at_user_line,
+    raise_if_from_signal,
+)
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import is_building
 from reversediff.primitives.core import Value, is_float
@@ -124,7 +130,8 @@ class _Memo:
             operands.append(self.snapshot(len(operands), x) if type(x) is TrackedArray else x)
         try:
             results = record_again(tape, kinds, operands + body.captured, caller)
-        except Exception:
+        except Exception as error:
+            raise_if_from_signal(error)
             return DECLINED  # It takes another path.
         return DECLINED if results is None else body.deliver(results, args)
 
@@ -200,7 +207,8 @@ class Subtape(Wrapper):
             if body.watch.is_unchanged and body.accepts(leaves):
                 try:
                     results = body.call(snapshots)
-                except Exception:
+                except Exception as error:
+                    raise_if_from_signal(error)
                     continue  # It takes another path. If the function itself raises, it will again.
                 if not kwargs:
                     memo.note(tape, body, args)
@@ -210,9 +218,10 @@ class Subtape(Wrapper):
             if not body.accepts(leaves):
                 raise _NotCallable("it writes into an argument that is plain, or shares memory")
             results = body.call(snapshots)
-        except _EscapedWrite:
+        except (_EscapedWrite, TapeLimitError, RecursionError):
             raise
         except Exception as error:
+            raise_if_from_signal(error)
             reason = str(error) or "it lies on the edge of a branch"
         else:
             if body.graph.body.effects:

@@ -22,6 +22,9 @@ from reversediff.primitives.movement import window
 # Gives the element at a flat position, or None if the node must first be stored.
 Recipe = Callable[[Index], Expr | None]
 
+# Each recipe that is inlined in another takes up to a dozen of Python's frames.
+_DEEPEST_RECIPE = 48
+
 
 class Arrays:
     """The nodes of one graph, with the block that their kernels go into.
@@ -42,6 +45,7 @@ class Arrays:
         self.writable: set[Buffer] = set()
         self.pieced: set[Node] = set()
         self._recipes: dict[Node, Recipe] = {}
+        self._depths: dict[Node, int] = {}
         self._scalars: dict[Node, list[Expr]] = {}
         self._seams: dict[Node, list[int]] = {}
         self._inlined: set[Node] = set()
@@ -56,6 +60,10 @@ class Arrays:
         self._inlined.add(node)
         if node.size > TINY:
             self._recipes[node], self.costs[node] = recipe, cost
+            inlined = (self._depths.get(x, 0) for x in node.operands if x not in self.buffers)
+            self._depths[node] = 1 + max(inlined, default=0)
+            if self._depths[node] > _DEEPEST_RECIPE:
+                self.store_now(node)
         else:
             self._scalars[node] = [_sure(recipe(Index(k))) for k in range(node.size)]
 
