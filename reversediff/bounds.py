@@ -1,13 +1,17 @@
 """Bounds on what a recording or a result may cost."""
 
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from reversediff.errors import TapeLimitError
+import numpy as np
+
+from reversediff.errors import TapeLimitError, at_user_line
 
 
 class Limits(NamedTuple):
@@ -23,6 +27,11 @@ def current_limits() -> Limits:
     return _current.get()
 
 
+def longest_history() -> int:
+    """The bytes that a loop may stack for its reverse sweep. A second order stacks twice this."""
+    return current_limits().dense_bytes // 2
+
+
 def require_dense(size: int, what: str, way_out: str) -> None:
     """Refuse a dense result of `size` bytes that is over the limit, before it is allocated."""
     if size > (limit := current_limits().dense_bytes):
@@ -30,6 +39,30 @@ def require_dense(size: int, what: str, way_out: str) -> None:
             f"This dense {what} would take {size:,} bytes, and the limit is {limit:,}.\n"
             f"{way_out}, or raise the limit: with reversediff.limits(dense_bytes=...)."
         )
+
+
+def working_memory(size: int, held: int = 0) -> np.ndarray[Any, Any]:
+    """`size` bytes of zeros for a program that has `held` already, or else a refusal.
+
+    The system may promise more than it has, and end the process once that is used.
+    """
+    with suppress(MemoryError):
+        if held + size <= _installed_memory():
+            return np.zeros(size, np.uint8)
+    raise TapeLimitError(
+        at_user_line(
+            f"This derivative needs at least {held + size:,} bytes, which is more than there is.",
+            "Wrap the function's steps in reversediff.checkpoint, so that it keeps fewer values.",
+        )
+    )
+
+
+@cache
+def _installed_memory() -> int:
+    with suppress(AttributeError, ValueError, OSError):
+        if (pages := os.sysconf("SC_PHYS_PAGES")) > 0:
+            return pages * os.sysconf("SC_PAGE_SIZE")
+    return sys.maxsize
 
 
 @contextmanager
@@ -42,7 +75,8 @@ def limits(
         instructions: The longest recording. The default is 10 million.
         paths: How many recordings a tape keeps. The default is 16.
         dense_bytes: The largest dense Jacobian or Hessian. The default is 1 GiB. The arrays that
-            one recording holds may take this much too, or 2 GiB if that is more.
+            one recording holds may take this much too, or 2 GiB if that is more. A loop that
+            would store over half of this for its reverse sweep recomputes most of it instead.
     """
     given = {"instructions": instructions, "paths": paths, "dense_bytes": dense_bytes}
     changes = {name: value for name, value in given.items() if value is not None}

@@ -52,11 +52,15 @@ def choose_residuals(
     saved: list[Node] = []
 
     def is_derivable(node: Node, steps: int) -> bool:
-        if node in at_hand or node not in changing:
-            return True
-        steps -= node.primitive.name != "window"
-        is_cheap = steps >= 0 and node.primitive.name in _CHEAP
-        return is_cheap and all(is_derivable(operand, steps) for operand in node.operands)
+        pending = [(node, steps)]
+        while pending:
+            node, steps = pending.pop()
+            if node in changing and node not in at_hand:
+                steps -= node.primitive.name != "window"
+                if steps < 0 or node.primitive.name not in _CHEAP:
+                    return False
+                pending += [(operand, steps) for operand in node.operands]
+        return True
 
     def provide(node: Node) -> None:
         if is_derivable(node, _LONGEST_CHAIN):

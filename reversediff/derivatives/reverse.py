@@ -3,16 +3,20 @@
 from collections.abc import Callable, Sequence
 from itertools import compress
 
+from reversediff.bounds import longest_history
 from reversediff.derivatives.adjoints import Adjoints, dense
 from reversediff.derivatives.outer_products import with_products, without_products
 from reversediff.derivatives.residuals import choose_residuals
-from reversediff.graph.checkpoints import barrier
+from reversediff.graph.checkpoints import barrier, in_segments
 from reversediff.graph.loops import LOOP, Loop, scan, spread, spread_through
 from reversediff.graph.nodes import Graph, Node, ancestors, builder, reapply, trace
-from reversediff.primitives.core import Value, is_float, pick, zeros_like
+from reversediff.primitives.core import Value, is_float, pick, spec_of, zeros_like
 
 # Maps the adjoints of the outputs to those of the inputs. None stands for zero on both sides.
 Pullback = Callable[..., list[Value]]
+
+# A shorter loop would save too little by recomputing.
+_FEWEST_TO_SEGMENT = 16
 
 
 def passes_derivative(node: Node) -> bool:
@@ -138,6 +142,12 @@ def _linearise_loop(
     primal_out, adjoint_out = joint.outputs[: len(body.outputs)], joint.outputs[len(body.outputs) :]
     _, row_nodes, captured_nodes = loop.split_inputs(primal_in)
     saved, effects = choose_residuals(joint, adjoint_in, adjoint_out, row_nodes, captured_nodes)
+
+    row_bytes = sum(node.size * node.dtype.itemsize for node in saved)
+    if loop.length >= _FEWEST_TO_SEGMENT and loop.length * row_bytes > longest_history():
+        segmented = in_segments(loop, [spec_of(operand) for operand in operands])
+        outputs, pull = linearise(segmented, operands, wanted, used)
+        return tuple(outputs), pull
 
     forward_body = Graph(primal_in, [*primal_out, *saved], effects)
     forward = Loop(forward_body, loop.length, loop.carried, loop.sequences, loop.reverse)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.bounds import working_memory
 from reversediff.primitives.core import Array, Spec
 from reversediff.primitives.in_place import Borrow
 
@@ -31,8 +32,8 @@ class Pool:
             return np.zeros(*spec)
         size += -size % _PAGE
         if not self._free[size]:
+            self._free[size].append(working_memory(size, self.bytes))
             self.bytes += size
-            self._free[size].append(np.zeros(size, np.uint8))
         return np.ndarray(*spec, self._free[size].pop())
 
     def give_back(self, buffer: Array) -> None:

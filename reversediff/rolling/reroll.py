@@ -34,6 +34,9 @@ _FEW_PARTS = 16
 _WORTH_REGROUPING = 400
 _LARGEST_MERGED_CONSTANT = 64
 
+# In elements: a sequence of constants that is worth keeping whole, even if its rows recur.
+_LARGEST_REPEATED = 1 << 18
+
 
 def reroll(tape: Tape, inputs: Sequence[int], outputs: Sequence[int]) -> Graph:
     """The graph that computes the `outputs` references from the `inputs` references."""
@@ -171,6 +174,7 @@ class _Scope:
         body.fill(run.inner)
         # Fetching a carried value's next version may carry another: that is how lags chain.
         carried = [fetch_next() for fetch_next in body._next_carried]
+        body._next_carried.clear()  # As a cycle, it would keep the tape's constants alive.
         reaches_out = self.whole.last_users[body.bases[..., None] + np.arange(run.period)]
         reaches_out = reaches_out >= self.bases[..., None, None] + run.end
         needed = reaches_out.reshape(-1, run.length, run.period).any(axis=0)
@@ -255,6 +259,8 @@ class _Scope:
             return self._select(value, rows * (value.size // positions.size) + elements, spec)
         parent = self.parent
         if parent and group == -1:
+            if (value := self._recurring_constant(table, spec)) is not None:
+                return value
             return self._from_outside(table, lambda outer: parent.fetch(outer, spec))
         if parent:
             return self._carry(table, spec)
@@ -263,6 +269,18 @@ class _Scope:
         distinct, inverse = np.unique(table, return_inverse=True)
         constants = [self.whole.columns.leaf(reference) for reference in distinct.tolist()]
         return np.array(constants)[inverse.reshape(table.shape)] if table.ndim else constants[0]
+
+    def _recurring_constant(self, table: Table, spec: Spec) -> Value | None:
+        """Choose among a few large constants, if a sequence would repeat them many times."""
+        if spec.size <= _LARGEST_MERGED_CONSTANT or table.size * spec.size <= _LARGEST_REPEATED:
+            return None
+        distinct, inverse = np.unique(table, return_inverse=True)
+        numbers = (distinct >> ELEMENT_BITS).tolist()
+        are_constants = numbers[-1] < 0 and self.whole.inputs.keys().isdisjoint(numbers)
+        if not (are_constants and 1 < len(distinct) <= self.bases.shape[-1] // 4):
+            return None
+        constants = np.array([self.whole.columns.leaf(each) for each in distinct.tolist()])
+        return self._select(constants, inverse.reshape(table.shape) * spec.size, spec)
 
     def _from_outside(self, table: Table, fetch_outer: Callable[[Table], Value]) -> Value:
         assert self.draft is not None

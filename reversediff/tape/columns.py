@@ -8,6 +8,7 @@ is why reading `x[i]` records nothing.
 import itertools
 import sys
 import threading
+import zlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
@@ -30,7 +31,7 @@ from reversediff.primitives.core import (
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.movement import window
 from reversediff.sites import Site, user_frame
-from reversediff.tape.hazards import Hazards, address_of, raises_float_errors
+from reversediff.tape.hazards import Hazards, raises_float_errors
 
 # A reference is `number << ELEMENT_BITS`, plus `1 + position` for one element.
 ELEMENT_BITS = 35
@@ -38,6 +39,7 @@ ELEMENT_MASK = (1 << ELEMENT_BITS) - 1
 
 # Constants above this size are compared with their earlier copy rather than copied again.
 _WORTH_SHARING = 64
+_SAMPLES = 8
 _MOST_SHARED_NUMBERS = 256
 
 # The bytes of arrays that any recording may hold. A higher limit on dense_bytes raises this too.
@@ -48,7 +50,6 @@ _ALLOWANCE = 2**31
 _DROPPED_PER_HELD = 64
 
 _ARRAY_HEADER = 128
-_STEPS_IN_A_NORM = 8
 
 _levels = itertools.count(1)
 
@@ -224,10 +225,19 @@ class Tape:
         return reference
 
     def _add_shared_copy(self, value: Value) -> int:
-        key = address_of(value), value.shape, value.strides, value.dtype
-        known = self._copies.get(key)
-        if known is None or not same_bits(self.value_of(known), value):
-            copy = compact(value).copy(order="K")
+        """Find a constant by its contents, since a loop may compute it anew at every step.
+
+        A few elements usually identify it. A checksum is taken only if they mistake it.
+        """
+        core = compact(value)
+        sample = core.flat[:: core.size // _SAMPLES + 1].tobytes()
+        key: Any = value.shape, value.strides, value.dtype, sample
+        if (known := self._copies.get(key)) is not None:
+            if same_bits(compact(self.value_of(known)), core):
+                return known
+            known = self._copies.get(key := (key, zlib.crc32(core.tobytes("A"))))
+        if known is None or not same_bits(compact(self.value_of(known)), core):
+            copy = core.copy(order="K")
             self._hold(copy.nbytes)
             whole = copy if copy.shape == value.shape else np.broadcast_to(copy, value.shape)
             known = self._copies[key] = self.add_leaf(whole)
@@ -280,12 +290,6 @@ class Tape:
 
     def count_result(self, kind: Kind) -> None:
         self._hold(kind.bytes if self.keeps_values else kind.bytes // _DROPPED_PER_HELD)
-
-    def add_square(self, reference: int, square: Callable[[], Value]) -> None:
-        self.squares[reference] = square
-        if not self.keeps_values:
-            # A way to square holds the argument of its abs or norm, a few instructions back.
-            self._hold(max((kind.bytes for kind in self.kinds[-_STEPS_IN_A_NORM:]), default=0))
 
     def site_at(self, frame: FrameType) -> Site:
         frame = user_frame(frame)

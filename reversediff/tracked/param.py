@@ -4,7 +4,7 @@ import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,13 @@ from reversediff.tracked.base import (
     works_for_recording,
 )
 from reversediff.tracked.storage import Storage
+
+
+class _Input(NamedTuple):
+    """A Param on a tape. A Recorded here would make a cycle, and keep every value of the run."""
+
+    reference: int
+    primal: Value
 
 
 class Param(Tracked):
@@ -109,8 +116,8 @@ class Param(Tracked):
             primal = present(outer) if isinstance(outer, Recorded) else outer
             primal = primal[()] if primal is self._array and not self.shape else primal
             reference = tape.add_input(primal, differentiated=tape.purpose is Purpose.PARAMS)
-            tape.params[self] = Recorded(tape, reference, primal)
-        return tape.params[self]
+            tape.params[self] = _Input(reference, primal)
+        return Recorded(tape, *tape.params[self])
 
     def _current(self) -> Value:
         """What this stands for here: its array, or a read-only tracked one."""

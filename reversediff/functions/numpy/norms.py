@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from reversediff.functions.arguments import inexact
-from reversediff.functions.numpy.ufuncs import frozen, root_of_squares, with_smooth_square
+from reversediff.functions.numpy.ufuncs import for_square, root_of_squares, with_smooth_square
 from reversediff.primitives.core import Shape, Value
 from reversediff.primitives.elementwise import as_dtype, stop_gradient, where
 from reversediff.primitives.linalg.factorisations import svd
@@ -16,11 +16,12 @@ from reversediff.primitives.registry import implements
 
 def scaled_length(x: Value) -> Value:
     """The Euclidean norm of a vector whose squares may overflow or vanish."""
-    x = frozen(inexact(x))
+    x = inexact(x)
     largest = stop_gradient(np.max(abs(x)))
     unit = where((largest > 0) & (largest < np.inf), largest, 1)
     result = unit * root_of_squares(np.sum(np.square(x / unit)))
-    return with_smooth_square(result, lambda: np.sum(np.square(x)))
+    kept = for_square(x)
+    return with_smooth_square(result, lambda: np.sum(np.square(kept)))
 
 
 @implements(np.linalg.vector_norm)

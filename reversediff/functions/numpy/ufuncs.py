@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from reversediff.functions.arguments import as_doubles
 from reversediff.functions.numpy.shaping import fresh
 from reversediff.operands.coercion import as_array
 from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
-from reversediff.primitives.core import PRIMITIVES, Value, is_float
+from reversediff.primitives.core import PRIMITIVES, DType, Shape, Value, is_float
 from reversediff.primitives.elementwise import (
     Elementwise,
     as_dtype,
@@ -19,26 +20,41 @@ from reversediff.primitives.elementwise import (
 )
 from reversediff.primitives.registry import implements
 from reversediff.tape.columns import ELEMENT_MASK
+from reversediff.tracked.array import present
 from reversediff.tracked.base import Recorded, Tracked, snapshot
 
 
 def with_smooth_square(result: Value, square: Callable[[], Value]) -> Value:
     """Note how to square `result`, whose kink at zero its square does not have."""
     if isinstance(recorded := snapshot(result), Recorded):
-        recorded.tape.add_square(recorded.reference, square)
+        recorded.tape.squares[recorded.reference] = square
     return result
 
 
-def frozen(x: Value) -> Value:
-    """`x` as it is now, whatever is written to it later."""
-    return x.copy() if isinstance(x, Tracked) else x
+def for_square(x: Value) -> Value:
+    """A snapshot of `x`, to be kept until the recording ends in case a square needs it.
+
+    If the tape drops its values then so does this, or a loop would keep one for every step.
+    Zeros stand in, and `square` supplies the value of what is computed from them.
+    """
+    if not isinstance(x := snapshot(x), Recorded):
+        return x
+    is_dropped = x.shape and not x.tape.keeps_values
+    primal = _zeros(x.shape, x.dtype) if is_dropped else x.primal
+    return Recorded(x.tape, x.reference, primal)
+
+
+@lru_cache(maxsize=256)
+def _zeros(shape: Shape, dtype: DType) -> Value:
+    return np.broadcast_to(dtype.type(0), shape)
 
 
 def root_of_squares(squares: Value) -> Value:
     """The square root that ends a norm: it has no slope at zero, and a smooth square."""
     # Selecting the zero keeps the square root's infinite slope out of the gradient.
     result = where(squares == 0, 0, np.sqrt(squares))
-    return with_smooth_square(result, lambda: frozen(squares))
+    kept = for_square(squares)
+    return with_smooth_square(result, lambda: kept)
 
 
 def _as_float_for(ufunc: np.ufunc, x: Value) -> Value:
@@ -48,16 +64,18 @@ def _as_float_for(ufunc: np.ufunc, x: Value) -> Value:
 
 @implements(np.absolute)
 def absolute(x: Value) -> Value:
-    kept = frozen(x)
-    return with_smooth_square(PRIMITIVES["absolute"](kept), lambda: np.square(kept))
+    kept = for_square(x := snapshot(x))
+    return with_smooth_square(PRIMITIVES["absolute"](x), lambda: np.square(kept))
 
 
 @implements(np.square)
 def square(x: Value) -> Value:
     if isinstance(x, Tracked) and isinstance(recorded := x._snapshot(), Recorded):
-        element = recorded.reference & ELEMENT_MASK
-        if smooth := recorded.tape.squares.get(recorded.reference - element):
-            return smooth().flat[element - 1] if element else smooth()
+        tape, element = recorded.tape, recorded.reference & ELEMENT_MASK
+        if smooth := tape.squares.get(recorded.reference - element):
+            reference = snapshot(smooth()).reference + element
+            primal = tape.value_of(reference) if tape.keeps_values else np.square(recorded.primal)
+            return present(Recorded(tape, reference, primal))
         x = recorded
     return PRIMITIVES["square"](x)
 

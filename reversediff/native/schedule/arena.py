@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-import numpy as np
-
+from reversediff.bounds import working_memory
 from reversediff.native.ir.block import ON_THE_STACK
 from reversediff.native.ir.expressions import Buffer, Expr
 from reversediff.native.ir.statements import Repeat, Statement, accesses
@@ -92,5 +91,5 @@ class Workspace:
     """Memory for an arena, which serves one call at a time."""
 
     def __init__(self, size: int) -> None:
-        self._memory = np.zeros(size + _ALIGNMENT, np.uint8)
+        self._memory = working_memory(size + _ALIGNMENT)
         self.address = -(-self._memory.ctypes.data // _ALIGNMENT) * _ALIGNMENT
