@@ -93,15 +93,10 @@ def test_a_new_pickle_holds_no_private_name(name):
         words = {word for _, word, _ in pickletools.genops(dump) if isinstance(word, str)}
         private = {word for word in words if word.startswith("_") and not word.startswith("__")}
         # Beside NumPy's names, there is only what the user's own subclass holds.
-        assert {*filter(str.isidentifier, private)} <= {
-            "_reconstruct",
-            "_frombuffer",
-            "_note",
-            "_array",
-        }
+        assert {*filter(str.isidentifier, private)} <= {"_reconstruct", "_frombuffer", "_note"}
 
 
-@pytest.mark.parametrize("name", ["gradient_tape_shape_auto", "grad", "primitive"])
+@pytest.mark.parametrize("name", ["gradient_tape_shape_auto", "params", "grad", "primitive"])
 def test_a_later_format_is_refused(name, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("reversediff.pickles.FORMAT", 3)

@@ -12,6 +12,7 @@ from reversediff.errors import LostDerivativeError, ReverseDiffError, at_user_li
 from reversediff.graph.nodes import is_building
 from reversediff.operands.coercion import as_array
 from reversediff.operands.operand import Method
+from reversediff.pickles import Fields, added_attributes, read_state, state_of
 from reversediff.primitives.core import FLOAT, Value, spec_of
 from reversediff.primitives.layout import Layout
 from reversediff.tape.columns import Purpose, Tape
@@ -171,8 +172,15 @@ class Param(Tracked):
     def __reduce__(self) -> Any:
         if isinstance(self._snapshot(), Recorded):
             return super().__reduce__()
-        fields = {name: field for name, field in vars(self).items() if name != "_gradients"}
-        return object.__new__, (type(self),), fields
+        state = state_of({"value": self._array}, added_attributes(self, Param(0.0)))
+        return object.__new__, (type(self),), state
+
+    def __setstate__(self, state: Fields) -> None:
+        arguments, attributes = read_state(state)
+        # It is not copied, since the pickle may hold the same array elsewhere.
+        self._array = arguments["value"]
+        self.shape, self.dtype = spec_of(self._array)
+        vars(self).update(attributes)
 
     def __copy__(self) -> Value:
         return Param(self) if current_tape.get() is None else self.copy()
