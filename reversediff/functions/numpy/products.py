@@ -75,8 +75,8 @@ def vdot(a: Any, b: Any, /) -> Value:
 
 @implements(np.inner)
 def inner(a: Any, b: Any, /) -> Value:
-    b = as_array(b)
-    return dot(a, b.mT if b.ndim > 1 else b)
+    a, b = as_array(a), as_array(b)
+    return dot(a, b.mT if a.ndim and b.ndim > 1 else b)
 
 
 @implements(np.outer)

@@ -75,7 +75,7 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Value:
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Value, ...]:
     arrays = [as_array(value) for value in args]
     shape = np.broadcast_shapes(*(a.shape for a in arrays))
-    return tuple(a if a.shape == shape else broadcast_to(a, shape) for a in arrays)
+    return tuple(a if a.shape == shape != () else broadcast_to(a, shape) for a in arrays)
 
 
 @implements(np.swapaxes)

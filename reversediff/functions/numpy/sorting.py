@@ -100,6 +100,8 @@ def unique(
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: int | None = None,
+    *,
+    equal_nan: bool = True,
 ) -> Value:
     a = as_array(ar)
     if axis is not None and (a.ndim, axis) not in ((1, 0), (1, -1)):
@@ -107,7 +109,8 @@ def unique(
     order = argsort_(a, None)
     ordered = take(a, order)
     earlier, later = ordered[:-1], ordered[1:]
-    is_new = concatenate([np.ones(min(a.size, 1), bool), (earlier != later) & (earlier == earlier)])
+    differs = (earlier != later) & (earlier == earlier) if equal_nan else earlier != later
+    is_new = concatenate([np.ones(min(a.size, 1), bool), differs])
     starts = flat_nonzero(is_new)
     results = [take(ordered, starts)]
     if return_index:
@@ -121,10 +124,10 @@ def unique(
 
 def _unique_with(function: Any, *extras: bool) -> None:
     named = type(function(np.zeros(0)))
-    implements(function)(lambda x: named(*unique(x, *extras)))
+    implements(function)(lambda x: named(*unique(x, *extras, equal_nan=False)))
 
 
-implements(np.unique_values)(lambda x: unique(x))
+implements(np.unique_values)(lambda x: unique(x, equal_nan=False))
 _unique_with(np.unique_all, True, True, True)
 _unique_with(np.unique_inverse, False, True, False)
 _unique_with(np.unique_counts, False, False, True)

@@ -295,6 +295,11 @@ def pinvh(a: Any, *, rtol: Any = None, lower: bool = True, check_finite: bool = 
     return linalg.pinv(symmetric(_square(a, check_finite), lower=lower), rtol=rtol)
 
 
+def _has_residues_of_nan() -> bool:
+    """At deficient rank, SciPy gives these from 1.18 on, and before that an empty array."""
+    return bool(np.size(scipy.linalg.lstsq(np.zeros((2, 1)), np.zeros(2))[1]))
+
+
 @implements(scipy.linalg.lstsq)
 def lstsq(
     a: Any,
@@ -306,6 +311,8 @@ def lstsq(
 ) -> tuple[Value, ...]:
     a, b = _checked(a, check_finite), _checked(b, check_finite)
     x, residues, rank, s = linalg.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
+    if not residues.size and a.shape[0] > a.shape[1] and _has_residues_of_nan():
+        residues = np.full(b.shape[1:] or 1, np.nan, x.dtype)
     return x, residues[0] if b.ndim == 1 and residues.size else residues, rank, s
 
 

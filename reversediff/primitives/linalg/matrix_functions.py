@@ -1,6 +1,7 @@
 """The determinant, differentiable at singular matrices too, and analytic functions of matrices."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,10 @@ def cofactors_by_inverse(a: Value, *directions: Value) -> Value:
     return where(np.isfinite(result), result, np.nan)
 
 
+def _for_each_matrix(function: Any, stack: Value) -> Value:
+    return np.reshape([function(a) for a in stack.reshape(-1, *stack.shape[-2:])], stack.shape)
+
+
 def _matrix_function(name: str) -> Primitive:
     """The primitive for one of the analytic functions of a matrix in `scipy.linalg`."""
 
@@ -119,7 +124,11 @@ def _matrix_function(name: str) -> Primitive:
 
         # Some of these would raise for a NaN that is only passing through a derivative.
         finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
-        result = getattr(scipy.linalg, name)(np.where(finite, a, np.eye(a.shape[-1], dtype=bool)))
+        stack = np.where(finite, a, np.eye(a.shape[-1], dtype=bool))
+        function = getattr(scipy.linalg, name)
+        # Before SciPy 1.16, only expm takes a stack.
+        is_one_call = name == "expm" or a.ndim == 2 or not a.size
+        result = (function if is_one_call else partial(_for_each_matrix, function))(stack)
         if np.iscomplexobj(result):
             raise unsupported(name, "its result is complex")
         return np.where(finite, result, np.nan).astype(a.dtype, copy=False)
