@@ -1,12 +1,11 @@
 """pandas objects beside tracked values: closed over, and read afresh from `args`."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import reversediff as rd
 from tests.support import assert_close, central_differences
-
-pd = pytest.importorskip("pandas")
 
 W = np.array([0.3, -0.7])
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.operands.wrappers import refuse_unknown_subclass
 from reversediff.primitives.core import Array, Shape, Spec, Traced, Value
 from reversediff.recording.structures.trees import flatten
 
@@ -22,7 +23,8 @@ def destinations(out: Any, shapes: Sequence[Shape]) -> list[Value]:
             f"got a {type(out).__name__} with {len(arrays)}"
         )
     for array, shape in zip(arrays, shapes, strict=True):
-        if hasattr(array, "mask") or array.dtype.kind != "f":
+        refuse_unknown_subclass(type(array))
+        if array.dtype.kind != "f":
             kind = type(array).__name__
             raise TypeError(f"expected out to be a plain float array, got {kind} of {array.dtype}")
         if array.shape != shape:

@@ -1,3 +1,3 @@
 """NumPy, SciPy and `math`, composed from primitives. Importing this registers them."""
 
-from reversediff.functions import numpy, scipy  # noqa: F401
+from reversediff.functions import numpy, scipy, wrappers  # noqa: F401

@@ -1,37 +1,18 @@
 """Turning what users hold (lists, object arrays, tables) into operands for primitives."""
 
 import numbers
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from reversediff.errors import MissingRuleError, at_user_line
+from reversediff.errors import at_user_line
+from reversediff.operands.wrappers import NotRealError, Wrapper, adapter_of
 from reversediff.primitives.core import Shape, Traced, Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.movement import pack
 
 _NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
-
-
-class NotRealError(MissingRuleError, TypeError):
-    """Something that NumPy would accept, such as a complex number, where only real arrays do."""
-
-
-class Labelled:
-    """A pandas Series or DataFrame whose numbers are traced."""
-
-    __slots__ = ()
-    values: Value
-
-    def _arrays(self) -> list[Value]:
-        """The traced arrays that it is made of."""
-        raise NotImplementedError
-
-    def _as_pandas(self) -> Any:
-        """The plain pandas object, to whose contents and labels replays are then held."""
-        raise NotImplementedError
 
 
 def as_operand(value: Any) -> Value:
@@ -46,11 +27,11 @@ def as_operand(value: Any) -> Value:
         return _real_array(value)
     if isinstance(value, list | tuple):
         return _assemble(value)
-    if isinstance(value, Labelled):
-        return value.values
-    # These subclasses change what arithmetic means, so their bare data would mislead.
-    if isinstance(value, np.matrix) or (isinstance(value, np.ndarray) and hasattr(value, "mask")):
-        raise NotRealError(at_user_line(f"expected a plain array, got a {kind.__name__}"))
+    if (adapter := adapter_of(value)) is not None:
+        return as_operand(adapter.as_array(value))
+    # One that answers NumPy's ufuncs itself, as xarray's and pint's do, is more than its numbers.
+    if getattr(kind, "__array_ufunc__", None) is not None and not isinstance(value, np.ndarray):
+        return NotImplemented
     if isinstance(value, bool | complex | range) or hasattr(value, "__array__"):
         return _real_array(np.asarray(value))
     if isinstance(value, numbers.Real):
@@ -62,7 +43,7 @@ def as_array(value: Any) -> Value:
     """`value` as something with a shape and a dtype, which may be a scalar."""
     operand = as_operand(value)
     if operand is NotImplemented:
-        raise TypeError(at_user_line(f"expected numbers, got a {type(value).__name__}"))
+        raise NotRealError(at_user_line(f"expected plain numbers, got a {type(value).__name__}"))
     return np.asarray(operand)[()] if type(operand) in (int, float) else operand
 
 
@@ -77,7 +58,7 @@ def promoted(values: Iterable[Any]) -> list[Value]:
 
 def contains_traced(value: Any) -> bool:
     """Whether a traced value lies anywhere in nested lists, tuples, dicts or object arrays."""
-    if isinstance(value, (Traced, Labelled)):
+    if isinstance(value, (Traced, Wrapper)):
         return True
     if isinstance(value, (list, tuple)):
         is_data = len(value) > 4 and _NUMBERS.issuperset(map(type, value))
@@ -85,16 +66,6 @@ def contains_traced(value: Any) -> bool:
     if type(value) is np.ndarray:
         return value.dtype.hasobject and any(map(contains_traced, value.flat))
     return type(value) is dict and any(map(contains_traced, value.values()))
-
-
-def is_sparse(value: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and bool(sparse.issparse(value))
-
-
-def is_table(value: Any) -> bool:
-    """Whether `value` is a pandas Series or DataFrame, plain or traced."""
-    return isinstance(value, Labelled) or hasattr(type(value), "iloc")
 
 
 def _real_array(array: Value) -> Value:

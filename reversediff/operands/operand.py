@@ -2,7 +2,6 @@
 
 import math
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from reversediff.errors import at_user_line
-from reversediff.operands.coercion import NotRealError, as_array, as_operand, is_sparse, is_table
+from reversediff.operands.coercion import as_array, as_operand
 from reversediff.operands.indexing import View, locate
 from reversediff.operands.out_argument import call_with_out, store
+from reversediff.operands.wrappers import OPERATORS, NotRealError, adapter_of, first_adapter
 from reversediff.primitives.core import DType, Shape, Traced, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.layout import Layout
@@ -26,36 +26,24 @@ def _unary(ufunc: np.ufunc) -> Method:
     return lambda self: IMPLEMENTATIONS[ufunc](self)
 
 
-def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Method:
+def _binary(name: str, *, reflected: bool = False) -> Method:
+    ufunc = OPERATORS[name]
+
     def method(self: Value, other: Any) -> Value:
-        operand = other
         if type(other) is not float and not isinstance(other, Traced):
-            pair = (other, self) if reflected else (self, other)
-            if is_table(other):
-                return IMPLEMENTATIONS["labelled_ufunc"](ufunc, *pair)
-            if (operand := as_operand(other)) is NotImplemented:
-                return _with_sparse(ufunc, *pair) if is_sparse(other) else NotImplemented
+            if (adapter := adapter_of(other)) is not None:
+                left, right = (other, self) if reflected else (self, other)
+                return adapter.operate(left, name, right)
+            if (other := as_operand(other)) is NotImplemented:
+                return NotImplemented
         implementation = IMPLEMENTATIONS[ufunc]
-        return implementation(operand, self) if reflected else implementation(self, operand)
+        return implementation(other, self) if reflected else implementation(self, other)
 
     return method
 
 
-def _with_sparse(ufunc: np.ufunc, left: Any, right: Any) -> Value:
-    """An operator between a traced value and a constant from `scipy.sparse`."""
-    matrix, traced = (left, right) if is_sparse(left) else (right, left)
-    # The older `spmatrix` classes take `*` for the matrix product, as `np.matrix` does.
-    is_old = sys.modules["scipy.sparse"].isspmatrix(matrix)
-    if ufunc is np.matmul or (ufunc is np.multiply and is_old and traced.shape):
-        return call_implementation("sparse_product", (left, right), {}, "a sparse product")
-    if not traced.shape and (ufunc is np.multiply or (ufunc is np.divide and left is matrix)):
-        factor = traced if ufunc is np.multiply else 1 / traced
-        return call_implementation("sparse_multiple", (factor, matrix), {}, "a sparse product")
-    raise unsupported(ufunc.__name__, "of sparse constants, only matrix products are covered")
-
-
-def _both_ways(ufunc: np.ufunc) -> tuple[Method, Method]:
-    return _binary(ufunc), _binary(ufunc, reflected=True)
+def _both_ways(name: str) -> tuple[Method, Method]:
+    return _binary(name), _binary(name, reflected=True)
 
 
 def _as_method(function: Method) -> Method:
@@ -162,7 +150,7 @@ class Operand(Traced):
         dtype = self.dtype if np.dtype(dtype).hasobject else np.dtype(dtype)
         if dtype.kind not in "fiub":
             raise NotRealError(at_user_line(f"a tracked value must stay real, not become {dtype}"))
-        return self.copy() if copy and dtype == self.dtype else as_dtype(self, dtype)
+        return self.copy(order) if copy and dtype == self.dtype else as_dtype(self, dtype)
 
     def conj(self) -> Value:
         return self
@@ -182,12 +170,12 @@ class Operand(Traced):
         return call_with_out(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Value:
+        if adapter := first_adapter((*inputs, *kwargs.get("out", ()), kwargs.get("where"))):
+            return adapter.ufunc(ufunc, method, inputs, kwargs)
         outs = kwargs.pop("out", ())
         if method != "__call__":
             result = call_implementation(getattr(np.ufunc, method), (ufunc, *inputs), kwargs)
             return store(outs[0], result) if outs else result
-        if not outs and not kwargs and any(map(is_table, inputs)):
-            return IMPLEMENTATIONS["labelled_ufunc"](ufunc, *inputs)
         operands = [as_operand(value) for value in inputs]
         if any(operand is NotImplemented for operand in operands):
             return NotImplemented
@@ -207,23 +195,23 @@ class Operand(Traced):
 
     __neg__, __abs__, __invert__ = _unary(np.negative), _unary(np.absolute), _unary(np.invert)
     __pos__ = _unary(np.positive)
-    __add__, __radd__ = _both_ways(np.add)
-    __sub__, __rsub__ = _both_ways(np.subtract)
-    __mul__, __rmul__ = _both_ways(np.multiply)
-    __truediv__, __rtruediv__ = _both_ways(np.divide)
-    __floordiv__, __rfloordiv__ = _both_ways(np.floor_divide)
-    __mod__, __rmod__ = _both_ways(np.remainder)
-    __divmod__, __rdivmod__ = _both_ways(np.divmod)
-    __pow__, __rpow__ = _both_ways(np.power)
-    __matmul__, __rmatmul__ = _both_ways(np.matmul)
-    __and__, __rand__ = _both_ways(np.bitwise_and)
-    __or__, __ror__ = _both_ways(np.bitwise_or)
-    __xor__, __rxor__ = _both_ways(np.bitwise_xor)
-    __lshift__, __rlshift__ = _both_ways(np.left_shift)
-    __rshift__, __rrshift__ = _both_ways(np.right_shift)
-    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
-    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
-    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("sub")
+    __mul__, __rmul__ = _both_ways("mul")
+    __truediv__, __rtruediv__ = _both_ways("truediv")
+    __floordiv__, __rfloordiv__ = _both_ways("floordiv")
+    __mod__, __rmod__ = _both_ways("mod")
+    __divmod__, __rdivmod__ = _both_ways("divmod")
+    __pow__, __rpow__ = _both_ways("pow")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("and")
+    __or__, __ror__ = _both_ways("or")
+    __xor__, __rxor__ = _both_ways("xor")
+    __lshift__, __rlshift__ = _both_ways("lshift")
+    __rshift__, __rrshift__ = _both_ways("rshift")
+    __lt__, __le__ = _binary("lt"), _binary("le")
+    __gt__, __ge__ = _binary("gt"), _binary("ge")
+    __eq__, __ne__ = _binary("eq"), _binary("ne")
 
 
 _FUNCTIONS_AS_METHODS = (

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import LostDerivativeError, at_user_line
+from reversediff.operands.wrappers import first_adapter
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.registry import call_implementation
 
@@ -41,6 +42,12 @@ def store(out: Any, result: Value) -> Value:
 
 def call_with_out(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
     """Call the stand-in for a library's function, and honour `out`, which stand-ins leave to us."""
+    if adapter := first_adapter((*args, *kwargs.values()) if kwargs else args):
+        return adapter.function(function, args, kwargs, _call_on_arrays)
+    return _call_on_arrays(function, args, kwargs)
+
+
+def _call_on_arrays(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
     if (position := _position_of_out(function)) < len(args):
         names = list(inspect.signature(function).parameters)[position:]
         args, kwargs = args[:position], dict(zip(names, args[position:], strict=False)) | kwargs

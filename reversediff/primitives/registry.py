@@ -1,6 +1,6 @@
 """Which implementation stands in for each NumPy, SciPy or `math` function."""
 
-import importlib
+import importlib.util
 import inspect
 import sys
 import threading
@@ -33,10 +33,24 @@ def load_after(library: str, module: str) -> None:
 
 
 def load_waiting(everything: bool = False) -> None:
+    _load(lambda library: library in sys.modules or (everything and _is_installed(library)))
+
+
+def load_covering(kind: type) -> None:
+    """Load only what waits for the library of this class, or of one of its bases."""
+    modules = tuple(f"{base.__module__}." for base in kind.__mro__)
+    _load(lambda library: any(module.startswith(f"{library}.") for module in modules))
+
+
+def _is_installed(library: str) -> bool:
+    return importlib.util.find_spec(library.partition(".")[0]) is not None
+
+
+def _load(is_due: Callable[[str], bool]) -> None:
     with _loading:
         for entry in tuple(_waiting):
             library, module = entry
-            if (everything or library in sys.modules) and entry in _waiting:
+            if is_due(library) and entry in _waiting:
                 _waiting.remove(entry)
                 try:
                     importlib.import_module(module)

@@ -217,7 +217,7 @@ class Tape:
             return self.add_leaf(value)
         if value.size <= _WORTH_SHARING:
             self._hold(value.nbytes + _ARRAY_HEADER)
-            reference = self.add_leaf(copy := value.copy() if value.ndim else value[()])
+            reference = self.add_leaf(copy := value.copy("K") if value.ndim else value[()])
         else:
             copy = self.value_of(reference := self._add_shared_copy(value))
         if self.hazards is not None:

@@ -15,15 +15,17 @@ from reversediff.operands.coercion import as_array, as_operand, contains_traced
 from reversediff.operands.indexing import View, element_position, locate
 from reversediff.operands.operand import Method, Operand, as_shape
 from reversediff.operands.out_argument import store
+from reversediff.operands.wrappers import is_unknown_subclass, unknown_subclass
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Shape, Update, Value
 from reversediff.primitives.elementwise import Elementwise, as_dtype, where
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import scatter, strided
 from reversediff.primitives.registry import IMPLEMENTATIONS, missing_rule
 from reversediff.tape.columns import ELEMENT_BITS, Kind, Tape
+from reversediff.tape.hazards import address_of
 from reversediff.tracked.base import Recorded, Tracked, current_tape, peek, plain_value, snapshot
 from reversediff.tracked.flat import FlatView
-from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked
+from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked, has_derivative
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.shortcut import (
     record_binary,
@@ -32,7 +34,7 @@ from reversediff.tracked.shortcut import (
     view_contents,
     whole_contents,
 )
-from reversediff.tracked.storage import Storage, whole_layout
+from reversediff.tracked.storage import Storage, in_c_order, whole_layout
 
 _REFLECTED = frozenset({np.add, np.subtract, np.multiply, np.divide, np.matmul})
 _PYTHON_NUMBERS = frozenset({int, float})
@@ -46,7 +48,10 @@ _NEGLIGIBLE_BYTES = 512
 
 def _in_place(ufunc: np.ufunc) -> Method:
     def method(self: "TrackedArray", other: Any) -> Value:
-        if (other := as_operand(other)) is NotImplemented:
+        is_plain = (
+            self._is_untracked and isinstance(other, np.ndarray) and not other.dtype.hasobject
+        )
+        if not is_plain and (other := as_operand(other)) is NotImplemented:
             return NotImplemented
         if self._is_untracked and not isinstance(other, Operand):
             ufunc(plain := self._plain_view(), other, out=plain)
@@ -77,6 +82,10 @@ def _operator(name: str, ufunc: np.ufunc, *, reflected: bool = False) -> Method:
         return general(self, other)
 
     return method
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [length for length in shape if length != 1]
 
 
 def _both_ways(name: str, ufunc: np.ufunc) -> tuple[Method, Method]:
@@ -253,7 +262,34 @@ class TrackedArray(Tracked):
     __ixor__ = _in_place(np.bitwise_xor)
 
     def copy(self, order: str = "C") -> Value:
-        return as_tracked_array(self._snapshot())
+        if order == "F":
+            return self.T.copy().T
+        contents = self._snapshot()
+        if order != "C" and self._storage.has_unknown_order:
+            return self._of_unknown_order(contents)
+        return as_tracked_array(in_c_order(contents) if order == "C" else contents)
+
+    def _of_unknown_order(self, contents: Value) -> "TrackedArray":
+        copy = as_tracked_array(contents)
+        copy._storage.keep_unknown_order()
+        return copy
+
+    def reshape(self, *shape: Any, order: str = "C") -> Value:
+        result = Operand.reshape(self, *shape, order=order)
+        is_doubtful = self.ndim > 1 and self._storage.has_unknown_order
+        if is_doubtful and _long_axes(result.shape) != _long_axes(self.shape):
+            return self._perhaps_a_view(result)
+        return result
+
+    def ravel(self, order: str = "C") -> Value:
+        result = Operand.ravel(self, order)
+        return self._perhaps_a_view(result) if self._storage.has_unknown_order else result
+
+    def _perhaps_a_view(self, result: Value) -> Value:
+        copy = result.copy()
+        copy._is_writeable = self._is_writeable
+        self._storage.may_share_with(copy._storage)
+        return copy
 
     def sum(self, *args: Any, **kwargs: Any) -> Value:
         total = None if args or kwargs else record_total(self, _getframe(1))
@@ -272,6 +308,8 @@ class TrackedArray(Tracked):
         return np.compress(condition, self, axis)
 
     def view(self, dtype: Any = np.ndarray) -> Value:
+        if is_unknown_subclass(dtype) and has_derivative(self):
+            raise unknown_subclass(dtype)
         is_same = dtype is np.ndarray or np.dtype(dtype) == self.dtype
         return self[...] if is_same else self._call_plain_method("view", dtype)
 
@@ -386,7 +424,8 @@ class TrackedArray(Tracked):
             return partial(self._call_plain_method, name)
         if self._is_untracked:
             return getattr(self._plain_view(), name)
-        if name in ("itemsize", "nbytes", "device", "strides", "flags"):
+        is_known = name in ("strides", "flags") and not self._storage.has_unknown_order
+        if is_known or name in ("itemsize", "nbytes", "device"):
             return getattr(strided(np.empty(self._storage.size, self.dtype), *self._layout), name)
         raise missing_rule(f"numpy.ndarray.{name}")
 
@@ -422,6 +461,20 @@ def as_tracked_array(contents: Value) -> TrackedArray:
     if not isinstance(contents, Recorded):
         contents = np.array(contents, order="C")
     return TrackedArray(Storage(contents), whole_layout(contents.shape))
+
+
+def view_of_plain(array: Value) -> TrackedArray | None:
+    """A read-only tracked view of a plain array's memory, if that can be addressed as one block."""
+    owner = array if array.flags.forc or type(array.base) is not np.ndarray else array.base
+    start = address_of(array) - address_of(owner)
+    is_block = owner.flags.forc and owner.dtype == array.dtype and array.dtype.isnative
+    if not is_block or any(n % array.itemsize for n in (start, *array.strides)):
+        return None
+    offset, *strides = (n // array.itemsize for n in (start, *array.strides))
+    layout = Layout(offset, array.shape, tuple(strides))
+    return TrackedArray(
+        Storage(owner if owner.flags.c_contiguous else owner.T), layout, None, False
+    )
 
 
 def adopted(plain: Any) -> Value:

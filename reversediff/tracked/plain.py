@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.operands.coercion import Labelled, as_array, contains_traced
+from reversediff.operands.coercion import as_array, contains_traced
+from reversediff.operands.wrappers import Wrapper
 from reversediff.primitives.core import Value
 from reversediff.tracked.base import Tracked, carries_derivative, guarded_value, peek
 from reversediff.tracked.leftovers import is_untracked
@@ -26,13 +27,18 @@ def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
 
 def shown(value: Any) -> Value:
     """The plain numbers with no guard, fit only for display."""
-    return peek(as_array(value)).copy()
+    return value._example() if isinstance(value, Wrapper) else peek(as_array(value)).copy()
 
 
 def traced_in(value: Any) -> list[Any]:
     found: list[Any] = []
     mapped(found.append, value)
     return found
+
+
+def is_tracked(value: Any) -> bool:
+    """Whether a nested value holds something traced that is not merely an untracked array."""
+    return contains_traced(value) and not all(map(is_untracked, traced_in(value)))
 
 
 def call_on_untracked(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Value:
@@ -68,7 +74,7 @@ def call_on_guarded(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
 def has_derivative(value: Any) -> bool:
     """Whether making a nested value plain would drop a derivative."""
     for item in traced_in(value):
-        if isinstance(item, Labelled):
+        if isinstance(item, Wrapper):
             parts = item._arrays()
         else:
             parts = item.ravel().tolist() if type(item) is np.ndarray else [item]
@@ -79,8 +85,8 @@ def has_derivative(value: Any) -> bool:
 
 def as_guarded(value: Any) -> Any:
     """The plain form of something with no derivative. Replays are held to its contents."""
-    if isinstance(value, Labelled):
-        return value._as_pandas()
+    if isinstance(value, Wrapper):
+        return value._as_plain()
     value = as_array(value)
     if is_untracked(value):
         return value._plain_view()

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
+from weakref import WeakSet
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from reversediff.errors import LostDerivativeError, at_user_line
 from reversediff.primitives.core import INDEX, Update, Value
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import gather, pack, scatter, view, window, write_window
-from reversediff.tracked.base import Recorded, record, snapshot
+from reversediff.primitives.registry import unsupported
+from reversediff.tracked.base import Recorded, peek, record, snapshot
 from reversediff.tracked.real import TrackedReal
 
 # Up to this many elements are read and written one by one, so that a loop over short rows
@@ -31,7 +33,8 @@ class Storage:
     to this storage alone, and writes go straight into it.
     """
 
-    __slots__ = ("_is_private", "dtype", "size", "version", "writes")
+    __slots__ = ("__weakref__", "_is_private", "_twins", "dtype", "size", "version", "writes")
+    _twins: "WeakSet[Storage]"
 
     def __init__(self, version: Value) -> None:
         self.version = version
@@ -45,6 +48,21 @@ class Storage:
     @property
     def is_plain(self) -> bool:
         return not self.writes and type(self.version) is np.ndarray
+
+    @property
+    def has_unknown_order(self) -> bool:
+        """Whether NumPy might not have laid this out in C order, as with `x.T * 2`."""
+        return is_transposed(self.version)
+
+    def may_share_with(self, copy: "Storage") -> None:
+        """Note that NumPy might have made `copy` a view of this."""
+        self.keep_unknown_order()
+        copy.__class__, copy._twins = _Twin, self._twins
+        self._twins.add(copy)
+
+    def keep_unknown_order(self) -> None:
+        if type(self) is Storage:
+            self.__class__, self._twins = _Twin, WeakSet([self])
 
     def element(self, position: int, origin: Any = None) -> Value:
         if self.writes and position in self.writes:
@@ -114,7 +132,7 @@ class Storage:
         is_recorded = isinstance(values, Recorded)
         if shift is None and layout.covers(self.size) and (is_recorded or not self.is_plain):
             self._refuse_if_aliased()
-            self.version = values if is_recorded else np.array(values, order="C")
+            self.version = in_c_order(values) if is_recorded else np.array(values, order="C")
             self.writes, self._is_private = {}, False
         elif shift is None and layout.size <= _FEW and (is_recorded or not self.is_plain):
             source = Storage(values if is_recorded else np.array(values))
@@ -151,6 +169,8 @@ class Storage:
     def _settled(self) -> Value:
         """The current contents as one value, with the scalar writes folded in."""
         writes = self.writes
+        if writes and self.has_unknown_order:
+            self.keep_unknown_order()
         if writes and (self.size <= _FEW or 2 * len(writes) > self.size):
             self.version = self._packed(Layout.contiguous(self.version.shape))
             self.writes, self._is_private = {}, False
@@ -166,6 +186,9 @@ class Storage:
         return version
 
     def _refuse_if_aliased(self) -> None:
+        """Called before `version` is replaced."""
+        if self.has_unknown_order:
+            self.keep_unknown_order()
         # The two references are this storage's and the call's; any other is a plain view.
         if self.is_plain and sys.getrefcount(self.version) > 2:
             raise LostDerivativeError(
@@ -174,6 +197,64 @@ class Storage:
                     "plain view, and that view would not see it. Give that code a copy instead.",
                 )
             )
+
+
+class _Twin(Storage):
+    """A storage that NumPy might share with others, depending on an order that we do not keep.
+
+    That matters only if one of them is written and another is then read, which is refused.
+    """
+
+    __slots__ = ()
+    has_unknown_order = True
+
+    def write_element(self, position: int, scalar: Value) -> None:
+        self._outdate_twins()
+        super().write_element(position, scalar)
+
+    def write(self, layout: Layout, shift: Value, values: Value) -> None:
+        self._outdate_twins()
+        super().write(layout, shift, values)
+
+    def update(self, update: Update, *operands: Value, **params: Any) -> None:
+        self._outdate_twins()
+        super().update(update, *operands, **params)
+
+    def _outdate_twins(self) -> None:
+        for twin in [twin for twin in self._twins if twin is not self]:
+            self._twins.discard(twin)
+            twin.__class__, twin.version, twin.writes = _Outdated, NotImplemented, {}
+
+
+class _Outdated(Storage):
+    __slots__ = ()
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise unsupported(
+            "reshape or ravel",
+            "whether it is a view of this array depends on the order in memory of a transposed "
+            "result, and one of the two has been written to; use flatten() or copy() first",
+        )
+
+    element = look = read = gather = write_element = write = update = _refuse
+
+
+def is_transposed(value: Value) -> bool:
+    """Whether the axes of a snapshot's numbers lie in memory in another order than C's."""
+    if not isinstance(value, Recorded) or value.primal.ndim < 2:
+        return False
+    if (array := peek(value)).flags.c_contiguous:
+        return False
+    steps = [
+        abs(step) for step, n in zip(array.strides, array.shape, strict=True) if step and n > 1
+    ]
+    return steps != sorted(steps, reverse=True)
+
+
+def in_c_order(value: Value) -> Value:
+    """A snapshot for an array that NumPy would surely have in C order."""
+    is_due = is_transposed(value)
+    return Recorded(value.tape, value.reference, value.primal.copy()) if is_due else value
 
 
 def _offset(layout: Layout, shift: Value) -> Value:

@@ -20,7 +20,8 @@ def in_order(a: Value, order: str | None) -> Value:
     """`a`, copied if need be so that reshaping it gives a view or a copy as NumPy's would."""
     if order == "F" and not a.T._layout.is_contiguous:
         return a.T.copy().T
-    return a.copy() if order == "C" and not a._layout.is_contiguous else a
+    is_in_order = a._layout.is_contiguous and not a._storage.has_unknown_order
+    return a.copy() if order == "C" and not is_in_order else a
 
 
 def _check_device(device: str | None) -> None:
@@ -55,8 +56,20 @@ def full_like(
     if dtype.kind not in "fiub" and not isinstance(fill, Tracked):
         return np.full(shape, fill, dtype)
     if isinstance(a, Tracked) or isinstance(fill, Tracked):
-        return full(shape, fill, dtype, order, device=device)
+        result = full(shape, fill, dtype, order, device=device)
+        return _in_order_of(a, result) if order in ("K", "A") else result
     return np.broadcast_to(fill.astype(dtype), shape)
+
+
+def _in_order_of(a: Value, result: Value) -> Value:
+    if type(a) is not TrackedArray or a.ndim < 2 or a.ndim != result.ndim:
+        return result
+    if a._storage.has_unknown_order:
+        result._storage.keep_unknown_order()
+        return result
+    axes = np.argsort([-abs(step) for step in a._layout.strides], kind="stable")
+    is_usual = 0 in a._layout.strides or (axes[1:] > axes[:-1]).all()
+    return result if is_usual else result.transpose(axes).copy().transpose(np.argsort(axes))
 
 
 @implements(np.zeros_like, np.empty_like)
@@ -91,7 +104,7 @@ def array(
     if type(result) is TrackedArray:
         result = in_order(result, order)
     if copy and result is source and not isinstance(object, list | tuple):
-        result = result.T.copy().T if order == "F" else result.copy()
+        result = result.copy(order or "K")
     elif copy is False and result is not object:
         raise ValueError("unable to avoid a copy while creating an array as requested")
     padding = (1,) * (ndmin - result.ndim)
@@ -149,7 +162,8 @@ def ndenumerate(arr: Any) -> Iterator[tuple[Any, Value]]:
 
 @implements(np.nditer)
 def nditer(op: Any) -> Any:
-    if isinstance(op, list | tuple) or not (array := asarray(op))._layout.is_contiguous:
+    array = None if isinstance(op, list | tuple) else asarray(op)
+    if array is None or not array._layout.is_contiguous or array._storage.has_unknown_order:
         raise unsupported("numpy.nditer", "its order depends on the layout in memory")
     return iter(array.flat)
 

@@ -1,13 +1,14 @@
 """Products with constant `scipy.sparse` matrices."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from reversediff.operands.coercion import as_array, as_operand, promoted
+from reversediff.operands.wrappers import ADAPTERS, Adapter, Call, Keywords
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.movement import gather, scatter_add
 from reversediff.primitives.registry import implements, unsupported
@@ -26,7 +27,7 @@ def _sparse_times_dense(matrix: Any, dense: Value) -> Value:
     return scatter_add(result[()], targets, weights[:, None] * gather(dense, sources))
 
 
-@implements("sparse_product", sparse.csr_array.__matmul__)
+@implements(sparse.csr_array.__matmul__)
 def product(left: Any, right: Any) -> Value:
     """The matrix product of a sparse matrix and a dense one, in either order."""
     if sparse.issparse(left):
@@ -91,7 +92,36 @@ class Combination:
     __radd__, __rmul__, dot = __add__, __mul__, __matmul__
 
 
-@implements("sparse_multiple")
 def multiple(factor: Value, matrix: Any) -> Combination:
     # Multiplying copies both, so later writes to either go unseen, as they would in SciPy.
     return Combination([(factor * 1, matrix * 1)])
+
+
+class SparseConstants(Adapter):
+    def owns(self, kind: type) -> bool:
+        return issubclass(kind, sparse.sparray | sparse.spmatrix)
+
+    def as_array(self, value: Any) -> Value:
+        raise _not_covered(f"A {type(value).__name__} in place of an array")
+
+    def operate(self, left: Any, name: str, right: Any) -> Any:
+        matrix, other = (left, right) if sparse.issparse(left) else (right, left)
+        name, other = name.removeprefix("i"), as_operand(other)
+        if other is NotImplemented:
+            return NotImplemented
+        # The older `spmatrix` classes take `*` for the matrix product, as `np.matrix` does.
+        if name == "matmul" or (name == "mul" and sparse.isspmatrix(matrix) and other.shape):
+            return product(left, right)
+        if not other.shape and (name == "mul" or (name == "truediv" and left is matrix)):
+            return multiple(other if name == "mul" else 1 / other, matrix)
+        raise _not_covered(name)
+
+    def function(self, function: Any, args: Sequence[Any], kwargs: Keywords, proceed: Call) -> Any:
+        return proceed(function, args, kwargs)
+
+
+def _not_covered(what: str) -> Exception:
+    return unsupported(what, "of sparse constants, only matrix products are covered")
+
+
+ADAPTERS.append(SparseConstants())

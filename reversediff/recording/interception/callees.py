@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.errors import MissingRuleError
 from reversediff.operands.coercion import contains_traced
+from reversediff.operands.wrappers import is_unknown_subclass, unknown_subclass
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.recording.interception import (
@@ -37,7 +39,7 @@ from reversediff.recording.interception.stand_ins import Function, call_vectoriz
 from reversediff.recording.interception.workers import with_marked_workers
 from reversediff.tape.columns import Tape
 from reversediff.tracked.base import current_tape
-from reversediff.tracked.plain import DECLINED, call_on_untracked
+from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked
 from reversediff.tracked.text import current_texts
 
 _CACHED = type(functools.cache(len))
@@ -95,7 +97,7 @@ def _for_method(method: MethodType) -> Function:
 
 def _for_builtin(builtin: BuiltinFunctionType) -> Function:
     owner = builtin.__self__
-    if type(owner) is np.ndarray:
+    if isinstance(owner, np.ndarray):
         return MethodType(call_array_method, builtin)
     if type(owner) is str:
         return formatting.for_string_method(builtin)
@@ -148,6 +150,8 @@ def _for_object(callee: Any) -> Any:
         is_tool = home_of(method.__module__) is Home.TOOL
         return callee if is_tool else MethodType(intercepted(method), callee)
     if isinstance(callee, type):
+        if is_unknown_subclass(callee):
+            return MethodType(_construct_subclass, callee)
         if home_of(callee.__module__) is Home.NUMERICAL:
             return MethodType(_call_numerical, callee)
         is_followed = is_users(callee.__new__) or is_users(class_attribute(callee, "__init__"))
@@ -174,6 +178,13 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(instance, kind):
         intercepted(class_attribute(type(instance), "__init__"))(instance, *args, **kwargs)
     return instance
+
+
+def _construct_subclass(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (result := call_on_guarded(kind, args, kwargs)) is DECLINED:
+        # Not as a TypeError, which the operators that call a constructor would swallow.
+        raise MissingRuleError(*unknown_subclass(kind).args)
+    return result
 
 
 def _entered(function: Any) -> Function:

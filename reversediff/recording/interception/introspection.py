@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.operands.coercion import Labelled
+from reversediff.operands.wrappers import Wrapper
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.real import TrackedReal, chosen
 
@@ -16,9 +16,8 @@ def plain_type(value: Any) -> type:
         if type(value := chosen(value)) is not TrackedReal:
             return type(value)
         return type(value.dtype.type(0).item()) if value._is_python else value.dtype.type
-    if isinstance(value, Labelled):
-        pandas = sys.modules["pandas"]
-        return pandas.Series if value.ndim == 1 else pandas.DataFrame  # type: ignore[attr-defined,no-any-return]
+    if isinstance(value, Wrapper):
+        return type(value._example())
     return np.ndarray if kind is TrackedArray else kind
 
 
@@ -36,7 +35,9 @@ def is_instance(value: Any, kinds: Any, /) -> bool:
         return isinstance(value, kinds)
     # TrackedReal is registered as a `numbers.Real`, which a tracked truth value is not.
     asks_for_ours = isinstance(value, kinds) and not isinstance(0.0, kinds)
-    return asks_for_ours or isinstance(kind([0]) if isinstance(value, Labelled) else kind(0), kinds)
+    return asks_for_ours or isinstance(
+        value._example() if isinstance(value, Wrapper) else kind(0), kinds
+    )
 
 
 def pattern(kind: Any, subject: Any) -> Any:
@@ -47,5 +48,7 @@ def pattern(kind: Any, subject: Any) -> Any:
 
 
 def has_attribute(value: Any, name: str, /) -> bool:
+    if isinstance(value, Wrapper):
+        return hasattr(value._example(), name)
     kind = plain_type(value)
-    return hasattr(value if kind is type(value) or isinstance(value, Labelled) else kind, name)
+    return hasattr(value if kind is type(value) else kind, name)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import LostDerivativeError, MissingRuleError
-from reversediff.functions.wrappers.tables import Table, as_table, new_table
-from reversediff.operands.coercion import Labelled, as_operand, contains_traced, is_table
+from reversediff.operands.coercion import as_operand, contains_traced
 from reversediff.operands.out_argument import call_with_out, lost_write
+from reversediff.operands.wrappers import Wrapper, adapter_for_package, refuse_unknown_subclass
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.registry import (
     IMPLEMENTATIONS,
@@ -23,7 +23,13 @@ from reversediff.recording.structures.reach import reachable
 from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
 from reversediff.tracked.base import Recorded
 from reversediff.tracked.leftovers import current_leftovers
-from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked, has_derivative
+from reversediff.tracked.plain import (
+    DECLINED,
+    call_on_guarded,
+    call_on_untracked,
+    has_derivative,
+    is_tracked,
+)
 from reversediff.tracked.real import TrackedReal, as_numpy
 from reversediff.tracked.shortcut import record_total
 
@@ -46,15 +52,28 @@ def call_ufunc(ufunc: Any, /, *args: Any, **kwargs: Any) -> Value:
     """NumPy's dispatch finds tracked operands by itself, unless they lie in lists."""
     if len(args) == 1 and type(args[0]) in (TrackedReal, TrackedArray) and not kwargs:
         return args[0].__array_ufunc__(ufunc, "__call__", args[0])
+    _refuse_absorbing(args)
     return ufunc(*map(_assembled, adapted(args) if len(args) == 2 else args), **kwargs)
 
 
 def call_ufunc_method(method: Any, /, *args: Any, **kwargs: Any) -> Value:
+    _refuse_absorbing(args)
     if method.__name__ != "at":
         return method(*map(_assembled, args), **kwargs)
     if type(args[0]) is np.ndarray and has_derivative(args[2:]):
         raise lost_write()
     return method(*args[:2], *map(_assembled, args[2:]))
+
+
+def _refuse_absorbing(operands: tuple[Any, ...]) -> None:
+    """NumPy may ask a subclass before us, which could take a tracked value for a bare array."""
+    for operand in operands:
+        if (
+            isinstance(operand, np.ndarray)
+            and type(operand) is not np.ndarray
+            and is_tracked(operands)
+        ):
+            refuse_unknown_subclass(type(operand))
 
 
 def _assembled(value: Any) -> Any:
@@ -117,7 +136,7 @@ def _is_surely_tracked(value: Any) -> bool:
 
 def _dispatches_itself(value: Any) -> bool:
     """Params and tables have their own answers to NumPy's functions."""
-    return isinstance(value, Traced | Labelled) and type(value) is not TrackedArray
+    return isinstance(value, Traced | Wrapper) and type(value) is not TrackedArray
 
 
 def _holds_traced(function: Any, instance: Any) -> bool:
@@ -142,15 +161,13 @@ def _without_stand_in(
     follow: Callable[[Any], Any] | None, function: Any, args: Any, kwargs: dict[str, Any]
 ) -> Value:
     """Follow the function into its Python code, or give it plain values if that loses nothing."""
-    package, name = public_name(function).split(".")[0], getattr(function, "__name__", "")
-    is_pandas = package == "pandas"
-    if is_pandas and args and is_table(args[0]) and name in vars(Table):
-        return getattr(as_table(args[0]), name)(*args[1:], **kwargs)
-    if is_pandas and name in ("Series", "DataFrame") and args:
-        return new_table(function, *args, **kwargs)
+    _refuse_absorbing(args)
+    adapter = adapter_for_package(public_name(function).partition(".")[0])
+    if adapter and (result := adapter.call(function, args, kwargs)) is not NotImplemented:
+        return result
     leftovers = current_leftovers.get()
     refusal, failure = leftovers and leftovers.refusal, None
-    if follow is not None and not is_pandas:
+    if follow is not None and adapter is None:
         try:
             return follow(function)(*args, **kwargs)
         except (LostDerivativeError, MissingRuleError, TypeError, AttributeError) as error:

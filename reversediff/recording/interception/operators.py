@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from reversediff.functions.numpy.shaping import index
-from reversediff.functions.wrappers.tables import as_table
-from reversediff.operands.coercion import Labelled, as_array, contains_traced, is_sparse, is_table
+from reversediff.operands.coercion import as_array, contains_traced
+from reversediff.operands.wrappers import Wrapper, adapter_of
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.introspection import plain_type
@@ -23,9 +23,9 @@ from reversediff.recording.interception.python_numbers import (
     is_narrow,
     with_narrow_array,
 )
-from reversediff.tracked.array import TrackedArray
-from reversediff.tracked.base import Tracked, current_tape, printed
-from reversediff.tracked.plain import as_guarded, mapped, shown, traced_in
+from reversediff.tracked.array import TrackedArray, view_of_plain
+from reversediff.tracked.base import current_tape, printed
+from reversediff.tracked.plain import as_guarded, is_tracked, mapped, shown, traced_in
 from reversediff.tracked.real import TrackedReal, is_python
 from reversediff.tracked.text import made_from, sources_in
 
@@ -107,10 +107,9 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
         return a
     if left is str:
         return Detour(partial(_on_text, a)) if contains_traced(b) or sources_in(b) else a
-    if is_sparse(a) and isinstance(b, Tracked):
-        return Detour(lambda name, b: getattr(b, f"__r{name.removeprefix('i')}__")(a))
-    if is_table(a) and not isinstance(a, Labelled) and contains_traced(b):
-        return as_table(a)
+    # Another library's own operator would take the tracked value for an array, or absorb it.
+    if (adapter := adapter_of(a)) and not isinstance(a, Wrapper) and is_tracked(b):
+        return Detour(partial(adapter.operate, a))
     if Home.USER in (home_of(left.__module__), home_of(right.__module__)):
         return Detour(partial(_dispatch, follow, a))
     return a
@@ -157,7 +156,7 @@ def container(a: Any, key: Any, follow: Follow) -> Any:
     kind = type(a)
     if kind in _SIMPLE_CONTAINERS or (kind is np.ndarray and type(key) is int):
         return a
-    if kind is np.ndarray:
+    if kind is np.ndarray or isinstance(a, np.generic):
         is_lookup = contains_traced(key) and a.dtype.kind in "fiub"
         return Detour(lambda _, key: _looked_up(a, key)) if is_lookup else a
     if kind is TrackedReal:
@@ -172,19 +171,20 @@ def container(a: Any, key: Any, follow: Follow) -> Any:
 
 def _looked_up(table: Value, key: Any) -> Value:
     """A plain array at a tracked index, which needs no guard."""
-    key = mapped(lambda item: as_guarded(item) if is_table(item) else item, key)
-    result = index(table, key)
-    items = key if type(key) is tuple else (key,)
-    if type(result) is TrackedArray and not any(np.ndim(item) for item in items):
-        # NumPy gives a view here, and a write into this copy would not reach the table.
-        result.setflags(write=False)
-    return result
+    key = mapped(lambda item: as_guarded(item) if isinstance(item, Wrapper) else item, key)
+    if type(table) is not np.ndarray or any(map(np.ndim, key if type(key) is tuple else (key,))):
+        return index(table, key)
+    # NumPy gives a view here, which sees later writes to the table.
+    whole = view_of_plain(table)
+    return table[mapped(as_guarded, key)] if whole is None else whole[key]
 
 
 def _subscripted(scalar: Value, key: Any) -> Value:
     """As NumPy's scalars allow. TrackedReal has no such method, or NumPy would iterate over it."""
     items = key if type(key) is tuple else (key,)
-    if any(type(item) is slice or isinstance(item, int | np.integer) for item in items):
+    if any(
+        type(item) is slice or type(item) is int or isinstance(item, np.integer) for item in items
+    ):
         raise IndexError("invalid index to scalar variable.")
     return np.copy(scalar)[key]
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import at_user_line
-from reversediff.operands.coercion import NotRealError
+from reversediff.operands.wrappers import NotRealError
 from reversediff.primitives.core import BOOL, FLOAT, INDEX, Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.tracked.base import peek

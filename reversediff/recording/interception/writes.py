@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import ReverseDiffError
-from reversediff.operands.coercion import Labelled, contains_traced, is_table
+from reversediff.operands.coercion import contains_traced
 from reversediff.operands.out_argument import lost_write
+from reversediff.operands.wrappers import Wrapper, adapter_of, refuse_unknown_subclass
 from reversediff.recording.interception.operators import (
     AttributeDetour,
     Detour,
@@ -25,8 +26,8 @@ from reversediff.recording.interception.operators import (
 from reversediff.recording.interception.signals import is_signal, note_signal
 from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import current_tape
-from reversediff.tracked.leftovers import current_leftovers, is_untracked, note_if_untracked
-from reversediff.tracked.plain import as_guarded, has_derivative, mapped, traced_in
+from reversediff.tracked.leftovers import current_leftovers, note_if_untracked
+from reversediff.tracked.plain import as_guarded, has_derivative, is_tracked, mapped
 from reversediff.tracked.real import TrackedReal
 
 # Who holds an array that a hook is shown, if it has no alias: the variable that it came from, the
@@ -38,12 +39,13 @@ _NUMBERS = frozenset({TrackedReal, TrackedArray, float, int, np.float64})
 
 def accumulator(a: Any, b: Any) -> Any:
     if type(a) is not np.ndarray:
-        if type(a) in _NUMBERS or isinstance(a, Labelled) or not is_table(a):
+        if type(a) in _NUMBERS or isinstance(a, Wrapper) or not adapter_of(a) or not is_tracked(b):
             return a
+        refuse_unknown_subclass(type(a))
         # The operator would go to a copy that holds tracked values, which no alias would see.
-        is_shared = _is_tracked(b) and _in_snapshots(a) + _SOLE_REFERENCES < sys.getrefcount(a)
+        is_shared = _in_snapshots(a) + _SOLE_REFERENCES < sys.getrefcount(a)
         return _with_plain_values(a, b) if is_shared else a
-    if a.dtype.hasobject or not _is_tracked(b):
+    if a.dtype.hasobject or not is_tracked(b):
         return a
     references = sys.getrefcount(a)
     if references > _SOLE_REFERENCES:
@@ -51,17 +53,21 @@ def accumulator(a: Any, b: Any) -> Any:
     # What a subscript has just made is held by no variable, and is about to be assigned back.
     is_temporary = references < _SOLE_REFERENCES and a.flags.writeable
     if is_temporary or (references == _SOLE_REFERENCES and _owns_memory(a)):
-        return as_tracked_array(a)
+        return _in_its_place(a)
     return _with_plain_values(a, b)
 
 
 def local_target(a: Any, key: Any, value: Any) -> Any:
-    is_candidate = type(a) is np.ndarray and a.dtype.kind in "fiub" and _is_tracked((key, value))
+    is_candidate = type(a) is np.ndarray and a.dtype.kind in "fiub" and is_tracked((key, value))
     if not is_candidate:
         return a
     if (references := sys.getrefcount(a)) > _SOLE_REFERENCES:
         references = -_in_snapshots(a) + sys.getrefcount(a)
-    return as_tracked_array(a) if references == _SOLE_REFERENCES and _owns_memory(a) else a
+    return _in_its_place(a) if references == _SOLE_REFERENCES and _owns_memory(a) else a
+
+
+def _in_its_place(a: Any) -> Any:
+    return as_tracked_array(a.T).T if a.flags.fnc else as_tracked_array(a)
 
 
 def _in_snapshots(a: Any) -> int:
@@ -88,17 +94,14 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
             raise lost_write()
         if contains_traced(key):
             return Detour(lambda _, key, value: operator.setitem(a, mapped(as_guarded, key), value))
-    elif is_users(method := class_attribute(kind, "__setitem__")):
-        return Detour(lambda _, key, value: follow(method)(a, key, value))
-    elif is_table(a) and contains_traced((key, value)) and not contains_traced(a):
+    elif adapter_of(a) and not isinstance(a, Wrapper) and contains_traced((key, value)):
         if has_derivative(value):
+            refuse_unknown_subclass(kind)
             raise lost_write()
         return Detour(lambda _, *rest: operator.setitem(a, *mapped(as_guarded, rest)))
+    elif is_users(method := class_attribute(kind, "__setitem__")):
+        return Detour(lambda _, key, value: follow(method)(a, key, value))
     return a
-
-
-def _is_tracked(value: Any) -> bool:
-    return contains_traced(value) and not all(map(is_untracked, traced_in(value)))
 
 
 def _owns_memory(a: Any) -> bool:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reversediff.operands.coercion import Labelled, as_operand, is_table
+from reversediff.operands.coercion import as_operand
+from reversediff.operands.wrappers import Wrapper, adapter_of
 from reversediff.primitives.core import FLOAT, Traced, Value
 from reversediff.recording.structures.fingerprints import fingerprint
-from reversediff.recording.structures.table_arguments import open_table
 from reversediff.tracked.real import TrackedReal, as_python_float
 
 # Gives the array that an item stands for, or None if it is a container or a setting. Its second
@@ -50,6 +50,9 @@ def flatten(value: Any, leaf_rule: LeafRule) -> tuple[list[Value], Structure]:
 def _walk(value: Any, leaf_rule: LeafRule, is_named: bool, leaves: list[Value]) -> Structure:
     if (leaf := leaf_rule(value, is_named)) is not None:
         leaves.append(leaf)
+        if leaf_rule is input_leaf and (adapter := adapter_of(value)) is not None:
+            labels, wrap = adapter.like(value)
+            return Structure((leaf.shape, leaf.dtype, labels), lambda supply: wrap(next(supply)))
         is_float = type(value) is float or (type(value) is TrackedReal and value._is_python)
         return Structure((leaf.shape, leaf.dtype), next, is_float)
     if (container := _open(value)) is None:
@@ -64,7 +67,7 @@ def _walk(value: Any, leaf_rule: LeafRule, is_named: bool, leaves: list[Value]) 
 
 def _extra_attributes(container: Any, names: Any) -> dict[str, Any]:
     """What a dataclass or a subclass of dict holds beside its items."""
-    if not type(container).__dictoffset__ or is_table(container):
+    if not type(container).__dictoffset__ or adapter_of(container):
         return {}
     known = {*(names or ()), *_cached_in(container)}
     return {name: field for name, field in vars(container).items() if name not in known}
@@ -83,8 +86,8 @@ def _open(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] |
         return None, value, kind
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
         return kind._fields, value, kind._make
-    if is_table(value):
-        return open_table(value)
+    if (adapter := adapter_of(value)) is not None:
+        return adapter.open(value)
     if isinstance(value, dict):
         names, assign = tuple(value), kind.__setitem__
         items = list(value.values())
@@ -135,6 +138,6 @@ def argument_leaf(value: Any, is_named: bool) -> Value:
 
 def result_leaf(value: Any, is_named: bool) -> Value:
     """What a function returns that may depend on its inputs."""
-    if isinstance(value, Labelled) or (type(value) is np.ndarray and value.dtype.hasobject):
+    if isinstance(value, Wrapper) or (type(value) is np.ndarray and value.dtype.hasobject):
         return as_operand(value)
     return argument_leaf(value, is_named)
