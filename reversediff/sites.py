@@ -13,11 +13,12 @@ class Site:
     """One operation in the user's source. Two sites may share a line."""
 
     # Holding the code keeps its id, by which tapes look sites up, from being reused.
-    __slots__ = ("code", "lineno")
+    __slots__ = ("code", "lineno", "offset")
 
     def __init__(self, frame: FrameType) -> None:
         self.code: CodeType = frame.f_code
         self.lineno: int = frame.f_lineno or frame.f_code.co_firstlineno
+        self.offset: int = frame.f_lasti
 
     @property
     def filename(self) -> str:

@@ -38,7 +38,8 @@ def assert_like_numpy(function, *inputs):
         return
     rd.gradient(observe, floats)
     tolerance = 1e-4 if inputs[0].dtype == np.float32 else 1e-12
-    for number, ((want, views), (got, own_views)) in enumerate(zip(*seen, strict=True)):
+    # At a tie, further calls follow at the points nearby.
+    for number, ((want, views), (got, own_views)) in enumerate(zip(*seen[:2], strict=True)):
         assert (number, got.shape, got.dtype, own_views) == (number, want.shape, want.dtype, views)
         np.testing.assert_allclose(1.0 * got, 1.0 * want, tolerance, tolerance, err_msg=str(number))
 

@@ -43,6 +43,9 @@ class BaseTape(Inspectable):
 
     _rule: ClassVar[ResultRule]
 
+    # The highest order of derivative that it gives.
+    _order: ClassVar[int] = 1
+
     # What a pickle holds beside `compile`, by name. Each is in the attribute `_name`.
     _OPTIONS: ClassVar[tuple[str, ...]] = ("f", "shapes", "container", "verify")
 
@@ -83,7 +86,7 @@ class BaseTape(Inspectable):
         if wants is Wants.MORE or call.is_tracked:
             return
         try:
-            self._cache.record(call)
+            self._cache.record(call, self._order)
         except (TypeError, ValueError, IndexError):
             if wants is Wants.NOTHING:
                 raise
@@ -102,7 +105,7 @@ class BaseTape(Inspectable):
         if any(path.key == call.key for path in self._cache.paths):
             self._cache.run(call, products.value)
         else:
-            self._cache.record(call)
+            self._cache.record(call, self._order)
         if self._cache.compile is True or self._cache.compile == "auto":
             self._path.program(self._main_product).switch(Tier.NATIVE)
         self._run(self._main_product, call)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from reversediff.api.wrapper import Wrapper
+from reversediff.derivatives import products
 from reversediff.engine.calls import Call, Function, ResultRule, scalar_result
 from reversediff.engine.destinations import unboxed
-from reversediff.engine.eager import results_and_gradients
+from reversediff.engine.eager import evaluate_once
 from reversediff.engine.results import scalar_and_aux_result
 from reversediff.pickles import Fields
 from reversediff.primitives.core import Value
@@ -105,8 +106,9 @@ class Gradient(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(*self.rearranged.arguments(args, kwargs))
         rule: ResultRule = scalar_and_aux_result if self.has_aux else scalar_result
-        recording = require_leaves(call).record(self.rearranged, rule, keeps_values=True)
-        return self.arranged(call, results_and_gradients(recording), recording.form)
+        require_leaves(call)
+        outputs, recording = evaluate_once(call, self.rearranged, rule, products.gradient)
+        return self.arranged(call, outputs, recording.form)
 
     def arranged(self, call: Call, outputs: Sequence[Value], form: Any) -> Any:
         """What to return, given the value, the leaves of any aux, and the gradient's leaves."""

@@ -10,22 +10,16 @@ from reversediff.engine.alignment import aligned
 from reversediff.engine.calls import (
     Call,
     Function,
-    ResultRule,
     array_result,
     fitted,
     scalar_result,
 )
 from reversediff.engine.destinations import destinations, fill, unboxed
-from reversediff.engine.eager import Vectors, product_of, results_and_gradients, swept
-from reversediff.engine.paths import Product
+from reversediff.engine.eager import evaluate_once, swept
 from reversediff.engine.sparse_blocks import sparse_blocks
+from reversediff.engine.ties.function import Subject
+from reversediff.engine.ties.resolution import record_smoothly
 from reversediff.primitives.core import Value, spec_of
-
-
-def _evaluate_once(
-    call: Call, f: Function, rule: ResultRule, product: Product, vectors: Vectors | None = None
-) -> list[Value]:
-    return product_of(call.record(f, rule, keeps_values=False), product, call.count, vectors)
 
 
 def delivered(call: Call, results: Sequence[Value], out: Any = None) -> Any:
@@ -68,8 +62,7 @@ def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
         out: Arrays in the form of `x` to fill and return.
     """
     call = Call(x, args)
-    recording = call.record(f, scalar_result, keeps_values=True)
-    return delivered(call, results_and_gradients(recording)[1:], out)
+    return delivered(call, evaluate_once(call, f, scalar_result, products.gradient)[0][1:], out)
 
 
 def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bool = False) -> Any:
@@ -81,7 +74,7 @@ def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bo
         sparse: Give a `scipy.sparse.csr_array` of shape `(f(x).size, x.size)` instead.
     """
     call = Call(x, args)
-    blocks = _evaluate_once(call, f, array_result, partial(assembly.jacobian, sparse=sparse))[1:]
+    blocks = evaluate_once(call, f, array_result, partial(assembly.jacobian, sparse=sparse))[0][1:]
     if sparse:
         return sparse_jacobian(call, blocks, out)
     return delivered(call, blocks, out)
@@ -96,7 +89,7 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
         sparse: Give a `scipy.sparse.csr_array` of shape `(x.size, x.size)` instead.
     """
     call, product = Call(x, args), partial(assembly.hessian, sparse=sparse)
-    blocks = _evaluate_once(call, f, scalar_result, product)[1 + call.count :]
+    blocks = evaluate_once(call, f, scalar_result, product)[0][1 + call.count :]
     if sparse:
         return sparse_hessian(call, blocks, out)
     return as_blocks(call, unboxed(blocks)) if out is None else delivered(call, blocks, out)
@@ -105,14 +98,14 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
 def hvp(f: Function, x: Any, v: Any, args: Any = ()) -> Any:
     """The Hessian of the scalar `f(x, *args)` times `v`, with no matrix formed."""
     call = Call(x, args)
-    found = _evaluate_once(call, f, scalar_result, products.hvp, lambda _: direction(call, v))
+    found = evaluate_once(call, f, scalar_result, products.hvp, lambda _: direction(call, v))[0]
     return delivered(call, found[1 + call.count :])
 
 
 def jvp(f: Function, x: Any, v: Any, args: Any = ()) -> tuple[Any, Any]:
     """The value of `f(x, *args)`, and its derivative in the direction `v`."""
     call = Call(x, args)
-    found = _evaluate_once(call, f, array_result, products.jvp, lambda _: direction(call, v))
+    found = evaluate_once(call, f, array_result, products.jvp, lambda _: direction(call, v))[0]
     value, tangent = unboxed(found)
     return value, tangent
 
@@ -120,7 +113,7 @@ def jvp(f: Function, x: Any, v: Any, args: Any = ()) -> tuple[Any, Any]:
 def vjp(f: Function, x: Any, args: Any = ()) -> tuple[Any, Callable[[Any], Any]]:
     """The value of `f(x, *args)`, and a function that multiplies a seed by its Jacobian."""
     call = Call(x, args)
-    recording = call.record(f, array_result, keeps_values=True)
+    recording = record_smoothly(Subject.of(call, f, array_result), 1, keeps_values=True)
     (value,) = recording.results
 
     def pullback(seed: Any) -> Any:

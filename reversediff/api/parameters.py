@@ -9,12 +9,14 @@ import numpy as np
 from reversediff.derivatives.adjoints import Adjoints
 from reversediff.derivatives.eager.sweep import Sweep
 from reversediff.engine.calls import Function, array_result, fitted
+from reversediff.engine.ties.function import Subject
+from reversediff.engine.ties.resolution import record_smoothly
 from reversediff.errors import ReverseDiffError, at_user_line
 from reversediff.operands.coercion import contains_traced
 from reversediff.primitives.core import Deposit, Spec, Value, compact, spec_of
 from reversediff.primitives.movement import gather, window
 from reversediff.recording.interception.callees import intercepted
-from reversediff.recording.recorder import Recording, record_call
+from reversediff.recording.recorder import Recording
 from reversediff.recording.structures.reach import reachable
 from reversediff.tape.columns import ELEMENT_BITS, Purpose
 from reversediff.tracked.base import current_tape
@@ -117,13 +119,10 @@ def differentiate(f: Function, /, *args: Any, **kwargs: Any) -> Run:
     Returns:
         A run, with `value`, `grad(param)` and `backward(seed=None)`.
     """
-    recording = record_call(
-        lambda _: array_result(intercepted(f)(*args, **kwargs)),
-        [],
-        [],
-        keeps_values=True,
-        purpose=Purpose.PARAMS,
+    subject = Subject(
+        lambda _: array_result(intercepted(f)(*args, **kwargs)), [], 0, Purpose.PARAMS
     )
+    recording = record_smoothly(subject, 1, keeps_values=True)
     _detach(recording)
     return Run(recording)
 

@@ -5,12 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 
+from reversediff.derivatives import products
 from reversediff.derivatives.eager.sweep import Sweep
-from reversediff.engine.calls import (
-    as_graph,
-)
+from reversediff.engine.calls import Call, Function, ResultRule, as_graph
 from reversediff.engine.paths import Product, without_guards
 from reversediff.engine.programs import optimise
+from reversediff.engine.ties.function import Subject
+from reversediff.engine.ties.guards import order_of
+from reversediff.engine.ties.resolution import record_smoothly
 from reversediff.graph.nodes import building
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Spec, Value
@@ -18,6 +20,20 @@ from reversediff.recording.recorder import Recording
 
 # Given the Spec of the function's result, this gives a product's further inputs.
 Vectors: TypeAlias = Callable[[Spec], Sequence[Value]]
+
+
+def evaluate_once(
+    call: Call, f: Function, rule: ResultRule, product: Product, vectors: Vectors | None = None
+) -> tuple[list[Value], Recording]:
+    """A product's outputs, from a recording of their own, which is returned used up."""
+    is_swept = product is products.gradient or product is products.value
+    recording = record_smoothly(Subject.of(call, f, rule), order_of(product), keeps_values=is_swept)
+    if not is_swept:
+        return _product_of(recording, product, call.count, vectors), recording
+    outputs = [result.copy() for result in recording.results]
+    if product is products.gradient:
+        outputs += swept(recording, outputs[0].dtype.type(1), consume=True)
+    return outputs, recording
 
 
 def swept(recording: Recording, seed: Value, *, consume: bool) -> list[Value]:
@@ -28,13 +44,7 @@ def swept(recording: Recording, seed: Value, *, consume: bool) -> list[Value]:
     return [sweep.adjoint_of_input(reference) for reference in recording.inputs]
 
 
-def results_and_gradients(recording: Recording) -> list[Value]:
-    """Copies of the results, then the gradients of the first. This uses the recording up."""
-    results = [result.copy() for result in recording.results]
-    return results + swept(recording, results[0].dtype.type(1), consume=True)
-
-
-def product_of(
+def _product_of(
     recording: Recording, product: Product, count: int, vectors: Vectors | None
 ) -> list[Value]:
     """A product by the recording's first `count` inputs, on plain or tracked values."""

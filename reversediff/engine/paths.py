@@ -14,6 +14,9 @@ from reversediff.engine.calls import Call, Function, ResultRule, as_graph
 from reversediff.engine.policy import Churn
 from reversediff.engine.programs import Policy, Program, logger, optimise
 from reversediff.engine.purity import Trail, changed_sources, is_transparent, refuse_changed
+from reversediff.engine.ties.function import Subject
+from reversediff.engine.ties.guards import Allowance, order_of, with_tie_guards
+from reversediff.engine.ties.resolution import judge_ties
 from reversediff.errors import raise_if_from_signal, warn_user
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply, throughout
@@ -54,6 +57,7 @@ class Path:
         closed_over: The Params and other tracked values that are the graph's last inputs.
         form: How the function's results were nested, if they were.
         trail, sources: What later recordings must agree with.
+        allowance: The ties that its replays may pass, if it was recorded at harmless ones.
     """
 
     key: Hashable
@@ -65,6 +69,7 @@ class Path:
     form: Any
     trail: Trail
     sources: dict[Hashable, Source]
+    allowance: Allowance | None = None
     programs: dict[Product, Program] = field(default_factory=dict)
 
     @cached_property
@@ -80,7 +85,8 @@ class Path:
 
     def program(self, product: Product) -> Program:
         if (program := self.programs.get(product)) is None:
-            program = Program(product(self.graph, self.count), self.graph, self.compile)
+            graph = with_tie_guards(self.graph, self.count, order_of(product), self.allowance)
+            program = Program(product(graph, self.count), graph, self.compile)
             program = self.programs.setdefault(product, program)
         return program
 
@@ -130,7 +136,7 @@ class PathCache:
         return twin
 
     def run(self, call: Call, product: Product, extras: Extras | None = None) -> Outcome | None:
-        """Replay the call's path, recording it if need be. None if that meets an obstacle."""
+        """Replay the call's path, recording it if need be. None at an obstacle or a tie."""
         key = call.key
         for path in self.paths:
             if path.key == key and (outputs := _attempt(path, call, product, extras)) is not None:
@@ -139,9 +145,9 @@ class PathCache:
                     self.count_replays(1)
                 return Outcome(outputs, path.form, path)
         # If `f` would raise here, it does so now.
-        path = self.record(call)
-        if self.obstacle is not None:
+        if (new := self.record(call, order_of(product))) is None or self.obstacle is not None:
             return None
+        path = new
         self.churn.missed()
         if self.churn.is_unsettled:
             self._warn_of_churn()
@@ -151,9 +157,15 @@ class PathCache:
             outputs = path.interpret(path.program(product).graph, inputs)
         return Outcome(outputs, path.form, path)
 
-    def record(self, call: Call) -> Path:
-        """Add the path that `call` takes, provided that it agrees with the others."""
+    def record(self, call: Call, order: int) -> Path | None:
+        """Add the path that `call` takes, provided that it agrees with the others.
+
+        None if the call is at a tie, where no replay gives its derivatives of this order.
+        """
         recording, hazards = self._observe(call)
+        is_tied, allowance = judge_ties(Subject.of(call, self.f, self.rule), recording, order)
+        if is_tied and any(path.key == call.key for path in self.paths):
+            return None
         tape = recording.tape
         trail = Trail(tape)
         self._compare(call.key, trail)
@@ -174,10 +186,11 @@ class PathCache:
             form=recording.form,
             trail=trail,
             sources=hazards.lasting_sources(but=map(peek, tape.params)),
+            allowance=allowance,
         )
         logger.debug("recorded %d instructions of %r", path.instructions, self.f)
         self._put_first(path)
-        return path
+        return None if is_tied else path
 
     def check_sources(self, call: Call) -> None:
         """Raise if `f` would now read other closed-over arrays than the latest path holds."""

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from reversediff.derivatives import products
 from reversediff.engine.calls import Call, as_graph
-from reversediff.engine.eager import Vectors, product_of, results_and_gradients
+from reversediff.engine.eager import Vectors, evaluate_once
 from reversediff.engine.paths import Outcome, Path, PathCache, Product
 from reversediff.engine.policy import route_of
 from reversediff.engine.programs import optimise
@@ -25,19 +24,14 @@ def evaluate_afresh(
     is_nested = call.is_tracked or current_tape.get() is not None
     if not is_nested:
         cache.check_sources(call)
-    needs_values = product is products.gradient or product is products.value
-    recording = Call(call.x, call.args).record(cache.f, cache.rule, keeps_values=needs_values)
-    if product is products.gradient:
-        outputs = results_and_gradients(recording)
-    elif product is products.value:
-        outputs = [result.copy() for result in recording.results]
-    else:
-        outputs = product_of(recording, product, call.count, vectors)
+    outputs, recording = evaluate_once(
+        Call(call.x, call.args), cache.f, cache.rule, product, vectors
+    )
     if not is_nested:
         cache.recordings += 1
         if cache.churn.is_unsettled:
             cache.churn.took(route_of(recording.tape))
-        elif cache.recordings >= _CALLS_WORTH_A_WARNING:
+        elif cache.recordings >= _CALLS_WORTH_A_WARNING and not cache.is_replaying:
             cache.warn_once(
                 "obstacle",
                 cache.obstacle or "NumPy is set to raise floating-point errors.",

@@ -78,6 +78,26 @@ class Traced:
         raise NotImplementedError
 
 
+class Tie(NamedTuple):
+    """Where a primitive passes from one smooth piece to another, so that its rule may mislead.
+
+    Attributes:
+        order: The lowest order of derivative for which that matters.
+        meets: `(*operands, out, **params)` is true for the elements that are at the tie.
+        choose: Takes the same, and says which piece holds. Without it the tie is a singular point,
+            where only a limit gives the derivative, and the choice is what `meets` says.
+        piece: `(choice, *operands, **params)` is the chosen piece alone, continued past the tie.
+        nears: `(moving, *operands)` is true where a fixed tolerance holds it at the tie. `moving`
+            says which operands have derivatives.
+    """
+
+    order: int
+    meets: Rule
+    choose: Rule | None = None
+    piece: Rule | None = None
+    nears: Rule | None = None
+
+
 class Primitive:
     """An operation with positional operands and hashable keyword parameters.
 
@@ -92,7 +112,10 @@ class Primitive:
             which the flagged operands have. Without it, batching loops.
         raises: The exceptions that depend on the operands' values. The user's function may
             catch them, so such a primitive is kept even when its result is unused.
+        tie: Where it is not smooth, if there is such a place.
     """
+
+    tie: Tie | None = None
 
     def __init__(
         self,

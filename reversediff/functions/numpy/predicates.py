@@ -20,7 +20,9 @@ implements(np.isneginf)(lambda x: as_array(x) == -np.inf)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Value:
     a, b = as_operand(a), b if type(b) in (int, float) else inexact(b)
     with np.errstate(invalid="ignore"):
-        is_near = np.less_equal(abs(a - b), as_operand(atol) + as_operand(rtol) * abs(b))
+        excess = np.maximum(abs(a - b) - (as_operand(atol) + as_operand(rtol) * abs(b)), 0)
+        # Spelt as an exact zero against a tolerance, closeness is known for a tie.
+        is_near = excess < np.finfo(excess.dtype).tiny
     is_close = (is_near & np.isfinite(b)) | (a == b)
     return is_close | (np.isnan(a) & np.isnan(b)) if equal_nan else is_close
 
