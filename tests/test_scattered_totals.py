@@ -82,18 +82,18 @@ def test_values_and_derivatives(f, executor, rng):
     assert_close(jacobian, central_differences(f, point, 1e-4))
 
 
-def test_what_cancels_within_an_iteration_takes_nothing_with_it(executor):
+def test_each_total_rounds_as_it_does_in_the_loop(executor):
     def f(x):
         bins = [0.0] * N
         for i, j in PAIRS:
-            bins[i] += math.exp(x[j])
-            bins[i] -= math.exp(x[j])
+            bins[i] += 1e16 * x[j]
+            bins[i] -= 1e16 * x[j]
             bins[i] += x[i] * x[j]
         return np.array(bins)
 
     point = np.arange(40.0, 40 + N)
     values = executor(rd.JacobianTape(f, np.ones(N))).value(point)
-    assert np.array_equal(values, np.bincount([i for i, _ in PAIRS], point[PAIRS].prod(1)))
+    assert np.array_equal(values, f(point))
 
 
 @pytest.mark.parametrize("f", SCATTERED)

@@ -3,6 +3,7 @@
 Quicker arithmetic moves a result by a rounding or so. That is harmless until the result meets a
 step: a comparison, a `floor`, an index. `floor(0.1 ** -2)` is 99, but `floor((1 / 0.1) ** 2)` is
 100. So whatever feeds one of the function's steps is *decisive*, and is computed as NumPy does it.
+A loop's running total also keeps its order, unless its terms have one sign and so cannot cancel.
 
 This comes after differentiation, since the quick form of a value may have a worse derivative.
 """
@@ -13,11 +14,13 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from reversediff.graph.loops import LOOP, all_nodes
-from reversediff.graph.nodes import Graph, Node, reapply, throughout
+from reversediff.graph.nodes import Graph, Node, throughout
 from reversediff.passes.rewrites.core import MULTIPLY, apply
+from reversediff.passes.signs import Signs
 from reversediff.primitives.core import PRIMITIVES, Value, is_float, pick
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.linalg.basic import matmul
+from reversediff.primitives.reductions import ordered_sum, reduce_sum
 
 _POWER = PRIMITIVES["power"]
 _LARGEST_EXPANDED_POWER = 17
@@ -86,14 +89,19 @@ def with_rounding_chosen(graph: Graph, primal_outputs: int) -> Graph:
     flow = Flow(graph)
     decisive = _decisive(graph, flow, primal_outputs)
     changes: dict[Node, Callable[..., Value]] = {}
+    signs = Signs()
     for node in flow.nodes:
-        if node not in decisive and _is_small_power(node):
+        if node.primitive is ordered_sum:
+            cannot_cancel = node not in decisive and len(signs.of(node.operands[0])) < 2
+            if cannot_cancel or not is_float(node):
+                changes[node] = reduce_sum
+        elif node not in decisive and _is_small_power(node):
             changes[node] = _expanded_power
     if not changes:
         return graph
 
     def visit(node: Node, operands: list[Value]) -> Value:
-        return changes[node](*operands) if node in changes else reapply(node, operands)
+        return changes.get(node, node.primitive)(*operands, **node.params)
 
     return graph.rebuilt(throughout(visit))
 

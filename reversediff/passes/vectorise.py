@@ -6,12 +6,16 @@ independent iterations disappears altogether.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from reversediff.derivatives.batch import batch
 from reversediff.graph.loops import LOOP, Loop, all_nodes, scan
 from reversediff.graph.nodes import Graph, Node, ancestors, reapply, trace
-from reversediff.primitives.core import Value, pick
-from reversediff.primitives.reductions import reduce_sum
+from reversediff.primitives.core import Shape, Value, pick
+from reversediff.primitives.movement import pack
+from reversediff.primitives.reductions import ordered_sum
 
 # Beside a recurrence, larger values gain nothing from being stacked.
 _LARGEST_ROW = 128
@@ -33,28 +37,73 @@ def _visit(node: Node, operands: list[Value]) -> Value:
     return _split(loop, operands, totals) if _can_split(loop, totals) else loop.run(operands)
 
 
-def _terms_added(body: Graph, index: int) -> list[tuple[bool, Node]]:
-    """If a carried value is only a running total, each term and whether it is subtracted."""
+class _Term(NamedTuple):
+    """What an iteration adds to a total: one value, or the rows that an inner loop made."""
+
+    node: Node
+    is_subtracted: bool = False
+    has_rows: bool = False
+
+    def rows(self, stack: Value, shape: Shape) -> Value:
+        """From its values in all iterations, a row of what each adds to a total of this shape."""
+        length, *own = stack.shape
+        if not self.has_rows:
+            padded = stack.reshape(length, *[1] * (len(shape) - len(own)), *own)
+            stack = np.broadcast_to(padded, (length, *shape))
+        return (-stack if self.is_subtracted else stack).reshape(length, -1)
+
+
+def _terms_added(body: Graph, index: int) -> list[_Term]:
+    """If a carried value is only a running total, its terms in order."""
     terms = []
     total = body.inputs[index]
+    if not total.size:
+        return []
     while total is not body.outputs[index]:
         users = body.users[total]
         if len(users) != 1 or any(total is output for output in body.outputs):
             return []
         (user,) = users
+        if (inner := _inner_total(body, user, total)) is not None:
+            terms.append(_Term(user.operands[1], has_rows=True))
+            total = inner
+            continue
         if user.primitive.name not in ("add", "subtract") or user.spec != total.spec:
             return []
         subtracts, is_left = user.primitive.name == "subtract", user.operands[0] is total
         term = user.operands[is_left]
         if (subtracts and not is_left) or term.dtype != total.dtype or term.dtype == bool:
             return []
-        terms.append((subtracts, term))
+        terms.append(_Term(term, subtracts))
         total = user
     is_private = not body.users[total] and sum(total is output for output in body.outputs) == 1
     return terms if is_private else []
 
 
-def _can_split(loop: Loop, totals: dict[int, list[tuple[bool, Node]]]) -> bool:
+def _inner_total(body: Graph, rows: Node, total: Node) -> Node | None:
+    """The sum of `rows`, if that is all they are for and they are as `_added_up` packs them."""
+    if rows.primitive is not pack or len(rows.operands) != 2 or rows.operands[0] is not total:
+        return None
+    users = body.users[rows]
+    if len(users) != 1 or any(rows is output for output in body.outputs):
+        return None
+    is_sum = users[0].primitive is ordered_sum and users[0].params["axes"] == (0,)
+    return users[0] if is_sum and users[0].spec == total.spec else None
+
+
+def _added_up(first: Value, parts: Sequence[Value]) -> Value:
+    """A running total, given the rows of each term.
+
+    The order is the loop's. Summing each term alone would lose `t += big + x; t -= big`.
+    """
+    terms = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+    count = terms.size // first.size
+    if isinstance(first, Node) or first.any():
+        return ordered_sum(pack(first, terms, shape=(1 + count, *first.shape)), axes=(0,))
+    return ordered_sum(terms.reshape(count, *first.shape), axes=(0,))
+
+
+def _can_split(loop: Loop, totals: dict[int, list[_Term]]) -> bool:
     nodes = [node for node, _ in all_nodes(loop.body) if not node.is_constant]
     # The user's own primitives must run in order, each behind the guards that came before it.
     if any(n.primitive.batch is None and n.primitive not in (LOOP, pick) for n in nodes):
@@ -67,14 +116,14 @@ def _can_split(loop: Loop, totals: dict[int, list[tuple[bool, Node]]]) -> bool:
 
 
 def _split(
-    loop: Loop, operands: Sequence[Value], totals: dict[int, list[tuple[bool, Node]]]
+    loop: Loop, operands: Sequence[Value], totals: dict[int, list[_Term]]
 ) -> tuple[Value, ...]:
     body = loop.body
     first, sequences, captured = loop.split_inputs(operands)
     _, rows_in, captured_in = loop.split_inputs(body.inputs)
     kept = [i for i in range(loop.carried) if i not in totals]
     state_in, state_out = [body.inputs[i] for i in kept], [body.outputs[i] for i in kept]
-    terms = [term for added in totals.values() for _, term in added]
+    terms = [term.node for added in totals.values() for term in added]
     wanted = [*body.outputs[loop.carried :], *terms]
 
     feeds_state = set(ancestors(state_out, set(body.inputs).__contains__))
@@ -117,10 +166,9 @@ def _split(
     results = dict(zip(kept, last, strict=True))
     stacked_terms = iter(after[len(wanted) - len(terms) :])
     for index, added in totals.items():
-        results[index] = first[index]
-        for subtracts, _ in added:
-            amount = reduce_sum(next(stacked_terms), axes=(0,))
-            results[index] = results[index] - amount if subtracts else results[index] + amount
+        pairs = zip(added, stacked_terms, strict=False)
+        parts = [term.rows(stack, first[index].shape) for term, stack in pairs]
+        results[index] = _added_up(first[index], parts)
     return (*(results[i] for i in range(loop.carried)), *after[: len(wanted) - len(terms)])
 
 

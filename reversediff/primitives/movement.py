@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reversediff.primitives.core import (
+    FLOAT,
     INDEX,
     Deposit,
     Primitive,
@@ -28,7 +29,7 @@ from reversediff.primitives.core import (
 )
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.layout import Layout
-from reversediff.primitives.reductions import reduce_sum
+from reversediff.primitives.reductions import is_long_for, sum_derivatives
 
 
 def strided(base: Value, offset: int, shape: Shape, strides: Shape) -> Value:
@@ -127,13 +128,13 @@ def _window_transpose(
     base, offset = operands
     repeated, layout, order, overlaps = _undoing(shape, strides, base.size)
     if repeated:
-        adjoint = reduce_sum(adjoint, axes=repeated)
+        adjoint = sum_derivatives(adjoint, repeated)
     if 0 in layout.shape:
         return None, None
     if order is not None:
         return adjoint.transpose(order).reshape(base.shape), None
     if overlaps:
-        return Deposit(scatter_add, (offset + layout.positions(), adjoint), {}), None
+        return _added_at(offset + layout.positions(), adjoint, base), None
     return Deposit(add_window, (offset, adjoint), {"strides": layout.strides}), None
 
 
@@ -185,8 +186,16 @@ def _write_window_transpose(
 @gather.define_transpose
 def _gather_transpose(
     adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool]
-) -> tuple[Deposit, None]:
-    return Deposit(scatter_add, (operands[1], adjoint), {}), None
+) -> tuple[Value, None]:
+    return _added_at(operands[1], adjoint, operands[0]), None
+
+
+def _added_at(positions: Value, adjoint: Value, base: Value) -> Value:
+    """A contribution to the adjoint of `base`, in which many terms may meet at one position."""
+    # A pass over the whole base must not cost much more than the scatter does.
+    if is_long_for(adjoint.dtype, positions.size) and base.size <= 16 * positions.size:
+        return scatter_add(filled(base.shape, 0, FLOAT), positions, adjoint.astype(FLOAT))
+    return Deposit(scatter_add, (positions, adjoint), {})
 
 
 @scatter_add.define_transpose

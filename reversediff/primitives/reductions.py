@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.core import INDEX, Array, Primitive, Rule, Shape, Spec, Value
+from reversediff.primitives.core import (
+    FLOAT,
+    INDEX,
+    Array,
+    DType,
+    Primitive,
+    Rule,
+    Shape,
+    Spec,
+    Value,
+)
 
 # NumPy reduces a short last axis element by element, far slower than BLAS or `einsum` would.
 _SHORT_AXIS = 32
@@ -15,13 +25,28 @@ _SHORT_AXIS = 32
 # The longest vector of ones that is kept for such sums.
 _MOST_ONES = 2**17
 
+# A running sum of this many float32 terms can be wrong in its fifth digit.
+MOST_SINGLE_TERMS = 1024
+
 _PLAIN = (np.generic, np.ndarray)
 
 
 class Reduction(Primitive):
-    """Folds the sorted `axes` away with `ufunc`, keeping the dtype."""
+    """Folds the sorted `axes` away with `ufunc`, keeping the dtype.
 
-    def __init__(self, name: str, ufunc: np.ufunc, evaluate: Rule | None = None) -> None:
+    Attributes:
+        may_regroup: Whether an executor may fold parts first, and then their results.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        ufunc: np.ufunc,
+        evaluate: Rule | None = None,
+        *,
+        may_regroup: bool = True,
+        **options: Any,
+    ) -> None:
         def infer(x: Spec, *, axes: Shape) -> Spec:
             return Spec(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
 
@@ -31,8 +56,9 @@ class Reduction(Primitive):
         def batch(operands: Sequence[Value], batched: Sequence[bool], *, axes: Shape) -> Value:
             return self(operands[0], axes=tuple(axis + 1 for axis in axes))
 
-        super().__init__(name, evaluate or reduce, infer)
+        super().__init__(name, evaluate or reduce, infer, **options)
         self.ufunc = ufunc
+        self.may_regroup = may_regroup
         self.batch = batch
 
 
@@ -70,7 +96,27 @@ def _sum(x: Value, *, axes: Shape, out: Value = None) -> Value:
     return out
 
 
+def _ordered_sum(x: Value, *, axes: Shape) -> Value:
+    (axis,) = axes
+    # NumPy adds in pairs only along the axis that is innermost in memory.
+    if x.flags.c_contiguous and math.prod(x.shape[axis + 1 :]) > 1:
+        return np.add.reduce(x, axis, x.dtype)
+    return np.add.accumulate(x, axis, x.dtype).take(-1, axis)
+
+
+def _exact_sum(x: Value, *, axes: Shape) -> Value:
+    (axis,) = axes
+    rows = np.moveaxis(x, axis, -1)
+    totals = list(map(math.fsum, rows.reshape(-1, rows.shape[-1]).tolist()))
+    return np.reshape(totals, rows.shape[:-1])[()]
+
+
 reduce_sum = Reduction("sum", np.add, _sum)
+# Along one axis, which is not empty: term after term as a loop adds, and as `math.fsum` does.
+ordered_sum = Reduction("ordered_sum", np.add, _ordered_sum, may_regroup=False)
+exact_sum = Reduction(
+    "exact_sum", np.add, _exact_sum, may_regroup=False, raises=(OverflowError, ValueError)
+)
 reduce_max = Reduction("max", np.maximum)
 reduce_min = Reduction("min", np.minimum)
 
@@ -87,19 +133,42 @@ def stretched(value: Value, shape: Shape) -> Value:
     return np.broadcast_to(value, shape)
 
 
+def is_long_for(dtype: DType, terms: int) -> bool:
+    """Whether so many terms of a derivative must be added up in double precision."""
+    return terms > MOST_SINGLE_TERMS and dtype.kind == "f" and dtype.itemsize < FLOAT.itemsize
+
+
+def sum_derivatives(value: Value, axes: Shape) -> Value:
+    """A sum that keeps its digits. Along most axes, NumPy's is a plain running one."""
+    if value.dtype is not FLOAT and is_long_for(
+        value.dtype, math.prod(value.shape[k] for k in axes)
+    ):
+        return reduce_sum(value.astype(FLOAT), axes=axes).astype(value.dtype)
+    return reduce_sum(value, axes=axes)
+
+
 def sum_to(value: Value, shape: Shape) -> Value:
     """Undo the broadcasting of `shape` to the shape of `value`."""
     if value.shape == shape:
         return value
     if not shape:
-        return reduce_sum(value, axes=tuple(range(value.ndim)))
+        return sum_derivatives(value, tuple(range(value.ndim)))
     padded = (-1,) * (value.ndim - len(shape)) + shape
     axes = tuple(axis for axis, n in enumerate(value.shape) if n != padded[axis])
-    total = reduce_sum(value, axes=axes)
+    total = sum_derivatives(value, axes)
     return total if total.shape == shape else total.reshape(shape)
 
 
-@reduce_sum.define_transpose
+@reduce_sum.define_jvp
+@ordered_sum.define_jvp
+@exact_sum.define_jvp
+def _sum_jvp(tangents: Sequence[Value], *_: Any, axes: Shape) -> Value:
+    return sum_derivatives(tangents[0], axes)
+
+
+@reduce_sum.define_vjp
+@ordered_sum.define_vjp
+@exact_sum.define_vjp
 def _sum_transpose(
     adjoint: Value, out: Value, operands: Sequence[Value], wanted: Sequence[bool], *, axes: Shape
 ) -> tuple[Value]:
@@ -138,6 +207,8 @@ cumsum = _along_next_axis(Primitive("cumsum", _cumsum, lambda x, *, axis: x))
 @cumsum.define_transpose
 def _cumsum_transpose(adjoint: Value, *_: Any, axis: int) -> tuple[Value]:
     """Each element feeds every later total, so its adjoint is a sum from the far end."""
+    if is_long_for(adjoint.dtype, adjoint.shape[axis]):
+        adjoint = adjoint.astype(FLOAT)
     return (np.flip(cumsum(np.flip(adjoint, axis), axis=axis), axis),)
 
 

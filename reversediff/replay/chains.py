@@ -142,6 +142,8 @@ def _is_harmless(node: Node) -> bool:
 def _goes_by_rows(node: Node) -> bool:
     if node.is_constant or node.primitive is pick or not _is_harmless(node):
         return False
+    if isinstance(node.primitive, Reduction) and not node.primitive.may_regroup:
+        return False
     space = space_of(node)
     return bool(space) and space[0] > 1 and 0 not in space
 

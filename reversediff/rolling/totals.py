@@ -1,7 +1,7 @@
 """Turning many running totals of an irregular tape into one scatter.
 
 The rows of a triangular loop, or the bins of `force[i] += term`, each add up a different number of
-terms. No loop fits them, but the terms may be added in any order.
+terms. No loop fits them, but a scatter does, and it adds up each total in the same order.
 
     force[0] += a
     force[1] += b      becomes      scatter_add(zeros(2), [0, 1, 0], pack(a, b, c))
@@ -10,12 +10,10 @@ terms. No loop fits them, but the terms may be added in any order.
 The totals' starting values are terms too. Whatever read a finished total reads its element.
 """
 
-import itertools
-
 import numpy as np
 
 from reversediff.primitives.core import FLOAT, INDEX, PRIMITIVES, Spec, filled
-from reversediff.primitives.movement import pack, scatter_add
+from reversediff.primitives.movement import gather, pack, scatter_add
 from reversediff.rolling.instructions import Columns, Supply, Table
 from reversediff.sites import Site
 from reversediff.tape.columns import ELEMENT_BITS, Kind
@@ -107,19 +105,16 @@ class _Additions(Supply):
         is_term = ~is_inner[places]
         places, bins = places[is_term], bins.repeat(2)[is_term]
         spec = Spec((int(bins.max()) + 1,), FLOAT)
-        total = self.leaf(filled(spec.shape, 0, FLOAT))
-        # Terms that go to the same bins in step are added first, so equal and opposite ones cancel.
-        in_step = itertools.groupby(_by_origin(columns, places), lambda part: bins[part].tobytes())
-        for _, found in in_step:
-            first, *others = found
-            row = Spec(first.shape, FLOAT)
-            values = self._row(places[first], site)
-            for part in others:
-                kind = Kind(_ADD, {}, [row, row], row)
-                values = self._add(kind, site, [values, self._row(places[part], site)])
-            kind = Kind(scatter_add, {}, [spec, Spec(row.shape, INDEX), row], spec)
-            total = self._add(kind, site, [total, self.leaf(bins[first]), values])
-        return total
+        row, indices = Spec(bins.shape, FLOAT), Spec(bins.shape, INDEX)
+        # Terms from one place in the source are collected together, since a loop can make those.
+        parts = _by_origin(columns, places)
+        kind = Kind(pack, {"shape": row.shape}, [Spec(part.shape, FLOAT) for part in parts], row)
+        values = self._add(kind, site, [self._row(places[part], site) for part in parts])
+        order = self.leaf(np.argsort(np.concatenate(parts)))
+        values = self._add(Kind(gather, {}, [row, indices], row), site, [values, order])
+        kind = Kind(scatter_add, {}, [spec, indices, row], spec)
+        zeros = self.leaf(filled(spec.shape, 0, FLOAT))
+        return self._add(kind, site, [zeros, self.leaf(bins), values])
 
     def _row(self, places: Table, site: Site) -> int:
         """The reference of an array of these operands, with their common sign."""

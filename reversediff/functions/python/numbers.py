@@ -13,6 +13,7 @@ from reversediff.functions.numpy.ufuncs import with_smooth_square
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import where
+from reversediff.primitives.reductions import exact_sum, ordered_sum
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, peek
@@ -186,16 +187,22 @@ def dist(p: Iterable[Any], q: Iterable[Any], /) -> Value:
 
 @implements(math.fsum)
 def fsum(items: Any, /) -> Value:
-    """An ordinary sum, which may differ from the exact one by rounding."""
-    return as_float(np.sum(as_array(items).astype(FLOAT, copy=False)))
+    terms = as_array(items).astype(FLOAT, copy=False)
+    if terms.ndim != 1:
+        raise TypeError("fsum takes a sequence of numbers")
+    return as_float(exact_sum(terms, axes=(0,))) if terms.size else 0.0
 
 
 @implements(builtins.sum)
 def sum_(items: Any, /, start: Any = 0) -> Value:
     if type(items) is not TrackedArray or not items.size or items.dtype.kind != "f":
         return sum(items, start)
-    total = np.sum(items, axis=0) if len(items) else 0
-    return total if type(start) is int and start == 0 else start + total
+    if type(start) is not int or start != 0:
+        first = start + items[0]
+        if np.shape(first) != items.shape[1:]:
+            return sum(items, start)
+        items = np.concatenate([np.expand_dims(first, 0), items[1:]])
+    return ordered_sum(items, axes=(0,))
 
 
 def _is_vector(items: Any) -> bool:

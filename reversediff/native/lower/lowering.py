@@ -2,11 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from itertools import accumulate
+from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import LOOP, Loop
@@ -18,16 +15,15 @@ from reversediff.native.ir.block import (
     Block,
     broadcast_position,
 )
-from reversediff.native.ir.expressions import Buffer, Expr, Pool, combined
-from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
+from reversediff.native.ir.expressions import Buffer, Expr, Pool
+from reversediff.native.ir.indices import Axis, Index, dot, unflatten
 from reversediff.native.ir.statements import Callback, Delivery, Kernel, Repeat, Statement, Store
-from reversediff.native.lower import factorisations, matrix_products, movement
+from reversediff.native.lower import factorisations, matrix_products, movement, reductions
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_range, scalar_form
-from reversediff.primitives.core import BOOL, FLOAT, Primitive, pick
+from reversediff.primitives.core import BOOL, Primitive, pick
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.guards import checked_index, guard
-from reversediff.primitives.layout import c_strides
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import (
     add_window,
@@ -38,7 +34,6 @@ from reversediff.primitives.movement import (
     window,
     write_window,
 )
-from reversediff.primitives.reductions import cumsum, reduce_max, reduce_min, reduce_sum
 
 # What storing and reloading an element is worth in operations, for arrays of up to these sizes.
 _STORE_COSTS = {CACHED_ELEMENTS: 12, 8 * CACHED_ELEMENTS: 24, math.inf: 48}
@@ -238,81 +233,12 @@ def _lower_guard(arrays: Arrays, node: Node) -> None:
     arrays.define(node, lambda _: arrays.pool.constant(True, BOOL))
 
 
-def _lower_reduction(combine: str, arrays: Arrays, node: Node) -> None:
-    (x,), axes = node.operands, node.params["axes"]
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    strides = c_strides(x.shape)
-
-    def recipe(position: Index) -> Expr | None:
-        if (at := unflatten(position, node.shape)) is None:
-            return None
-        start = dot(at, [strides[axis] for axis in kept])
-        steps = np.ndindex(*(x.shape[axis] for axis in axes))
-        offsets = (sum(k * strides[axis] for k, axis in zip(ks, axes, strict=True)) for ks in steps)
-        terms = (arrays.element(x, start.plus(Index(offset))) for offset in offsets)
-        return reduce(partial(combined, combine), terms)
-
-    if (count := x.size // node.size) <= TINY:
-        arrays.define(node, recipe, count * (1 + arrays.costs.get(x, 0)))
-        return
-    # A long running sum in single precision would lose digits that NumPy's pairwise one keeps.
-    buffer = Buffer(node.size, FLOAT if node.dtype.kind == "f" and combine == "add" else node.dtype)
-    arrays.block.fill(buffer, combine, node.shape)
-
-    def stores(at: list[Index]) -> list[Store]:
-        position = flatten([at[axis] for axis in kept], node.shape)
-        return [Store(buffer, position, arrays.at(x, at).cast(buffer.dtype), combine)]
-
-    arrays.sweep(x.shape, stores)
-    if buffer.dtype == node.dtype:
-        arrays.adopt(node, buffer)
-    else:
-        arrays.define(node, lambda position: arrays.pool.load(buffer, position).cast(node.dtype))
-
-
-def _lower_short_cumsum(arrays: Arrays, node: Node) -> None:
-    """One kernel over the other axes, with the running totals in registers."""
-    (x,), axis, out = node.operands, node.params["axis"], Buffer(node.size, node.dtype)
-
-    def stores(at: list[Index]) -> list[Store]:
-        places = [[*at[:axis], Index(k), *at[axis:]] for k in range(node.shape[axis])]
-        totals = accumulate((arrays.at(x, place) for place in places), partial(combined, "add"))
-        pairs = zip(places, totals, strict=True)
-        return [Store(out, flatten(place, node.shape), total) for place, total in pairs]
-
-    arrays.sweep((*node.shape[:axis], *node.shape[axis + 1 :]), stores)
-    arrays.adopt(node, out)
-
-
-def _lower_cumsum(arrays: Arrays, node: Node) -> None:
-    if node.shape[node.params["axis"]] <= TINY:
-        _lower_short_cumsum(arrays, node)
-        return
-    axis, source, pool = node.params["axis"], arrays.buffer_of(node.operands[0]), arrays.pool
-    others = (*node.shape[:axis], *node.shape[axis + 1 :])
-    totals, out = Buffer(math.prod(others), node.dtype), arrays.new_buffer(node)
-    arrays.block.fill(totals, "add")
-    counter, body = Axis(node.shape[axis]), Block(pool, arrays.block.failed)
-    step = counter.index
-
-    def stores(at: list[Index]) -> list[Store]:
-        here, position = flatten(at, others), flatten([*at[:axis], step, *at[axis:]], node.shape)
-        total = combined("add", pool.load(totals, here), pool.load(source, position))
-        return [Store(totals, here, total), Store(out, position, total)]
-
-    body.sweep(others, stores)
-    arrays.block.append(Repeat(counter, body.statements))
-
-
 _LOWERINGS: dict[Primitive, Callable[[Arrays, Node], None]] = {
     window: movement.lower_window,
     gather: movement.lower_gather,
     pack: movement.lower_pack,
     **dict.fromkeys((write_window, add_window, scatter, scatter_add), movement.lower_update),
-    reduce_sum: partial(_lower_reduction, "add"),
-    reduce_max: partial(_lower_reduction, "max"),
-    reduce_min: partial(_lower_reduction, "min"),
-    cumsum: _lower_cumsum,
+    **reductions.LOWERINGS,
     guard: _lower_guard,
     matmul: matrix_products.lower_matmul,
 }
