@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 import reversediff as rd
+from reversediff.primitives.guards import GuardFailed
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -71,5 +73,90 @@ def test_a_small_power_has_the_range_of_numpys(exponent, executor):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("width", [4, 8])
 def test_a_few_columns_of_a_tall_matrix_are_negated(width, dtype, executor):
-    x = np.tile(np.arange(width, dtype=dtype), (3000, 1))
-    assert_array_equal(replayed_value(executor, lambda x: -x[:, :2], 0 * x, x), -x[:, :2])
+    table, w = np.tile(np.arange(width, dtype=dtype), (3000, 1)), np.ones(2, dtype)
+    tape = executor(rd.GradientTape(lambda w, table: np.sum(-table[:, :2] @ w), w, args=(table,)))
+    assert_array_equal(tape.gradient(w, table), [0, -3000])
+
+
+POINTS = np.arange(1, 301) / 10
+FUNCTIONS = {
+    "exponentials": lambda x: np.exp(x) + np.expm1(x) * np.tanh(x / 10),
+    "logarithms": lambda x: np.log(x) / np.log10(x + 1) + np.log1p(x),
+    "angles": lambda x: np.sin(x) * np.arctan2(np.cos(x), x[:1]),
+    "powers": lambda x: x**3 + x**-2 + x**1.5 + 2.5**x + x**0.5,
+    "special": lambda x: special.gammaln(x) * special.ndtr(x / 10) + special.expit(x),
+    "sums": lambda x: np.sum(x[:, None] * POINTS[:50], axis=1) + np.mean(x) + np.sum(x[:7]),
+    "sums down columns": lambda x: np.sum(x * POINTS[:50, None], axis=0) + np.sum(x[:12]),
+    "sums of blocks": lambda x: np.sum(x[:, None] * POINTS[:27].reshape(3, 1, 9), axis=(0, 2)),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_what_is_compared_has_numpys_last_bit(name, dtype, executor):
+    compute, x = FUNCTIONS[name], POINTS.astype(dtype)
+    want = compute(x)
+    is_equal = replayed_value(executor, lambda x: np.where(compute(x) == want, x, 0), x + 1, x)
+    assert_array_equal(is_equal, x)
+
+
+def test_a_recurrence_of_scalars_is_floored_as_numpy_does_it(executor):
+    def orbit(x):
+        # Each step doubles any error, so a single wrong bit shows in the end.
+        state = x[0]
+        for _ in range(200):
+            state = np.exp(np.tanh(state)) * 3 + state**3
+            state = state - np.floor(state)
+        return state
+
+    tape, x = executor(rd.GradientTape(orbit, np.array([0.2]))), np.array([0.3])
+    assert tape.value(x) == orbit(x)
+
+
+def test_a_total_of_positive_terms_meets_its_threshold_as_in_the_loop(executor):
+    def total(x):
+        found = 0.0
+        for value in x:
+            found += value * value
+        return found
+
+    # The loop drops every small term, where any other order would keep some.
+    x = np.array([1, *[2.0**-27] * 299])
+    threshold = total(x)
+    tape = executor(rd.GradientTape(lambda x: np.where(total(x) == threshold, x[0], 0), x + 1))
+    assert tape.gradient(x)[0] == 1
+
+
+def or_infinity(routine):
+    def f(a):
+        try:
+            return np.sum(routine(a))
+        except np.linalg.LinAlgError:
+            return np.inf
+
+    return f
+
+
+SINGULAR_AT_INFINITY = {
+    "inv": or_infinity(np.linalg.inv),
+    "cholesky": or_infinity(np.linalg.cholesky),
+    "slogdet": lambda a: -np.linalg.slogdet(a).logabsdet,
+    "det": lambda a: np.inf if np.linalg.det(a) == 0 else a[0, 0],
+}
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(3, np.float64), (4, np.float32), (7, np.float64)])
+@pytest.mark.parametrize("name", SINGULAR_AT_INFINITY)
+def test_native_code_does_not_answer_where_numpy_finds_a_singular_matrix(name, size, dtype, rng):
+    f = SINGULAR_AT_INFINITY[name]
+    tape = rd.GradientTape(f, np.eye(size, dtype=dtype), compile=True)
+    program = tape._path.program(tape._main_product)
+    halves = rng.integers(-9, 10, (300, size, size - 1)).astype(dtype)
+    singular = [a for a in halves @ halves.mT if f(a) == np.inf]
+    assert singular
+    for a in singular:
+        with pytest.raises(GuardFailed):
+            program.run([a])
+    assert tape.value(singular[0]) == np.inf
+    regular = singular[0] + np.eye(size, dtype=dtype) / 1000
+    assert_allclose(program.run([regular])[0], f(regular), rtol=1e-4)

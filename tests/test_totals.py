@@ -124,3 +124,11 @@ def test_many_terms_of_an_adjoint_in_single_precision(name, executor):
     for gradient in rd.gradient(f, w), executor(rd.GradientTape(f, 2 * w)).gradient(w):
         assert gradient.dtype == np.float32
         assert_allclose(gradient, 1.4 / 3, rtol=2e-5)
+
+
+def test_fsum_rounds_once(executor, rng):
+    tape = executor(rd.GradientTape(math.fsum, np.ones(30)))
+    halfway = np.pad([1, 2.0**-53], (0, 28))
+    points = [*rng.normal(size=(50, 30)) * 10.0 ** rng.integers(-20, 20, (50, 30)), halfway]
+    points += [halfway + np.eye(30)[2] * 2.0**-200, halfway - np.pad([np.inf], (29, 0))]
+    assert [tape.value(x) for x in points] == list(map(math.fsum, points))

@@ -120,10 +120,10 @@ class Program:
         return current
 
     def _build(self) -> tuple[Executor, bool]:
-        is_unchecked = self.is_unchecked
+        is_unchecked, is_native = self.is_unchecked, self.tier is Tier.NATIVE
         graph = self._unchecked_graph() if is_unchecked else simplify(self.graph)
-        graph = with_rounding_chosen(graph, self._primal_outputs)
-        if self.tier is not Tier.NATIVE:
+        graph = with_rounding_chosen(graph, self._primal_outputs, is_native=is_native)
+        if not is_native:
             return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_unchecked
         load_whole("reversediff.native.executor")
         from reversediff.native.executor import Native

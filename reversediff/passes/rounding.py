@@ -17,9 +17,18 @@ from reversediff.graph.loops import LOOP, all_nodes
 from reversediff.graph.nodes import Graph, Node, throughout
 from reversediff.passes.rewrites.core import MULTIPLY, apply
 from reversediff.passes.signs import Signs
-from reversediff.primitives.core import PRIMITIVES, Value, is_float, pick
+from reversediff.primitives.core import FLOAT, PRIMITIVES, Rule, Spec, Value, is_float, pick
 from reversediff.primitives.elementwise import as_dtype
-from reversediff.primitives.linalg.basic import matmul
+from reversediff.primitives.linalg.basic import (
+    cholesky,
+    det_sign,
+    log_abs_det,
+    matmul,
+    solve,
+    solve_or_nan,
+)
+from reversediff.primitives.linalg.matrix_functions import det
+from reversediff.primitives.numpy_loops import by_numpy, inner_loop, require_regular, sum_by_numpy
 from reversediff.primitives.reductions import ordered_sum, reduce_sum
 
 _POWER = PRIMITIVES["power"]
@@ -27,6 +36,11 @@ _LARGEST_EXPANDED_POWER = 17
 
 _JUMPING = "floor ceil trunc rint sign floor_divide remainder fmod heaviside copysign"
 _JUMPS = {PRIMITIVES[name] for name in _JUMPING.split()}
+_EXACT = "add subtract multiply divide negative square sqrt reciprocal absolute"
+_CORRECTLY_ROUNDED = _JUMPS | {
+    PRIMITIVES[name] for name in (*_EXACT.split(), "maximum", "minimum", "fmax", "fmin")
+}
+_FACTORISING = {solve, solve_or_nan, cholesky, det, det_sign, log_abs_det}
 _BLIND_TO_ROUNDING = {PRIMITIVES[name] for name in ("isnan", "isinf", "isfinite")}
 
 
@@ -84,19 +98,18 @@ def _decisive(graph: Graph, flow: Flow, primal_outputs: int) -> set[Node]:
     )
 
 
-def with_rounding_chosen(graph: Graph, primal_outputs: int) -> Graph:
+def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) -> Graph:
     """The graph as it is to run. Its first outputs are those of the function itself."""
-    flow = Flow(graph)
+    flow, signs = Flow(graph), Signs()
     decisive = _decisive(graph, flow, primal_outputs)
-    changes: dict[Node, Callable[..., Value]] = {}
-    signs = Signs()
+    changes: dict[Node, Rule] = {}
     for node in flow.nodes:
-        if node.primitive is ordered_sum:
-            cannot_cancel = node not in decisive and len(signs.of(node.operands[0])) < 2
-            if cannot_cancel or not is_float(node):
-                changes[node] = reduce_sum
-        elif node not in decisive and _is_small_power(node):
-            changes[node] = _expanded_power
+        if is_native and node.primitive in _FACTORISING:
+            change: Rule | None = _factorising(node, node in decisive)
+        else:
+            change = _as_in_numpy(node) if node in decisive else _quicker(node, signs)
+        if change is not None:
+            changes[node] = change
     if not changes:
         return graph
 
@@ -106,14 +119,56 @@ def with_rounding_chosen(graph: Graph, primal_outputs: int) -> Graph:
     return graph.rebuilt(throughout(visit))
 
 
-def _is_small_power(node: Node) -> bool:
+def _quicker(node: Node, signs: Signs) -> Rule | None:
+    if node.primitive is ordered_sum:
+        may_cancel = is_float(node) and len(signs.of(node.operands[0])) > 1
+        return None if may_cancel else reduce_sum
+    return _expanded_power if _small_exponent(node) else None
+
+
+def _as_in_numpy(node: Node) -> Rule | None:
+    """What computes a node to NumPy's last bit, unless every executor does that already."""
+    primitive, ufunc = node.primitive, node.primitive.evaluate
+    if node.has_several_results or node.dtype not in (np.float32, FLOAT):
+        return None
+    if primitive is reduce_sum:
+        return sum_by_numpy
+    if _small_exponent(node) in (0.5, -1):
+        return _expanded_power
+    if primitive is _POWER and node.spec == Spec((), FLOAT):
+        # `**` on scalars is the C library's, and so is this. On arrays it may not be.
+        ufunc = np.float_power
+    is_inexact = primitive.is_builtin and primitive not in _CORRECTLY_ROUNDED
+    if not (is_inexact and isinstance(ufunc, np.ufunc) and inner_loop(ufunc, node.dtype)):
+        return None
+    stand_in = by_numpy(ufunc)
+    return lambda *operands: stand_in(*(as_dtype(x, node.dtype) for x in operands))
+
+
+def _factorising(node: Node, is_decisive: bool) -> Rule | None:
+    """Native code factorises in its own way, so it must not be the judge of what is singular."""
+    primitive = node.primitive
+    is_checked = primitive in (solve, log_abs_det) or (is_decisive and primitive is not cholesky)
+
+    def factorise(*operands: Value) -> Value:
+        # `numpy.linalg` works in double precision, whatever it is given.
+        a, *others = (as_dtype(x, FLOAT) for x in operands)
+        if is_checked and a.size:
+            require_regular(a)
+        return as_dtype(primitive(a, *others), node.dtype)
+
+    return factorise if is_checked or node.dtype != FLOAT else None
+
+
+def _small_exponent(node: Node) -> float | None:
+    """The exponent of a power, if it is a known whole or half number of a modest size."""
     if node.primitive is not _POWER or not is_float(node):
-        return False
+        return None
     exponent = node.operands[1]
     if not exponent.is_constant or exponent.shape:
-        return False
+        return None
     value = float(exponent.params["value"])
-    return 0 < abs(value) <= _LARGEST_EXPANDED_POWER and not 2 * value % 1
+    return value if abs(value) <= _LARGEST_EXPANDED_POWER and not 2 * value % 1 else None
 
 
 def _expanded_power(x: Value, exponent: Value) -> Value:

@@ -18,7 +18,16 @@ from reversediff.primitives.elementwise import has_nan, scale, silence, where
 from reversediff.primitives.guards import checked_index
 from reversediff.primitives.linalg import basic, matrix_functions
 from reversediff.primitives.movement import gather, scatter, scatter_add
-from reversediff.primitives.reductions import cumsum, reduce_max, reduce_min, reduce_sum, summing
+from reversediff.primitives.numpy_loops import sum_by_numpy
+from reversediff.primitives.reductions import (
+    cumsum,
+    is_summed_in_order,
+    ordered_sum,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+    summing,
+)
 
 Borrow: TypeAlias = Callable[[Spec], Array]
 
@@ -89,6 +98,19 @@ def _folding(ufunc: Any, borrow: Borrow, out: Array, x: Array, *, axes: tuple[in
 
 
 BINDERS.update({fold: partial(_folding, fold.ufunc) for fold in (reduce_max, reduce_min)})
+
+
+BINDERS[sum_by_numpy] = partial(_folding, np.add)
+
+
+@_binds(ordered_sum)
+def _ordered_sum(borrow: Borrow, out: Array, x: Array, *, axes: tuple[int]) -> Call:
+    (axis,) = axes
+    if is_summed_in_order(x, axis):
+        return partial(np.add.reduce, x, axis, x.dtype, out)
+    totals = borrow(Spec(x.shape, x.dtype))
+    last = np.moveaxis(totals, axis, -1)[..., -1]
+    return in_turn(_cumsum(borrow, totals, x, axis=axis), partial(np.copyto, out, last))
 
 
 @_binds(cumsum)

@@ -96,10 +96,14 @@ def _sum(x: Value, *, axes: Shape, out: Value = None) -> Value:
     return out
 
 
+def is_summed_in_order(x: Array, axis: int) -> bool:
+    """NumPy adds in pairs only along the axis that is innermost in memory."""
+    return x.flags.c_contiguous and math.prod(x.shape[axis + 1 :]) > 1
+
+
 def _ordered_sum(x: Value, *, axes: Shape) -> Value:
     (axis,) = axes
-    # NumPy adds in pairs only along the axis that is innermost in memory.
-    if x.flags.c_contiguous and math.prod(x.shape[axis + 1 :]) > 1:
+    if is_summed_in_order(x, axis):
         return np.add.reduce(x, axis, x.dtype)
     return np.add.accumulate(x, axis, x.dtype).take(-1, axis)
 

@@ -35,6 +35,8 @@ OPERATORS = by_primitive(
 _TEMPLATES = by_primitive(
     {
         "sum": "np.sum({0}, axis={axes}, dtype={dtype})",
+        "ordered_sum": "np.cumsum({0}, axis={axes[0]}, dtype={dtype}).take(-1, {axes[0]})",
+        "exact_sum": "exact_sum({0}, {axes[0]})",
         "max": "np.max({0}, axis={axes})",
         "min": "np.min({0}, axis={axes})",
         "cumsum": "np.cumsum({0}, axis={axis}, dtype={dtype})",
@@ -64,6 +66,11 @@ def scale(derivative, partial):
 def silence(used, factor, witness):
     """Keep infinity and NaN out of the parts of a matrix product that meet only zeros."""
     return np.where(used | np.isfinite(witness), factor, 0)''',
+    "exact_sum": """
+def exact_sum(x, axis):
+    import math
+
+    return np.apply_along_axis(math.fsum, axis, x)[()]""",
     "guard": """
 def guard(condition, expected):
     if np.any(condition != expected):

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
-from reversediff.primitives.core import Array
+from reversediff.primitives.core import FLOAT, Array
 from reversediff.primitives.guards import GuardFailed
 from reversediff.primitives.layout import Layout
+from reversediff.primitives.numpy_loops import NumPyLoop, inner_loop
 from reversediff.replay import kernels
 from reversediff.replay.opcodes import Opcode
 from reversediff.replay.steps import LoopStep, Step, copy_step, loop_call
@@ -52,6 +53,8 @@ class _ScalarSteps:
             arrays = [step.out, *step.operands, step.operands[0], step.operands[0]][:4]
             columns = np.broadcast_arrays(*map(_addresses, arrays))
             addresses.append(np.stack(columns, axis=-1).reshape(-1, 4))
+            if step.node is not None and isinstance(step.node.primitive, NumPyLoop):
+                addresses[-1][:, 3] = _inner_loop(step.node.primitive).ctypes.data
             opcodes += [_opcode(step)] * len(addresses[-1])
             strides += [[(moving or {}).get(id(x), 0) for x in arrays[:2]]] * len(addresses[-1])
         self._columns = np.array(opcodes, np.int64), np.concatenate(addresses), np.array(strides)
@@ -59,6 +62,11 @@ class _ScalarSteps:
     def __call__(self) -> None:
         if not kernels.run_scalars(*self._columns, self._iterations):
             raise GuardFailed
+
+
+@cache
+def _inner_loop(primitive: NumPyLoop) -> Array:
+    return np.array(inner_loop(primitive.ufunc, FLOAT), np.int64)
 
 
 def _addresses(array: Array | None) -> Array:

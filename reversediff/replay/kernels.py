@@ -6,6 +6,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from reversediff.primitives.core import Array
@@ -57,6 +59,24 @@ load, store = _accessors(numba.float64)
 load_single, store_single = _accessors(numba.float32)
 load_flag, store_flag = _accessors(numba.uint8)
 load_integer, _ = _accessors(numba.int64)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call_loop(typing_context: Any, function: Any, data: Any, a: Any, b: Any, c: Any) -> Any:
+    """Run one of NumPy's inner loops once, on the doubles at these addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def on_the_stack(values: Any) -> Any:
+            table = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, values))
+            return builder.ptrtoint(table, cgutils.intp_t)
+
+        one, eight = cgutils.intp_t(1), cgutils.intp_t(8)
+        arguments = [*map(on_the_stack, (args[2:], [one], [eight] * 3)), args[1]]
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.intp_t] * 4)
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), arguments)
+        return context.get_dummy_value()
+
+    return numba.none(*[numba.int64] * 5), generate
 
 
 @numba.njit(inline="always", error_model="numpy")  # type: ignore[untyped-decorator]
@@ -120,7 +140,8 @@ def run_scalars(opcodes: Array, addresses: Array, strides: Array, iterations: in
     """Run instructions `iterations` times. Returns False as soon as a guard fails.
 
     An instruction has the addresses of its result and three operands. The first two move on by
-    their strides in every iteration, which is how a loop walks its sequences.
+    their strides in every iteration, which is how a loop walks its sequences. In an instruction
+    that NumPy runs, the last address is that of an `InnerLoop`.
     """
     for t in range(iterations):
         for i in range(len(opcodes)):
@@ -136,6 +157,9 @@ def run_scalars(opcodes: Array, addresses: Array, strides: Array, iterations: in
                     store(out, load_single(first))
                 elif op == Op.convert_ld:
                     store(out, load_integer(first))
+                elif op >= Op.numpy_dd:
+                    loop, second = addresses[i, 3], addresses[i, 2] if op == Op.numpy_ddd else out
+                    call_loop(load_integer(loop), load_integer(loop + 8), first, second, out)
                 elif (load_flag(first) != 0) != (op == Op.guard_True_bb):
                     return False
             elif op == Op.where_bddd:

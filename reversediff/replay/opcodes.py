@@ -12,5 +12,6 @@ Opcode = IntEnum(
     absolute_dd sign_dd maximum_ddd minimum_ddd where_bddd
     less_ddb less_equal_ddb greater_ddb greater_equal_ddb equal_ddb not_equal_ddb
     guard_True_bb guard_False_bb convert_bb convert_bd convert_fd convert_df convert_ld
+    numpy_dd numpy_ddd
     """,
 )

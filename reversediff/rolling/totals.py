@@ -88,6 +88,17 @@ def _by_origin(columns: Columns, places: Table) -> list[Table]:
     return sorted(parts, key=lambda part: part[0])
 
 
+def _by_turns(bins: Table) -> Table:
+    """An order that takes the first term of every bin, then the second, and so on.
+
+    No addition then waits for the one before, so an executor has no cause to split a bin.
+    """
+    by_bin = np.argsort(bins, kind="stable")
+    ranks = np.arange(len(bins)) - np.searchsorted(bins[by_bin], bins[by_bin])
+    turns: Table = by_bin[np.argsort(ranks, kind="stable")]
+    return turns
+
+
 class _Additions(Supply):
     """New instructions and constants for a tape."""
 
@@ -110,11 +121,12 @@ class _Additions(Supply):
         parts = _by_origin(columns, places)
         kind = Kind(pack, {"shape": row.shape}, [Spec(part.shape, FLOAT) for part in parts], row)
         values = self._add(kind, site, [self._row(places[part], site) for part in parts])
-        order = self.leaf(np.argsort(np.concatenate(parts)))
+        turns = _by_turns(bins)
+        order = self.leaf(np.argsort(np.concatenate(parts))[turns])
         values = self._add(Kind(gather, {}, [row, indices], row), site, [values, order])
         kind = Kind(scatter_add, {}, [spec, indices, row], spec)
         zeros = self.leaf(filled(spec.shape, 0, FLOAT))
-        return self._add(kind, site, [zeros, self.leaf(bins), values])
+        return self._add(kind, site, [zeros, self.leaf(bins[turns]), values])
 
     def _row(self, places: Table, site: Site) -> int:
         """The reference of an array of these operands, with their common sign."""

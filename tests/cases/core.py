@@ -1,5 +1,7 @@
 """The reductions and the linear algebra that are primitives."""
 
+import math
+
 import numpy as np
 
 from tests.cases import Case, real
@@ -11,6 +13,8 @@ def shifted(a):
 
 CASES = {
     "sum": Case(lambda a: np.sum(a**2, axis=(0, 2)), real(2, 3, 2)),
+    "builtin sum": Case(lambda a: sum(a**3 - a) ** 2, real(20, 2)),
+    "fsum": Case(lambda v: math.fsum(v**3) ** 2, real(5)),
     "max": Case(lambda a: np.max(a, axis=1) ** 2, real(2, 3)),
     "min": Case(lambda a: np.min(a) * a, real(2, 3)),
     "cumsum of a reversed view": Case(lambda a: np.cumsum(a[::-1], axis=0) ** 2, real(3, 2)),

@@ -116,9 +116,12 @@ class Address(NamedTuple):
 
 @dataclass(eq=False)
 class LibraryCall:
-    """A BLAS or LAPACK routine. Its other arguments are plain scalars, passed by reference."""
+    """A BLAS or LAPACK routine by name, or another by address.
 
-    routine: str
+    An argument is an Address, a list of them, a `c_void_p`, or a scalar to pass by reference.
+    """
+
+    routine: str | int
     arguments: Sequence[Any]
     written: Sequence[Buffer]
 
@@ -176,7 +179,10 @@ def accesses(statement: Statement, known: set[Expr] | None = None) -> list[Acces
     elif isinstance(statement, Delivery):
         read, written = [*statement.results, statement.failed], list(statement.targets)
     else:
-        addresses = [x for x in statement.arguments if isinstance(x, Address)]
+        listed = (
+            x for each in statement.arguments for x in (each if type(each) is list else [each])
+        )
+        addresses = [x for x in listed if isinstance(x, Address)]
         offsets = walk(atom for x in addresses for atom in computed_atoms(x.position))
         read = [x.buffer for x in addresses] + [e.detail.buffer for e in offsets if e.op == "load"]
         written = list(statement.written)

@@ -5,6 +5,7 @@ the outputs, and returns a Status. Vectorising and hoisting are done here rather
 which makes them predictable and compiles several times faster.
 """
 
+import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -258,17 +259,23 @@ class _Function:
             values.write(scope, pointer, part, run)
 
     def _library_call(self, call: LibraryCall) -> None:
-        scope, pointers = self.values.floor, []
-        for argument in call.arguments:
-            if isinstance(argument, Address):
-                pointers.append(self.values.address(*argument))
-                continue
-            scalar = np.uint8(argument[0]) if isinstance(argument, bytes) else argument
-            scalar = fortran_integer().type(scalar) if isinstance(scalar, int) else scalar
-            pointers.append(self._local(type_of(scalar.dtype)))
-            scope.lines.append(f"store {Value(literal(scalar), scalar.dtype)}, ptr {pointers[-1]}")
-        callee = f"inttoptr (i64 {linear_algebra_routine(call.routine)} to ptr)"
-        scope.lines.append(f"call void {callee}({', '.join(f'ptr {p}' for p in pointers)})")
+        routine = call.routine
+        address = linear_algebra_routine(routine) if isinstance(routine, str) else routine
+        listed = ", ".join(f"ptr {self._pointer_to(argument)}" for argument in call.arguments)
+        self.values.floor.lines.append(f"call void inttoptr (i64 {address} to ptr)({listed})")
+
+    def _pointer_to(self, argument: Any) -> str:
+        if isinstance(argument, Address):
+            return self.values.address(*argument)
+        if isinstance(argument, list):
+            return self._table(list(map(self._pointer_to, argument)))
+        if isinstance(argument, ctypes.c_void_p):
+            return f"inttoptr (i64 {argument.value or 0} to ptr)"
+        scalar = np.uint8(argument[0]) if isinstance(argument, bytes) else argument
+        scalar = fortran_integer().type(scalar) if isinstance(scalar, int) else scalar
+        slot = self._local(type_of(scalar.dtype))
+        self.values.floor.lines.append(f"store {Value(literal(scalar), scalar.dtype)}, ptr {slot}")
+        return slot
 
     def _return_if(self, condition: str, status: Status | str) -> None:
         leave, go_on = self.values.fresh(), self.values.fresh()

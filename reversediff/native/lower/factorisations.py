@@ -18,7 +18,8 @@ from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.lapack import Lapack, Rows
 from reversediff.native.lower.tiny_linalg import Matrix
 from reversediff.native.maths import elementary
-from reversediff.primitives.core import BOOL
+from reversediff.primitives.core import BOOL, Primitive, by_primitive
+from reversediff.primitives.numpy_loops import require_regular
 
 _LARGEST_INLINE_FACTORS = 5
 _LARGEST_INLINE_SUBSTITUTION = 20
@@ -44,6 +45,32 @@ class Factorisations:
         self._arrays.sweep(
             has_failed.stack, lambda at: [self._block.fail_if(self._lapack.read(has_failed, at))]
         )
+
+    def require_regular(self, node: Node) -> None:
+        """Fail for a matrix so near to singular that NumPy's own rounding must decide."""
+        (a,), block, read = node.operands, self._block, self._lapack.read
+        if (n := a.shape[-1]) <= _LARGEST_INLINE_FACTORS:
+            self._arrays.sweep(
+                a.shape[:-2],
+                lambda at: [block.fail_if(tiny_linalg.may_be_singular(self._matrix(a, at)))],
+            )
+            return
+        lu = self._lapack.factors(a)[0].triangles
+        above = Rows(self._arrays.pool.constant_buffer(np.tri(n, k=-1, dtype=bool)), (), n * n)
+        sizes = Rows.new(lu.stack, n, a.dtype)
+        block.fill(sizes.buffer, "add")
+
+        def add_up(at: list[Index]) -> list[Store]:
+            member, place = at[:-2], dot(at[-2:], (n, 1))
+            size = read(above, (), place).select(abs(read(lu, member, place)), 0)
+            return [Store(*sizes.address(member, at[-2]), size, "add")]
+
+        def check(at: list[Index]) -> list[Store]:
+            pivot, size = read(lu, at[:-1], dot(at[-1:], [n + 1])), read(sizes, at[:-1], at[-1])
+            return [block.fail_if(tiny_linalg.is_cancelled(pivot, size))]
+
+        self._arrays.sweep((*lu.stack, n, n), add_up)
+        self._arrays.sweep((*lu.stack, n), check)
 
     def solve(self, node: Node) -> None:
         size, columns = node.shape[-2], node.size // node.shape[-2]
@@ -130,6 +157,13 @@ class Factorisations:
         if n > _LARGEST_INLINE_FACTORS:
             lapack, factor = self._lapack, self._lapack.by_columns(a, stack)
             self._fail_where(lapack.call("potrf", [b"L", n, factor, n], factor))
+
+            def check(at: list[Index]) -> list[Store]:
+                root = lapack.read(factor, at[:-1], dot(at[-1:], [n + 1]))
+                whole = self._entry(a, *at, at[-1])
+                return [self._block.fail_if(tiny_linalg.is_cancelled(root * root, whole))]
+
+            self._arrays.sweep((*stack, n), check)
             kept = Rows(self._arrays.pool.constant_buffer(np.tri(n, dtype=bool)), (), n * n)
             lapack.by_rows(
                 node, factor, lambda v, at: lapack.read(kept, (), dot(at[-2:], (n, 1))).select(v, 0)
@@ -196,8 +230,11 @@ def _unless_failed(node: Node, value: Expr, has_failed: Expr) -> Expr:
     return value if node.primitive.raises else has_failed.select(np.nan, value)
 
 
-LOWERINGS: dict[str, Callable[[Factorisations, Node], None]] = {
-    **dict.fromkeys(("solve", "solve_or_nan", "solve_triangular"), Factorisations.solve),
-    **dict.fromkeys(("det", "det_sign", "log_abs_det"), Factorisations.determinant),
-    "cholesky": Factorisations.cholesky,
-}
+LOWERINGS: dict[Primitive, Callable[[Factorisations, Node], None]] = by_primitive(
+    {
+        **dict.fromkeys(("solve", "solve_or_nan", "solve_triangular"), Factorisations.solve),
+        **dict.fromkeys(("det", "det_sign", "log_abs_det"), Factorisations.determinant),
+        "cholesky": Factorisations.cholesky,
+    }
+)
+LOWERINGS[require_regular] = Factorisations.require_regular

@@ -21,6 +21,7 @@ from reversediff.native.ir.statements import Callback, Delivery, Kernel, Repeat,
 from reversediff.native.lower import factorisations, matrix_products, movement, reductions
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_range, scalar_form
+from reversediff.native.lower.numpy_loops import lower_by_numpy
 from reversediff.primitives.core import BOOL, Primitive, pick
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.guards import checked_index, guard
@@ -34,6 +35,7 @@ from reversediff.primitives.movement import (
     window,
     write_window,
 )
+from reversediff.primitives.numpy_loops import NumPyLoop
 
 # What storing and reloading an element is worth in operations, for arrays of up to these sizes.
 _STORE_COSTS = {CACHED_ELEMENTS: 12, 8 * CACHED_ELEMENTS: 24, math.inf: 48}
@@ -99,12 +101,14 @@ class _Lowering:
         elif primitive is barrier:
             _lower_elementwise(arrays, node, lambda x, after: x.apply("after", after))
             arrays.store_now(node)
+        elif isinstance(primitive, NumPyLoop):
+            lower_by_numpy(arrays, node, primitive.ufunc)
         elif isinstance(primitive, Elementwise) and (form := scalar_form(node)):
             _lower_elementwise(arrays, node, form)
         elif primitive in _LOWERINGS:
             _LOWERINGS[primitive](arrays, node)
-        elif primitive.is_builtin and primitive.name in factorisations.LOWERINGS:
-            factorisations.LOWERINGS[primitive.name](self._factorisations, node)
+        elif primitive in factorisations.LOWERINGS:
+            factorisations.LOWERINGS[primitive](self._factorisations, node)
         else:
             self._call_back(node)
 
@@ -127,7 +131,7 @@ class _Lowering:
                 total += user.size * user.operands[0].shape[-1] / node.size
             elif user.primitive in _LOWERINGS and user.primitive is not matmul:
                 total += 1
-            elif user.primitive.name in factorisations.LOWERINGS:
+            elif user.primitive in factorisations.LOWERINGS:
                 total += max(user.size / node.size, 1)
             else:
                 return math.inf

@@ -11,17 +11,23 @@ from reversediff.graph.nodes import Node
 from reversediff.native.ir.block import TINY, Block
 from reversediff.native.ir.expressions import Buffer, Expr, combined
 from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
-from reversediff.native.ir.statements import Repeat, Store
+from reversediff.native.ir.statements import Address, Repeat, Store
 from reversediff.native.lower.arrays import Arrays
+from reversediff.native.lower.numpy_loops import call_loop
 from reversediff.primitives.core import FLOAT, Primitive
 from reversediff.primitives.layout import c_strides
+from reversediff.primitives.numpy_loops import sum_by_numpy
 from reversediff.primitives.reductions import (
     cumsum,
+    exact_sum,
     ordered_sum,
     reduce_max,
     reduce_min,
     reduce_sum,
 )
+
+# NumPy adds fewer terms than this in order.
+_FEWEST_PAIRED = 8
 
 
 def _lower_reduction(combine: str, arrays: Arrays, node: Node) -> None:
@@ -85,6 +91,70 @@ def _lower_ordered_sum(arrays: Arrays, node: Node) -> None:
         arrays.adopt(node, _accumulate(arrays, x, axis))
 
 
+def _lower_sum_by_numpy(arrays: Arrays, node: Node) -> None:
+    """NumPy's loop adds up each run of the last axes in pairs, and the runs are added in order."""
+    (x,), axes = node.operands, node.params["axes"]
+    kept = [axis for axis, n in enumerate(x.shape) if axis not in axes and n > 1]
+    outer = x.shape[: kept[-1] + 1] if kept else ()
+    run, count = math.prod(x.shape[len(outer) :]), x.size // node.size
+    if count < _FEWEST_PAIRED and run in (1, count):
+        _lower_reduction("add", arrays, node)
+        return
+    if run == 1 and len(axes) == 1:
+        _lower_ordered_sum(arrays, node)
+        return
+    source, out = arrays.buffer_of(x), arrays.new_buffer(node)
+    arrays.block.fill(out, "add")
+    with arrays.block.for_each(outer) as at:
+        total = Address(out, flatten([at[axis] for axis in kept], tuple(outer[k] for k in kept)))
+        terms = Address(source, dot([flatten(at, outer)], [run]))
+        call_loop(arrays, np.add, [total, terms, total], [0, 1, 0], run)
+
+
+def _two_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The rounded sum and its error, by Knuth's method."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+def _lower_exact_sum(arrays: Arrays, node: Node) -> None:
+    """A sum in twice the precision. If that leaves its rounding in doubt, the run fails.
+
+    For 1e20 + 1 - 1e20 + 2, `high` ends as 2, `low` as the 1 that it dropped, and `lost` as 0.
+    """
+    (x,), (axis,), pool = node.operands, node.params["axes"], arrays.pool
+    source, sums = arrays.buffer_of(x), [Buffer(node.size, FLOAT) for _ in range(4)]
+    for buffer in sums:
+        arrays.block.fill(buffer, "add")
+    counter, body = Axis(x.shape[axis]), Block(pool, arrays.block.failed)
+
+    def add_term(at: list[Index]) -> list[Store]:
+        here = flatten(at, node.shape)
+        high, low, lost, infinite = (pool.load(buffer, here) for buffer in sums)
+        term = pool.load(source, flatten([*at[:axis], counter.index, *at[axis:]], x.shape))
+        is_finite = abs(term) < np.inf
+        high, error = _two_sum(high, is_finite.select(term, 0))
+        low, error = _two_sum(low, error)
+        values = high, low, lost + abs(error), infinite + is_finite.select(0, term)
+        return [Store(buffer, here, value) for buffer, value in zip(sums, values, strict=True)]
+
+    def finish(at: list[Index]) -> list[Store]:
+        here = flatten(at, node.shape)
+        high, low, lost, infinite = (pool.load(buffer, here) for buffer in sums)
+        total, error = _two_sum(high, low)
+        # Too little was lost to reach halfway to either neighbour of the total.
+        doubt = (abs(error) + lost * 2) * (1 + 2.0**-50)
+        is_sure = lost.eq(0) | ((total + doubt).eq(total) & (total - doubt).eq(total))
+        is_sure &= (abs(total) < np.inf) & infinite.eq(infinite)
+        return [Store(out, here, total + infinite), arrays.block.fail_if(~is_sure)]
+
+    body.sweep(node.shape, add_term)
+    arrays.block.append(Repeat(counter, body.statements))
+    out = arrays.new_buffer(node)
+    arrays.sweep(node.shape, finish)
+
+
 def _accumulate(arrays: Arrays, x: Node, axis: int, out: Buffer | None = None) -> Buffer:
     """The totals along an axis, added in order. `out` gets each step on the way."""
     source, pool = arrays.buffer_of(x), arrays.pool
@@ -109,5 +179,7 @@ LOWERINGS: dict[Primitive, Callable[[Arrays, Node], None]] = {
     reduce_max: partial(_lower_reduction, "max"),
     reduce_min: partial(_lower_reduction, "min"),
     ordered_sum: _lower_ordered_sum,
+    exact_sum: _lower_exact_sum,
+    sum_by_numpy: _lower_sum_by_numpy,
     cumsum: _lower_cumsum,
 }

@@ -1,6 +1,7 @@
 """Factorisations of matrices of expressions, with no branches.
 
-Those that can fail also return the condition under which NumPy would have raised.
+Those that can fail also return the condition under which NumPy might have raised. It rounds in
+another order, so a pivot that is all but cancelled here may be exactly zero there.
 """
 
 import operator
@@ -12,6 +13,9 @@ from reversediff.native.maths import elementary
 
 Matrix: TypeAlias = list[list[Expr]]
 Column: TypeAlias = list[Expr]
+
+# A pivot this small beside what was subtracted from it may be nothing but rounding errors.
+CANCELLED = 2.0**-40
 
 
 def _eliminated(rows: Matrix) -> tuple[Matrix, list[Expr]]:
@@ -26,15 +30,29 @@ def _eliminated(rows: Matrix) -> tuple[Matrix, list[Expr]]:
             swaps.append(swap)
         pivot = rows[k][k]
         for i in range(k + 1, len(rows)):
-            # Under a zero pivot the column is zero already. Dividing, and leaving the products
-            # unfused, makes equal rows cancel exactly.
+            # Under a zero pivot the column is zero already. Dividing makes equal rows cancel.
             factor = rows[i][k] / pivot.eq(0).select(1, pivot)
-            rows[i] = [x.apply("sub", factor * y) for x, y in zip(rows[i], rows[k], strict=True)]
+            rows[i] = [x - factor * y for x, y in zip(rows[i], rows[k], strict=True)]
     return rows, swaps
 
 
 def _has_zero_pivot(rows: Matrix) -> Expr:
     return reduce(operator.or_, (row[k].eq(0) for k, row in enumerate(rows)))
+
+
+def _has_cancelled_pivot(rows: Matrix) -> Expr:
+    """What is subtracted from a pivot is no larger than the entries above it."""
+    above = [[abs(row[k]) for row in rows[:k]] for k in range(len(rows))]
+    sizes = (reduce(operator.add, column, rows[0][0].like(0)) for column in above)
+    return reduce(operator.or_, (is_cancelled(rows[k][k], size) for k, size in enumerate(sizes)))
+
+
+def is_cancelled(pivot: Expr, size: Expr) -> Expr:
+    return (abs(pivot) < size * CANCELLED) | pivot.eq(0)
+
+
+def may_be_singular(a: Matrix) -> Expr:
+    return _has_cancelled_pivot(_eliminated(a)[0])
 
 
 def substituted(a: Matrix, b: Column, *, lower: bool, is_unit: bool = False) -> Column:
@@ -63,7 +81,7 @@ def cholesky(a: Matrix) -> tuple[Matrix, Expr]:
             reduce(operator.sub, (factor[i][k] * factor[j][k] for k in range(j)), a[i][j])
             for i in range(j, len(a))
         ]
-        failures.append(~(column[0] > 0))
+        failures.append(~(column[0] > a[j][j] * CANCELLED) | ~(column[0] > 0))
         factor[j][j] = column[0].apply("sqrt")
         for i, entry in enumerate(column[1:], j + 1):
             factor[i][j] = entry / factor[j][j]

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from reversediff.primitives.core import (
+    FLOAT,
+    DType,
     Primitive,
     Rule,
     Shape,
@@ -19,7 +21,14 @@ from reversediff.primitives.core import (
     compact,
 )
 from reversediff.primitives.elementwise import has_nan, scale, silence, where
-from reversediff.primitives.reductions import keep_axes, reduce_max, sum_to
+from reversediff.primitives.reductions import (
+    MOST_SINGLE_TERMS,
+    is_long_for,
+    keep_axes,
+    reduce_max,
+    reduce_sum,
+    sum_to,
+)
 
 
 def stacked(primitive: Primitive) -> Primitive:
@@ -80,8 +89,29 @@ def summed_product(a: Value, b: Value, shape: Shape) -> Value:
     """`sum_to(a @ b, shape)`, without forming a stack of products only to add them up."""
     if len(shape) == 2 and a.ndim > 2 and a.shape[:-2] == b.shape[:-2]:
         inner = math.prod(b.shape[:-1])
-        return matmul(a.mT.reshape(inner, shape[0]).mT, b.reshape(inner, shape[1]))
-    return sum_to(matmul(a, b), shape)
+        return _long_product(a.mT.reshape(inner, shape[0]).mT, b.reshape(inner, shape[1]))
+    return sum_to(_long_product(a, b), shape)
+
+
+def _is_long(dtype: DType, inner: int) -> bool:
+    """Whether a product is worth splitting, since in single precision even BLAS loses digits."""
+    return is_long_for(dtype, inner // 8)
+
+
+def _long_product(a: Value, b: Value) -> Value:
+    """`a @ b`. If it is long, blocks of the inner axis are multiplied apart and then added up."""
+    if not _is_long(a.dtype, inner := a.shape[-1]):
+        return matmul(a, b)
+    # The products of the blocks must not take more room than the factors do.
+    length = max(MOST_SINGLE_TERMS, min(a.shape[-2], b.shape[-1], inner))
+    whole = inner - inner % length
+
+    def blocks(x: Value) -> Value:
+        return x[..., :whole, :].reshape(*x.shape[:-2], whole // length, length, x.shape[-1])
+
+    parts = matmul(blocks(a.mT).mT, blocks(b))
+    total = reduce_sum(parts.astype(FLOAT), axes=(parts.ndim - 3,)).astype(a.dtype)
+    return total + matmul(a[..., whole:], b[..., whole:, :]) if whole < inner else total
 
 
 @matmul.define_vjp
@@ -91,7 +121,8 @@ def _matmul_vjp(
     a, b = operands
     if not out.size:
         return None, None
-    if type(adjoint) is type(a) is type(b) is np.ndarray and out.ndim == 2:
+    is_plain = type(adjoint) is type(a) is type(b) is np.ndarray
+    if is_plain and out.ndim == 2 and not _is_long(out.dtype, max(out.shape)):
         # Only a NaN could show that a zero met something infinite.
         by_a = _matmul(adjoint, b.T) if wanted[0] else None
         by_b = _matmul(a.T, adjoint) if wanted[1] else None
