@@ -121,8 +121,9 @@ def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) 
 
 def _quicker(node: Node, signs: Signs) -> Rule | None:
     if node.primitive is ordered_sum:
-        may_cancel = is_float(node) and len(signs.of(node.operands[0])) > 1
-        return None if may_cancel else reduce_sum
+        # In single precision, even terms of one sign can vanish into a long total.
+        is_stable = node.dtype == FLOAT and len(signs.of(node.operands[0])) <= 1
+        return reduce_sum if is_stable or not is_float(node) else None
     return _expanded_power if _small_exponent(node) else None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from reversediff.graph.nodes import Node
-from reversediff.primitives.core import by_primitive, compact
+from reversediff.primitives.core import Primitive, by_primitive, compact
 
 # A subset of {-1, 1}. Zero is always possible.
 SignSet: TypeAlias = frozenset[int]
@@ -27,7 +27,7 @@ def _any_of(*operands: SignSet) -> SignSet:
     return frozenset().union(*operands)
 
 
-_RULES = by_primitive(
+_RULES: dict[Primitive, Callable[..., SignSet]] = by_primitive(
     {
         **dict.fromkeys(("square", "absolute", "sqrt", "exp", "hypot"), lambda *_: _POSITIVE),
         **dict.fromkeys(("add", "pack", "sum", "ordered_sum", "max", "min"), _any_of),
@@ -57,7 +57,7 @@ class Signs:
             return frozenset(
                 sign for sign, found in ((-1, value < 0), (1, value > 0)) if found.any()
             )
-        rule: Callable[..., SignSet] | None = _RULES.get(node.primitive)
+        rule = _RULES.get(node.primitive)
         # Integers wrap around.
         if rule is None or depth > _DEEPEST or node.dtype.kind != "f":
             return _EITHER
