@@ -33,6 +33,7 @@ FOLDS = [
     *("np.take(np.maximum.accumulate({0}, axis={1}), -1, axis={1})", "mean_of_winners({0}, {1})"),
 ]
 COMPUTED = ["{} + 0.9 * {}", "0.7 * {} - 0.3 * {}", "{} - {} / 3", "np.sin({}) * 0.9 + {}"]
+SOLVED = "np.linalg.solve(9 * np.eye({0}) + np.sin(np.resize({1}, ({0}, {0}))), weights(({0},)))"
 
 
 def log_sum_exp(x, axis):
@@ -58,9 +59,10 @@ def names_for(dtype):
         "double": dtype,
         "single": np.float32,
         "absolute": np.abs,
+        "fsum": math.fsum,
     }
     if dtype is complex:
-        names |= {"single": complex, "absolute": lambda z: z * np.sign(z.real)}
+        names |= {"single": complex, "absolute": lambda z: z * np.sign(z.real), "fsum": sum}
     return names | {"log_sum_exp": log_sum_exp, "mean_of_winners": mean_of_winners}
 
 
@@ -203,6 +205,8 @@ class Writer:
             lambda: f"np.sum(np.sin({a}[{a} > 0.313]))",
             lambda: pick(FOLDS).format(computed, axis or 0),
             lambda: f"np.sort({computed}, axis={axis})",
+            lambda: f"{pick(['sum', 'fsum'])}(np.ravel({computed})) / {max(size, 1)}",
+            lambda: SOLVED.format(pick([2, 3, 5, 7]), a),
         ]
         return pick(makers[:3] + makers)()
 

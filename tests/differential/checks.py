@@ -1,0 +1,76 @@
+"""What plain NumPy, the one-call gradient and every executor must agree on."""
+
+import numpy as np
+
+import reversediff as rd
+from reversediff.derivatives.matrices import directions
+from reversediff.native import executor
+from reversediff.native.schedule import nests, strips, traffic
+from tests.support import EXECUTORS, assert_close
+
+
+class Inconclusive(Exception):
+    """The oracle is not good enough to judge this program."""
+
+
+def require(condition):
+    if not condition:
+        raise Inconclusive
+
+
+def check(program, rng):
+    f = program.function()
+    recorded, point, direction = rng.uniform(-1, 1, (3, program.size)).astype(program.dtype)
+    rounding, tolerance = (1e-7, 1e-3) if program.is_single else (1e-15, 1e-9)
+    with np.errstate(all="ignore"):
+        value, slope = f(point.copy()), program.slope(point, direction)
+        nudged = program.nudged(10 * rounding)
+        drift = abs(nudged.function()(point.copy()) - value)
+        drift += abs(nudged.slope(point, direction) - slope)
+    # A chaotic recurrence magnifies rounding past any tolerance, in plain NumPy too.
+    require(abs(value) < 1e5 and abs(slope) < 1e5 and drift < tolerance)
+    once = rd.gradient(f, point)
+    tolerance *= 1 + np.abs(once).sum()
+    assert abs(once @ direction - slope) <= tolerance, "one call"
+    tape = rd.GradientTape(f, recorded)
+    for name, move in EXECUTORS.items():
+        got, gradient = move(tape).value_and_gradient(point)
+        assert abs(got - value) <= tolerance * (1 + abs(value)), name
+        assert np.abs(gradient - once).max() <= tolerance, name
+
+
+def check_higher_order(program, rng):
+    """Forward mode, batching and sparsity, against the gradient that `check` vouches for."""
+    require(not program.is_single)
+    f = program.function()
+    recorded, point, direction = rng.uniform(-1, 1, (3, program.size))
+    gradient = rd.GradientTape(f, point, compile=False).gradient
+    slopes = [
+        (gradient(point + step * direction) - gradient(point - step * direction)) / (2 * step)
+        for step in (1e-6, 3e-7)
+    ]
+    require(np.abs(slopes).max() < 1e4 and np.abs(slopes[0] - slopes[1]).max() < 1e-6)
+    forward = rd.JacobianTape(f, recorded, mode="forward", compile=False).jacobian(point)
+    assert_close(forward, gradient(point))
+    dense = rd.HessianTape(f, recorded, compile=True).hessian(point)
+    assert_close(dense @ direction, slopes[0], 1e-5)
+    assert_close(rd.hessian(f, point, sparse=True).toarray(), dense)
+
+
+def compile_as_if_large(monkeypatch, threads_above):
+    """With these thresholds, small programs are tiled, staged, cut into strips and shared."""
+    thresholds = {
+        strips: {"_FEWEST_ITERATIONS": 8, "_SHORTEST_RUN": 1, "_STRIP_ELEMENTS": 16},
+        nests: {"_FEWEST_TILED_ITERATIONS": 8, "_TILED_SHARE": 1.0},
+        traffic: {"_TRANSPOSING": 0},
+        directions: {"_FEWEST_INNERMOST": 2, "_SWEPT_AT_ONCE": 4000},
+    }
+    thresholds[strips] |= {
+        "CACHED_ELEMENTS": 8,
+        "_WORTH_THREADS": threads_above,
+        "_MOST_COPIED": 99,
+    }
+    thresholds[executor] = {"thread_count": lambda: 3}
+    for module, values in thresholds.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
