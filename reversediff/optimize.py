@@ -28,7 +28,7 @@ _WITH_HESSIAN = {"dogleg", "trust-exact"}
 _WITH_PRODUCTS = {"newton-cg", "trust-ncg", "trust-krylov", "trust-constr"}
 _FOR_CONSTRAINTS = {"slsqp": for_slsqp, "trust-constr": for_trust_constr}
 
-# A gradient that has shrunk by this much is stopped by rounding, which differences do not mend.
+# A search with this little relative slope is stopped by rounding, which differences do not mend.
 _STATIONARY = 1e-6
 
 # From this many unknowns, each step of `least_squares` with a dense Jacobian takes about a minute.
@@ -84,19 +84,17 @@ def minimize(call: Arguments) -> Plan | None:
     elif gets_hessian:
         call["hessp"] = objective.hessian_product
 
-    def finish(result: Any) -> None:
-        # A method of the user's own may return anything.
-        if (x := np.asarray(getattr(result, "x", None))).shape == (size,):
-            for model in (*models, objective):
-                model.run(x)
-
     def is_solved(result: Any) -> bool:
-        if method not in ("bfgs", "cg") or not np.isfinite(result.jac).all():
+        if method not in ("bfgs", "cg"):
             return False
-        first = objective.gradient(np.asarray(call["x0"], float).reshape(-1))
-        return bool(np.abs(result.jac).max() <= _STATIONARY * np.abs(first).max())
+        change = np.abs(result.jac) * np.maximum(1, np.abs(result.x))
+        return bool(change.max() <= _STATIONARY * abs(result.fun))
 
-    return Plan(size, finish, is_optional, is_solved)
+    models.append(objective)
+    # What a method of the user's own does with its result is unknown, so it is never tried twice.
+    if method == "custom":
+        return Plan(size, models, is_solved=lambda result: True)
+    return Plan(size, models, lambda result: result.fun, is_optional, is_solved)
 
 
 def _method_of(call: Arguments) -> str:
@@ -161,7 +159,7 @@ def least_squares(call: Arguments) -> Plan | None:
             width >= _TOO_LARGE_FOR_SVD or 8 * height * width > current_limits().dense_bytes
         )
     call["jac"] = residuals.jacobian
-    return Plan(residuals.size, lambda result: residuals.run(result.x))
+    return Plan(residuals.size, [residuals], lambda result: result.cost)
 
 
 @drop_in(scipy.optimize.curve_fit)
@@ -189,8 +187,7 @@ def curve_fit(call: Arguments) -> Plan | None:
     if call.get("sigma") is not None and np.size(call["sigma"]) == 1:
         _spell_out_sigma(call)
     # Without `p0` there is an unknown for each named argument of `f`, which is never many.
-    size = np.size(call.get("p0", 0))
-    return Plan(size, lambda result: [curve.run(result[0]) for curve in curves])
+    return Plan(np.size(call.get("p0", 0)), curves)
 
 
 def _curve(f: Function, parameters: Any, xdata: Any) -> Any:
@@ -215,4 +212,4 @@ def root(call: Arguments) -> Plan | None:
     equations = System(call["fun"], np.size(call["x0"]), as_arguments(call.get("args", ())))
     call["jac"] = equations.jacobian
     call["options"] = {**(call.get("options") or {}), "col_deriv": False}
-    return Plan(equations.size, lambda result: equations.run(result.x))
+    return Plan(equations.size, [equations], lambda result: np.linalg.norm(result.fun))

@@ -156,6 +156,33 @@ def test_a_failure_is_tried_again_with_differences():
     assert_allclose(fit.x, [0, 0.1], atol=1e-5)
 
 
+@pytest.mark.parametrize("start", [0, 1e-20, 3])
+@pytest.mark.parametrize("method", ["L-BFGS-B", "TNC"])
+def test_a_cusp_at_a_bound_does_not_pass_for_a_minimum(method, start):
+    prices, bounds = np.array([1, 2, 0.5]), [(0, 5)] * 3
+    fit = minimize(
+        lambda x: np.sum(prices * x - abs(x) ** 0.5), [start] * 3, (), method, bounds=bounds
+    )
+    assert_allclose(fit.x, 0.25 / prices**2, 1e-2)
+
+
+def test_nor_does_one_that_a_step_lands_on():
+    assert_allclose(
+        least_squares(lambda x: np.sqrt(abs(x)) - 0.5, [1], method="lm").cost, 0, atol=1e-12
+    )
+
+
+def test_a_smooth_minimum_on_its_bounds_is_not_doubted():
+    seen = []
+    fit = minimize(
+        lambda x: np.sum(1e3 * (x - [-1, 0, 2]) ** 2),
+        [1, 1, 1],
+        bounds=[(0, 9)] * 3,
+        callback=seen.append,
+    )
+    assert len(seen) == fit.nit
+
+
 @pytest.mark.parametrize("error", [StopIteration, ValueError])
 def test_a_solve_that_is_told_to_stop_is_not_tried_again(error):
     def stop(intermediate_result):

@@ -27,6 +27,11 @@ def is_finite(matrix: Any) -> bool:
     return bool(np.isfinite(_stored(matrix)).all())
 
 
+def unequal_shares(size: int) -> Array:
+    """Shares of a step for each variable, which do not cancel in a term such as `x[0] - x[1]`."""
+    return 1 - np.arange(size) * 0.309 % 0.5
+
+
 class Differences:
     """One-sided differences of `f` at `x`, with SciPy's step, that never leave the box.
 
@@ -73,8 +78,7 @@ class Differences:
         The slope of `sqrt` at 1e-30 is 5e14. Newton's method then hardly moves that variable, and
         takes that for convergence. One difference in all variables finds the rows to look into.
         """
-        # Unequal shares, so that they do not cancel in a term such as `x[0] - x[1]`.
-        shares = 1 - np.arange(self._x.size) * 0.309 % 0.5
+        shares = unequal_shares(self._x.size)
         predicted = matrix @ (shares * self.steps)
         is_steep = ~(abs(predicted) <= _TOO_STEEP * abs(self.change(shares)))
         entries = _stored(matrix)

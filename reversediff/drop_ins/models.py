@@ -9,7 +9,13 @@ import numpy as np
 
 from reversediff.api.gradient_tape import GradientTape
 from reversediff.api.matrix_tapes import HessianTape, JacobianTape
-from reversediff.drop_ins.differences import Box, Differences, VectorFunction, is_finite
+from reversediff.drop_ins.differences import (
+    Box,
+    Differences,
+    VectorFunction,
+    is_finite,
+    unequal_shares,
+)
 from reversediff.engine.calls import Function, array_result
 from reversediff.primitives.core import Array, Value
 from reversediff.recording.interception.callees import intercepted
@@ -21,6 +27,9 @@ LARGE_SYSTEM = 500
 
 # A fall of the objective by less than this share of it may be rounding.
 _ROUNDING = 1e-14
+
+# How close to a bound counts as on it, and the least change over one step that is not noise.
+_NEAR, _NOISE = 1e-6, 1e-11
 
 
 class NotDifferentiable(BaseException):
@@ -105,6 +114,28 @@ class Model:
                 matrix[:, index] = around.column(index)
         return matrix
 
+    def is_rough_at(self, x: Array) -> bool:
+        """Whether the slopes mislead in the variables that are at a bound or at zero.
+
+        Kinks and cusps gather there. For `sqrt(abs(x))` the slope at 0 is 0, by convention, so a
+        solver that lands on it reports a minimum.
+        """
+        lower, upper = box = self._box()
+        at_edge = (np.minimum(x - lower, upper - x) < _NEAR) | (abs(x) < _ROUNDING)
+        if not at_edge.any() or (matrix := self._slopes(x)) is None:
+            return False
+        around, shares = Differences(self._values, x, box), at_edge * unequal_shares(self.size)
+        predicted, found = matrix @ (shares * around.steps), around.change(shares)
+        allowed = _NOISE * (1 + abs(around.value)) + np.minimum(abs(predicted), abs(found))
+        return bool(np.any(self._shortfall(predicted, found) > allowed))
+
+    def _slopes(self, x: Array) -> Any:
+        """The Jacobian as the solver had it from us, or None if it never asked."""
+        raise NotImplementedError
+
+    def _shortfall(self, predicted: Array, found: Array) -> Any:
+        return abs(predicted - found)
+
     def _is_start(self, x: Array) -> bool:
         """Whether the solver has yet to move.
 
@@ -136,6 +167,13 @@ class Objective(Model):
 
     def gradient(self, x: Array) -> Array:
         return self.value_and_gradient(x)[1]
+
+    def _slopes(self, x: Array) -> Any:
+        return self.gradient(x)[None] if "_first" in vars(self) else None
+
+    def _shortfall(self, predicted: Array, found: Array) -> Any:
+        # At a minimum the function does rise faster than its slope, unless that slope was a spike.
+        return np.maximum(predicted - found, abs(predicted) - abs(found))
 
     def hessian(self, x: Array, *_: Any) -> Any:
         return self._usable(self._exact(self._second.hessian, x), self.gradient, x)
@@ -179,6 +217,9 @@ class System(Model):
         """The Hessian of `weights @ f(x)`, which is sparse if it is large and that pays."""
         matrix = self._exact(self._hessian, x, weights)
         return self._made_finite(matrix, lambda y: self.jacobian(y).T @ weights, x)
+
+    def _slopes(self, x: Array) -> Any:
+        return None if self._first is None else self.jacobian(x)
 
     def _jacobian(self, x: Array, *inputs: Any) -> Any:
         # The form is settled here, so the function only runs at points that the solver visits.

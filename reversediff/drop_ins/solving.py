@@ -5,12 +5,14 @@ import importlib
 import inspect
 import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
-from reversediff.drop_ins.models import NotDifferentiable
+import numpy as np
+
+from reversediff.drop_ins.models import Model, NotDifferentiable
 from reversediff.engine.calls import Function
 from reversediff.errors import ReverseDiffError, warn_user
 from reversediff.sites import user_frame
@@ -31,13 +33,15 @@ class Plan(NamedTuple):
 
     Attributes:
         size: How many unknowns there are.
-        finish: Given the result, runs the user's functions there, so that their state is of it.
+        models: The user's functions. They run last at the solution, so that their state is of it.
+        cost: Of two results, the better has less. Without it, a success is never doubted.
         is_optional: Whether SciPy can make the call without our derivatives.
         is_solved: Whether a result that reports failure is a solution all the same.
     """
 
     size: int
-    finish: Callable[[Any], object] = lambda result: None
+    models: Sequence[Model] = ()
+    cost: Callable[[Any], Any] | None = None
     is_optional: bool = True
     is_solved: Callable[[Any], bool] = lambda result: False
 
@@ -60,7 +64,11 @@ def drop_in(solver: Function) -> Callable[[Callable[[Arguments], Plan | None]], 
             if (plan := complete(completed.arguments)) is None:
                 return solver(*given.args, **given.kwargs)
             result = _solved(solver, completed, given, plan)
-            plan.finish(result)
+            # A method of the user's own may return anything, and `curve_fit` returns a tuple.
+            x = np.asarray(result[0] if type(result) is tuple else getattr(result, "x", None))
+            for model in plan.models:
+                if x.shape == (model.size,):
+                    model.run(x)
             return result
 
         solve.__signature__ = signature  # type: ignore[attr-defined]
@@ -80,8 +88,16 @@ def _solved(
         is_stopped = is_spent or "StopIteration" in str(message)
         return plan.is_optional and plan.size <= _MOST_RETRIED and not is_stopped
 
+    def is_doubtful(result: Any) -> bool:
+        if not isinstance(result, dict) or not deserves_retry(result.get("message")):
+            return False
+        if not result.get("success", True):
+            return not plan.is_solved(result)
+        return plan.cost is not None and any(m.is_rough_at(result["x"]) for m in plan.models)
+
     try:
-        result = solver(*completed.args, **completed.kwargs)
+        if not is_doubtful(result := solver(*completed.args, **completed.kwargs)):
+            return result
     except NotDifferentiable as failure:
         if not plan.is_optional:
             raise failure.error from failure.error.__cause__
@@ -93,11 +109,11 @@ def _solved(
         if _users_line(error) or not deserves_retry(error):
             raise
     else:
-        has_failed = isinstance(result, dict) and not result.get("success", True)
-        if has_failed and deserves_retry(result.get("message")) and not plan.is_solved(result):
-            with suppress(ValueError, ArithmeticError):
-                if (second := solver(*given.args, **given.kwargs)).success:
-                    return second
+        with suppress(ValueError, ArithmeticError):
+            second = solver(*given.args, **given.kwargs)
+            is_worse = result.success and plan.cost and plan.cost(second) >= plan.cost(result)
+            if second.success and not is_worse:
+                return second
         return result
     return solver(*given.args, **given.kwargs)
 
