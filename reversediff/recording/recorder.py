@@ -11,8 +11,8 @@ from reversediff.errors import TapeLimitError, at_user_line
 from reversediff.graph.nodes import building
 from reversediff.primitives.core import Value
 from reversediff.tape.columns import ELEMENT_BITS, Purpose, Tape
-from reversediff.tracked.array import TrackedArray, as_tracked_array, present
-from reversediff.tracked.base import Recorded, current_tape, snapshot
+from reversediff.tracked.array import TrackedArray, as_tracked_array
+from reversediff.tracked.base import Recorded, current_tape, present, snapshot
 from reversediff.tracked.leftovers import tidied
 
 # With fewer recordings than this in progress, a RecursionError is the function's own doing.

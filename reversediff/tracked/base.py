@@ -4,8 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from operator import attrgetter
-from types import FrameType
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from reversediff.errors import LostDerivativeError, ReverseDiffError, at_user_li
 from reversediff.operands.operand import Operand
 from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick
 from reversediff.primitives.guards import expect_error, guard
-from reversediff.tape.columns import Kind, Tape
+from reversediff.tape.columns import Tape
 from reversediff.tracked.text import current_texts
 
 # The innermost tape that is recording a function in this thread.
@@ -25,15 +24,15 @@ sealed_level: ContextVar[int] = ContextVar("sealed_level", default=0)
 # Whether this thread was given its work by a function that is being recorded in another.
 works_for_recording: ContextVar[bool] = ContextVar("works_for_recording", default=False)
 
+# By a snapshot's type, what wraps it for the user. Arrays and scalars give rise to each other, so
+# they meet here.
+FACES: dict[type, Callable[[Value], Value]] = {}
+
 
 class Tracked(Operand):
     """A value that the user's code can hold, which records the operations applied to it."""
 
     __slots__ = ()
-
-    # These wrap values for the user. The array module supplies them, being built on this one.
-    _present: ClassVar[Callable[[Value], Value]]
-    _present_new: ClassVar[Callable[[Tape, Kind, list[int], Value, FrameType], Value]]
 
     def _snapshot(self) -> Value:
         """The contents as they are now: a Recorded, or a plain array."""
@@ -46,7 +45,7 @@ class Tracked(Operand):
     def _apply(
         self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]
     ) -> Value:
-        return Tracked._present(record(primitive, list(map(snapshot, operands)), params))
+        return present(record(primitive, list(map(snapshot, operands)), params))
 
     @property
     def value(self) -> Value:
@@ -168,6 +167,13 @@ def snapshot(value: Value) -> Value:
     return value._snapshot() if isinstance(value, Tracked) else value
 
 
+def present(result: Value) -> Value:
+    """A snapshot, or a tuple of them, as the user should see it."""
+    if (face := FACES.get(type(result))) is not None:
+        return face(result)
+    return tuple(map(present, result)) if type(result) is tuple else result
+
+
 def record(
     primitive: Primitive,
     operands: Sequence[Value],
@@ -197,7 +203,7 @@ def record(
             references.append(operand.reference)
             values.append(operand.primal)
         else:
-            values.append(Tracked._present(operand))
+            values.append(present(operand))
             references.append(tape.add_captured(values[-1]))
     try:
         result = (compute or primitive)(*values, **params)

@@ -17,12 +17,13 @@ from reversediff.primitives.core import FLOAT, Value, spec_of
 from reversediff.primitives.layout import Layout
 from reversediff.tape.columns import Purpose, Tape
 from reversediff.tracked.accumulator import Accumulator
-from reversediff.tracked.array import TrackedArray, match_like_ndarray, present
+from reversediff.tracked.array import TrackedArray, match_like_ndarray
 from reversediff.tracked.base import (
     Recorded,
     Tracked,
     current_tape,
     guarded_value,
+    present,
     sealed_level,
     works_for_recording,
 )

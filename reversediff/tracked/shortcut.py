@@ -2,7 +2,8 @@
 
 Each serves operands that are plain constants or un-nested values of one tape, and a primitive
 with no error for a guard to note. It gives the result as the user should see it, or declines
-with None, having recorded no instruction. `caller` is best the user's own frame.
+with None, having recorded no instruction. `caller` is best the user's own frame, and `face` is
+`TrackedArray`, which is built on this module.
 """
 
 from collections.abc import Sequence
@@ -15,16 +16,21 @@ from numpy import add, float64, ndarray
 
 from reversediff.primitives.core import FLOAT, Primitive, Value
 from reversediff.primitives.reductions import reduce_sum
-from reversediff.tape.columns import Kind, Tape
+from reversediff.tape.columns import ELEMENT_BITS, Kind, Tape
 from reversediff.tracked.base import Recorded, sealed_level
 from reversediff.tracked.real import TrackedReal
-from reversediff.tracked.storage import whole_layout
+from reversediff.tracked.storage import Storage, whole_layout
+from reversediff.tracked.views import ArrayView
 
 _PLAIN = frozenset({ndarray, float64})
 _ALL_AXES = [{"axes": tuple(range(ndim))} for ndim in range(65)]
+_new = object.__new__
 
 # NumPy adds fewer terms than this in order, so Python's floats give the same bits, and sooner.
 _FEW_TERMS = 8
+
+# Results this small go uncounted. The limit on instructions bounds what they hold.
+_NEGLIGIBLE_BYTES = 512
 
 
 def whole_contents(array: Any) -> Recorded | None:
@@ -57,17 +63,24 @@ def view_contents(array: Any) -> Recorded | None:
     return contents
 
 
-def record_unary(primitive: Primitive, whole: Recorded, caller: FrameType) -> Value:
+def record_unary(
+    face: type[ArrayView], primitive: Primitive, whole: Recorded, caller: FrameType
+) -> Value:
     """Apply a ufunc to what `whole_contents` gave."""
     tape, x = whole.tape, whole.primal
     result = primitive.evaluate(x)
     kind = tape.known_kinds.get((primitive, (x.shape, x.dtype)))
     kind = kind or tape.kind_of(primitive, {}, (x,), result)
-    return Recorded._present_new(tape, kind, [whole.reference], result, caller)
+    return _new_result(face, tape, kind, [whole.reference], result, caller)
 
 
 def record_binary(
-    primitive: Primitive, whole: Recorded, other: Any, is_reflected: bool, caller: FrameType
+    face: type[ArrayView],
+    primitive: Primitive,
+    whole: Recorded,
+    other: Any,
+    is_reflected: bool,
+    caller: FrameType,
 ) -> Value:
     """Apply a ufunc to what `whole_contents` gave, and a snapshot or a number."""
     tape, x, other_type = whole.tape, whole.primal, type(other)
@@ -88,7 +101,7 @@ def record_binary(
     result = primitive.evaluate(x, y)
     kind = tape.known_kinds.get((primitive, (x.shape, x.dtype), (y.shape, y.dtype)))
     kind = kind or tape.kind_of(primitive, {}, (x, y), result)
-    return Recorded._present_new(tape, kind, references, result, caller)
+    return _new_result(face, tape, kind, references, result, caller)
 
 
 def record_total(array: Any, caller: FrameType) -> Value:
@@ -101,7 +114,7 @@ def record_total(array: Any, caller: FrameType) -> Value:
     result, params = _total(x), _ALL_AXES[len(shape)]
     kind = tape.known_kinds.get((reduce_sum, params["axes"], (shape, FLOAT)))
     kind = kind or tape.kind_of(reduce_sum, params, (x,), result)
-    return Recorded._present_new(tape, kind, [whole.reference], result, caller)
+    return _new_result(type(array), tape, kind, [whole.reference], result, caller)
 
 
 def _total(x: Value) -> Value:
@@ -115,7 +128,11 @@ def _total(x: Value) -> Value:
 
 
 def record_again(
-    tape: Tape, kinds: Sequence[Kind], operands: Sequence[Value], caller: FrameType
+    face: type[ArrayView],
+    tape: Tape,
+    kinds: Sequence[Kind],
+    operands: Sequence[Value],
+    caller: FrameType,
 ) -> list[Value] | None:
     """Repeat an instruction of `tape` on as many other snapshots, if they have the same specs.
 
@@ -148,7 +165,42 @@ def record_again(
         return None
     result = kind.primitive.evaluate(*values)
     if type(result) is not tuple:
-        return [Recorded._present_new(tape, kind, references, result, caller)]
+        return [_new_result(face, tape, kind, references, result, caller)]
     whole = [tape.append_kind(kind, references, result, caller)]
     pairs = zip(kinds[1:], result, strict=True)
-    return [Recorded._present_new(tape, pick, whole, part, caller) for pick, part in pairs]
+    return [_new_result(face, tape, pick, whole, part, caller) for pick, part in pairs]
+
+
+def _new_result(
+    face: type[ArrayView],
+    tape: Tape,
+    kind: Kind,
+    references: list[int],
+    primal: Value,
+    caller: FrameType,
+) -> Value:
+    """`Tape.append` and `present` for a plain result. Further calls would double its cost."""
+    kinds, shape = tape.kinds, primal.shape
+    if (number := len(kinds)) >= tape.limit:
+        raise tape.too_long()
+    if kind.bytes > _NEGLIGIBLE_BYTES:
+        tape.count_result(kind)
+    site = tape.recent_sites.get(caller.f_lasti)
+    if site is None or site.code is not caller.f_code:
+        site = tape.site_at(caller)
+    kinds.append(kind)
+    tape.sites.append(site)
+    tape.values.append(primal if tape.keeps_values else None)
+    tape.operands.fromlist(references)
+    if not shape:
+        scalar = _new(TrackedReal)
+        scalar.tape, scalar.reference, scalar.primal = tape, number << ELEMENT_BITS, primal
+        scalar.origin, scalar._is_python = None, False
+        return scalar
+    version, storage, array = _new(Recorded), _new(Storage), _new(face)
+    version.tape, version.reference, version.primal = tape, number << ELEMENT_BITS, primal
+    storage.version, storage.size, storage.dtype = version, primal.size, primal.dtype
+    storage.writes, storage._is_private = {}, False
+    array._storage, array._layout, array._whole = storage, whole_layout(shape), version
+    array._shift, array._is_writeable = None, True
+    return array

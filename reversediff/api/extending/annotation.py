@@ -12,8 +12,7 @@ from reversediff.operands.coercion import as_operand, contains_traced
 from reversediff.primitives.core import Primitive, Traced, Value
 from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.tape.columns import Tape
-from reversediff.tracked.array import present
-from reversediff.tracked.base import Recorded, current_tape, record, sealed_level, snapshot
+from reversediff.tracked.base import Recorded, current_tape, present, record, sealed_level, snapshot
 
 
 def array_leaf(value: Any, is_named: bool = False) -> Value:

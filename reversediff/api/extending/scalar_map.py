@@ -36,8 +36,7 @@ from reversediff.primitives.guards import guard
 from reversediff.printing.source import as_function
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import record_call
-from reversediff.tracked.array import present
-from reversediff.tracked.base import peek, record, snapshot
+from reversediff.tracked.base import peek, present, record, snapshot
 
 # The inputs by which a function has been differentiated, in order.
 Order = tuple[int, ...]

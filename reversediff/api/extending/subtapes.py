@@ -39,8 +39,8 @@ from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import record_call
 from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.tape.columns import Kind, Tape
-from reversediff.tracked.array import TrackedArray, present
-from reversediff.tracked.base import Recorded, current_tape, peek, record, snapshot
+from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.base import Recorded, current_tape, peek, present, record, snapshot
 from reversediff.tracked.plain import DECLINED
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.shortcut import record_again, whole_contents
@@ -129,7 +129,7 @@ class _Memo:
         for x in args:
             operands.append(self.snapshot(len(operands), x) if type(x) is TrackedArray else x)
         try:
-            results = record_again(tape, kinds, operands + body.captured, caller)
+            results = record_again(TrackedArray, tape, kinds, operands + body.captured, caller)
         except Exception as error:
             raise_if_from_signal(error)
             return DECLINED  # It takes another path.

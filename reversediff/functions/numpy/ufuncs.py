@@ -20,8 +20,7 @@ from reversediff.primitives.elementwise import (
 )
 from reversediff.primitives.registry import implements
 from reversediff.tape.columns import ELEMENT_MASK
-from reversediff.tracked.array import present
-from reversediff.tracked.base import Recorded, Tracked, snapshot
+from reversediff.tracked.base import Recorded, Tracked, present, snapshot
 
 
 def with_smooth_square(result: Value, square: Callable[[], Value]) -> Value:

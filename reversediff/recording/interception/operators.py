@@ -14,7 +14,7 @@ import numpy as np
 
 from reversediff.functions.numpy.shaping import index
 from reversediff.operands.coercion import as_array, contains_traced
-from reversediff.operands.wrappers import Wrapper, adapter_of
+from reversediff.operands.wrappers import ARITHMETIC, Wrapper, adapter_of
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.introspection import plain_type
@@ -31,10 +31,7 @@ from reversediff.tracked.text import made_from, sources_in
 
 Follow = Callable[[Any], Any]
 
-_ARITHMETIC = (
-    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
-    *("and", "or", "xor", "lshift", "rshift"),
-)
+_ARITHMETIC = ARITHMETIC.keys() - {"divmod"}  # That is a function, which no hook is shown.
 _MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _OPERATORS = (*_ARITHMETIC, *(f"i{name}" for name in _ARITHMETIC), *_MIRRORS)
 
