@@ -2,12 +2,16 @@
 
 import os
 import signal
+import subprocess
+import sys
 
+import cloudpickle
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from scipy.optimize import minimize
 
+import reversediff as rd
 from reversediff.distributed import ShardedTape
 from tests.support import assert_close
 
@@ -74,3 +78,135 @@ def test_a_fit_survives_a_killed_worker(client):
     fit = minimize(tape.value_and_gradient, np.zeros(3), jac=True, callback=kill_one)
     assert not victims and fit.nit > 1
     assert_close(fit.x, np.linalg.lstsq(X, Y)[0], 1e-6)
+
+
+def test_a_client_that_is_not_the_default(client):
+    script = f"""
+import numpy as np
+from distributed import Client
+from reversediff.distributed import ShardedTape
+
+client = Client({client.scheduler.address!r}, set_as_default=False)
+shards = [np.ones((5, 3)), client.submit(np.ones, (2, 3))]
+assert ShardedTape(lambda w, X: np.sum(X @ w), 3, shards, client).value(np.ones(3)) == 21
+client.close()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_dask_knows_how_large_a_shard_is(client):
+    data = np.ones((50_000, 3))
+    tape = ShardedTape(lambda w, X: np.sum(X @ w), 3, [data], client)
+    assert tape.value(np.ones(3)) == data.size
+    assert max(client.nbytes(summary=False).values()) >= data.nbytes
+
+
+# Params
+
+WEIGHT = rd.Param(1.0)
+PENALTY = 1.0
+ONES = [np.ones(2), np.ones(3), np.ones(4), np.ones(1)]
+
+
+def weighted(x, data):
+    return WEIGHT * PENALTY * x * data.sum()
+
+
+class Imported:
+    def loss(self, x, data):
+        return weighted(x, data)
+
+
+def in_a_closure(weight):
+    return lambda x, data: weight * x * data.sum(), ONES
+
+
+def in_a_method(weight):
+    class Model:
+        def loss(self, x, data):
+            return weight * x * data.sum()
+
+    return Model().loss, ONES
+
+
+def in_the_shards(weight):
+    return lambda x, data, held: held["w"] * x * data.sum(), [(d, {"w": weight}) for d in ONES]
+
+
+PLACES = {
+    "closure": in_a_closure,
+    "method": in_a_method,
+    "shards": in_the_shards,
+    "global": lambda _: (weighted, ONES),
+    "global of a method": lambda _: (Imported().loss, ONES),
+    "global of a helper": lambda _: (lambda x, data: weighted(x, data), ONES),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_params_are_read_at_each_call_and_nothing_is_sent_again(client, place):
+    f, shards = PLACES[place](WEIGHT)
+    WEIGHT.value = 2
+    tape = ShardedTape(f, 1.0, shards, client)
+    held = set(client.who_has())
+    for weight in (2, 3, -1):
+        WEIGHT.value = weight
+        assert tape.value_and_gradient(0.5) == (5 * weight, 10 * weight)
+    assert {key for key in client.who_has() if key.startswith("Shard")} <= held
+
+
+def test_a_class_that_another_task_brings_again_keeps_its_params(client):
+    f, shards = in_a_method(weight := rd.Param(2.0))
+    tape = ShardedTape(f, 1.0, shards, client)
+    client.run(f, 1.0, ONES[0])
+    weight.value = 3
+    assert tape.gradient(1.0) == 30
+
+
+def test_a_spilled_shard_keeps_its_params(client):
+    def spill(dask_worker):
+        while dask_worker.data.fast:
+            dask_worker.data.evict()
+
+    f, shards = in_a_closure(weight := rd.Param(2.0))
+    tape = ShardedTape(f, 1.0, shards, client)
+    client.run(spill)
+    weight.value = 3
+    assert tape.gradient(1.0) == 30
+
+
+def test_workers_that_are_threads_leave_the_callers_class_alone():
+    f, shards = in_a_method(weight := rd.Param(2.0))
+    settings = {
+        "processes": False,
+        "protocol": "tcp",
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with Client(n_workers=1, threads_per_worker=2, **settings) as threads:
+        tape = ShardedTape(f, 1.0, shards, threads)
+        weight.value = 3
+        assert tape.gradient(1.0) == 30
+    assert type(f.__self__).loss is f.__func__
+
+
+# Other changes
+
+
+@pytest.mark.parametrize("f", [weighted, Imported().loss], ids=["function", "method"])
+def test_a_global_that_workers_import_otherwise_is_refused(client, f, monkeypatch):
+    WEIGHT.value = 1
+    monkeypatch.setitem(globals(), "PENALTY", 2.0)
+    with pytest.raises(rd.ReverseDiffError, match=r"test_distributed\.PENALTY.*pickle_by_value"):
+        ShardedTape(f, 1.0, ONES, client)
+    cloudpickle.register_pickle_by_value(module := sys.modules[__name__])
+    try:
+        assert ShardedTape(f, 1.0, ONES, client).gradient(1.0) == 20
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+
+
+def test_draws_that_every_worker_would_repeat_are_refused(client):
+    rng = np.random.default_rng(0)
+    with pytest.raises(rd.ImpureFunctionError):
+        ShardedTape(lambda x, data: x * rng.normal(), 1.0, ONES, client).value(1.0)
