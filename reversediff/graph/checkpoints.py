@@ -14,6 +14,7 @@ import numpy as np
 
 from reversediff.graph.loops import Loop, all_nodes, scan
 from reversediff.graph.nodes import Graph, Node, reapply, throughout, trace
+from reversediff.primitives.composite import Composite
 from reversediff.primitives.core import Primitive, Spec, Value, spec_of
 from reversediff.primitives.elementwise import Elementwise
 
@@ -83,11 +84,18 @@ def in_segments(loop: Loop, specs: Sequence[Spec]) -> Graph:
 
 
 def without_markers(graph: Graph) -> Graph:
-    """A graph that will not be differentiated again, with no step spent on markers."""
+    """A graph that will not be differentiated again, without the nodes that only guide that.
+
+    A marker is dropped, and a Composite gives way to its formula.
+    """
 
     def visit(node: Node, operands: list[Value]) -> Value:
+        if isinstance(node.primitive, Composite):
+            return node.primitive.expand(*operands)
         return tuple(operands) if node.primitive is marker else reapply(node, operands)
 
-    if not any(node.primitive is marker for node, _ in all_nodes(graph)):
+    primitives = (node.primitive for node, _ in all_nodes(graph))
+    if not any(x is marker or isinstance(x, Composite) for x in primitives):
         return graph
-    return graph.rebuilt(throughout(visit))
+    with np.errstate(all="ignore"):
+        return graph.rebuilt(throughout(visit))

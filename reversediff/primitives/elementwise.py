@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,13 +28,24 @@ from reversediff.primitives.registry import IMPLEMENTATIONS
 _WEAK = (int, float)
 
 
+class Factors(NamedTuple):
+    """A partial as two factors, which a derivative meets one after the other.
+
+    Their product may be out of range where the derivative is ordinary. For `log(1 / y)` at
+    `y = 1e200`, the partial of the quotient is -1e-400 and its adjoint is 1e200.
+    """
+
+    first: Value
+    second: Value
+
+
 class Elementwise(Primitive):
     """A broadcasting function of scalars, differentiated through its partial derivatives.
 
     Attributes:
-        partials: `(*operands, out)` gives one partial per operand: a value, None where there
-            is no derivative, or a function of no arguments where it is too costly to compute
-            unasked. A function of one operand gives its partial bare.
+        partials: `(*operands, out)` gives one partial per operand: a value, Factors, None
+            where there is no derivative, or a function of no arguments where it is too costly to
+            compute unasked. A function of one operand gives its partial bare.
         resolve: Maps the operands' dtypes to those it computes in, then the result's.
     """
 
@@ -128,6 +139,8 @@ def _chained(derivative: Value, partial: Value) -> Value:
         partial = partial()
     if partial is None:
         return None
+    if type(partial) is Factors:
+        return _chained(_chained(derivative, partial.first), partial.second)
     if type(partial) in _WEAK and partial == 1:
         return derivative
     is_traced = isinstance(derivative, Traced) or isinstance(partial, Traced)

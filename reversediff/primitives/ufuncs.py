@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from reversediff.primitives.composite import composite
 from reversediff.primitives.core import PRIMITIVES, Traced, Value
 from reversediff.primitives.elementwise import (
+    Factors,
     as_dtype,
     elementwise,
     piecewise_constant,
@@ -41,12 +43,12 @@ def multiply_partials(x: Value, y: Value, out: Value) -> Value:
 @elementwise(np.divide)
 def divide_partials(x: Value, y: Value, out: Value) -> Value:
     inverse = 1 / y
-    return inverse, lambda: -out * inverse
+    return inverse, lambda: Factors(-out, inverse)
 
 
 @PRIMITIVES["divide"].define_jvp
 def _divide_jvp(tangents: Sequence[Value], out: Value, operands: Sequence[Value]) -> Value:
-    """In two steps, since `out / y` is out of range in the Hessian of a tiny density's log."""
+    """Both terms share one product with `1 / y`."""
     (dx, dy), y = tangents, as_dtype(operands[1], out.dtype)
     if dy is not None:
         dx = scale(dy, -out) if dx is None else dx - scale(dy, out)
@@ -60,7 +62,7 @@ def negative_partial(x: Value, out: Value) -> Value:
 
 @elementwise(np.reciprocal)
 def reciprocal_partial(x: Value, out: Value) -> Value:
-    return -out * out
+    return Factors(-out, out)
 
 
 @elementwise(np.square)
@@ -71,10 +73,11 @@ def square_partial(x: Value, out: Value) -> Value:
 @elementwise(np.power)
 def power_partials(x: Value, y: Value, out: Value) -> Value:
     def by_base() -> Value:
+        # Below an exponent of zero, `x ** (y - 1)` leaves the range before `out` does.
         if not isinstance(y, Traced) and not y.shape:
-            return y * x ** float(y - 1) if y else None
+            return Factors(y * out, 1 / x) if y < 0 else y * x ** float(y - 1) if y else None
         # At a zero exponent the slope is zero, though the power beside it may be infinite.
-        return scale(y, x ** (y - 1))
+        return Factors(scale(y, where(y < 0, out, x ** (y - 1))), 1 / where(y < 0, x, 1))
 
     # Likewise at a zero base, where the logarithm is infinite.
     return by_base, lambda: scale(out, np.log(x))
@@ -90,11 +93,21 @@ def cbrt_partial(x: Value, out: Value) -> Value:
     return 1 / (3 * out * out)
 
 
+def _cosine_partials(x: Value, y: Value, length: Value, out: Value) -> Value:
+    sine = _cosine(y, x, length)
+    return sine * sine / length, -sine * out / length, None
+
+
+@composite(_cosine_partials)
+def _cosine(x: Value, y: Value, length: Value) -> Value:
+    return x / length
+
+
 @elementwise(np.hypot)
 def hypot_partials(x: Value, y: Value, out: Value) -> Value:
     # Like any norm, it has a zero gradient at the origin.
     length = where(out == 0, 1, out)
-    return x / length, y / length
+    return lambda: _cosine(x, y, length), lambda: _cosine(y, x, length)
 
 
 @elementwise(np.absolute)
@@ -204,14 +217,19 @@ def tan_partial(x: Value, out: Value) -> Value:
     return 1 + out * out
 
 
+@composite(lambda x, out: -2 * x)
+def _one_less_square(x: Value) -> Value:
+    return (1 - x) * (1 + x)
+
+
 @elementwise(np.arcsin)
 def arcsin_partial(x: Value, out: Value) -> Value:
-    return 1 / np.sqrt((1 - x) * (1 + x))
+    return 1 / np.sqrt(_one_less_square(x))
 
 
 @elementwise(np.arccos)
 def arccos_partial(x: Value, out: Value) -> Value:
-    return -1 / np.sqrt((1 - x) * (1 + x))
+    return -1 / np.sqrt(_one_less_square(x))
 
 
 @elementwise(np.arctan)
@@ -236,8 +254,10 @@ def cosh_partial(x: Value, out: Value) -> Value:
 
 
 @elementwise(np.tanh)
-def tanh_partial(x: Value, out: Value) -> Value:
-    return 1 - out * out
+@composite(lambda x, value, out: (-2 * value * out, None))
+def tanh_slope(x: Value, value: Value) -> Value:
+    # `1 - value**2` would lose every digit for large x.
+    return np.square(np.exp(-abs(x)) * (1 + abs(value)))
 
 
 @elementwise(np.arcsinh)
@@ -252,4 +272,4 @@ def arccosh_partial(x: Value, out: Value) -> Value:
 
 @elementwise(np.arctanh)
 def arctanh_partial(x: Value, out: Value) -> Value:
-    return 1 / ((1 - x) * (1 + x))
+    return 1 / _one_less_square(x)

@@ -9,6 +9,7 @@ import numpy as np
 
 from reversediff.derivatives.adjoints import Adjoints
 from reversediff.primitives.core import FLOAT, INDEX, Deposit, Spec, Value, spec_of
+from reversediff.primitives.elementwise import Factors
 from reversediff.primitives.movement import scatter_add
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
 
@@ -16,6 +17,7 @@ from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
 _FEW = 16
 
 _SCALAR = Spec((), FLOAT)
+_TINY = np.finfo(FLOAT).tiny
 
 
 class ScalarChain:
@@ -35,7 +37,6 @@ class ScalarChain:
         codes = np.fromiter(map(code_of.__getitem__, tape.kinds), INDEX, len(tape))
         arities = np.array([kind.arity for kind in code_of])[codes]
         self._is_covered = np.array([_can_chain(kind) for kind in code_of])[codes]
-        self.covers: list[bool] = self._is_covered.tolist()
         self._ends = np.cumsum(arities)
 
         # Leaves are numbered from -1 down, so they index these two from the end.
@@ -51,7 +52,8 @@ class ScalarChain:
         for kind in filter(_can_chain, code_of):
             self._find_partials(kind, np.flatnonzero(codes == code_of[kind]), values)
         # A zero partial gives zero, even against an infinite or NaN adjoint.
-        self._is_edge &= self._partials != 0
+        self._is_edge &= (self._partials != 0) & np.repeat(self._is_covered, arities)
+        self.covers: list[bool] = self._is_covered.tolist()
         self._link(np.repeat(np.arange(len(tape)), arities))
 
     def _link(self, owners: Value) -> None:
@@ -81,6 +83,11 @@ class ScalarChain:
         for slots, partial in zip(columns, _as_tuple(partials), strict=True):
             if callable(partial):
                 partial = partial() if self._is_edge[slots].any() else None
+            if type(partial) is Factors:
+                # Where the factors cannot be one number, the instruction is left to the sweep.
+                first, partial = partial.first, partial.first * partial.second
+                is_lost = ~np.isfinite(partial) | ((abs(partial) < _TINY) & (first != 0))
+                self._is_covered[numbers[is_lost]] = False
             if partial is None:
                 self._is_edge[slots] = False
             else:

@@ -11,6 +11,7 @@ from numpy import float64
 from reversediff.derivatives.adjoints import Adjoints, dense
 from reversediff.derivatives.eager.scalar_chain import ScalarChain
 from reversediff.primitives.core import PRIMITIVES, Spec, Traced, Value, pick, spec_of
+from reversediff.primitives.elementwise import Factors
 from reversediff.primitives.movement import window, write_window
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
 
@@ -116,14 +117,18 @@ class Sweep:
                 continue
             if (partial := partial() if callable(partial) else partial) is None:
                 continue
-            if element := reference & ELEMENT_MASK:
-                self.adjoints.add_to_element(source, element - 1, adjoint * partial)
-            elif self._chain is not None:
-                self._contribute(reference, adjoint * partial, kind.spec)
-            elif source in whole:
-                whole[source] = whole[source] + adjoint * partial
+            if type(partial) is Factors:
+                term = (term := adjoint * partial.first) and term * partial.second
             else:
-                whole[source] = adjoint * partial
+                term = adjoint * partial
+            if element := reference & ELEMENT_MASK:
+                self.adjoints.add_to_element(source, element - 1, term)
+            elif self._chain is not None:
+                self._contribute(reference, term, kind.spec)
+            elif source in whole:
+                whole[source] = whole[source] + term
+            else:
+                whole[source] = term
 
     def _step(self, number: int, kind: Kind, references: Sequence[int]) -> None:
         tape, adjoints, primitive = self.tape, self.adjoints, kind.primitive
