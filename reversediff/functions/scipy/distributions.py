@@ -11,17 +11,26 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from reversediff.functions.scipy.special import log_expit, log_of_inverse_boxcox
+from reversediff.functions.scipy.special import inverse_boxcox, log_expit
+from reversediff.primitives.composite import composite
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.special.ufuncs import beta_log_density, student_log_density
+from reversediff.primitives.special.boxcox import log_of_inverse_boxcox
+from reversediff.primitives.special.densities import (
+    LOG_ROOT_TWO_PI,
+    beta_density,
+    gamma_density,
+    student_log_density,
+    with_power,
+)
+from reversediff.primitives.special.polygamma import polygamma_step
 
 Formula = Callable[..., Value]
 
 # For each class of distribution, its formulas under the names of SciPy's methods.
 FORMULAS: dict[type, dict[str, Formula]] = {}
 
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+_log_of_inverse_boxcox = log_of_inverse_boxcox(0)
 
 
 def _exp_of(formula: Formula) -> Formula:
@@ -64,20 +73,90 @@ def _declare_symmetric(distribution: Any, **formulas: Formula) -> None:
 
 
 def _normal_log_density(x: Value) -> Value:
-    return -0.5 * np.square(x) - _LOG_ROOT_TWO_PI
+    return -0.5 * np.square(x) - LOG_ROOT_TWO_PI
 
 
-def _normal_log_mass(a: Value, b: Value) -> Value:
-    """Of the interval from `a` to `b`, reflected into the left tail, where digits are kept."""
+def _normal_mass(a: Value, b: Value) -> tuple[Value, Value]:
+    """The mass from `a` to `b` is `exp(first) * second`, even where it would underflow."""
+    # The interval is reflected into the left tail, where digits are kept.
     ends = where(a > 0, -b, a), where(a > 0, -a, b)
     # An infinite end stays where it is, whatever its slope.
     low, high = (special.log_ndtr(where(np.isinf(x), np.sign(x) * np.inf, x)) for x in ends)
-    return high + np.log(-np.expm1(where(low == -np.inf, -np.inf, low - high)))
+    return high, where(low == -np.inf, -np.inf, low - high)
+
+
+def _normal_log_mass(a: Value, b: Value) -> Value:
+    high, gap = _normal_mass(a, b)
+    return high + _log_of_complement(gap)
+
+
+def _log_of_complement(logarithm: Value) -> Value:
+    """`log(1 - exp(logarithm))`."""
+    return where(logarithm > -0.7, np.log(-np.expm1(logarithm)), np.log1p(-np.exp(logarithm)))
+
+
+def _truncated_tails() -> dict[str, Formula]:
+    def share(low: Value, high: Value, a: Value, b: Value) -> Value:
+        logarithm, gap = _normal_mass(low, high)
+        return -np.expm1(gap) * np.exp(logarithm - _normal_log_mass(a, b))
+
+    def log_share(low: Value, high: Value, other: Value, a: Value, b: Value) -> Value:
+        logarithm = _normal_log_mass(low, high) - _normal_log_mass(a, b)
+        return where(other < 0.5, np.log1p(-other), logarithm)
+
+    return {
+        "cdf": lambda x, a, b: share(a, x, a, b),
+        "sf": lambda x, a, b: share(x, b, a, b),
+        "logcdf": lambda x, a, b: log_share(a, x, share(x, b, a, b), a, b),
+        "logsf": lambda x, a, b: log_share(x, b, share(a, x, a, b), a, b),
+    }
 
 
 def _extreme_log_density(x: Value, c: Value) -> Value:
-    reduced = log_of_inverse_boxcox(x, -c)
+    reduced = _log_of_inverse_boxcox(x, -c)
     return where(reduced == -np.inf, -np.inf, (c - 1) * reduced - np.exp(-reduced))
+
+
+def _kappa_log_cdf(x: Value, h: Value, k: Value) -> Value:
+    return _log_of_inverse_boxcox(-np.exp(_log_of_inverse_boxcox(-x, k)), h)
+
+
+def _kappa_log_density(x: Value, h: Value, k: Value) -> Value:
+    return (1 - k) * _log_of_inverse_boxcox(-x, k) + (1 - h) * _kappa_log_cdf(x, h, k)
+
+
+def _log_of_i0e(x: Value) -> Value:
+    """For `x` from zero up, without the kink that `i0e` has there."""
+    is_small = x < 1
+    near = where(is_small, x, 0)
+    return np.log(where(is_small, special.i0(near), special.i0e(x))) - near
+
+
+def _von_mises_log_density(x: Value, kappa: Value) -> Value:
+    return kappa * special.cosm1(x) - math.log(2 * math.pi) - _log_of_i0e(kappa)
+
+
+@composite(lambda x, out: -np.tanh(x / 2))
+def _logistic_log_density(x: Value) -> Value:
+    return -abs(x) - 2 * np.log1p(np.exp(-abs(x)))
+
+
+def _fisk_formulas() -> dict[str, Formula]:
+    def odds(x: Value, c: Value, less: int = 0) -> Value:
+        """Those of the lesser tail, which cannot overflow, over `x ** less`."""
+        return x ** (where(x < 1, c, -c) - less)
+
+    def log_density(x: Value, c: Value) -> Value:
+        return np.log(c) + special.xlogy(where(x < 1, c, -c) - 1, x) - 2 * np.log1p(odds(x, c))
+
+    return {
+        "pdf": lambda x, c: c * odds(x, c, 1) / np.square(1 + odds(x, c)),
+        "logpdf": log_density,
+        "cdf": lambda x, c: where(x < 1, odds(x, c), 1) / (1 + odds(x, c)),
+        "sf": lambda x, c: where(x < 1, 1, odds(x, c)) / (1 + odds(x, c)),
+        "logcdf": lambda x, c: log_expit(c * np.log(x)),
+        "logsf": lambda x, c: -c * np.log(where(x < 1, 1, x)) - np.log1p(odds(x, c)),
+    }
 
 
 def _student_moments(df: Value) -> tuple[Value, Value]:
@@ -103,7 +182,7 @@ _declare_symmetric(
 )
 _declare_symmetric(
     stats.t,
-    logpdf=student_log_density,
+    logpdf=student_log_density(0),
     cdf=lambda x, df: special.stdtr(df, x),
     stats=_student_moments,
 )
@@ -125,20 +204,24 @@ _declare_symmetric(
 )
 _declare_symmetric(
     stats.logistic,
-    logpdf=lambda x: log_expit(x) + log_expit(-x),
+    logpdf=_logistic_log_density,
     cdf=special.expit,
     logcdf=log_expit,
 )
 _declare(stats.expon, logpdf=np.negative, **_from_log_tail("sf", np.negative))
 _declare(
     stats.gamma,
+    pdf=gamma_density,
     logpdf=lambda x, a: special.xlogy(a - 1, x) - x - special.gammaln(a),
     cdf=lambda x, a: special.gammainc(a, x),
     sf=lambda x, a: special.gammaincc(a, x),
 )
 _declare(
     stats.beta,
-    logpdf=beta_log_density,
+    pdf=beta_density,
+    logpdf=lambda x, a, b: (
+        special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
+    ),
     cdf=lambda x, a, b: special.betainc(a, b, x),
     sf=lambda x, a, b: special.betaincc(a, b, x),
     ppf=lambda q, a, b: special.betaincinv(a, b, q),
@@ -155,25 +238,39 @@ _declare(
 )
 _declare(
     stats.weibull_min,
+    pdf=lambda x, c: c * with_power(x, c - 1, special.xlogy(c - 1, x), -(x**c)),
     logpdf=lambda x, c: np.log(c) + special.xlogy(c - 1, x) - x**c,
     **_from_log_tail("sf", lambda x, c: -(x**c)),
     stats=_weibull_moments,
 )
-_declare(
-    stats.fisk,
-    logpdf=lambda x, c: np.log(c) + special.xlogy(c - 1, x) + 2 * log_expit(-c * np.log(x)),
-    **_from_log_tail("sf", lambda x, c: log_expit(-c * np.log(x))),
-)
+_declare(stats.fisk, **_fisk_formulas())
 _declare(
     stats.genpareto,
-    logpdf=lambda x, c: -(1 + c) * log_of_inverse_boxcox(x, c),
-    **_from_log_tail("sf", lambda x, c: -log_of_inverse_boxcox(x, c)),
+    **_from_log_tail("sf", lambda x, c: -_log_of_inverse_boxcox(x, c))
+    | {"sf": lambda x, c: inverse_boxcox(-x, -c)},
+    pdf=lambda x, c: inverse_boxcox(-x, -c, less=1),
+    logpdf=lambda x, c: -(1 + c) * _log_of_inverse_boxcox(x, c),
 )
 _declare(
     stats.genextreme,
     logpdf=_extreme_log_density,
-    **_from_log_tail("cdf", lambda x, c: -np.exp(-log_of_inverse_boxcox(x, -c))),
+    **_from_log_tail("cdf", lambda x, c: -np.exp(-_log_of_inverse_boxcox(x, -c))),
+    ppf=lambda q, c: -special.boxcox(-np.log(q), c),
+    isf=lambda q, c: -special.boxcox(-np.log1p(-q), c),
 )
+_declare(
+    stats.kappa4,
+    logpdf=_kappa_log_density,
+    **_from_log_tail("cdf", _kappa_log_cdf),
+    ppf=lambda q, h, k: -special.boxcox(-special.boxcox(q, h), k),
+    isf=lambda q, h, k: -special.boxcox(-special.boxcox1p(-q, h), k),
+    get_support=lambda h, k: (
+        where(h > 0, -special.boxcox(1 / h, k), where(k < 0, 1 / k, -np.inf)),
+        where(k > 0, 1 / k, np.inf),
+    ),
+    argcheck=lambda h, k: np.True_,
+)
+_declare(stats.vonmises, logpdf=_von_mises_log_density)
 _declare(
     stats.skewnorm,
     logpdf=lambda x, a: math.log(2) + _normal_log_density(x) + special.log_ndtr(a * x),
@@ -181,44 +278,27 @@ _declare(
 _declare(
     stats.truncnorm,
     logpdf=lambda x, a, b: _normal_log_density(x) - _normal_log_mass(a, b),
-    cdf=lambda x, a, b: np.exp(_normal_log_mass(a, x) - _normal_log_mass(a, b)),
-    sf=lambda x, a, b: np.exp(_normal_log_mass(x, b) - _normal_log_mass(a, b)),
+    **_truncated_tails(),
 )
 
 
-# A mass that vanishes at the edge of a parameter's range still has a slope there, which the
-# exponential of its logarithm would lose. So at the edge each is written as a plain product.
+def _binomial_mass(k: Value, n: Value, p: Value) -> Value:
+    return beta_density(p, k + 1, n - k + 1) / (n + 1)
 
 
-def _poisson_log_mass(k: Value, mu: Value) -> Value:
-    return special.xlogy(k, mu) - special.gammaln(k + 1) - mu
+def _negative_binomial_mass(k: Value, n: Value, p: Value) -> Value:
+    return beta_density(p, n + 1, k + 1) * n / ((n + k) * (n + k + 1))
 
 
-def _poisson_mass(k: Value, mu: Value) -> Value:
-    at_edge = mu**k * np.exp(-mu) * special.rgamma(k + 1)
-    return where(mu == 0, at_edge, np.exp(_poisson_log_mass(k, mu)))
-
-
-def _trials(log_ways: Formula, outcomes: Formula) -> dict[str, Formula]:
-    """The masses of `ways * p**successes * (1 - p)**failures`."""
-
-    def log_mass(k: Value, n: Value, p: Value) -> Value:
-        successes, failures = outcomes(k, n)
-        return log_ways(k, n) + special.xlogy(successes, p) + special.xlog1py(failures, -p)
-
-    def mass(k: Value, n: Value, p: Value) -> Value:
-        successes, failures = outcomes(k, n)
-        ways = np.exp(np.minimum(log_ways(k, n), 700))
-        at_edge = ways * p**successes * (1 - p) ** failures
-        return where((p == 0) | (p == 1), at_edge, np.exp(log_mass(k, n, p)))
-
-    return {"logpmf": log_mass, "pmf": mass}
+@composite(lambda n, k, out: (lambda: polygamma_step(0)(n, k), lambda: special.psi(n + k)))
+def _log_of_rising(n: Value, k: Value) -> Value:
+    return special.gammaln(n + k) - special.gammaln(n)
 
 
 _declare(
     stats.poisson,
-    logpmf=_poisson_log_mass,
-    pmf=_poisson_mass,
+    pmf=lambda k, mu: gamma_density(mu, k + 1),
+    logpmf=lambda k, mu: special.xlogy(k, mu) - special.gammaln(k + 1) - mu,
     cdf=lambda k, mu: special.gammaincc(k + 1, mu),
     sf=lambda k, mu: special.gammainc(k + 1, mu),
     stats=lambda mu: (mu, mu),
@@ -232,18 +312,21 @@ _declare(
 )
 _declare(
     stats.binom,
-    **_trials(
-        lambda k, n: special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1),
-        lambda k, n: (k, n - k),
+    pmf=_binomial_mass,
+    logpmf=lambda k, n, p: (
+        _log_of_rising(n - k + 1, k)
+        - special.gammaln(k + 1)
+        + special.xlogy(k, p)
+        + special.xlog1py(n - k, -p)
     ),
     cdf=lambda k, n, p: special.betaincc(k + 1, n - k, p),
     sf=lambda k, n, p: special.betainc(k + 1, n - k, p),
 )
 _declare(
     stats.nbinom,
-    **_trials(
-        lambda k, n: special.gammaln(n + k) - special.gammaln(k + 1) - special.gammaln(n),
-        lambda k, n: (n, k),
+    pmf=_negative_binomial_mass,
+    logpmf=lambda k, n, p: (
+        _log_of_rising(n, k) - special.gammaln(k + 1) + special.xlogy(n, p) + special.xlog1py(k, -p)
     ),
     cdf=lambda k, n, p: special.betainc(n, k + 1, p),
     sf=lambda k, n, p: special.betaincc(n, k + 1, p),

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -13,10 +13,11 @@ import reversediff.functions.scipy.special  # noqa: F401  (registers the ufuncs 
 from reversediff.functions.arguments import as_doubles
 from reversediff.functions.numpy import linalg
 from reversediff.functions.numpy.norms import vector_norm
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import Rule, Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.linalg.basic import cholesky, solve_triangular
 from reversediff.primitives.registry import implements, missing_rule, unsupported
+from reversediff.primitives.special.densities import with_power
 from reversediff.tracked.plain import DECLINED, call_on_guarded
 
 # SciPy takes an eigenvalue for zero below this fraction of the largest.
@@ -145,8 +146,23 @@ def frozen_pdf(self: Any, x: Any) -> Value:
     return Normal(self.mean, self.cov_object).pdf(x)
 
 
-@implements(type(stats.dirichlet).logpdf)
-def dirichlet_logpdf(self: Any, x: Any, alpha: Any) -> Value:
+class _Powers(NamedTuple):
+    """`exp(log_constant) * prod(bases ** exponents)`, along their last axis."""
+
+    bases: Value
+    exponents: Value
+    log_constant: Value
+
+    def logarithm(self) -> Value:
+        return self.log_constant + np.sum(special.xlogy(self.exponents, self.bases), axis=-1)
+
+    @np.errstate(all="ignore")
+    def value(self) -> Value:
+        logarithms = special.xlogy(self.exponents, self.bases)
+        return with_power(self.bases, self.exponents, logarithms, self.log_constant, axis=-1)
+
+
+def _dirichlet(method: Rule, x: Any, alpha: Any) -> Value:
     x, alpha = as_doubles(x), as_doubles(alpha)
     if alpha.ndim != 1 or np.any(alpha <= 0):
         raise ValueError("alpha must be a vector of positive numbers")
@@ -157,28 +173,37 @@ def dirichlet_logpdf(self: Any, x: Any, alpha: Any) -> Value:
     if np.any((x < 0) | (x > 1) | ((x.T == 0) & (alpha < 1)).T | (abs(x.sum(axis=0) - 1) > 1e-9)):
         raise ValueError("each point must lie in the simplex, where the density is finite")
     constant = special.gammaln(np.sum(alpha)) - np.sum(special.gammaln(alpha))
-    result = constant + np.sum(special.xlogy(alpha - 1, x.T), axis=-1)
+    result = method(_Powers(x.T, alpha - 1, constant))
     return result[0] if result.shape == (1,) else result
+
+
+@implements(type(stats.dirichlet).logpdf)
+def dirichlet_logpdf(self: Any, x: Any, alpha: Any) -> Value:
+    return _dirichlet(_Powers.logarithm, x, alpha)
 
 
 @implements(type(stats.dirichlet).pdf)
 def dirichlet_pdf(self: Any, x: Any, alpha: Any) -> Value:
-    return np.exp(dirichlet_logpdf(self, x, alpha))
+    return _dirichlet(_Powers.value, x, alpha)
 
 
-@implements(type(stats.multinomial).logpmf)
-def multinomial_logpmf(self: Any, x: Any, n: Any, p: Any) -> Value:
+def _multinomial(method: Rule, impossible: float, x: Any, n: Any, p: Any) -> Value:
     x, n, p = as_doubles(x), as_doubles(n), as_doubles(p)
     if x.shape[-1:] != p.shape[-1:] or np.any(x != np.floor(x)):
         raise ValueError(f"expected whole counts that match probabilities of shape {p.shape}")
     if np.any(abs(np.sum(p, axis=-1) - 1) > 1e-12):
         raise unsupported("multinomial", "the probabilities do not add up to one")
-    terms = special.xlogy(x, p) - special.gammaln(x + 1)
-    result = special.gammaln(n + 1) + np.sum(terms, axis=-1)
-    result = where(np.any(x < 0, axis=-1) | (np.sum(x, axis=-1) != n), -np.inf, result)
+    log_ways = special.gammaln(n + 1) - np.sum(special.gammaln(x + 1), axis=-1)
+    result = method(_Powers(p, x, log_ways))
+    result = where(np.any(x < 0, axis=-1) | (np.sum(x, axis=-1) != n), impossible, result)
     return where(np.any(p < 0, axis=-1) | (n < 0), np.nan, result)
+
+
+@implements(type(stats.multinomial).logpmf)
+def multinomial_logpmf(self: Any, x: Any, n: Any, p: Any) -> Value:
+    return _multinomial(_Powers.logarithm, -np.inf, x, n, p)
 
 
 @implements(type(stats.multinomial).pmf)
 def multinomial_pmf(self: Any, x: Any, n: Any, p: Any) -> Value:
-    return np.exp(multinomial_logpmf(self, x, n, p))
+    return _multinomial(_Powers.value, 0.0, x, n, p)

@@ -2,18 +2,23 @@
 
 import math
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import special
 
-import reversediff.primitives.special.bessel
-import reversediff.primitives.special.ufuncs  # noqa: F401  (these declare the primitives used here)
+import reversediff.primitives.special.ufuncs  # noqa: F401  (this declares the primitives used here)
 from reversediff.functions.arguments import inexact
 from reversediff.operands.coercion import as_array, as_operand, promoted
+from reversediff.primitives.composite import composite
 from reversediff.primitives.core import PRIMITIVES, Rule, Traced, Value
-from reversediff.primitives.elementwise import stop_gradient, where
+from reversediff.primitives.elementwise import as_dtype, stop_gradient, where
 from reversediff.primitives.registry import implements, unsupported
+from reversediff.primitives.special.bessel import SPHERICAL, Spherical
+from reversediff.primitives.special.boxcox import boxcox, log_of_inverse_boxcox
+from reversediff.primitives.special.densities import with_power
 from reversediff.primitives.special.polygamma import hurwitz_zeta, polygamma
 from reversediff.tracked.base import carries_derivative
 
@@ -47,6 +52,20 @@ implements(special.chdtr)(lambda df, x: special.gammainc(df / 2, x / 2))
 implements(special.chdtrc)(lambda df, x: special.gammaincc(df / 2, x / 2))
 implements(special.pdtr)(lambda k, mu: special.gammaincc(np.floor(k) + 1, mu))
 implements(special.pdtrc)(lambda k, mu: special.gammainc(np.floor(k) + 1, mu))
+
+
+def _spherical(primitive: Spherical) -> Rule:
+    @_quietly
+    def implementation(n: Any, z: Any, derivative: bool = False) -> Value:
+        z = inexact(z)
+        n = as_dtype(np.trunc(inexact(n)), z.dtype)
+        return where(n < 0, np.nan, primitive.slope(n, z)) if derivative else primitive(n, z)
+
+    return implementation
+
+
+for _function, _primitive in SPHERICAL.items():
+    implements(_function)(_spherical(_primitive))
 
 
 @implements(special.zeta)
@@ -100,10 +119,9 @@ def as_integers(name: str, value: Any) -> Value:
 
 
 @implements(special.log_expit)
+@composite(lambda x, out: special.expit(-x))
 def log_expit(x: Value) -> Value:
-    # Selecting a side, as `abs` and `minimum` would not, keeps every derivative right at zero.
-    x = inexact(x)
-    return where(x < 0, x, 0) - np.log1p(np.exp(where(x < 0, x, -x)))
+    return where(x < 0, x, 0) - np.log1p(np.exp(-abs(x)))
 
 
 if hasattr(special, "softplus"):
@@ -111,34 +129,30 @@ if hasattr(special, "softplus"):
 
 
 @implements(special.exprel)
-@_quietly
 def exprel(x: Value) -> Value:
-    # Near zero the quotient's derivatives would cancel, so its series takes over.
-    x, series = inexact(x), 1.0
-    for k in range(12, 1, -1):
-        series = 1 + series * x / k
-    return where(abs(x) < 0.1, series, where(x == np.inf, np.inf, np.expm1(x) / x))
-
-
-def _boxcox_of_log(logarithm: Value, lmbda: Value) -> Value:
-    exponent = lmbda * logarithm
-    at_infinity = where(lmbda == 0, logarithm, np.expm1(exponent) / lmbda)
-    return where(np.isinf(logarithm), at_infinity, logarithm * exprel(exponent))
+    return where(x == np.inf, np.inf, boxcox(0)(math.e, 1, inexact(x)))
 
 
 @_quietly
-def log_of_inverse_boxcox(y: Value, lmbda: Value) -> Value:
-    """`log1p(lmbda * y) / lmbda`, smooth through its limit at `lmbda = 0`."""
-    t, series = lmbda * y, 0.0
-    for k in range(10, 0, -1):
-        series = 1 / k - t * series
-    return where(abs(t) < 0.02, y * series, where(lmbda == 0, y, np.log1p(t) / lmbda))
+def inverse_boxcox(y: Value, lmbda: Value, less: int = 0) -> Value:
+    """`(1 + lmbda * y) ** (1 / lmbda - less)`, which is `exp(y)` in the limit `lmbda = 0`."""
+    logarithm = log_of_inverse_boxcox(0)(y, lmbda)
+    # Only a base near zero needs its exponent, and `lmbda` is not zero there.
+    base = 1 + lmbda * y
+    exponent = 1 / where(base < 0.5, lmbda, 1) - less
+    base = where(base < 0, np.nan, base)
+    return with_power(base, exponent, logarithm * (1 - less * lmbda) if less else logarithm, 0.0)
 
 
-implements(special.boxcox)(_quietly(lambda x, lmbda: _boxcox_of_log(np.log(x), lmbda)))
-implements(special.boxcox1p)(_quietly(lambda x, lmbda: _boxcox_of_log(np.log1p(x), lmbda)))
-implements(special.inv_boxcox)(lambda y, lmbda: np.exp(log_of_inverse_boxcox(y, lmbda)))
-implements(special.inv_boxcox1p)(lambda y, lmbda: np.expm1(log_of_inverse_boxcox(y, lmbda)))
+@implements(special.inv_boxcox1p)
+def inv_boxcox1p(y: Value, lmbda: Value) -> Value:
+    near_zero = np.expm1(log_of_inverse_boxcox(0)(y, lmbda))
+    return where(lmbda * y < -0.99, inverse_boxcox(y, lmbda) - 1, near_zero)
+
+
+implements(special.boxcox)(_quietly(lambda x, lmbda: boxcox(0)(x, np.log(x), lmbda)))
+implements(special.boxcox1p)(_quietly(lambda x, lmbda: boxcox(0)(1 + x, np.log1p(x), lmbda)))
+implements(special.inv_boxcox)(lambda y, lmbda: inverse_boxcox(y, lmbda))
 
 
 @implements(special.huber)
@@ -147,17 +161,62 @@ def huber(delta: Value, r: Value) -> Value:
     return np.where(delta < 0, np.inf, loss)[()]
 
 
+def _pseudo_huber_curvatures(delta: Value, r: Value) -> tuple[Value, Value, Value]:
+    """In `delta` twice, in both, and in `r` twice."""
+    length = np.hypot(delta, r)
+    flat, steep = delta / length, r / length
+    return -np.square(steep * steep / (1 + flat)) * (2 + flat), steep**3, flat**3
+
+
+@composite(lambda delta, r, out: _pseudo_huber_curvatures(delta, r)[:2])
+def _pseudo_huber_by_delta(delta: Value, r: Value) -> Value:
+    length = np.hypot(delta, r)
+    return np.square(r * r / (length + delta)) / length
+
+
+@composite(lambda delta, r, out: _pseudo_huber_curvatures(delta, r)[1:])
+def _pseudo_huber_by_r(delta: Value, r: Value) -> Value:
+    return delta * r / np.hypot(delta, r)
+
+
+@composite(
+    lambda *args: (
+        partial(_pseudo_huber_by_delta, *args[:2]),
+        partial(_pseudo_huber_by_r, *args[:2]),
+    )
+)
+def _pseudo_huber(delta: Value, r: Value) -> Value:
+    return delta * r * r / (delta + np.hypot(delta, r))
+
+
 @implements(special.pseudo_huber)
-@_quietly
 def pseudo_huber(delta: Value, r: Value) -> Value:
-    loss = delta * r * r / (delta + np.hypot(delta, r))
-    return np.where(delta < 0, np.inf, np.where(delta == 0, 0, loss))[()]
+    is_plain = (delta < 0) | ((delta == 0) & (r == 0))
+    return where(is_plain, np.where(delta < 0, np.inf, 0.0), _pseudo_huber(delta, r))
 
 
-def _peak(a: Value, axis: Any) -> Value:
-    """A shift that keeps exponentials in range. It cancels, so it needs no derivative."""
-    peak = np.max(stop_gradient(a), axis, keepdims=True)
-    return where(np.isfinite(peak), peak, 0)
+class _Shifted:
+    """An array less its winner along some axes: the first element of the highest rank.
+
+    The shift keeps exponentials in range. It also makes the winner's term a constant, so that the
+    winner's slopes are the sum of the others', and not a difference of near equals. Where the
+    highest rank is not finite there is no winner, and no shift.
+    """
+
+    def __init__(self, a: Value, axis: Any, ranks: Value) -> None:
+        axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+        shape = [n if k in axes else 1 for k, n in enumerate(a.shape)]
+        places, ranks = np.arange(float(math.prod(shape))).reshape(shape), stop_gradient(ranks)
+        peak = np.max(ranks, axes, keepdims=True)
+        first = np.min(where(ranks == peak, places, np.inf), axes, keepdims=True)
+        self._axes, self.has_winner = axes, np.isfinite(peak)
+        self._is_winner = places == where(self.has_winner, first, -1)
+        self.winner = np.sum(where(self._is_winner, a, 0), axes, keepdims=True)
+        self.gaps = where(self._is_winner, 0, a - self.winner)
+
+    def log_of_total(self) -> Value:
+        others = np.sum(where(self._is_winner, 0, np.exp(self.gaps)), self._axes, keepdims=True)
+        return np.log1p(where(self.has_winner, others, others - 1))
 
 
 @implements(special.logsumexp)
@@ -172,33 +231,28 @@ def logsumexp(
     a = a if a.ndim else a.reshape(1)
     if not a.size:
         return special.logsumexp(np.empty(a.shape, a.dtype), axis, None, keepdims, return_sign)
-    if b is None:
-        peak = _peak(a, axis)
-        terms = np.exp(a - peak)
-    else:
-        # A term with no weight counts for nothing, however large its exponent.
-        peak = _peak(where(np.equal(b, 0), -np.inf, a), axis)
-        terms = np.exp(a - peak)
-        terms = where((b == 0) & ~np.isfinite(terms), 0, b * terms)
-    total = np.sum(terms, axis, keepdims=keepdims)
-    logarithm = np.log(abs(total) if return_sign else total)
-    if b is None:
-        # Where every term is -inf, none has a slope to pass on.
-        logarithm = where(total == 0, -np.inf, logarithm)
-    result = logarithm + peak.reshape(total.shape)
+    if b is None and not return_sign:
+        shifted = _Shifted(a, axis, a)
+        result = shifted.log_of_total() + shifted.winner
+        return result if keepdims else np.squeeze(result, axis)[()]
+    # A term with no weight counts for nothing, however large its exponent.
+    b = 1 if b is None else b
+    shifted = _Shifted(a, axis, where(np.equal(b, 0), -np.inf, a))
+    terms = np.exp(shifted.gaps)
+    total = np.sum(where((b == 0) & ~np.isfinite(terms), 0, b * terms), axis, keepdims=keepdims)
+    result = np.log(abs(total) if return_sign else total) + shifted.winner.reshape(total.shape)
     return (result, np.sign(total)) if return_sign else result
 
 
 @implements(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Value:
-    x = inexact(x)
-    terms = np.exp(x - np.max(stop_gradient(x), axis, keepdims=True))
-    return terms / np.sum(terms, axis, keepdims=True)
+    shifted = _Shifted(x := inexact(x), axis, x)
+    terms = np.exp(shifted.gaps)
+    return terms / where(shifted.has_winner, np.sum(terms, axis, keepdims=True), np.nan)
 
 
 @implements(special.log_softmax)
 @_quietly
 def log_softmax(x: Any, axis: Any = None) -> Value:
-    x = inexact(x)
-    shifted = x - _peak(x, axis)
-    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+    shifted = _Shifted(x := inexact(x), axis, x)
+    return shifted.gaps - shifted.log_of_total()

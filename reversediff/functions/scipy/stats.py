@@ -19,6 +19,7 @@ from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.registry import implements, unsupported
+from reversediff.tracked.base import carries_derivative
 
 Method = Callable[..., Value]
 
@@ -44,7 +45,7 @@ class _Parametrised:
         self.distribution = distribution
         shapes, loc, scale = distribution._parse_args(*args, **kwargs)
         *self.shapes, self.loc, self.scale = (as_doubles(value) for value in (*shapes, loc, scale))
-        self.low, self.high = self.own("get_support")
+        self.low, self.high = self.formula("get_support")
 
     def own(self, name: str, *points: Value) -> Any:
         """Call one of the methods by which a subclass tells SciPy about its distribution."""
@@ -80,7 +81,7 @@ class _Parametrised:
             for shape in self.shapes:
                 valid = valid & (shape > 0)
         else:
-            valid = valid & self.own("argcheck")
+            valid = valid & self.formula("argcheck")
         return _unless(~valid if x is None else ~valid | np.isnan(x), np.nan, result)
 
 
@@ -107,19 +108,38 @@ def _mass(name: str, given: _Parametrised, k: Any) -> Value:
     return given.or_nan(result, k)
 
 
+def _on_edge(is_on: Value, limit: Value, result: Value, *sources: Value) -> Value:
+    """`result`, but `limit` where a point `is_on` the edge of its range.
+
+    If the point's `sources` can move it off, the formula stays wherever it gives that limit too.
+    It has the slope from inside.
+    """
+    if any(map(carries_derivative, sources)):
+        is_on = is_on & ~((result == limit) & np.isfinite(result))
+    return _unless(is_on, limit, result)
+
+
 def _cumulative(name: str, given: _Parametrised, x: Any) -> Value:
+    x = as_doubles(x)
     z, (below, above) = given.standardised(x), _LIMITS[name]
     if isinstance(given.distribution, rv_discrete):
         result = _unless(z < given.low, below, given.formula(name, np.floor(z)))
-    else:
-        result = _unless(z <= given.low, below, given.formula(name, z))
-    return given.or_nan(_unless(z >= given.high, above, result), z)
+        return given.or_nan(_unless(z >= given.high, above, result), z)
+    result = given.formula(name, z)
+    for edge, limit, beyond in (given.low, below, np.less), (given.high, above, np.greater):
+        if _is_exactly(abs(edge), np.inf):
+            result = _unless(z == edge, limit, result)
+        else:
+            result = _unless(
+                beyond(z, edge), limit, _on_edge(z == edge, limit, result, x, given.loc)
+            )
+    return given.or_nan(result, z)
 
 
 def _quantile(name: str, given: _Parametrised, q: Any) -> Value:
     q = as_doubles(q)
     first, last = (given.low, given.high) if name == "ppf" else (given.high, given.low)
-    z = _unless(q == 0, first, _unless(q == 1, last, given.formula(name, q)))
+    z = _on_edge(q == 0, first, _on_edge(q == 1, last, given.formula(name, q), q), q)
     return given.or_nan(_unless((q < 0) | (q > 1), np.nan, z) * given.scale + given.loc, q)
 
 
@@ -170,3 +190,16 @@ for _name in ("ppf", "isf"):
     implements(getattr(rv_continuous, _name))(_method(_quantile, _name, "q"))
 for _name in ("mean", "var", "std", "entropy"):
     implements(getattr(rv_continuous, _name), getattr(rv_discrete, _name))(_summary(_name))
+
+
+def _use_in_scipy(family: type, name: str, formula: Method) -> None:
+    """Stand in for a private method, which SciPy calls from `nnlf` and from other distributions."""
+    if own := vars(family).get(f"_{name}"):
+        implements(own)(
+            np.errstate(all="ignore")(lambda self, *args: formula(*map(as_doubles, args)))
+        )
+
+
+for _family, _formulas in FORMULAS.items():
+    for _name in _formulas.keys() & {"logpdf", "logpmf"}:
+        _use_in_scipy(_family, _name, _formulas[_name])

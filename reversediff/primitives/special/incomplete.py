@@ -1,8 +1,8 @@
-"""Derivatives of the incomplete gamma and beta functions in their shape parameters.
+"""Derivatives of the gamma, beta and Student distribution functions in their shape parameters.
 
-These have no closed form, so the density's own derivative is integrated. The variable `u` is
-`log(x)` for the gamma function and `logit(x)` for the beta. In it both densities are smooth and
-log-concave over the whole line, and one fixed quadrature serves all parameters and orders.
+These have no closed form, so the density's own derivative is integrated. Each family has a
+variable `u`, such as `log(x)` for the gamma, in which its density is smooth and log-concave over
+the whole line. So one quadrature serves all parameters and orders.
 """
 
 import functools
@@ -15,38 +15,50 @@ import numpy as np
 from scipy import special
 
 from reversediff.primitives.core import DType, Rule, Value
-from reversediff.primitives.elementwise import Elementwise, scale
-from reversediff.primitives.special.polygamma import polygamma
+from reversediff.primitives.elementwise import Elementwise, scale, where
+from reversediff.primitives.special import densities
+from reversediff.primitives.special.polygamma import polygamma, polygamma_step
 
 # How many times to differentiate in each shape parameter.
 Orders = tuple[int, ...]
-
-# The trapezoid rule after the substitution `exp(t - exp(-t))`, for integrals from 0 to infinity.
-_STEP = 1 / 16
-_GRID = np.arange(-3.5, 40, _STEP)
-_NODES = np.exp(_GRID - np.exp(-_GRID))
-_WEIGHTS = _STEP * _NODES * (1 + np.exp(-_GRID))
 
 # Bounds the memory of the quadrature, which takes a row of nodes for each element.
 _BLOCK = 512
 
 
+@functools.cache
+def _quadrature(step: float) -> tuple[Value, Value]:
+    """The trapezoid rule after the substitution `exp(t - exp(-t))`, for integrals from 0 up."""
+    grid = np.arange(-3.5, 40, step)
+    nodes = np.exp(grid - np.exp(-grid))
+    return nodes, step * nodes * (1 + np.exp(-grid))
+
+
 class Family:
-    """Densities in `u` whose logarithm is linear in the shapes, but for a normalising term."""
+    """Distributions of `x` that differ in their shapes."""
 
     name: str
+    density: Rule
 
-    def log_density(self, orders: Orders, u: Value, *shapes: Value) -> Value:
-        """The logarithm of the density, differentiated in the shapes."""
+    def variable(self, x: Value, *shapes: Value) -> Value:
+        """The `u` at `x`."""
+        raise NotImplementedError
+
+    def log_density(self, u: Value, *shapes: Value) -> Value:
+        """The logarithm of the density of `u`."""
+        raise NotImplementedError
+
+    def score(self, orders: Orders, u: Value, *shapes: Value) -> Value:
+        """The logarithm of the density of `x`, differentiated in the shapes at least once."""
         raise NotImplementedError
 
     def slope_and_bend(self, u: Value, *shapes: Value) -> tuple[Value, Value]:
-        """The first and minus the second derivative in `u` of the density's logarithm."""
+        """The first and minus the second derivative of `log_density` in `u`."""
         raise NotImplementedError
 
-    def density(self, orders: Orders, u: Value, *shapes: Value) -> Value:
-        """The density, differentiated in the shapes by Leibniz's rule on `f' = f * log(f)'`."""
-        logarithm = functools.cache(lambda orders: self.log_density(orders, u, *shapes))
+    def _ratio(self, orders: Orders, u: Value, *shapes: Value) -> Value:
+        """A derivative of the density over the density, by Leibniz's rule on `f' = f * log(f)'`."""
+        score = functools.cache(lambda orders: self.score(orders, u, *shapes))
 
         @functools.cache
         def ratio(orders: Orders) -> Value:
@@ -56,28 +68,35 @@ class Family:
             rest = _stepped(orders, first, -1)
             return sum(
                 math.prod(map(math.comb, rest, taken))
-                * logarithm(_stepped(taken, first, 1))
+                * score(_stepped(taken, first, 1))
                 * ratio(tuple(n - k for n, k in zip(rest, taken, strict=True)))
                 for taken in itertools.product(*(range(n + 1) for n in rest))
             )
 
-        return scale(np.exp(logarithm((0,) * len(orders))), ratio(orders))
+        return ratio(orders)
 
-    def _integrate(self, orders: Orders, u: Value, *shapes: Value) -> Value:
+    def _density_derivative(self, orders: Orders, x: Value, *shapes: Value) -> Value:
+        ratio = self._ratio(orders, self.variable(x, *shapes), *shapes)
+        return scale(self.density(x, *shapes), ratio)
+
+    def _integrate(self, orders: Orders, x: Value, *shapes: Value) -> Value:
         # Over the whole line the derivative integrates to zero, so either tail gives the answer.
         # The one away from the mode falls steadily, and keeps its digits however small it is.
+        u = self.variable(x, *shapes)
         slope, bend = self.slope_and_bend(u, *shapes)
         step = np.where(slope > 0, -1, 1) / np.maximum(abs(slope) + np.sqrt(bend), 1)
-        # A shape below one is the rate at which a tail decays, so it sets how far to go.
-        count = np.searchsorted(
-            _NODES, 100 / np.min(shapes, where=np.greater(shapes, 0), initial=1)
-        )
-        values = self.density(orders, u + step * _NODES[:count], *shapes)
-        return np.where(np.isinf(u), 0, -step * (values @ _WEIGHTS[:count, None]))[:, 0]
+        # A shape below one is the rate at which a tail decays, so it sets how far to go. A small
+        # one also makes a long plateau, whose far edge needs closer nodes.
+        least = np.min(shapes, where=np.greater(shapes, 0), initial=1)
+        nodes, weights = _quadrature(1 / 16 if least > 0.05 else 1 / 64)
+        count = np.searchsorted(nodes, 100 / least)
+        at = u + step * nodes[:count]
+        values = scale(np.exp(self.log_density(at, *shapes)), self._ratio(orders, at, *shapes))
+        return np.where(np.isinf(u), 0, -step * (values @ weights[:count, None]))
 
     @functools.cache  # noqa: B019  (the two families live for ever)
     def derivative(self, *orders: int) -> Elementwise:
-        """The distribution function of `(u, *shapes)`, differentiated in the shapes."""
+        """The distribution function of `(x, *shapes)`, differentiated in the shapes."""
 
         def evaluate(*operands: Value) -> Value:
             arrays = np.broadcast_arrays(*operands)
@@ -92,8 +111,8 @@ class Family:
             higher: list[Rule] = [
                 self.derivative(*_stepped(orders, k, 1)) for k in range(len(orders))
             ]
-            by_u: Rule = functools.partial(self.density, orders)
-            return tuple(functools.partial(function, *operands) for function in (by_u, *higher))
+            by_x: Rule = functools.partial(self._density_derivative, orders)
+            return tuple(functools.partial(function, *operands) for function in (by_x, *higher))
 
         evaluate.__name__ = f"{self.name}_derivative_{'_'.join(map(str, orders))}"
         return Elementwise(evaluate, partials, resolve=_widest, builtin=False)
@@ -109,11 +128,18 @@ def _stepped(orders: Orders, position: int, step: int) -> Orders:
 
 class _Gamma(Family):
     name = "gammainc"
+    density = staticmethod(densities.gamma_density)
 
-    def log_density(self, orders: Orders, u: Value, *shapes: Value) -> Value:
+    def variable(self, x: Value, *shapes: Value) -> Value:
+        return np.log(x)
+
+    def log_density(self, u: Value, *shapes: Value) -> Value:
+        (a,), x = shapes, np.exp(u)
+        plain = a * u - x - special.gammaln(a)
+        return plain + densities.gamma_correction(plain, x, a)
+
+    def score(self, orders: Orders, u: Value, *shapes: Value) -> Value:
         (order,), (a,) = orders, shapes
-        if not order:
-            return a * u - np.exp(u) - special.gammaln(a)
         return u - special.psi(a) if order == 1 else -polygamma(order - 1, a)
 
     def slope_and_bend(self, u: Value, *shapes: Value) -> tuple[Value, Value]:
@@ -122,15 +148,21 @@ class _Gamma(Family):
 
 class _Beta(Family):
     name = "betainc"
+    density = staticmethod(densities.beta_density)
 
-    def log_density(self, orders: Orders, u: Value, *shapes: Value) -> Value:
+    def variable(self, x: Value, *shapes: Value) -> Value:
+        return special.logit(x)
+
+    def log_density(self, u: Value, *shapes: Value) -> Value:
+        (a, b), log_x, log_rest = shapes, special.log_expit(u), special.log_expit(-u)
+        plain = a * log_x + b * log_rest - special.betaln(a, b)
+        return plain + densities.beta_correction(plain, log_x, log_rest, a, b)
+
+    def score(self, orders: Orders, u: Value, *shapes: Value) -> Value:
         (a, b), total = shapes, sum(orders)
-        if not total:
-            return a * special.log_expit(u) + b * special.log_expit(-u) - special.betaln(a, b)
-        result = polygamma(total - 1, a + b)
         if all(orders):
-            return result
-        result = result - polygamma(total - 1, a if orders[0] else b)
+            return polygamma(total - 1, a + b)
+        result = polygamma_step(total - 1)(*((a, b) if orders[0] else (b, a)))
         return result + special.log_expit(u if orders[0] else -u) if total == 1 else result
 
     def slope_and_bend(self, u: Value, *shapes: Value) -> tuple[Value, Value]:
@@ -138,4 +170,37 @@ class _Beta(Family):
         return a * rest - b * x, (a + b) * x * rest
 
 
-GAMMA, BETA = _Gamma(), _Beta()
+class _Student(Family):
+    name = "stdtr"
+    density = staticmethod(densities.student_density)
+
+    def variable(self, x: Value, *shapes: Value) -> Value:
+        return 2 * np.arcsinh(x / np.sqrt(shapes[0]))
+
+    def log_density(self, u: Value, *shapes: Value) -> Value:
+        (df,) = shapes
+        peak = densities.student_log_density(0)(0.0, df) + np.log(df / 4) / 2
+        return peak - df / 2 * self._log_of_spread(u)
+
+    def score(self, orders: Orders, u: Value, *shapes: Value) -> Value:
+        share = np.square(np.tanh(u / 2))
+        return densities.student_by_df(orders[0], share, self._log_of_spread(u), shapes[0])
+
+    def slope_and_bend(self, u: Value, *shapes: Value) -> tuple[Value, Value]:
+        return -shapes[0] / 2 * np.tanh(u / 2), shapes[0] / 4 / np.cosh(u / 2) ** 2
+
+    def _integrate(self, orders: Orders, x: Value, *shapes: Value) -> Value:
+        # Half the line also integrates to zero, so close to the centre a tail would keep no
+        # digits. The short way from there takes Gauss's rule, whose two points are mirror images.
+        from_centre = x * self._density_derivative(orders, x / math.sqrt(3), *shapes)
+        is_central = x * x < 1e-6 * np.minimum(shapes[0], 1)
+        result = np.where(is_central, from_centre, super()._integrate(orders, x, *shapes))
+        return np.where(np.isinf(shapes[0]), 0, result)
+
+    @staticmethod
+    def _log_of_spread(u: Value) -> Value:
+        """`log1p(x * x / df)`, however large `x` is."""
+        return where(abs(u) < 100, np.log1p(np.square(np.sinh(u / 2))), abs(u) - math.log(4))
+
+
+GAMMA, BETA, STUDENT = _Gamma(), _Beta(), _Student()

@@ -1,11 +1,14 @@
 """The derivatives of the logarithm of the gamma function. Importing this loads SciPy."""
 
 import math
+from functools import cache
 
+import numpy as np
 from scipy import special
 
+from reversediff.primitives.composite import Composite, either
 from reversediff.primitives.core import Traced, Value
-from reversediff.primitives.elementwise import Elementwise, elementwise
+from reversediff.primitives.elementwise import Elementwise, elementwise, where
 from reversediff.primitives.registry import unsupported
 
 
@@ -47,3 +50,39 @@ def polygamma(order: int, x: Value) -> Value:
 @elementwise(special.psi)
 def psi_partial(x: Value, out: Value) -> Value:
     return hurwitz_zeta(2.0, x)
+
+
+def to_pole(x: Value) -> Value:
+    """The distance to the nearest pole of the gamma function."""
+    return abs(x - where(x < 0, np.rint(x), 0))
+
+
+@cache
+def polygamma_step(order: int) -> Composite:
+    """The function `polygamma(order, x + h) - polygamma(order, x)` of `(x, h)`.
+
+    Over a short step the two would cancel, so the next polygamma is integrated, by Gauss's rule
+    on two points. A whole step from one pole to another is finite, as its reflection shows.
+    """
+
+    def polygamma_difference(x: Value, h: Value) -> Value:
+        is_reflected = (x < 0.5) & (x + h < 0.5) & (h == np.rint(h))
+        x, h = where(is_reflected, 1 - x, x), where(is_reflected, -h, h)
+        is_short = abs(h) < 3e-3 * to_pole(x)
+
+        def integral() -> Value:
+            # SciPy is slow at this function, except for huge arguments.
+            middle, reach = where(is_short, x + h / 2, 1e30), h / math.sqrt(12)
+            return (
+                h
+                / 2
+                * (polygamma(order + 1, middle - reach) + polygamma(order + 1, middle + reach))
+            )
+
+        step = either(is_short, integral, lambda: polygamma(order, x + h) - polygamma(order, x))
+        return where(is_reflected, -step, step) if order % 2 else step
+
+    def partials(x: Value, h: Value, out: Value) -> Value:
+        return lambda: polygamma_step(order + 1)(x, h), lambda: polygamma(order + 1, x + h)
+
+    return Composite(polygamma_difference, partials)

@@ -1,14 +1,17 @@
 """The partial derivatives of the ufuncs in `scipy.special`. Importing this loads SciPy."""
 
 import math
+import operator
+from functools import cache, reduce
 
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.core import Value
+from reversediff.primitives.composite import composite, either, polynomial
+from reversediff.primitives.core import Rule, Value
 from reversediff.primitives.elementwise import elementwise, piecewise_constant, scale, where
-from reversediff.primitives.special.incomplete import BETA, GAMMA
-from reversediff.primitives.special.polygamma import no_partial
+from reversediff.primitives.special.incomplete import BETA, GAMMA, STUDENT
+from reversediff.primitives.special.polygamma import no_partial, polygamma_step, to_pole
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -38,28 +41,85 @@ def rgamma_partial(x: Value, out: Value) -> Value:
     return where(x < 0.5, reflected, -out * special.psi(x))
 
 
+# A ratio of gamma functions is smooth and zero where one of those below, `gamma(c)`, has a pole.
+# Its logarithmic slope is infinite there, so nearby the reflection formula is used instead:
+#
+#     rgamma'(c) = gamma(1 - c) cos(pi c) - psi(1 - c) rgamma(c)
+
+
+def _is_near_zero(c: Value, *above: Value) -> Value:
+    """Whether `c` is near a pole, and far nearer than the arguments `above` the line are."""
+    distance = 100 * to_pole(c)
+    return reduce(operator.and_, (distance < to_pole(x) for x in above), distance < 1)
+
+
+def _near_zero(c: Value, reflected_ratio: Value, out: Value) -> Value:
+    """The slope through `rgamma(c)`, given the ratio with `gamma(1 - c)` in that factor's place."""
+    return reflected_ratio * np.cos(np.pi * c) - out * special.psi(1 - c)
+
+
 @elementwise(special.poch)
 def poch_partials(z: Value, m: Value, out: Value) -> Value:
-    top = special.psi(z + m)
-    return lambda: out * (top - special.psi(z)), lambda: out * top
+    def by_m() -> Value:
+        return out * special.psi(z + m)
+
+    def near_zero() -> Value:
+        c, top = where(is_near, z, 0), where(is_near, z + m, 1)
+        return by_m() + _near_zero(c, special.gamma(top) * special.gamma(1 - c), out)
+
+    is_near = _is_near_zero(z, z + m) & (z + m < 170)
+    return lambda: either(is_near, near_zero, lambda: out * polygamma_step(0)(z, m)), by_m
 
 
 @elementwise(special.binom)
 def binom_partials(n: Value, k: Value, out: Value) -> Value:
-    rest = special.psi(n - k + 1)
-    return lambda: out * (special.psi(n + 1) - rest), lambda: out * (rest - special.psi(k + 1))
+    rest = n - k
+    at_rest, at_k = (_is_near_zero(x + 1, n + 1) for x in (rest, k))
+
+    def near_zero() -> Value:
+        c = where(at_rest, rest + 1, where(at_k, k + 1, 0))
+        return _near_zero(c, special.beta(where(at_rest | at_k, n + 1, 1), 1 - c), out)
+
+    def by_n() -> Value:
+        return either(
+            at_rest,
+            lambda: out * special.psi(n + 1) + near_zero(),
+            lambda: -out * polygamma_step(0)(n + 1, -k),
+        )
+
+    def by_k_near_zero() -> Value:
+        slope = near_zero() + out * special.psi(where(at_k, rest, k) + 1)
+        return where(at_k, slope, -slope)
+
+    def by_k_elsewhere() -> Value:
+        return out * polygamma_step(0)(k + 1, rest - k)
+
+    return by_n, lambda: either(at_rest | at_k, by_k_near_zero, by_k_elsewhere)
 
 
 @elementwise(special.betaln)
 def betaln_partials(a: Value, b: Value, out: Value) -> Value:
-    both = special.psi(a + b)
-    return lambda: special.psi(a) - both, lambda: special.psi(b) - both
+    return lambda: -polygamma_step(0)(a, b), lambda: -polygamma_step(0)(b, a)
 
 
 @elementwise(special.beta)
 def beta_partials(a: Value, b: Value, out: Value) -> Value:
-    by_a, by_b = betaln_partials(a, b, out)
-    return lambda: out * by_a(), lambda: out * by_b()
+    is_near = _is_near_zero(a + b, a, b)
+
+    def near_zero() -> Value:
+        x, y = where(is_near, a, 1), where(is_near, b, -0.5)
+        return _near_zero(
+            x + y, special.gamma(x) * special.gamma(y) * special.gamma(1 - x - y), out
+        )
+
+    def by(x: Value, y: Value) -> Value:
+        return either(
+            is_near,
+            lambda: out * special.psi(x) + near_zero(),
+            lambda: -out * polygamma_step(0)(x, y),
+        )
+
+    return lambda: by(a, b), lambda: by(b, a)
 
 
 # Their incomplete forms, and Student's distribution.
@@ -78,10 +138,7 @@ def _of_inverse(partials: Value) -> Value:
 
 @elementwise(special.gammainc)
 def gammainc_partials(a: Value, x: Value, out: Value) -> Value:
-    return (
-        lambda: GAMMA.derivative(1)(np.log(x), a),
-        lambda: where(np.isinf(x), 0, np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))),
-    )
+    return lambda: GAMMA.derivative(1)(x, a), lambda: GAMMA.density(x, a)
 
 
 @elementwise(special.gammaincc)
@@ -99,16 +156,12 @@ def gammainccinv_partials(a: Value, p: Value, out: Value) -> Value:
     return _of_inverse(gammaincc_partials(a, out, p))
 
 
-def beta_log_density(x: Value, a: Value, b: Value) -> Value:
-    return special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
-
-
 @elementwise(special.betainc)
 def betainc_partials(a: Value, b: Value, x: Value, out: Value) -> Value:
     return (
-        lambda: BETA.derivative(1, 0)(special.logit(x), a, b),
-        lambda: BETA.derivative(0, 1)(special.logit(x), a, b),
-        lambda: np.exp(beta_log_density(x, a, b)),
+        lambda: BETA.derivative(1, 0)(x, a, b),
+        lambda: BETA.derivative(0, 1)(x, a, b),
+        lambda: BETA.density(x, a, b),
     )
 
 
@@ -117,33 +170,35 @@ def betaincc_partials(a: Value, b: Value, x: Value, out: Value) -> Value:
     return _negated(betainc_partials(a, b, x, out))
 
 
+def _at_quantile(a: Value, b: Value, p: Value, x: Value, mirrored: Rule) -> Value:
+    """`betainc_partials` at `x`, where `mirrored(b, a, p)` is `1 - x`.
+
+    Close to one, `x` has rounded away the distance that the partials depend on.
+    """
+    is_high = x > 1 - 1e-4
+    at = either(is_high, lambda: mirrored(b, a, where(is_high, p, 0)), lambda: x)
+    first, second, by_x = betainc_partials(where(is_high, b, a), where(is_high, a, b), at, p)
+    first, second = cache(first), cache(second)
+    return (
+        lambda: either(is_high, lambda: -second(), first),
+        lambda: either(is_high, lambda: -first(), second),
+        by_x,
+    )
+
+
 @elementwise(special.betaincinv)
 def betaincinv_partials(a: Value, b: Value, p: Value, out: Value) -> Value:
-    return _of_inverse(betainc_partials(a, b, out, p))
+    return _of_inverse(_at_quantile(a, b, p, out, special.betainccinv))
 
 
 @elementwise(special.betainccinv)
 def betainccinv_partials(a: Value, b: Value, p: Value, out: Value) -> Value:
-    return _of_inverse(betaincc_partials(a, b, out, p))
-
-
-def student_log_density(t: Value, df: Value) -> Value:
-    constant = np.log(special.poch(df / 2, 0.5) / np.sqrt(np.pi * df))
-    finite = constant - (df + 1) / 2 * np.log1p(t * t / df)
-    return where(np.isinf(df), -t * t / 2 - math.log(_ROOT_TWO_PI), finite)
+    return _of_inverse(_negated(_at_quantile(a, b, p, out, special.betaincinv)))
 
 
 @elementwise(special.stdtr)
 def stdtr_partials(df: Value, t: Value, out: Value) -> Value:
-    density = np.exp(student_log_density(t, df))
-
-    def by_df() -> Value:
-        # This is the beta distribution with both shapes df / 2, at the logit below.
-        at = 2 * np.arcsinh(t / np.sqrt(df)), df / 2, df / 2
-        by_shapes = BETA.derivative(1, 0)(*at) + BETA.derivative(0, 1)(*at)
-        return where(np.isinf(df), 0, by_shapes - scale(density, t) / df) / 2
-
-    return by_df, lambda: density
+    return lambda: STUDENT.derivative(1)(t, df), lambda: STUDENT.density(t, df)
 
 
 @elementwise(special.stdtrit)
@@ -171,18 +226,22 @@ def erfi_partial(x: Value, out: Value) -> Value:
 
 def _asymptotic_slope(r: Value) -> Value:
     """The series that erfcx and Dawson's integral share, in `r = ±1 / (2 x²)`."""
-    return r * (1 + 3 * r * (1 + 5 * r * (1 + 7 * r * (1 + 9 * r))))
+    return r * polynomial(r, [math.prod(range(1, 2 * k + 2, 2)) for k in range(10)])
 
 
 @elementwise(special.erfcx)
 def erfcx_partial(x: Value, out: Value) -> Value:
     # Far out, the two terms of the exact formula cancel.
-    return where(x > 50, _ERF_SLOPE * _asymptotic_slope(-0.5 / (x * x)), 2 * x * out - _ERF_SLOPE)
+    return either(
+        x > 12,
+        lambda: _ERF_SLOPE * _asymptotic_slope(-0.5 / (x * x)),
+        lambda: 2 * x * out - _ERF_SLOPE,
+    )
 
 
 @elementwise(special.dawsn)
 def dawsn_partial(x: Value, out: Value) -> Value:
-    return where(abs(x) > 50, -_asymptotic_slope(0.5 / (x * x)), 1 - 2 * x * out)
+    return either(abs(x) > 12, lambda: -_asymptotic_slope(0.5 / (x * x)), lambda: 1 - 2 * x * out)
 
 
 @elementwise(special.erfinv)
@@ -228,10 +287,13 @@ def owens_t_partials(h: Value, a: Value, out: Value) -> Value:
 # Logistic functions and entropies.
 
 
-@elementwise(special.expit)
-def expit_partial(x: Value, out: Value) -> Value:
-    # `1 - out` would lose every digit for large x.
-    return out * special.expit(-x)
+@composite(lambda x, value, out: (-np.tanh(x / 2) * out, None))
+def _expit_slope(x: Value, value: Value) -> Value:
+    # `1 - value` would lose every digit for large x.
+    return value * special.expit(-x)
+
+
+elementwise(special.expit)(_expit_slope)
 
 
 @elementwise(special.logit)
@@ -254,14 +316,19 @@ def entr_partial(x: Value, out: Value) -> Value:
     return -1 - np.log(x)
 
 
+@composite(lambda x, y, out: (lambda: 1 / x, lambda: -1 / y))
+def _log_of_ratio(x: Value, y: Value) -> Value:
+    return np.log(x / y)
+
+
 @elementwise(special.rel_entr)
 def rel_entr_partials(x: Value, y: Value, out: Value) -> Value:
-    return lambda: np.log(x / y) + 1, lambda: -scale(x, 1 / y)
+    return lambda: _log_of_ratio(x, y) + 1, lambda: -scale(x, 1 / y)
 
 
 @elementwise(special.kl_div)
 def kl_div_partials(x: Value, y: Value, out: Value) -> Value:
-    return lambda: np.log(x / y), lambda: 1 - scale(x, 1 / y)
+    return lambda: _log_of_ratio(x, y), lambda: 1 - scale(x, 1 / y)
 
 
 # Exponential and elliptic integrals, and hypergeometric functions.
