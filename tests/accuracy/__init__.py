@@ -1,0 +1,1 @@
+"""Every elementwise rule and listed distribution against mpmath, to second order."""

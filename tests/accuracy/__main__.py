@@ -1,0 +1,40 @@
+"""The whole sweep: `python -m tests.accuracy [--most N] [--executors ...] [PATTERN ...]`."""
+
+import argparse
+import fnmatch
+import sys
+import warnings
+
+from tests.accuracy.sweep import ROWS, WAYS, misses, usable_points
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="names of rows, as globs")
+    parser.add_argument("--most", type=int, help="points to a row (default: all)")
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--shown", type=int, default=4, help="misses to print for a row")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+
+    totals = dict.fromkeys(["rows", "points", "derivatives", "missed"], 0)
+    for name, row in ROWS.items():
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns):
+            continue
+        points, missed = usable_points(row, options.most), {}
+        for way in options.ways:
+            for miss in misses(row, points, WAYS[way](row, points)):
+                key = miss.point, tuple(sorted(miss.entry))
+                missed.setdefault(key, (miss, set()))[1].add(way)
+        counts = 1, len(points), len(points) * len(row.entries), len(missed)
+        totals = {key: totals[key] + count for key, count in zip(totals, counts, strict=True)}
+        print(f"{name}: {counts[1]} points, {counts[2]} derivatives, {counts[3]} missed")
+        for miss, ways in sorted(missed.values(), key=lambda x: -x[0].error)[: options.shown]:
+            print(f"    {miss}", *sorted(ways))
+        sys.stdout.flush()
+    print(", ".join(f"{count:,} {key}" for key, count in totals.items()))
+    return bool(totals["missed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

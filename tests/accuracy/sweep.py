@@ -1,0 +1,113 @@
+"""Holding a row's derivatives to the oracle's, wherever it is fair to."""
+
+import math
+import random
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import reversediff as rd
+from tests.accuracy import distributions, functions
+from tests.accuracy.oracle import condition_number, differences, settled
+from tests.support import EXECUTORS
+
+ROWS = functions.ROWS | distributions.ROWS
+
+TOLERANCE = 1e-9
+# NumPy's or SciPy's own value is accurate if its relative error is no more than this.
+ACCURATE = 1e-11
+# A derivative is well conditioned if `condition_number` is no more than this.
+WELL_CONDITIONED = 1e4
+# A derivative of zero must be below this fraction of the value, or of the largest other one.
+NEGLIGIBLE = 1e-13
+SMALLEST, LARGEST = 1e-290, 1e290
+
+
+class Miss(NamedTuple):
+    point: tuple
+    entry: tuple
+    got: float
+    want: float
+
+    @property
+    def error(self):
+        error = abs(self.got - self.want) / (abs(self.want) or 1)
+        return math.inf if math.isnan(error) else error
+
+
+def usable_points(row, most):
+    """A seeded sample of the row's points, at which the plain function is accurate."""
+    points = row.points()
+    random.Random(row.name).shuffle(points)
+    usable = []
+    for point in points:
+        if len(usable) == most:
+            break
+        plain = row.function(*np.array(point)[:, None])[0]
+        if np.isfinite(plain) and (exact := differences(row, point)):
+            usable += [point] * bool(abs(plain - exact[0]) <= ACCURATE * abs(exact[0]))
+    return usable
+
+
+def _separated(row, points):
+    """The function of the moving arguments alone, and those arguments, at all points at once."""
+    columns = np.array(points).T.copy()
+
+    def function(moving):
+        given = dict(zip(row.moving, moving, strict=True))
+        return row.function(*(given.get(i, column) for i, column in enumerate(columns)))
+
+    return function, [columns[i] for i in row.moving]
+
+
+def replayed(row, points, executor):
+    """The value and each entry at every point, by forward over reverse mode on a tape."""
+    function, x = _separated(row, points)
+    elsewhere = [np.roll(column, 1) for column in x] if len(x) == len(row.axes) else x
+    tape = executor(rd.HessianTape(lambda x: np.sum(function(x)), elsewhere))
+    found = {(): rd.vjp(function, x)[0]}
+    found |= {(i,): slopes for i, slopes in zip(row.moving, tape.gradient(x), strict=True)}
+    for j in row.moving:
+        products = tape.hvp(x, [np.full(len(points), float(i == j)) for i in row.moving])
+        found |= {(i, j): product for i, product in zip(row.moving, products, strict=True)}
+    return found
+
+
+def nested(row, points):
+    """The same by one-call gradients, and gradients of those."""
+    function, x = _separated(row, points)
+    gradient, found = rd.grad(lambda x: np.sum(function(x))), {}
+    for k, j in enumerate(row.moving):
+        found[j,] = gradient(x)[k]
+        slopes = rd.gradient(lambda x, k=k: np.sum(gradient(x)[k]), x)
+        found |= {(i, j): slope for i, slope in zip(row.moving, slopes, strict=True)}
+    return found
+
+
+WAYS = {name: partial(replayed, executor=x) for name, x in EXECUTORS.items()} | {"nested": nested}
+
+
+def misses(row, points, found):
+    """Those of the numbers `found` that should be accurate and are not."""
+    for entry, numbers in found.items():
+        for point, got in zip(points, map(float, numbers), strict=True):
+            if (want := _shortfall(row, point, tuple(sorted(entry)), got)) is not None:
+                yield Miss(point, entry, got, want)
+
+
+def _shortfall(row, point, entry, got):
+    """What `got` should have been, or None if it will do."""
+    value, quotients = differences(row, point)
+    want, noise = quotients[entry] if entry else (value, 0)
+    if abs(got - want) <= TOLERANCE * abs(want) and noise <= 1e-12 * abs(want):
+        return None
+    if not entry:
+        return float(want) if abs(want) > SMALLEST else None
+    want = settled(row, point, entry)
+    if not abs(want) < LARGEST or abs(got - want) <= TOLERANCE * abs(want) + SMALLEST:
+        return None
+    if abs(want) > SMALLEST:
+        return want if condition_number(row, point, entry) <= WELL_CONDITIONED else None
+    sizes = [abs(value), *(abs(settled(row, point, other)) for other in quotients)]
+    return None if abs(got) <= NEGLIGIBLE * np.nanmax(np.array(sizes, float)) else 0.0
