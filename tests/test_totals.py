@@ -62,6 +62,17 @@ def in_bins(x):
     return sum(totals)
 
 
+def by_bincount(x):
+    terms = np.stack([LARGE + x[0], -LARGE], axis=1).ravel()
+    return np.sum(np.bincount(np.arange(400) // 200, weights=terms))
+
+
+def by_add_at(x):
+    totals = np.zeros(2)
+    np.add.at(totals, np.zeros((200, 2), int), np.stack([LARGE + x[0], -LARGE], axis=1))
+    return totals[0]
+
+
 def by_the_builtin(x):
     return sum(np.stack([LARGE + x[0], -LARGE], axis=1).ravel(), x[0])
 
@@ -70,6 +81,7 @@ def by_the_builtin(x):
     ("total", "slope"),
     [
         *((total, 200) for total in (in_pairs, alternating, nested, of_arrays)),
+        *((total, 200) for total in (by_bincount, by_add_at)),
         (in_bins, 2 * sum(k * k % 11 > 2 for k in range(200))),
         (by_the_builtin, 201),
     ],
@@ -115,6 +127,7 @@ SINGLE_LOSSES = {
     "broadcast": lambda w: np.mean((w - TARGETS) ** 2),
     "view": lambda w: np.mean((np.broadcast_to(w, TARGETS.shape) - TARGETS) ** 2),
     "product": lambda w: np.mean((TARGETS @ w - 0.2) ** 2) / 0.9,
+    "einsum": lambda w: np.einsum("ij->j", (w - TARGETS) ** 2).sum() / TARGETS.size,
 }
 
 

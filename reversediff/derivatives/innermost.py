@@ -13,7 +13,7 @@ from reversediff.primitives.core import Update, Value, align_batch_axes
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.linalg.basic import matmul, solve, solve_or_nan, solve_triangular
 from reversediff.primitives.movement import gather, pack, window
-from reversediff.primitives.reductions import Reduction, cumsum
+from reversediff.primitives.reductions import Accumulation, Reduction
 
 
 def to_back(x: Value) -> Value:
@@ -37,7 +37,7 @@ def with_batch_last(node: Node, operands: list[Value], batched: Sequence[bool], 
         return primitive(
             *(x if flag or not x.shape else x[..., None] for x, flag in pairs), **params
         )
-    if isinstance(primitive, Reduction) or primitive is cumsum:
+    if isinstance(primitive, Reduction | Accumulation):
         return primitive(*operands, **params)
     if primitive is matmul:
         # Whether both factors really vary is known only once the graph is simplified.

@@ -3,7 +3,8 @@
 Quicker arithmetic moves a result by a rounding or so. That is harmless until the result meets a
 step: a comparison, a `floor`, an index. `floor(0.1 ** -2)` is 99, but `floor((1 / 0.1) ** 2)` is
 100. So whatever feeds one of the function's steps is *decisive*, and is computed as NumPy does it.
-A loop's running total also keeps its order, unless its terms have one sign and so cannot cancel.
+A running total, in a loop or in bins, keeps its order unless its terms have one sign and so
+cannot cancel.
 
 This comes after differentiation, since the quick form of a value may have a worse derivative.
 """
@@ -28,7 +29,14 @@ from reversediff.primitives.linalg.basic import (
     solve_or_nan,
 )
 from reversediff.primitives.linalg.matrix_functions import det
-from reversediff.primitives.numpy_loops import by_numpy, inner_loop, require_regular, sum_by_numpy
+from reversediff.primitives.movement import scatter_add
+from reversediff.primitives.numpy_loops import (
+    by_numpy,
+    inner_loop,
+    ordered_scatter_add,
+    require_regular,
+    sum_by_numpy,
+)
 from reversediff.primitives.reductions import ordered_sum, reduce_sum
 
 _POWER = PRIMITIVES["power"]
@@ -84,11 +92,8 @@ def is_step(node: Node) -> bool:
     return node.primitive in _JUMPS or (not is_float(node) and any(map(is_float, node.operands)))
 
 
-def _decisive(graph: Graph, flow: Flow, primal_outputs: int) -> set[Node]:
-    if not (steps := list(filter(is_step, flow.nodes))):
-        return set()
-    effects = [node for node in flow.nodes if node.primitive.raises]
-    primal = flow.upstream([*graph.outputs[:primal_outputs], *effects])
+def _decisive(flow: Flow, primal: set[Node]) -> set[Node]:
+    steps = list(filter(is_step, flow.nodes))
     # The steps that rules add need not match anything, but a checkpoint's second copy must.
     own = {(node.primitive, node.site) for node in steps if node in primal}
     # A matrix product has no one way to round, so nothing is gained by care before it.
@@ -101,11 +106,16 @@ def _decisive(graph: Graph, flow: Flow, primal_outputs: int) -> set[Node]:
 def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) -> Graph:
     """The graph as it is to run. Its first outputs are those of the function itself."""
     flow, signs = Flow(graph), Signs()
-    decisive = _decisive(graph, flow, primal_outputs)
+    effects = [node for node in flow.nodes if node.primitive.raises]
+    primal = flow.upstream([*graph.outputs[:primal_outputs], *effects])
+    decisive = _decisive(flow, primal)
     changes: dict[Node, Rule] = {}
     for node in flow.nodes:
         if is_native and node.primitive in _FACTORISING:
             change: Rule | None = _factorising(node, node in decisive)
+        elif is_native and node.primitive is scatter_add and (node in primal or node in decisive):
+            is_free = node not in decisive and _is_stable(node, signs)
+            change = None if is_free or not _may_repeat(node.operands[1]) else ordered_scatter_add
         else:
             change = _as_in_numpy(node) if node in decisive else _quicker(node, signs)
         if change is not None:
@@ -119,11 +129,19 @@ def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) 
     return graph.rebuilt(throughout(visit))
 
 
+def _is_stable(total: Node, signs: Signs) -> bool:
+    """Whether the order of its terms can change a total by no more than a few roundings."""
+    # In single precision, even terms of one sign can vanish into a long total.
+    return not is_float(total) or (total.dtype == FLOAT and len(signs.of(total)) <= 1)
+
+
+def _may_repeat(positions: Node) -> bool:
+    return not positions.is_constant or np.unique(positions.params["value"]).size < positions.size
+
+
 def _quicker(node: Node, signs: Signs) -> Rule | None:
     if node.primitive is ordered_sum:
-        # In single precision, even terms of one sign can vanish into a long total.
-        is_stable = node.dtype == FLOAT and len(signs.of(node.operands[0])) <= 1
-        return reduce_sum if is_stable or not is_float(node) else None
+        return reduce_sum if _is_stable(node, signs) else None
     return _expanded_power if _small_exponent(node) else None
 
 

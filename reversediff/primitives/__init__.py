@@ -1,3 +1,3 @@
 """The operations that tapes are made of, each beside its derivative rule."""
 
-from reversediff.primitives import ties, ufuncs  # noqa: F401
+from reversediff.primitives import products, ties, ufuncs  # noqa: F401

@@ -193,13 +193,15 @@ class Update(Primitive):
     to be dead. One that `accumulates` adds to the elements, and any other replaces them.
     """
 
-    def __init__(self, name: str, in_place: Rule, *, accumulates: bool = False) -> None:
+    def __init__(
+        self, name: str, in_place: Rule, *, accumulates: bool = False, **options: Any
+    ) -> None:
         def evaluate(base: Value, *rest: Value, **params: Any) -> Value:
             result = np.array(base, order="C")
             in_place(result, *rest, **params)
             return result if result.ndim else result[()]
 
-        super().__init__(name, evaluate, lambda base, *rest, **params: base)
+        super().__init__(name, evaluate, lambda base, *rest, **params: base, **options)
         self.in_place = in_place
         self.accumulates = accumulates
 

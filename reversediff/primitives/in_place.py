@@ -19,6 +19,7 @@ from reversediff.primitives.guards import checked_index
 from reversediff.primitives.linalg import basic, matrix_functions
 from reversediff.primitives.movement import gather, scatter, scatter_add
 from reversediff.primitives.numpy_loops import sum_by_numpy
+from reversediff.primitives.products import cumprod, product
 from reversediff.primitives.reductions import (
     cumsum,
     is_summed_in_order,
@@ -97,10 +98,12 @@ def _folding(ufunc: Any, borrow: Borrow, out: Array, x: Array, *, axes: tuple[in
     return partial(ufunc.reduce, x, axes, x.dtype, out)
 
 
-BINDERS.update({fold: partial(_folding, fold.ufunc) for fold in (reduce_max, reduce_min)})
+def _running(ufunc: Any, borrow: Borrow, out: Array, x: Array, *, axis: int) -> Call:
+    return partial(ufunc.accumulate, x, axis, x.dtype, out)
 
 
-BINDERS[sum_by_numpy] = partial(_folding, np.add)
+BINDERS |= {p: partial(_folding, p.ufunc) for p in (reduce_max, reduce_min, sum_by_numpy, product)}
+BINDERS |= {p: partial(_running, p.ufunc) for p in (cumsum, cumprod)}
 
 
 @_binds(ordered_sum)
@@ -110,12 +113,7 @@ def _ordered_sum(borrow: Borrow, out: Array, x: Array, *, axes: tuple[int]) -> C
         return partial(np.add.reduce, x, axis, x.dtype, out)
     totals = borrow(Spec(x.shape, x.dtype))
     last = np.moveaxis(totals, axis, -1)[..., -1]
-    return in_turn(_cumsum(borrow, totals, x, axis=axis), partial(np.copyto, out, last))
-
-
-@_binds(cumsum)
-def _cumsum(borrow: Borrow, out: Array, x: Array, *, axis: int) -> Call:
-    return partial(np.add.accumulate, x, axis, x.dtype, out)
+    return in_turn(_running(np.add, borrow, totals, x, axis=axis), partial(np.copyto, out, last))
 
 
 @_binds(basic.matmul)

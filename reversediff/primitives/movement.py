@@ -29,7 +29,7 @@ from reversediff.primitives.core import (
 )
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.layout import Layout
-from reversediff.primitives.reductions import is_long_for, sum_derivatives
+from reversediff.primitives.reductions import careful_sum, is_long_for
 
 
 def strided(base: Value, offset: int, shape: Shape, strides: Shape) -> Value:
@@ -128,7 +128,7 @@ def _window_transpose(
     base, offset = operands
     repeated, layout, order, overlaps = _undoing(shape, strides, base.size)
     if repeated:
-        adjoint = sum_derivatives(adjoint, repeated)
+        adjoint = careful_sum(adjoint, repeated)
     if 0 in layout.shape:
         return None, None
     if order is not None:
@@ -192,8 +192,8 @@ def _gather_transpose(
 
 def _added_at(positions: Value, adjoint: Value, base: Value) -> Value:
     """A contribution to the adjoint of `base`, in which many terms may meet at one position."""
-    # A pass over the whole base must not cost much more than the scatter does.
-    if is_long_for(adjoint.dtype, positions.size) and base.size <= 16 * positions.size:
+    # This costs a pass over the whole base, which is worth more the more terms may meet.
+    if is_long_for(adjoint.dtype, positions.size) and 64 * base.size <= positions.size**2:
         return scatter_add(filled(base.shape, 0, FLOAT), positions, adjoint.astype(FLOAT))
     return Deposit(scatter_add, (positions, adjoint), {})
 

@@ -1,4 +1,4 @@
-"""Stand-ins that every executor computes with NumPy's own compiled loops, to the last bit.
+"""Stand-ins that every executor computes as NumPy's own compiled loops do, to the last bit.
 
 They take the place of primitives in a graph that is about to run, so they have no rules.
 """
@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reversediff.primitives.core import BOOL, DType, Primitive, Spec
+from reversediff.primitives.core import BOOL, DType, Primitive, Spec, Update
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.guards import GuardFailed
+from reversediff.primitives.movement import scatter_add
 from reversediff.primitives.reductions import Reduction
 
 
@@ -24,6 +25,9 @@ class NumPyLoop(Elementwise):
 
 by_numpy = cache(NumPyLoop)
 sum_by_numpy = Reduction("numpy_sum", np.add, may_regroup=False, builtin=False)
+ordered_scatter_add = Update(
+    "ordered_scatter_add", scatter_add.in_place, accumulates=True, builtin=False
+)
 
 # An executor with factorisations of its own leaves the path here, if a matrix is all but singular.
 require_regular = Primitive(

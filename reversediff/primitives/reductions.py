@@ -142,7 +142,7 @@ def is_long_for(dtype: DType, terms: int) -> bool:
     return terms > MOST_SINGLE_TERMS and dtype.kind == "f" and dtype.itemsize < FLOAT.itemsize
 
 
-def sum_derivatives(value: Value, axes: Shape) -> Value:
+def careful_sum(value: Value, axes: Shape) -> Value:
     """A sum that keeps its digits. Along most axes, NumPy's is a plain running one."""
     if value.dtype is not FLOAT and is_long_for(
         value.dtype, math.prod(value.shape[k] for k in axes)
@@ -156,10 +156,10 @@ def sum_to(value: Value, shape: Shape) -> Value:
     if value.shape == shape:
         return value
     if not shape:
-        return sum_derivatives(value, tuple(range(value.ndim)))
+        return careful_sum(value, tuple(range(value.ndim)))
     padded = (-1,) * (value.ndim - len(shape)) + shape
     axes = tuple(axis for axis, n in enumerate(value.shape) if n != padded[axis])
-    total = sum_derivatives(value, axes)
+    total = careful_sum(value, axes)
     return total if total.shape == shape else total.reshape(shape)
 
 
@@ -167,7 +167,7 @@ def sum_to(value: Value, shape: Shape) -> Value:
 @ordered_sum.define_jvp
 @exact_sum.define_jvp
 def _sum_jvp(tangents: Sequence[Value], *_: Any, axes: Shape) -> Value:
-    return sum_derivatives(tangents[0], axes)
+    return careful_sum(tangents[0], axes)
 
 
 @reduce_sum.define_vjp
@@ -201,11 +201,19 @@ def _along_next_axis(primitive: Primitive) -> Primitive:
     return primitive
 
 
-def _cumsum(x: Value, *, axis: int) -> Value:
-    return np.add.accumulate(x, axis, x.dtype)
+class Accumulation(Primitive):
+    """The running results of `ufunc` along `axis`, taken in order."""
+
+    def __init__(self, name: str, ufunc: np.ufunc) -> None:
+        def accumulate(x: Value, *, axis: int) -> Value:
+            return ufunc.accumulate(x, axis, x.dtype)
+
+        super().__init__(name, accumulate, lambda x, *, axis: x)
+        self.ufunc = ufunc
+        _along_next_axis(self)
 
 
-cumsum = _along_next_axis(Primitive("cumsum", _cumsum, lambda x, *, axis: x))
+cumsum = Accumulation("cumsum", np.add)
 
 
 @cumsum.define_transpose

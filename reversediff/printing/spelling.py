@@ -39,6 +39,8 @@ _TEMPLATES = by_primitive(
         "exact_sum": "exact_sum({0}, {axes[0]})",
         "max": "np.max({0}, axis={axes})",
         "min": "np.min({0}, axis={axes})",
+        "prod": "np.prod({0}, axis={axes}, dtype={dtype})",
+        "cumprod": "np.cumprod({0}, axis={axis}, dtype={dtype})",
         "cumsum": "np.cumsum({0}, axis={axis}, dtype={dtype})",
         "argsort": 'np.argsort({0}, axis={axis}, kind="stable")',
         "where": "np.where({0}, {1}, {2})",

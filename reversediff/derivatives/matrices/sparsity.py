@@ -32,7 +32,7 @@ from reversediff.primitives.guards import expect_error, guard
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import add_window, gather, pack, scatter_add, window
-from reversediff.primitives.reductions import Reduction, cumsum
+from reversediff.primitives.reductions import Accumulation, Reduction
 
 _PRODUCTS = (PRIMITIVES["multiply"], scale)
 
@@ -180,7 +180,7 @@ class _Tracer:
             return primitive.evaluate(np.asarray(sets[0]), operands[1], **node.params)
         if primitive is pack:
             return pack.evaluate(*sets, **node.params)
-        if primitive is cumsum:
+        if isinstance(primitive, Accumulation):
             return self._accumulated(sets[0], node.params["axis"])
         if primitive is matmul:
             return self._product(operands[0], operands[1], node.shape)

@@ -15,7 +15,7 @@ from reversediff.functions.numpy.triangles import diagonal_view
 from reversediff.operands.coercion import as_array, promoted
 from reversediff.primitives.core import Value
 from reversediff.primitives.linalg.basic import matmul
-from reversediff.primitives.reductions import reduce_sum
+from reversediff.primitives.reductions import careful_sum
 from reversediff.primitives.registry import implements
 
 # A letter's place here is its label. The axes under an ellipsis count back from -1.
@@ -51,7 +51,7 @@ class _Term(NamedTuple):
     def summed_to(self, needed: Collection[int]) -> "_Term":
         axes = tuple(axis for axis, label in enumerate(self.labels) if label not in needed)
         labels = [label for label in self.labels if label in needed]
-        return _Term(reduce_sum(self.array, axes=axes), labels) if axes else self
+        return _Term(careful_sum(self.array, axes), labels) if axes else self
 
     def arranged(self, *groups: Labels) -> Value:
         """The array with one axis for each group of labels. Labels that it lacks count as one."""

@@ -12,7 +12,7 @@ from reversediff.functions.numpy.joining import concatenate
 from reversediff.functions.numpy.selecting import as_mask
 from reversediff.functions.numpy.shaping import broadcast_to, fresh, moveaxis
 from reversediff.operands.coercion import as_array
-from reversediff.primitives import elementwise
+from reversediff.primitives import elementwise, products
 from reversediff.primitives.core import INDEX, Primitive, Shape, Value, filled
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.reductions import (
@@ -118,11 +118,13 @@ def prod(
     initial: Any = None,
     where: Any = True,
 ) -> Value:
-    # Products of pairs need no division, so zeros are differentiated like any other factor.
     a = masked(for_totals(a, dtype), where, 1)
     rows = along_first_axis(a, axis)
-    result = fold(np.multiply, rows) if rows.shape[0] else np.ones(rows.shape[1:], a.dtype)[()]
-    result = result if initial is None else result * in_dtype_of(a, initial)
+    if initial is not None:
+        rows = concatenate([broadcast_to(in_dtype_of(a, initial), (1, *rows.shape[1:])), rows])
+    result = (
+        products.product(rows, axes=(0,)) if rows.size else np.ones(rows.shape[1:], a.dtype)[()]
+    )
     return keep_axes(result, a.shape, axes_of(a, axis)) if keepdims else result
 
 
@@ -193,7 +195,8 @@ def cumsum_(a: Any, axis: int | None = None, dtype: Any = None) -> Value:
 
 @implements(np.cumprod)
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Value:
-    return scan(np.multiply, *with_axis(for_totals(a, dtype), axis))
+    a, axis = with_axis(for_totals(a, dtype), axis)
+    return products.cumprod(a, axis=axis) if a.size else fresh(a)
 
 
 def _cumulative(accumulate: Callable[..., Value], identity: int) -> Callable[..., Value]:

@@ -14,6 +14,7 @@ from reversediff.functions.numpy.missing import nanmax, nanmin
 from reversediff.functions.numpy.reductions import (
     along_first_axis,
     axes_of,
+    cumprod,
     cumsum_,
     fold,
     in_dtype_of,
@@ -91,6 +92,8 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) ->
     axis = normalize_axis_index(axis, a.ndim)
     if ufunc is np.add:
         return cumsum_(a, axis, a.dtype)
+    if ufunc is np.multiply:
+        return cumprod(a, axis, a.dtype)
     if _is_reorderable(ufunc) or not a.size:
         return scan(ufunc, a, axis)
     return stack(list(itertools.accumulate(moveaxis(a, axis, 0), ufunc)), axis)

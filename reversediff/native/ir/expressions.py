@@ -267,6 +267,8 @@ def identity_of(combine: str, dtype: DType) -> Any:
     """The value that an accumulation starts from."""
     if combine == "add" or (dtype == BOOL and combine == "max"):
         return 0
+    if combine == "mul":
+        return 1
     if dtype.kind in "fb":
         return -np.inf if combine == "max" else np.inf
     return np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max
@@ -275,8 +277,8 @@ def identity_of(combine: str, dtype: DType) -> Any:
 def combined(combine: str, a: Expr, b: Expr) -> Expr:
     """A step of an accumulation. As in NumPy, a NaN wins a maximum or a minimum."""
     if a.dtype == BOOL:
-        return a & b if combine == "min" else a | b
-    if combine == "add":
-        return a + b
+        return a & b if combine in ("min", "mul") else a | b
+    if combine in ("add", "mul"):
+        return a + b if combine == "add" else a * b
     wins = a > b if combine == "max" else a < b
     return (wins | a.ne(a) if a.dtype.kind == "f" else wins).select(a, b)

@@ -35,7 +35,7 @@ from reversediff.primitives.movement import (
     window,
     write_window,
 )
-from reversediff.primitives.numpy_loops import NumPyLoop
+from reversediff.primitives.numpy_loops import NumPyLoop, ordered_scatter_add
 
 # What storing and reloading an element is worth in operations, for arrays of up to these sizes.
 _STORE_COSTS = {CACHED_ELEMENTS: 12, 8 * CACHED_ELEMENTS: 24, math.inf: 48}
@@ -242,6 +242,7 @@ _LOWERINGS: dict[Primitive, Callable[[Arrays, Node], None]] = {
     gather: movement.lower_gather,
     pack: movement.lower_pack,
     **dict.fromkeys((write_window, add_window, scatter, scatter_add), movement.lower_update),
+    ordered_scatter_add: movement.lower_update,
     **reductions.LOWERINGS,
     guard: _lower_guard,
     matmul: matrix_products.lower_matmul,

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from reversediff.graph.nodes import Node
-from reversediff.native.ir.block import TINY, Box
+from reversediff.native.ir.block import TINY, Block, Box
 from reversediff.native.ir.expressions import Buffer, Expr, combined
-from reversediff.native.ir.indices import Index, dot, flatten, unflatten
-from reversediff.native.ir.statements import Store
+from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
+from reversediff.native.ir.statements import Kernel, Repeat, Store
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.position_tables import PositionTable
 from reversediff.primitives.core import Array, Shape, Update
 from reversediff.primitives.layout import Layout, c_strides
+from reversediff.primitives.numpy_loops import ordered_scatter_add
 
 # Each seam splits every kernel that reads the array, so it is charged for.
 SEAM_COST = 3
@@ -175,6 +176,9 @@ def _update_in_place(
     if (buffer := None if base.is_constant else arrays.claim(base, node)) is None:
         arrays.write(base, buffer := arrays.new_buffer(node))
     arrays.buffers[node] = buffer
+    if node.primitive is ordered_scatter_add:
+        _add_in_order(arrays, buffer, where, values)
+        return
     # The last of several writes to one place must win, so those go in order, on one axis.
     shape = values.shape if combine or layout else (values.size,)
     if not (combine or layout) and (values.ndim > 1 or not where.is_constant):
@@ -195,6 +199,16 @@ def _update_in_place(
         return [Store(buffer, target, arrays.element(values, source), combine)]
 
     arrays.sweep(shape, stores)
+
+
+def _add_in_order(arrays: Arrays, buffer: Buffer, positions: Node, values: Node) -> None:
+    """A plain loop, since the scheduler may regroup what a kernel accumulates."""
+    targets, terms = arrays.buffer_of(positions), arrays.buffer_of(values)
+    pool, counter = arrays.pool, Axis(values.size)
+    target, body = pool.load(targets, counter.index).as_index(), Block(pool, arrays.block.failed)
+    total = combined("add", pool.load(buffer, target), pool.load(terms, counter.index))
+    body.append(Kernel([], [Store(buffer, target, total)]))
+    arrays.block.append(Repeat(counter, body.statements))
 
 
 def _has_long_runs(positions: Array) -> bool:

@@ -1,4 +1,4 @@
-"""Lowering sums, extrema and running totals."""
+"""Lowering sums, products, extrema and running totals."""
 
 import math
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from reversediff.native.lower.numpy_loops import call_loop
 from reversediff.primitives.core import FLOAT, Primitive
 from reversediff.primitives.layout import c_strides
 from reversediff.primitives.numpy_loops import sum_by_numpy
+from reversediff.primitives.products import cumprod, product
 from reversediff.primitives.reductions import (
     cumsum,
     exact_sum,
@@ -62,13 +63,13 @@ def _lower_reduction(combine: str, arrays: Arrays, node: Node) -> None:
         arrays.define(node, lambda position: arrays.pool.load(buffer, position).cast(node.dtype))
 
 
-def _lower_short_cumsum(arrays: Arrays, node: Node) -> None:
+def _lower_short_accumulation(combine: str, arrays: Arrays, node: Node) -> None:
     """One kernel over the other axes, with the running totals in registers."""
     (x,), axis, out = node.operands, node.params["axis"], Buffer(node.size, node.dtype)
 
     def stores(at: list[Index]) -> list[Store]:
         places = [[*at[:axis], Index(k), *at[axis:]] for k in range(node.shape[axis])]
-        totals = accumulate((arrays.at(x, place) for place in places), partial(combined, "add"))
+        totals = accumulate((arrays.at(x, place) for place in places), partial(combined, combine))
         pairs = zip(places, totals, strict=True)
         return [Store(out, flatten(place, node.shape), total) for place, total in pairs]
 
@@ -76,19 +77,19 @@ def _lower_short_cumsum(arrays: Arrays, node: Node) -> None:
     arrays.adopt(node, out)
 
 
-def _lower_cumsum(arrays: Arrays, node: Node) -> None:
+def _lower_accumulation(combine: str, arrays: Arrays, node: Node) -> None:
     if node.shape[node.params["axis"]] <= TINY:
-        _lower_short_cumsum(arrays, node)
+        _lower_short_accumulation(combine, arrays, node)
         return
-    _accumulate(arrays, node.operands[0], node.params["axis"], arrays.new_buffer(node))
+    _accumulate(combine, arrays, node.operands[0], node.params["axis"], arrays.new_buffer(node))
 
 
-def _lower_ordered_sum(arrays: Arrays, node: Node) -> None:
+def _lower_in_order(combine: str, arrays: Arrays, node: Node) -> None:
     (x,), (axis,) = node.operands, node.params["axes"]
     if x.shape[axis] <= TINY:
-        _lower_reduction("add", arrays, node)
+        _lower_reduction(combine, arrays, node)
     else:
-        arrays.adopt(node, _accumulate(arrays, x, axis))
+        arrays.adopt(node, _accumulate(combine, arrays, x, axis))
 
 
 def _lower_sum_by_numpy(arrays: Arrays, node: Node) -> None:
@@ -101,7 +102,7 @@ def _lower_sum_by_numpy(arrays: Arrays, node: Node) -> None:
         _lower_reduction("add", arrays, node)
         return
     if run == 1 and len(axes) == 1:
-        _lower_ordered_sum(arrays, node)
+        _lower_in_order("add", arrays, node)
         return
     source, out = arrays.buffer_of(x), arrays.new_buffer(node)
     arrays.block.fill(out, "add")
@@ -155,18 +156,20 @@ def _lower_exact_sum(arrays: Arrays, node: Node) -> None:
     arrays.sweep(node.shape, finish)
 
 
-def _accumulate(arrays: Arrays, x: Node, axis: int, out: Buffer | None = None) -> Buffer:
-    """The totals along an axis, added in order. `out` gets each step on the way."""
+def _accumulate(
+    combine: str, arrays: Arrays, x: Node, axis: int, out: Buffer | None = None
+) -> Buffer:
+    """The totals along an axis, taken in order. `out` gets each step on the way."""
     source, pool = arrays.buffer_of(x), arrays.pool
     others = (*x.shape[:axis], *x.shape[axis + 1 :])
     totals = Buffer(math.prod(others), x.dtype)
-    arrays.block.fill(totals, "add")
+    arrays.block.fill(totals, combine)
     counter, body = Axis(x.shape[axis]), Block(pool, arrays.block.failed)
     step = counter.index
 
     def stores(at: list[Index]) -> list[Store]:
         here, position = flatten(at, others), flatten([*at[:axis], step, *at[axis:]], x.shape)
-        total = combined("add", pool.load(totals, here), pool.load(source, position))
+        total = combined(combine, pool.load(totals, here), pool.load(source, position))
         return [Store(totals, here, total), *([Store(out, position, total)] if out else [])]
 
     body.sweep(others, stores)
@@ -178,8 +181,10 @@ LOWERINGS: dict[Primitive, Callable[[Arrays, Node], None]] = {
     reduce_sum: partial(_lower_reduction, "add"),
     reduce_max: partial(_lower_reduction, "max"),
     reduce_min: partial(_lower_reduction, "min"),
-    ordered_sum: _lower_ordered_sum,
+    ordered_sum: partial(_lower_in_order, "add"),
+    product: partial(_lower_in_order, "mul"),
     exact_sum: _lower_exact_sum,
     sum_by_numpy: _lower_sum_by_numpy,
-    cumsum: _lower_cumsum,
+    cumsum: partial(_lower_accumulation, "add"),
+    cumprod: partial(_lower_accumulation, "mul"),
 }

@@ -17,7 +17,7 @@ from reversediff.passes.rewrites.core import (
 from reversediff.primitives.core import Value, spec_of
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg.basic import matmul
-from reversediff.primitives.reductions import reduce_sum
+from reversediff.primitives.reductions import careful_sum
 
 
 @rewrites("matmul")
@@ -45,9 +45,9 @@ def _matmul(a: Value, b: Value) -> Value:
     if left.shape[-1] == right.shape[-2] == 1:
         return broadcast(left * right * inner, shape)
     if left.shape[-1] == 1:
-        return broadcast(left * reduce_sum(right, axes=(right.ndim - 2,))[..., None, :], shape)
+        return broadcast(left * careful_sum(right, (right.ndim - 2,))[..., None, :], shape)
     if right.shape[-2] == 1:
-        return broadcast(reduce_sum(left, axes=(left.ndim - 1,))[..., None] * right, shape)
+        return broadcast(careful_sum(left, (left.ndim - 1,))[..., None] * right, shape)
     return broadcast(apply(matmul, left, right), shape)
 
 
