@@ -4,7 +4,15 @@ The names exported here are the public interface. Everything in the subpackages 
 """
 
 import importlib
+import sys
 from types import ModuleType
+
+# Recording rewrites bytecode, and would miss the instructions that another release adds.
+if sys.implementation.name != "cpython" or not (3, 11) <= sys.version_info[:2] <= (3, 14):
+    raise ImportError(
+        "reversediff needs CPython 3.11 to 3.14, because it reads their bytecode. "
+        f"This is {sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]}."
+    )
 
 from reversediff import migration, pickles
 from reversediff.api.base_tape import Stats
