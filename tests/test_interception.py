@@ -9,6 +9,7 @@ import threading
 import traceback
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import scipy.optimize
@@ -150,7 +151,6 @@ def test_an_untracked_array_that_escapes_still_acts_as_an_array():
 
 
 def test_jitted_helpers_are_followed():
-    numba = pytest.importorskip("numba")
     helper = numba.njit(lambda v: math.sin(v[0]))
     assert_close(rd.gradient(lambda x: helper(x), X), [math.cos(X[0]), 0, 0])
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import optimize
+from statsmodels.discrete import discrete_model
 
 import reversediff as rd
 from tests.support import assert_close, central_differences
@@ -31,9 +32,8 @@ def test_rosen(executor, rng):
     ],
 )
 def test_statsmodels_loglike(name, options, executor, rng):
-    models = pytest.importorskip("statsmodels.discrete.discrete_model")
     outcomes = rng.integers(2 if name in ("Logit", "Probit") else 6, size=40)
-    model = getattr(models, name)(outcomes, rng.normal(size=(40, 3)), **options)
+    model = getattr(discrete_model, name)(outcomes, rng.normal(size=(40, 3)), **options)
     first, params = rng.uniform(0.1, 0.5, (2, 3 + model.k_extra))
     tape = executor(rd.HessianTape(model.loglike, first))
     value, gradient, hessian = tape.value_gradient_and_hessian(params)

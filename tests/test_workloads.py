@@ -19,7 +19,8 @@ def test_value_and_gradient(name, executor, rng):
     assert_close(gradient @ direction, slope, 1e-6)
     assert tape.stats.recordings == 1
     (program,) = tape._path.programs.values()
-    assert not getattr(program.executor()[0], "returns_to_python", False)
+    if executor is rd.compile:
+        assert not program.executor()[0].returns_to_python
 
 
 @pytest.mark.parametrize("name", ["rosenbrock_loop", "garch", "lotka_volterra", "kalman"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import reversediff as rd
-from tests.pitfalls.support import arr, check, close, right_or_refused
+from tests.pitfalls.support import arr, check, close
 
 
 def test_integer_inputs(record):
@@ -47,8 +47,7 @@ def test_leaving_numpy_never_drops_a_term(record):
         def f(x, square=square):
             return square(x) + x[0] * x[1]
 
-        right_or_refused(lambda f=f: rd.gradient(f, arr([3, 5])), [11, 3])
-        right_or_refused(lambda f=f: record(f, arr([1, 1])).gradient(arr([3, 5])), [11, 3])
+        check(record, f, ([1, 1], [3, 1]), ([3, 5], [11, 3]))
 
 
 def test_memory_layout_of_the_input(record):

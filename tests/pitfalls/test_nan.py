@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import reversediff as rd
-from tests.pitfalls.support import arr, check, close, right_or_refused
+from tests.pitfalls.support import arr, check, close
 
 # Plain NumPy itself warns on several of these functions, as on a log in an unused branch.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -98,8 +98,7 @@ def test_logsumexp_far_from_zero(record):
         ([-800, -800 + math.log(3), -1600], [0.25, 0.75, 0]),
     )
 
-    x = arr([800, -800, 800])
-    right_or_refused(lambda: record(special.logsumexp, np.zeros(3)).gradient(x), [0.5, 0, 0.5])
+    check(record, special.logsumexp, ([0, 0, 0], [1 / 3] * 3), ([800, -800, 800], [0.5, 0, 0.5]))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
