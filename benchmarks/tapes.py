@@ -1,5 +1,6 @@
 """What a gradient tape costs on each workload: to record, to compile, to replay, and in memory."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -90,3 +91,24 @@ class Batch:
 
     def time_100000_points(self):
         self.tape.batch(self.points)
+
+
+class ManyInputs:
+    """A dict of scalars at two sizes, four times apart."""
+
+    params = [[25, 100]]
+    param_names = ["n"]
+
+    def setup(self, n):
+        self.x = {f"w{k}": 1 + k / n for k in range(n)}
+
+    @staticmethod
+    def chained(p):
+        values = list(p.values())
+        return sum(np.sin(a * b) for a, b in itertools.pairwise(values)) + sum(values) ** 2
+
+    def time_compile_gradient(self, n):
+        rd.GradientTape(self.chained, self.x, compile=True)
+
+    def time_compile_hessian(self, n):
+        rd.HessianTape(self.chained, self.x, compile=True)

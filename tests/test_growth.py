@@ -1,6 +1,8 @@
 """Long loops, long chains and deep nests must cost what they need, or meet a stated limit."""
 
 import gc
+import itertools
+import re
 import tracemalloc
 
 import numpy as np
@@ -11,6 +13,8 @@ from scipy import sparse
 import reversediff as rd
 from reversediff import bounds
 from reversediff.graph.loops import all_nodes
+from reversediff.native.llvm import jit
+from reversediff.native.llvm.long_blocks import LONGEST_BLOCK
 from tests.support import assert_close, central_differences
 
 N = 4000
@@ -198,3 +202,38 @@ def test_nesting_works_until_a_stated_limit(wrap):
     assert rd.gradient(nested(30), 0.0) == 31
     with pytest.raises(rd.TapeLimitError, match="setrecursionlimit"):
         rd.gradient(nested(300), 0.0)
+
+
+def neighbours(p):
+    leaves = list(p.values())
+    return sum(np.sum(a) ** 2 * np.sum(b) for a, b in itertools.pairwise(leaves))
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_hessian_is_one_matrix_however_many_inputs_there_are(sparse, executor):
+    shapes = [(), (2,), (0,), (1, 2)] * 3
+    x = {k: np.full(shape, k, "fd"[k % 3 == 0]) for k, shape in enumerate(shapes)}
+    tape = executor(
+        rd.HessianTape(neighbours, {k: 2 * leaf for k, leaf in x.items()}, sparse=sparse)
+    )
+    found = tape.hessian(x)
+    for i, j in itertools.product(x, x):
+        entry = (
+            2 * np.sum(x.get(i + 1, 0)) if i == j else 2 * np.sum(x[min(i, j)]) * (abs(i - j) == 1)
+        )
+        shape = (x[i].size, x[j].size) if sparse else shapes[i] + shapes[j]
+        block = found[i][j].toarray() if sparse else found[i][j]
+        assert_close(block, np.full(shape, entry))
+        assert block.dtype == np.result_type(x[i], x[j])
+    (program,) = tape._path.programs.values()
+    assert len(program.output_specs) == 1 + len(x) + (3 if sparse else 1)
+
+
+def test_long_straight_code_is_compiled_in_short_blocks(monkeypatch):
+    texts, parse = [], jit.llvm.parse_assembly
+    monkeypatch.setattr(jit.llvm, "parse_assembly", lambda *a: texts.append(a[0]) or parse(*a))
+    x = {k: np.float64(k) for k in range(150)}
+    found = rd.GradientTape(neighbours, x, compile=True).gradient(x)
+    assert list(found.values())[1:-1] == [2 * k * (k + 1) + (k - 1) ** 2 for k in range(1, 149)]
+    lengths = [block.count("\n") for block in re.split("[:{]\n", texts[-1])]
+    assert sum(lengths) > 3 * LONGEST_BLOCK and max(lengths) < LONGEST_BLOCK + 10

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from reversediff.api.base_tape import BaseTape
-from reversediff.api.one_call import as_blocks, direction, sparse_hessian, sparse_jacobian
+from reversediff.api.one_call import dense_hessian, direction, sparse_hessian, sparse_jacobian
 from reversediff.bounds import current_limits
 from reversediff.derivatives import products
 from reversediff.derivatives.matrices import assembly
@@ -178,13 +178,13 @@ class HessianTape(MatrixTape):
     ) -> tuple[Any, Any, Any]:
         """`f(x, *args)`, its gradient and its Hessian, which fills `out` if given."""
         call, product = self._call(x, args), _HESSIANS[self._sparse]
-        if self._sparse:
-            value, *found = self._run(product, call)
-            hessian = sparse_hessian(call, found[call.count :], out)
-        else:
-            shapes = [row + column for row in self._shapes for column in self._shapes]
+        if out is not None and call.count == 1 and not self._sparse:
+            shapes, hessian = [self._shapes[0] * 2], out
             value, *found = self._run(product, call, out=out, out_shapes=lambda _: shapes)
-            hessian = as_blocks(call, found[call.count :]) if out is None else out
+        else:
+            value, *found = self._run(product, call)
+            arranged = sparse_hessian if self._sparse else dense_hessian
+            hessian = arranged(call, found[call.count :], out)
         return value, call.structure.filled_with(found[: call.count]), hessian
 
     @tries_direct_route()

@@ -16,6 +16,7 @@ from reversediff.engine.calls import (
 )
 from reversediff.engine.destinations import destinations, fill, unboxed
 from reversediff.engine.eager import evaluate_once, swept
+from reversediff.engine.hessian_blocks import dense_hessian_blocks, sparse_hessian_blocks
 from reversediff.engine.sparse_blocks import sparse_blocks
 from reversediff.engine.ties.function import Subject
 from reversediff.engine.ties.resolution import record_smoothly
@@ -35,7 +36,7 @@ def direction(call: Call, v: Any) -> list[Value]:
     return call.like_x(aligned(v, call.x), "v")
 
 
-def as_blocks(call: Call, blocks: Sequence[Value]) -> Any:
+def _as_blocks(call: Call, blocks: Sequence[Value]) -> Any:
     """A Hessian's blocks, nested as `x` is within `x`."""
     build, count = call.structure.filled_with, call.count
     return build([build(blocks[row * count : (row + 1) * count]) for row in range(count)])
@@ -47,9 +48,16 @@ def sparse_jacobian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
 
 
 def sparse_hessian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
-    widths = [spec.size for spec in call.specs] * call.count
-    blocks = sparse_blocks(outputs, widths, aligned(out, call.x))
-    return as_blocks(call, blocks) if out is None else out
+    widths = [spec.size for spec in call.specs]
+    if call.count != 1:
+        outputs = sparse_hessian_blocks(sparse_blocks(outputs, [sum(widths)])[0], call.specs)
+    blocks = sparse_blocks(outputs, widths * call.count, aligned(out, call.x))
+    return _as_blocks(call, blocks) if out is None else out
+
+
+def dense_hessian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
+    blocks = dense_hessian_blocks(outputs[0], call.specs)
+    return _as_blocks(call, unboxed(blocks)) if out is None else delivered(call, blocks, out)
 
 
 def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
@@ -89,10 +97,8 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
         sparse: Give a `scipy.sparse.csr_array` of shape `(x.size, x.size)` instead.
     """
     call, product = Call(x, args), partial(assembly.hessian, sparse=sparse)
-    blocks = evaluate_once(call, f, scalar_result, product)[0][1 + call.count :]
-    if sparse:
-        return sparse_hessian(call, blocks, out)
-    return as_blocks(call, unboxed(blocks)) if out is None else delivered(call, blocks, out)
+    outputs = evaluate_once(call, f, scalar_result, product)[0][1 + call.count :]
+    return (sparse_hessian if sparse else dense_hessian)(call, outputs, out)
 
 
 def hvp(f: Function, x: Any, v: Any, args: Any = ()) -> Any:

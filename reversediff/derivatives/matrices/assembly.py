@@ -1,8 +1,7 @@
 """Jacobians and Hessians, dense and sparse, as products in the sense of `products`.
 
-Each gives one block for each differentiated input, or for each pair of them row by row. A
-Hessian's blocks follow the gradients. A sparse block is three outputs: the `data`, `indices` and
-`indptr` of compressed rows.
+A Jacobian gives one block for each differentiated input. A Hessian is one block, which follows the
+gradients. A sparse block is three outputs: the `data`, `indices` and `indptr` of compressed rows.
 """
 
 import math
@@ -28,7 +27,7 @@ from reversediff.derivatives.matrices.sparsity import Pattern, find_pattern
 from reversediff.errors import TapeLimitError
 from reversediff.graph.loops import LOOP, all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
-from reversediff.primitives.core import Spec, Value, filled
+from reversediff.primitives.core import FLOAT, Spec, Value, filled
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import gather, scatter
@@ -47,7 +46,7 @@ _MOST_STRIPES = 16
 
 
 class Block(NamedTuple):
-    """The part of a matrix that belongs to one output and one input."""
+    """The part of a matrix that is one output of its graph."""
 
     rows: slice
     columns: slice
@@ -108,10 +107,9 @@ class Jacobian:
 
     @property
     def blocks(self) -> list[Block]:
-        outputs, inputs = self.differentiated, self.graph.inputs[: self.count]
+        (y,), inputs = self.differentiated, self.graph.inputs[: self.count]
         return [
-            Block(rows, columns, Spec(y.shape + x.shape, self._dtype(y, x)))
-            for y, rows in zip(outputs, spans(outputs), strict=True)
+            Block(slice(0, y.size), columns, Spec(y.shape + x.shape, x.dtype))
             for x, columns in zip(inputs, spans(inputs), strict=True)
         ]
 
@@ -151,10 +149,6 @@ class Jacobian:
         pattern = self.pattern()
         compression = self._compression(pattern)
         return self._decompressed(pattern, compression, _compressed_rows, sweep_directions)
-
-    @staticmethod
-    def _dtype(output: Node, input: Node) -> np.dtype[np.generic]:
-        return input.dtype
 
     @cached_property
     def _forward(self) -> Graph:
@@ -256,9 +250,13 @@ class Hessian(Jacobian):
     def differentiated(self) -> Sequence[Node]:
         return self.graph.outputs[len(self.graph.outputs) - self.count :]
 
-    @staticmethod
-    def _dtype(output: Node, input: Node) -> np.dtype[np.generic]:
-        return np.result_type(output.dtype, input.dtype)
+    @property
+    def blocks(self) -> list[Block]:
+        """The whole matrix. Several inputs are laid end to end in it."""
+        inputs, everything = self.graph.inputs[: self.count], slice(0, self.shape[0])
+        shape = inputs[0].shape * 2 if self.count == 1 else self.shape
+        dtype = max((x.dtype for x in inputs), default=FLOAT)
+        return [Block(everything, everything, Spec(shape, dtype))]
 
     @cached_property
     def _forward(self) -> Graph:

@@ -9,6 +9,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from reversediff.loading import Job
+from reversediff.native.llvm.long_blocks import with_short_blocks
 
 # Optimising is superlinear in the length of straight-line code. Past this many lines it is skipped.
 _LONGEST_OPTIMISED = 40_000
@@ -68,7 +69,7 @@ def _compile(text: str) -> tuple[Any, Any]:
         )
         # A context keeps every constant it has seen, so each module has its own.
         context = llvm.create_context()
-        module = llvm.parse_assembly(text, context)
+        module = llvm.parse_assembly(with_short_blocks(text) if is_optimised else text, context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         if is_optimised:
             _tidy(module, machine)
