@@ -41,6 +41,11 @@ class _IsLibrary(dict[str | None, bool]):
 _is_library = _IsLibrary()
 
 
+def is_library(frame: FrameType) -> bool:
+    """Whether `frame` runs this package's code, or that of one which it covers."""
+    return _is_library[frame.f_globals.get("__name__")]
+
+
 def user_frame(frame: FrameType) -> FrameType:
     """Walk out from `frame` to the first caller outside this package and those it covers."""
     while _is_library[frame.f_globals.get("__name__")] and (caller := frame.f_back):

@@ -149,3 +149,28 @@ def test_an_input_that_is_a_series_keeps_its_meaning(executor):
     slopes = central_differences(lambda x: f(pd.Series(x, ROWS)), X)
     tape = executor(rd.GradientTape(f, WHOLE))
     np.testing.assert_allclose(tape.gradient(pd.Series(X, ROWS)), slopes)
+
+
+def test_an_array_updated_by_a_series_becomes_one():
+    def f(x):
+        total = x * 2
+        total += GAPPED
+        return total.sum()
+
+    assert_as_pandas(f)
+
+
+def test_a_primitive_takes_and_gives_tables(executor):
+    @rd.primitive
+    def scaled(table, factor):
+        return table["p"].fillna(5.0)[::-1] * factor
+
+    scaled.vjp(lambda adjoint, out, table, factor: (None, adjoint @ out / factor))
+
+    def f(x, table):
+        return (scaled(table, x[0]) * WHOLE).var()
+
+    tape = executor(rd.GradientTape(f, X, (MIXED,)))
+    for table in MIXED, MIXED.assign(p=[2.0, 7, np.nan, 1]):
+        slopes = central_differences(lambda x, table=table: f(x, table), 2 * X)
+        np.testing.assert_allclose(tape.gradient(2 * X, table), slopes, 1e-6)

@@ -29,8 +29,7 @@ def as_operand(value: Any) -> Value:
         return _assemble(value)
     if (adapter := adapter_of(value)) is not None:
         return as_operand(adapter.as_array(value))
-    # One that answers NumPy's ufuncs itself, as xarray's and pint's do, is more than its numbers.
-    if getattr(kind, "__array_ufunc__", None) is not None and not isinstance(value, np.ndarray):
+    if has_own_ufuncs(value) and not isinstance(value, np.ndarray):
         return NotImplemented
     if isinstance(value, bool | complex | range) or hasattr(value, "__array__"):
         return _real_array(np.asarray(value))
@@ -39,11 +38,23 @@ def as_operand(value: Any) -> Value:
     return NotImplemented
 
 
+def has_own_ufuncs(value: Any) -> bool:
+    """Whether this is another library's array, such as xarray's, and so more than its numbers."""
+    kind = type(value)
+    is_array = getattr(kind, "__array_ufunc__", None) is not None
+    return is_array and kind is not np.ndarray and not issubclass(kind, Traced)
+
+
+def checked_operand(value: Any) -> Value:
+    """`as_operand`, where no other object can be left to do the work."""
+    if (operand := as_operand(value)) is NotImplemented:
+        raise NotRealError(at_user_line(f"expected plain numbers, got a {type(value).__name__}"))
+    return operand
+
+
 def as_array(value: Any) -> Value:
     """`value` as something with a shape and a dtype, which may be a scalar."""
-    operand = as_operand(value)
-    if operand is NotImplemented:
-        raise NotRealError(at_user_line(f"expected plain numbers, got a {type(value).__name__}"))
+    operand = checked_operand(value)
     return np.asarray(operand)[()] if type(operand) in (int, float) else operand
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from reversediff.errors import at_user_line
-from reversediff.operands.coercion import as_array, as_operand
+from reversediff.operands.coercion import as_array, as_operand, has_own_ufuncs
 from reversediff.operands.indexing import View, locate
 from reversediff.operands.out_argument import call_with_out, store
 from reversediff.operands.wrappers import OPERATORS, NotRealError, adapter_of, first_adapter
@@ -34,8 +34,13 @@ def _binary(name: str, *, reflected: bool = False) -> Method:
             if (adapter := adapter_of(other)) is not None:
                 left, right = (other, self) if reflected else (self, other)
                 return adapter.operate(left, name, right)
-            if (other := as_operand(other)) is NotImplemented:
+            if (operand := as_operand(other)) is NotImplemented:
+                # NumPy asks such an array through the ufunc, and Python through its operator. The
+                # answers can differ: pint gives `1 + degrees` in other units by each.
+                if has_own_ufuncs(other) and not getattr(self, "_is_python", False):
+                    return ufunc(other, self) if reflected else ufunc(self, other)
                 return NotImplemented
+            other = operand
         implementation = IMPLEMENTATIONS[ufunc]
         return implementation(other, self) if reflected else implementation(self, other)
 

@@ -69,6 +69,10 @@ class Wrapper:
         """The plain object as it is now, with no guard: for questions about types and shapes."""
         raise NotImplementedError
 
+    def _plain_type(self) -> type:
+        """The class of the plain object."""
+        raise NotImplementedError
+
     def _as_plain(self) -> Any:
         """The plain object, to whose contents replays are then held."""
         raise NotImplementedError

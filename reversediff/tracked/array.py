@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import MissingRuleError
-from reversediff.operands.coercion import as_operand, contains_traced
+from reversediff.operands.coercion import as_operand, contains_traced, has_own_ufuncs
 from reversediff.operands.operand import Method, Operand, as_shape
 from reversediff.operands.out_argument import store
 from reversediff.operands.wrappers import is_unknown_subclass, unknown_subclass
@@ -25,6 +25,7 @@ from reversediff.tracked.base import (
     Recorded,
     current_tape,
     plain_value,
+    seen_class,
 )
 from reversediff.tracked.flat import FlatView
 from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked, has_derivative
@@ -47,9 +48,10 @@ _SEQUENCE_FLAG = 1 << 5  # Py_TPFLAGS_SEQUENCE
 
 def _in_place(ufunc: np.ufunc) -> Method:
     def method(self: "TrackedArray", other: Any) -> Value:
-        is_plain = (
-            self._is_untracked and isinstance(other, np.ndarray) and not other.dtype.hasobject
-        )
+        if has_own_ufuncs(other):
+            # As in NumPy, it decides what comes of this: after `array += series`, a Series.
+            return ufunc(self, other, out=self)
+        is_plain = self._is_untracked and type(other) is np.ndarray and not other.dtype.hasobject
         if not is_plain and (other := as_operand(other)) is NotImplemented:
             return NotImplemented
         if self._is_untracked and not isinstance(other, Operand):
@@ -95,6 +97,10 @@ class TrackedArray(ArrayView):
     """
 
     __slots__ = ()
+    __class__ = property(seen_class)
+
+    def _plain_type(self) -> type:
+        return np.ndarray
 
     def __pow__(self, exponent: Any) -> Value:
         whole = (

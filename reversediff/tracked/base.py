@@ -1,9 +1,12 @@
 """Applying a primitive to tracked values: computing the result and recording how."""
 
 import threading
+from abc import ABCMeta
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from operator import attrgetter
+from sys import _getframe
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +15,7 @@ from reversediff.errors import LostDerivativeError, ReverseDiffError, at_user_li
 from reversediff.operands.operand import Operand
 from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick
 from reversediff.primitives.guards import expect_error, guard
+from reversediff.sites import is_library
 from reversediff.tape.columns import Tape
 from reversediff.tracked.text import current_texts
 
@@ -23,6 +27,8 @@ sealed_level: ContextVar[int] = ContextVar("sealed_level", default=0)
 
 # Whether this thread was given its work by a function that is being recorded in another.
 works_for_recording: ContextVar[bool] = ContextVar("works_for_recording", default=False)
+
+_ABSTRACT_CHECK = ABCMeta.__instancecheck__.__code__
 
 # By a snapshot's type, what wraps it for the user. Arrays and scalars give rise to each other, so
 # they meet here.
@@ -50,6 +56,10 @@ class Tracked(Operand):
     @property
     def value(self) -> Value:
         """The plain value. Inside a function being recorded, replays are held to it."""
+        # Other code writes `getattr(x, "value", x)` to strip a unit, not to drop a derivative.
+        asker = _getframe(1)
+        if not is_library(asker) and (current_tape.get() is not None or is_foreign_ufunc(asker)):
+            raise AttributeError("inside a recording, use reversediff.value(x) for a plain value")
         is_free = current_tape.get() is None and not (
             sealed_level.get() or works_for_recording.get()
         )
@@ -144,6 +154,28 @@ class Recorded(Tracked):
                 )
             )
         return snapshot(self.primal)
+
+
+def is_foreign_ufunc(frame: FrameType | None) -> bool:
+    """Whether another kind of array, such as astropy's Quantity, is unwrapping its operands."""
+    while frame is not None and not is_library(frame):
+        if frame.f_code.co_name in ("__array_ufunc__", "__array_function__"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def seen_class(value: Any) -> type:
+    """The `__class__` of something that stands for a plain object.
+
+    `isinstance` and `match` fall back on that attribute, so code without hooks gets the plain
+    function's answers too. This package, and those that it covers, need to tell the two apart.
+    """
+    asker = _getframe(1)
+    if asker.f_code is _ABSTRACT_CHECK:
+        asker = _getframe(2)
+    kind: type = type(value) if is_library(asker) else value._plain_type()
+    return kind
 
 
 def printed(value: Value, text: str) -> str:

@@ -1,6 +1,7 @@
 """Arrays that a function may reach however it likes, and that recordings still take as inputs."""
 
 import operator
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -23,6 +24,7 @@ from reversediff.tracked.base import (
     Tracked,
     current_tape,
     guarded_value,
+    is_foreign_ufunc,
     present,
     sealed_level,
     works_for_recording,
@@ -59,7 +61,11 @@ class Param(Tracked):
     def value(self) -> Value:
         """The array itself. Assigning to this copies into it."""
         current = self._current()
-        return current if current is self._array else guarded_value(current)
+        if current is self._array:
+            return current
+        if is_foreign_ufunc(sys._getframe(1)):
+            raise AttributeError("value")
+        return guarded_value(current)
 
     @value.setter
     def value(self, value: Any) -> None:

@@ -19,7 +19,7 @@ from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.guards import guard
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
-from reversediff.tracked.base import Recorded, guarded_value, plain_value
+from reversediff.tracked.base import Recorded, guarded_value, plain_value, seen_class
 
 _SCALAR = Spec((), FLOAT)
 _TRUTH = Spec((), BOOL)
@@ -130,6 +130,7 @@ class TrackedReal(Recorded):
     shape = ()
     _choose: Callable[[], Value]
     __match_args__ = ("real",)  # So that `case float(v)` binds the number itself.
+    __class__ = property(seen_class)
     ndim = 0
     size = 1
 
@@ -142,6 +143,12 @@ class TrackedReal(Recorded):
         self.origin = origin
         self._position = position
         self._is_python = False
+
+    def _plain_type(self) -> type:
+        if type(x := chosen(self)) is not TrackedReal:
+            return type(x)
+        kind: type = x.dtype.type
+        return type(kind(0).item()) if x._is_python else kind
 
     @property
     def index(self) -> int | None:

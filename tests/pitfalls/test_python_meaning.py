@@ -13,11 +13,13 @@ import statistics
 import subprocess
 import sys
 import warnings
+from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
@@ -299,3 +301,27 @@ def test_a_thread_that_inherits_its_context_can_replay_later():
     """
     command = [sys.executable, "-X", "thread_inherit_context=1", "-c", program]
     assert subprocess.check_output(command, cwd=Path(__file__).parents[2]).split() == [b"run"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda x: x, lambda x: x[0], lambda x: float(x[0]), lambda x: x[0] > 0, pd.Series],
+    ids=["array", "scalar", "float", "truth", "series"],
+)
+def test_a_type_test_in_code_without_hooks(make):
+    class Kinds:
+        def __init__(self, value):
+            self.value = value
+
+        def __iter__(self):
+            kinds = np.ndarray, np.generic, np.floating, float, bool, pd.Series, Sequence
+            seen.append([isinstance(self.value, kind) for kind in kinds])
+            return iter(())
+
+    def f(x):
+        return x[0] + sum(Kinds(make(x)))
+
+    seen = []
+    f(np.ones(2))
+    rd.gradient(f, np.ones(2))
+    assert seen[0] == seen[1]

@@ -7,6 +7,7 @@ from scipy import special, stats
 import reversediff as rd
 import reversediff.optimize
 from tests.pitfalls.support import arr, check, close
+from tests.support import central_differences
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 
@@ -157,3 +158,63 @@ def test_another_array_that_answers_ufuncs_is_not_read_as_its_numbers():
     close(rd.gradient(lambda x: np.sum(x * Metres() + np.add(x, Metres())), X), 1000 * X + 1)
     with pytest.raises(rd.MissingRuleError, match="Metres"):
         rd.gradient(lambda x: np.dot(x, Metres()), X)
+
+
+class Percent:
+    """Like pint's quantities, it answers in its own unit through a ufunc and in none otherwise."""
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(50.0)
+
+    def __array_ufunc__(self, ufunc, method, *inputs, out=None):
+        return ufunc(*(50.0 if x is self else 100 * x for x in inputs))
+
+    def __radd__(self, other):
+        return other + 0.5
+
+
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda x: x + Percent(),
+        lambda x: Percent() + x,
+        lambda x: x[0] + Percent(),
+        lambda x: float(x[0]) + Percent(),
+        lambda x: added_into(x * 1, Percent()),
+    ],
+    ids=["array", "reflected", "scalar", "float", "in place"],
+)
+def test_another_array_is_asked_in_the_way_that_numpy_asks(record, add):
+    def f(x):
+        return np.sum(add(x))
+
+    check(record, f, ([1, 2], central_differences(f, X).round()))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, a: np.where(x > 1, x, a),
+        lambda x, a: np.select([x > 1], [a], x),
+        lambda x, a: np.clip(x, 0, a),
+        lambda x, a: np.isclose(x, a) * x,
+        lambda x, a: np.array_equal(x, a) * x,
+        lambda x, a: np.trapezoid(x, dx=a),
+        lambda x, a: np.linspace(x[0], a),
+        lambda x, a: np.r_[x, a],
+        lambda x, a: rd.primitive(lambda v: a)(x),
+    ],
+)
+def test_another_array_is_refused_where_it_cannot_be_asked(use):
+    with pytest.raises(rd.MissingRuleError, match="got a Percent"):
+        rd.jacobian(use, X, (Percent(),))
+
+
+def test_code_that_strips_a_unit_does_not_strip_the_derivative(record):
+    class Unitless:
+        def __array_ufunc__(self, ufunc, method, *inputs):
+            return ufunc(*(3.0 if x is self else getattr(x, "value", x) for x in inputs))
+
+    w = rd.Param(X)
+    check(record, lambda x: np.sum(np.multiply(Unitless(), x)), ([1, 2], [3, 3]))
+    close(rd.differentiate(lambda: np.sum(np.multiply(Unitless(), w))).grad(w), [3, 3])

@@ -3,7 +3,7 @@
 import dataclasses
 import dis
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import compress
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -30,14 +30,16 @@ from reversediff.errors import (
     at_user_line,
 )
 from reversediff.graph.nodes import Node
-from reversediff.operands.coercion import as_array
+from reversediff.operands.coercion import as_array, has_own_ufuncs
+from reversediff.operands.wrappers import adapter_of
 from reversediff.pickles import Fields
-from reversediff.primitives.core import R, Spec, Value, is_float, spec_of, zeros_like
+from reversediff.primitives.core import R, Spec, Traced, Value, is_float, spec_of, zeros_like
 from reversediff.primitives.elementwise import as_dtype, scale
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.sites import user_site
 from reversediff.tape.columns import Tape
+from reversediff.tracked.array import as_tracked_array
 from reversediff.tracked.base import carries_derivative, peek, snapshot
 
 # With no jvp rule, results up to this size take one plain call of the vjp rule for each element.
@@ -79,7 +81,7 @@ class Opaque(Wrapper):
             raise
         routine = _UserCall(self, structure, varying, form, [spec_of(x) for x in outcome])
         results = record_outcome(routine.primitive, snapshots, {"routine": routine}, tuple(outcome))
-        return form.filled_with(results)
+        return form.labelled(results)
 
     def _varying(self, snapshots: Values, kwargs: dict[str, Any]) -> Flags:
         return [False] * len(snapshots)
@@ -140,20 +142,56 @@ class UserPrimitive(Opaque):
         return [carries_derivative(x) for x in snapshots]
 
 
+class _Form(NamedTuple):
+    """All of a result but its numbers.
+
+    Attributes:
+        key: Equal for results that a recording cannot tell apart.
+        wraps: By the position of a leaf that was another library's array, what restores its labels.
+    """
+
+    key: Hashable
+    structure: Structure
+    wraps: dict[int, Callable[[Value], Any]]
+
+    def filled_with(self, leaves: Sequence[Any]) -> Any:
+        """With bare arrays, as rules have it."""
+        return self.structure.filled_with(leaves)
+
+    def labelled(self, results: Values) -> Any:
+        """As the function's caller has it."""
+        leaves = list(results)
+        for index, wrap in self.wraps.items():
+            leaf = leaves[index]
+            leaves[index] = wrap(leaf if isinstance(leaf, Traced) else as_tracked_array(leaf))
+        return self.filled_with(leaves)
+
+
 def _result_leaf(value: Any, is_named: bool) -> Value:
     """Any number may differ at the next call, even an int."""
     is_numeric = getattr(getattr(value, "dtype", None), "kind", "O") in "fiubc"
-    return as_array(value) if is_numeric or isinstance(value, numbers.Number) else array_leaf(value)
+    is_leaf = is_numeric or isinstance(value, numbers.Number) or has_own_ufuncs(value)
+    return as_array(value) if is_leaf else array_leaf(value)
 
 
-def _private(structure: Structure, leaves: Values) -> Any:
+def _private(structure: Structure | _Form, leaves: Values) -> Any:
     """Copies, since executors reuse their buffers and the user's code may keep or change these."""
     return structure.filled_with([leaf.copy() for leaf in leaves])
 
 
-def _results(owner: Opaque, structure: Structure, operands: Values) -> tuple[Values, Structure]:
+def _results(owner: Opaque, structure: Structure, operands: Values) -> tuple[Values, _Form]:
     args, kwargs = _private(structure, operands)
-    leaves, form = flatten(owner._function(*args, **kwargs), _result_leaf)
+    found: list[Any] = []
+
+    def noted(value: Any, is_named: bool) -> Value:
+        if (leaf := _result_leaf(value, is_named)) is not None:
+            found.append(value)
+        return leaf
+
+    leaves, tree = flatten(owner._function(*args, **kwargs), noted)
+    likes = {i: adapter.like(x) for i, x in enumerate(found) if (adapter := adapter_of(x))}
+    key = tree.key, *((index, labels) for index, (labels, _) in likes.items())
+    form = _Form(key, tree, {index: wrap for index, (_, wrap) in likes.items()})
     return [np.array(snapshot(leaf))[()] for leaf in leaves], form
 
 
@@ -187,7 +225,7 @@ class _UserCall(Routine):
         owner: Opaque,
         arguments: Structure,
         varying: Flags,
-        form: Structure | None,
+        form: _Form | None,
         specs: Sequence[Spec],
     ) -> None:
         functions = map(id, (owner._function, *owner._rules.values()))

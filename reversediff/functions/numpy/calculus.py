@@ -11,7 +11,7 @@ from reversediff.functions.numpy.joining import concatenate
 from reversediff.functions.numpy.selecting import take
 from reversediff.functions.numpy.shaping import along, broadcast_arrays, broadcast_to, moveaxis
 from reversediff.functions.numpy.sorting import searchsorted
-from reversediff.operands.coercion import as_array, as_operand
+from reversediff.operands.coercion import as_array, checked_operand
 from reversediff.primitives.core import BOOL, FLOAT, Traced, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.movement import gather
@@ -19,7 +19,7 @@ from reversediff.primitives.registry import implements
 
 
 def _in_common_precision(*values: Any) -> list[Value]:
-    operands = [as_operand(value) for value in values]
+    operands = [checked_operand(value) for value in values]
     dtype = np.result_type(*(getattr(x, "dtype", x) for x in operands), 1.0)
     return [as_dtype(as_array(x), dtype) for x in operands]
 
@@ -61,7 +61,9 @@ def logspace(
 ) -> Value:
     start, stop = _in_common_precision(start, stop)
     start = broadcast_arrays(start, base)[0]
-    samples = moveaxis(np.power(as_operand(base), linspace(start, stop, num, endpoint)), 0, axis)
+    samples = moveaxis(
+        np.power(checked_operand(base), linspace(start, stop, num, endpoint)), 0, axis
+    )
     return samples if dtype is None else samples.astype(dtype)
 
 
@@ -150,7 +152,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Value:
     y = as_array(y)
     own_axis = normalize_axis_index(axis, y.ndim)
     if x is None:
-        widths = as_operand(dx)
+        widths = checked_operand(dx)
     elif (x := as_array(x)).ndim == 1:
         widths = diff(x).reshape((max(x.size - 1, 0),) + (1,) * (y.ndim - 1 - own_axis))
     else:
@@ -197,5 +199,5 @@ def interp(
         # An infinite value fills the segments beside it, all but their far ends.
         filled = where(run == 0, start, start + gather(concatenate([fp[1:], fp[-1:]]), segment))
         inside = where(np.isfinite(slope) | np.isnan(x), inside, filled)
-    result = where(x > xp[-1], fp[-1] if right is None else as_operand(right), inside)
-    return where(x < xp[0], fp[0] if left is None else as_operand(left), result)
+    result = where(x > xp[-1], fp[-1] if right is None else checked_operand(right), inside)
+    return where(x < xp[0], fp[0] if left is None else checked_operand(left), result)

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from reversediff.functions.arguments import cast, known, with_axis, with_length
 from reversediff.functions.numpy.shaping import along, broadcast_to, index, moveaxis
-from reversediff.operands.coercion import as_array, as_operand, promoted
+from reversediff.operands.coercion import as_array, checked_operand, promoted
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.movement import pack
@@ -113,7 +113,7 @@ def concatenate_subscript(concatenator: Any, key: Any) -> Value:
         before = placement if placement >= 0 else placement + added + 1
         return a.reshape((1,) * before + a.shape + (1,) * (added - before)) if added else a
 
-    parts = [as_operand(np.r_[item] if type(item) is slice else item) for item in items]
+    parts = [checked_operand(np.r_[item] if type(item) is slice else item) for item in items]
     dtype = np.result_type(*(getattr(part, "dtype", part) for part in parts))
     return concatenate([shaped(as_dtype(as_array(part), dtype)) for part in parts], axis)
 

@@ -9,7 +9,7 @@ from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
 
 from reversediff.functions.arguments import inexact
 from reversediff.functions.numpy.shaping import fresh
-from reversediff.operands.coercion import as_array, as_operand
+from reversediff.operands.coercion import as_array, checked_operand
 from reversediff.primitives.core import Value, is_float
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.registry import implements, unsupported
@@ -28,8 +28,8 @@ def clip(
             raise ValueError("give the bounds as a_min and a_max or as min and max, not both")
         a_min, a_max = min, max
     a = as_array(a)
-    a = fresh(a) if a_min is None else np.maximum(a, as_operand(a_min))
-    return a if a_max is None else np.minimum(a, as_operand(a_max))
+    a = fresh(a) if a_min is None else np.maximum(a, checked_operand(a_min))
+    return a if a_max is None else np.minimum(a, checked_operand(a_max))
 
 
 @implements(np.round, np.around)

@@ -10,7 +10,7 @@ from reversediff.functions.arguments import inexact
 from reversediff.functions.numpy.convolution import convolve
 from reversediff.functions.numpy.joining import concatenate, stack
 from reversediff.functions.numpy.shaping import broadcast_to, fresh
-from reversediff.operands.coercion import as_array, as_operand, promoted
+from reversediff.operands.coercion import as_array, checked_operand, promoted
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.registry import implements, unsupported
@@ -111,7 +111,7 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Va
 
 
 def _series_operands(x: Any, c: Any, tensor: bool) -> tuple[Value, Value]:
-    x, c = as_operand(x), np.atleast_1d(inexact(c))
+    x, c = checked_operand(x), np.atleast_1d(inexact(c))
     return x, c.reshape(c.shape + (1,) * np.ndim(x)) if tensor and c.ndim > 1 else c
 
 

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from reversediff.functions.arguments import ghost, inexact
-from reversediff.operands.coercion import as_array, as_operand, contains_traced
+from reversediff.operands.coercion import (
+    as_array,
+    as_operand,
+    checked_operand,
+    contains_traced,
+    has_own_ufuncs,
+)
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import implements
 from reversediff.tracked.array import TrackedArray
@@ -18,9 +24,11 @@ implements(np.isneginf)(lambda x: as_array(x) == -np.inf)
 
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Value:
-    a, b = as_operand(a), b if type(b) in (int, float) else inexact(b)
+    a, b = checked_operand(a), b if type(b) in (int, float) else inexact(b)
     with np.errstate(invalid="ignore"):
-        excess = np.maximum(abs(a - b) - (as_operand(atol) + as_operand(rtol) * abs(b)), 0)
+        excess = np.maximum(
+            abs(a - b) - (checked_operand(atol) + checked_operand(rtol) * abs(b)), 0
+        )
         # Spelt as an exact zero against a tolerance, closeness is known for a tie.
         is_near = excess < np.finfo(excess.dtype).tiny
     is_close = (is_near & np.isfinite(b)) | (a == b)
@@ -35,7 +43,7 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
-    a, b = as_operand(a1), as_operand(a2)
+    a, b = (checked_operand(x) if has_own_ufuncs(x) else as_operand(x) for x in (a1, a2))
     if a is NotImplemented or b is NotImplemented or np.shape(a) != np.shape(b):
         return False
     return bool(np.all((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b))

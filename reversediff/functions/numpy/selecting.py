@@ -8,7 +8,7 @@ import numpy as np
 from reversediff.functions.arguments import as_indices, with_axis
 from reversediff.functions.numpy.joining import stack
 from reversediff.functions.numpy.shaping import along, broadcast_arrays, fresh, index
-from reversediff.operands.coercion import as_array, as_operand
+from reversediff.operands.coercion import as_array, checked_operand
 from reversediff.operands.indexing import flat_nonzero
 from reversediff.operands.operand import as_shape
 from reversediff.primitives.core import BOOL, INDEX, Shape, Value
@@ -43,14 +43,14 @@ def where_(condition: Any, x: Any = None, y: Any = None, /) -> Value:
         return nonzero(condition)
     if x is None or y is None:
         raise ValueError("either both or neither of x and y should be given")
-    return where(as_mask(condition), as_operand(x), as_operand(y))
+    return where(as_mask(condition), checked_operand(x), checked_operand(y))
 
 
 @implements(np.select)
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Value:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("select needs as many choices as conditions, and at least one")
-    result, choices = as_operand(default), [as_operand(choice) for choice in choicelist]
+    result, choices = checked_operand(default), [checked_operand(choice) for choice in choicelist]
     dtype = np.result_type(*(getattr(x, "dtype", x) for x in (result, *choices)))
     result = as_dtype(as_array(result), dtype)
     for condition, choice in zip(reversed(list(condlist)), reversed(choices), strict=True):

@@ -8,7 +8,7 @@ from reversediff.functions.arguments import as_indices, cast
 from reversediff.functions.numpy.repeating import resize
 from reversediff.functions.numpy.selecting import as_mask, key_along_axis, within
 from reversediff.functions.numpy.shaping import index
-from reversediff.operands.coercion import as_array, as_operand
+from reversediff.operands.coercion import as_array, checked_operand
 from reversediff.primitives import elementwise
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import as_dtype
@@ -34,7 +34,7 @@ def _mask_for(a: Value, mask: Any) -> Value:
 
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
-    if type(source := as_operand(src)) in (int, float):
+    if type(source := checked_operand(src)) in (int, float):
         source = np.result_type(dst.dtype, source).type(source)
     source = cast(as_array(source), dst.dtype, casting)
     if where is True:

@@ -3,22 +3,15 @@
 import sys
 from typing import Any
 
-import numpy as np
-
 from reversediff.operands.wrappers import Wrapper
 from reversediff.tracked.array import TrackedArray
-from reversediff.tracked.real import TrackedReal, chosen
+from reversediff.tracked.real import TrackedReal
 
 
 def plain_type(value: Any) -> type:
-    kind = type(value)
-    if kind is TrackedReal:
-        if type(value := chosen(value)) is not TrackedReal:
-            return type(value)
-        return type(value.dtype.type(0).item()) if value._is_python else value.dtype.type
-    if isinstance(value, Wrapper):
-        return type(value._example())
-    return np.ndarray if kind is TrackedArray else kind
+    stands_in = isinstance(value, TrackedReal | TrackedArray | Wrapper)
+    kind: type = value._plain_type() if stands_in else type(value)
+    return kind
 
 
 def type_of(value: Any, /, *rest: Any, **options: Any) -> type:

@@ -63,7 +63,7 @@ class Tables(Adapter):
 
     def _in_place(self, left: Any, name: str, right: Any) -> Any:
         result = self.operate(left, name[1:], right)
-        if not is_table(left) or name == "imatmul":
+        if not is_table(left) or not is_table(result) or name == "imatmul":
             return result
         table, result = as_table(left), as_table(result)
         if isinstance(left, Labelled) and table is not left:
@@ -85,8 +85,7 @@ class Tables(Adapter):
         def attempt() -> Any:
             if method == "__call__":
                 compute = partial(ufunc, **self.bare(kwargs)) if kwargs else None
-                result = _applied(ufunc, inputs, partial(ufunc, **options), compute)
-                return written[0] if written else result
+                return _applied(ufunc, inputs, partial(ufunc, **options), compute)
             pin((table := as_table(inputs[0]))._digest if is_table(inputs[0]) else None)
             expected = on_examples(function, *inputs, **options)
             return shaped_like(
@@ -130,13 +129,13 @@ class Tables(Adapter):
     def like(self, value: Any) -> tuple[Hashable, Callable[[Value], Any]]:
         table = as_table(value)
         pin(table._digest)
-        axes, name, shape = table._axes, table._name, table.shape
+        axes, name, dtypes, shape = table._axes, table._name, table._dtypes, table.shape
 
         def wrap(array: Value) -> Any:
             is_input = isinstance(array, Traced) and array.shape == shape  # type: ignore[attr-defined]
-            return Table(array, axes, None, name) if is_input else array
+            return Table(array, axes, None, name, dtypes) if is_input else array
 
-        return digest_of([axes, name]).item(), wrap
+        return digest_of([axes, name, dtypes]).item(), wrap
 
 
 class Arrays(Adapter):

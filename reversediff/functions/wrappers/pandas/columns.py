@@ -19,7 +19,8 @@ from reversediff.functions.wrappers.pandas.table import (
 )
 from reversediff.operands.coercion import contains_traced
 from reversediff.operands.wrappers import Opened
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import Traced, Value
+from reversediff.tracked.base import peek
 from reversediff.tracked.plain import as_guarded
 
 
@@ -29,19 +30,18 @@ def open_table(table: Any) -> Opened | None:
         pin(table._digest)
         key = digest_of([table._axes, table._name, table._dtypes]).item()
         unpinned = Table(table._array, table._axes, None, table._name, table._dtypes)
-        return key, [table._array], lambda new: unpinned._with(new[0])
+        return key, [table._array], lambda new: _holding(unpinned, new[0])
     dtypes = dtypes_of(table)
     names = (tuple(table.columns), *table.columns.names) if table.ndim == 2 else (table.name,)
     index = table.index
     is_range = type(index) is pd.RangeIndex
     rows = digest_of((index.start, index.stop, index.step, index.name) if is_range else index)
     if len(set(dtypes)) == 1 and is_numeric(dtypes[0]):
-        name = table.name if table.ndim == 1 else None
-        return (
-            (names, index.nlevels),
-            [table.to_numpy(), rows],
-            _if_traced(table, lambda values, rows: Table(values, table.axes, rows, name)),
+        name, leaves = table.name if table.ndim == 1 else None, [table.to_numpy(), rows]
+        rebuilt = _rebuilt(
+            table, leaves, lambda values, rows: Table(values, table.axes, rows, name)
         )
+        return (names, index.nlevels), leaves, rebuilt
     if table.ndim == 1 or not table.columns.is_unique:
         return None
     numeric = [name for name, dtype in zip(names[0], dtypes, strict=True) if is_numeric(dtype)]
@@ -50,12 +50,32 @@ def open_table(table: Any) -> Opened | None:
     def build(rows: Value, others: Value, *arrays: Value) -> Columns:
         return Columns(table, dict(zip(numeric, arrays, strict=True)), rows, others)
 
-    arrays = [table[name].to_numpy() for name in numeric]
-    return (names, index.nlevels, tuple(numeric)), [rows, others, *arrays], _if_traced(table, build)
+    leaves = [rows, others, *(table[name].to_numpy() for name in numeric)]
+    return (names, index.nlevels, tuple(numeric)), leaves, _rebuilt(table, leaves, build)
 
 
-def _if_traced(table: Any, build: Callable[..., Any]) -> Callable[[list[Value]], Any]:
-    return lambda arrays: build(*arrays) if contains_traced(arrays) else table
+def _holding(table: Table, leaf: Any) -> Any:
+    """Plain numbers, as a primitive is given, make a plain table. Other leaves stand for it."""
+    if isinstance(leaf, Traced):
+        return table._with(leaf)
+    return table._restored(leaf) if type(leaf) is np.ndarray else leaf
+
+
+def _rebuilt(table: Any, leaves: list[Value], build: Callable[..., Any]) -> Callable[..., Any]:
+    """What makes a table of new leaves. If they are the old ones, that is the table itself."""
+
+    def rebuild(new: list[Value]) -> Any:
+        if contains_traced(new):
+            return build(*new)
+        pairs = zip(new, leaves, strict=True)
+        is_other = any(type(a) is np.ndarray and not _is_same(a, b) for a, b in pairs)
+        return build(*new)._example() if is_other else table
+
+    return rebuild
+
+
+def _is_same(a: Value, b: Value) -> bool:
+    return a is b or np.array_equal(a, b, equal_nan=True)
 
 
 def digest_of(value: Any) -> Value:
@@ -92,12 +112,15 @@ class Columns(Labelled):
         return stacked(self._arrays(), self._source.axes, self._rows)
 
     def _example(self) -> Any:
-        return self._source
+        table = self._source.copy(deep=False)
+        for name, column in self._numeric.items():
+            table[name] = np.array(peek(column))
+        return table
 
     def _as_plain(self) -> Any:
         for part in (self._rows, self._others, *self._arrays()):
             as_guarded(part)
-        return self._source
+        return self._example()
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is list and key and all(_is_name(name, self._numeric) for name in key):

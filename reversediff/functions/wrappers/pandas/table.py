@@ -25,11 +25,12 @@ from reversediff.operands.wrappers import (
     Keywords,
     Wrapper,
     adapter_of,
+    refuse_unknown_subclass,
 )
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.movement import take_positions
 from reversediff.primitives.registry import missing_rule, unsupported
-from reversediff.tracked.base import peek, printed
+from reversediff.tracked.base import peek, printed, seen_class
 from reversediff.tracked.plain import DECLINED, as_guarded, call_on_guarded, has_derivative, mapped
 from reversediff.tracked.real import is_python
 
@@ -127,6 +128,7 @@ class Labelled(Wrapper):
     __array_priority__ = 2000.0
     __pandas_priority__ = 20_000
     __hash__ = None  # type: ignore[assignment]
+    __class__ = property(seen_class)
 
     shape: tuple[int, ...]
     ndim = property(lambda self: len(self.shape))
@@ -141,6 +143,9 @@ class Labelled(Wrapper):
     def _as_table(self) -> "Table":
         raise NotImplementedError
 
+    def _plain_type(self) -> Any:
+        return pd.Series if self.ndim == 1 else pd.DataFrame
+
     @property
     def _adapter(self) -> Adapter:
         adapter = adapter_of(self)
@@ -148,7 +153,7 @@ class Labelled(Wrapper):
         return adapter
 
     def __getattr__(self, name: str) -> Any:
-        kind = pd.Series if self.ndim == 1 else pd.DataFrame
+        kind = self._plain_type()
         if name.startswith("_") or not (hasattr(kind, name) or name in self):
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
         if not hasattr(kind, name):
@@ -384,6 +389,7 @@ def numbers_in(column: Any) -> Value:
     """A plain Series, Index or extension array as an array."""
     if getattr(column.dtype, "na_value", None) is pd.NA and pd.isna(column).any():
         raise not_covered("it holds pd.NA, which compares otherwise than NaN; use astype(float)")
+    refuse_unknown_subclass(type(getattr(column, "values", None)))
     array = np.asarray(column)
     if array.dtype.hasobject and not contains_traced(array):
         array = np.asarray(array.tolist())
