@@ -73,12 +73,12 @@ def test_a_simple_eigenvector_ignores_the_repeats_beside_it():
     assert_close(rd.gradient(f, a), central_differences(f, a))
 
 
-def test_vectors_of_a_repeated_eigenvalue_give_nan_rather_than_a_number():
+def test_a_smooth_function_of_a_repeated_eigenvalues_vectors():
     def corner_of_root(a):
         values, vectors = np.linalg.eigh(a)
         return (vectors * np.sqrt(values) @ vectors.T)[1, 0]
 
-    assert np.isnan(rd.gradient(corner_of_root, np.eye(2))[1, 0])
+    assert_close(rd.gradient(corner_of_root, np.eye(2)), [[0, 0], [0.5, 0]], 1e-9)
 
 
 @pytest.mark.parametrize(

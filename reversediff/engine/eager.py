@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from reversediff.derivatives import products
 from reversediff.derivatives.eager.sweep import Sweep
 from reversediff.engine.calls import Call, Function, ResultRule, as_graph
-from reversediff.engine.paths import Product, without_guards
-from reversediff.engine.programs import optimise
+from reversediff.engine.paths import Product
+from reversediff.engine.programs import derivative_of, optimise
+from reversediff.engine.singular.detection import has_singular_step
+from reversediff.engine.singular.resolution import carefully, singular_nodes
 from reversediff.engine.ties.function import Subject
 from reversediff.engine.ties.guards import order_of
 from reversediff.engine.ties.resolution import record_smoothly
+from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.nodes import building
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Spec, Value
@@ -38,10 +39,18 @@ def evaluate_once(
 
 def swept(recording: Recording, seed: Value, *, consume: bool) -> list[Value]:
     """The adjoints of a recording's inputs, given that of its first result."""
+    if has_singular_step(recording.tape):
+        return adjoints_by_graph(recording, seed)
     sweep = Sweep(recording.tape, consume=consume)
     sweep.seed(recording.outputs[0], seed)
     sweep.run()
     return [sweep.adjoint_of_input(reference) for reference in recording.inputs]
+
+
+def adjoints_by_graph(recording: Recording, seed: Value) -> list[Value]:
+    """What a sweep would give, were it not for a singular point."""
+    count = len(recording.inputs)
+    return _product_of(recording, products.vjp, count, lambda _: [seed])[len(recording.outputs) :]
 
 
 def _product_of(
@@ -50,7 +59,10 @@ def _product_of(
     """A product by the recording's first `count` inputs, on plain or tracked values."""
     graph, inputs = as_graph(recording)
     inputs += vectors(graph.outputs[0].spec) if vectors else ()
-    derived = simplify(product(optimise(graph), count))
-    with building(None), np.errstate(all="ignore"):
-        outputs = derived(*inputs, visit=without_guards)
+    primal = optimise(graph)
+    derived = simplify(product(primal, count))
+    outputs, singular = singular_nodes(derived, inputs)
+    if singular and (careful := derivative_of(without_markers(derived), primal, count, False)):
+        with building(None):
+            outputs = carefully(*inputs, derivative=careful)
     return [output.copy() for output in outputs]

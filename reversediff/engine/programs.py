@@ -4,23 +4,27 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import IntEnum
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from reversediff.derivatives.matrices.assembly import DenseMatrix
+from reversediff.engine.singular.detection import may_be_singular, watched
+from reversediff.engine.singular.resolution import Derivative, Run, carefully
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import all_nodes
-from reversediff.graph.nodes import Graph
+from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.loading import load_whole
 from reversediff.passes.preaccumulate.dense import preaccumulated
 from reversediff.passes.rounding import with_rounding_chosen
 from reversediff.passes.simplify import simplify
-from reversediff.passes.unchecked import can_run_unchecked, unchecked
+from reversediff.passes.unchecked import can_run_unchecked, has_checks, unchecked
 from reversediff.passes.vectorise import vectorise
-from reversediff.primitives.core import Array
+from reversediff.primitives.core import Array, Value
+from reversediff.primitives.guards import guard
 from reversediff.replay.executor import Replay
 
 if TYPE_CHECKING:
@@ -75,14 +79,16 @@ class Program:
     """A graph and its executor.
 
     A program starts out unchecked (see that pass), with a checksum of its derivatives as a last
-    output. The first NaN there makes it NaN-safe for good.
+    output. The first NaN there makes it NaN-safe for good. Its checksum is then NaN only at a
+    singular point, where a call is answered by taking limits.
 
     Args:
         primal: The recorded graph that it is a product of. Its outputs come first here too.
+        count: How many of its first inputs are differentiated.
         compile: True, False or "auto", or a Tier to stay on.
     """
 
-    def __init__(self, graph: Graph, primal: Graph, compile: Policy) -> None:
+    def __init__(self, graph: Graph, primal: Graph, count: int, compile: Policy) -> None:
         self.graph = simplify(without_markers(graph))
         self._matrix = graph if isinstance(graph, DenseMatrix) else None
         self._cheaper: Graph | None = None
@@ -93,6 +99,8 @@ class Program:
         self._primal_outputs = len(primal.outputs)
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
         self.is_unchecked = can_run_unchecked(self.graph, primal)
+        self._derivative = derivative_of(self.graph, primal, count, compile)
+        self._structural: frozenset[Node] = frozenset()
         self._executor: tuple[Any, bool] | None = None
         self._lock = threading.Lock()
         _programs.add(self)
@@ -120,22 +128,30 @@ class Program:
         return current
 
     def _build(self) -> tuple[Executor, bool]:
-        is_unchecked, is_native = self.is_unchecked, self.tier is Tier.NATIVE
-        graph = self._unchecked_graph() if is_unchecked else simplify(self.graph)
+        graph = self._unchecked_graph() if self.is_unchecked else self._safe_graph(self._structural)
+        return self._executor_of(graph), len(graph.outputs) > len(self.output_specs)
+
+    def _executor_of(self, graph: Graph) -> Any:
+        is_native = self.tier is Tier.NATIVE
         graph = with_rounding_chosen(graph, self._primal_outputs, is_native=is_native)
         if not is_native:
-            return Replay(graph, use_kernels=self.tier is Tier.KERNELS), is_unchecked
+            return Replay(graph, use_kernels=self.tier is Tier.KERNELS)
         load_whole("reversediff.native.executor")
         from reversediff.native.executor import Native
 
         logger.debug("compiling a program of %d nodes", len(graph.nodes))
         highest = len(self.output_specs) - 1 if self._primal_outputs == 1 else 0
-        return Native(graph, highest=highest), is_unchecked
+        return Native(graph, highest=highest)
 
     def _unchecked_graph(self) -> Graph:
         if self._matrix is not None:
             self._cheaper, self._matrix = preaccumulated(self._matrix), None
         return unchecked(self._cheaper or self.graph, self._primal_outputs)
+
+    def _safe_graph(self, structural: Collection[Node]) -> Graph:
+        if self._derivative is None:
+            return simplify(self.graph)
+        return simplify(watched(self.graph, self._derivative.moving, structural))
 
     def switch(self, tier: Tier | None = None, *, nan_safe: bool = False) -> None:
         with self._lock:
@@ -180,21 +196,66 @@ class Program:
             np.empty(*spec) if target is None else target
             for spec, target in zip(self.output_specs, padded, strict=True)
         ]
-        if has_checksum:
-            executor.run(inputs, [*outputs, checksum := np.empty(())])
-            if not np.isnan(checksum):
-                return outputs
-            self.switch(nan_safe=True)
-            executor, _ = self.executor()
-        executor.run(inputs, outputs)
+        if not has_checksum:
+            executor.run(inputs, outputs)
+            return outputs
+        executor.run(inputs, [*outputs, checksum := np.empty(())])
+        if not np.isnan(checksum):
+            return outputs
+        self.switch(nan_safe=True)
+        if self._derivative is None:
+            self.executor()[0].run(inputs, outputs)
+            return outputs
+        results, steep = self._derivative.evaluate(inputs)
+        for output, result in zip(outputs, results, strict=True):
+            output[...] = result
+        if not self._structural.issuperset(steep):
+            with self._lock:
+                self._structural, self._executor = self._structural.union(steep), None
         return outputs
+
+    def attempts(self) -> list[Executor]:
+        """Native code for a caller that cannot switch: each fails a guard to pass to the next."""
+        self.switch(Tier.NATIVE)
+        if self._derivative is None:
+            return [self._executor_of(simplify(self.graph))]
+        first = self._unchecked_graph() if self.is_unchecked else self._safe_graph(())
+        graphs = [_guarding_checksum(first), _guarding_checksum(self._safe_graph(self.graph.nodes))]
+
+        def in_python(*inputs: Value) -> Sequence[Value]:
+            self.graph(*inputs)
+            results: Sequence[Value] = carefully(*inputs, derivative=self._derivative)
+            return results
+
+        return list(map(self._executor_of, [*graphs, trace(in_python, self.graph.input_specs)]))
+
+
+def _guarding_checksum(graph: Graph) -> Graph:
+    def outputs(*inputs: Value) -> list[Value]:
+        *results, checksum = graph(*inputs)
+        guard(np.isnan(checksum), expected=False)
+        return results
+
+    return trace(outputs, graph.input_specs)
+
+
+def derivative_of(graph: Graph, primal: Graph, count: int, compile: Policy) -> Derivative | None:
+    """What evaluates a product of `primal` at a singular point, if it can have one."""
+    if not (count and has_checks(graph) and may_be_singular(graph)):
+        return None
+    moving = [index < count for index in range(len(graph.inputs))]
+    sure = 0 if has_checks(primal) else len(primal.outputs)
+    # Singular points are rare, so code for them is compiled only once it has been needed often.
+    return Derivative(graph, moving, sure, partial(_runner, "auto" if compile is True else compile))
+
+
+def _runner(compile: Policy, graph: Graph) -> Run:
+    return Program(graph, graph, 0, compile).run
 
 
 def as_numba_function(gradients: Sequence[Program]) -> Any:
     """`native(x, out)` for numba, over the gradient programs of one function's paths."""
     from reversediff.native import for_numba
 
-    # With no Python to fall back on, each must be right the first time.
-    for program in gradients:
-        program.switch(Tier.NATIVE, nan_safe=True)
-    return for_numba.as_numba_function([program.executor()[0] for program in gradients])
+    attempts: list[Any] = [executor for program in gradients for executor in program.attempts()]
+    return for_numba.as_numba_function(attempts)

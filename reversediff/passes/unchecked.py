@@ -17,6 +17,7 @@ from reversediff.passes.simplify import Substitutes, simplify
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import scale, silence
 from reversediff.primitives.linalg.factorisations import refuse_nonzero
+from reversediff.primitives.linalg.gaps import inverse_gap, inverse_or_nan
 from reversediff.primitives.linalg.matrix_functions import cofactors, cofactors_by_inverse
 from reversediff.primitives.movement import gather, scatter, window, write_window
 
@@ -25,13 +26,14 @@ UNCHECKED: Substitutes = {
     scale: partial(apply, MULTIPLY),
     silence: lambda used, value, witness: value,
     cofactors: cofactors_by_inverse,
+    inverse_gap: inverse_or_nan,
 }
 
 
 def can_run_unchecked(graph: Graph, primal: Graph) -> bool:
     """Whether a derivative of `primal` has anything to gain, and would show every stray NaN."""
     # A function that takes derivatives itself may branch on them, or return them.
-    if _has_checks(primal) or not _has_checks(graph):
+    if has_checks(primal) or not has_checks(graph):
         return False
     return all(_tolerates_nan(node) for node, _ in all_nodes(graph))
 
@@ -48,7 +50,8 @@ def unchecked(graph: Graph, primal_outputs: int) -> Graph:
     return simplify(trace(with_checksum, graph.input_specs), UNCHECKED)
 
 
-def _has_checks(graph: Graph) -> bool:
+def has_checks(graph: Graph) -> bool:
+    """Whether a graph holds products of the chain rule."""
     return any(node.primitive in UNCHECKED for node, _ in all_nodes(graph))
 
 

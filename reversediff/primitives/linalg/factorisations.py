@@ -16,6 +16,7 @@ from reversediff.primitives.linalg.basic import (
     triangle,
     unless_idle,
 )
+from reversediff.primitives.linalg.gaps import inverses, inverses_off_diagonal
 
 
 def symmetric(a: Value, *, lower: bool) -> Value:
@@ -33,18 +34,6 @@ def _unless_all_idle(result: Value, by_values: Value, *by_matrices: Value) -> Va
     parts = [None if by_values is None else by_values[..., None], *by_matrices]
     sizes = [np.sum(abs(part), (-2, -1), keepdims=True) for part in parts if part is not None]
     return unless_idle(result, _sum_of(sizes))
-
-
-def _inverse_gaps(values: Value) -> Value:
-    """`1 / (values[j] - values[i])` off the diagonal, and zero on it.
-
-    Vectors that share a value have no derivative. A gap that is only rounding error would give
-    them a finite, meaningless one, so it gives NaN, which `scale` keeps from the other vectors.
-    """
-    gaps = values[..., None, :] - values[..., :, None]
-    largest = np.max(abs(values), axis=-1, keepdims=True)[..., None]
-    inverse = where(abs(gaps) > 16 * np.finfo(values.dtype).eps * largest, 1 / gaps, np.nan)
-    return where(np.eye(values.shape[-1], dtype=bool), 0, inverse)
 
 
 def _eigh(
@@ -75,7 +64,8 @@ def _eigh_vjp(adjoints: Sequence[Value], out: Value, *_: Any, **params: Any) -> 
     (by_values, by_vectors), (values, vectors) = adjoints, out
     terms = [] if by_values is None else [vectors * by_values[..., None, :]]
     if by_vectors is not None:
-        turns = scale(matmul(vectors.mT, by_vectors), _inverse_gaps(values))
+        row = values[..., None, :]
+        turns = scale(matmul(vectors.mT, by_vectors), inverses_off_diagonal(row - row.mT, values))
         terms.append(matmul(vectors, turns))
     return (_unless_all_idle(matmul(_sum_of(terms), vectors.mT), by_values, by_vectors),)
 
@@ -98,11 +88,12 @@ def _pull_singular_vectors(adjoint: Value, u: Value, s: Value) -> Value:
     """What the adjoint of `u` gives to `a = u @ diag(s) @ vh`, short of a last factor `vh`."""
     row = s[..., None, :]
     overlap = matmul(u.mT, adjoint)
-    turns = scale(overlap, _inverse_gaps(s) / where(row + row.mT == 0, 1, row + row.mT))
+    apart, together = (inverses_off_diagonal(x, s) for x in (row - row.mT, row + row.mT))
+    turns = scale(overlap, apart * together)
     pulled = matmul(u, (turns + turns.mT) * row)
     if u.shape[-2] == u.shape[-1]:
         return pulled
-    return pulled + scale(adjoint - matmul(u, overlap), 1 / row)
+    return pulled + scale(adjoint - matmul(u, overlap), inverses(row, s))
 
 
 @svd.define_vjp
@@ -113,7 +104,7 @@ def _svd_vjp(adjoints: Sequence[Value], out: Value, *_: Any) -> tuple[Value]:
         terms.append(matmul(_pull_singular_vectors(by_u, u, s), vh))
     if by_vh is not None:
         terms.append(matmul(u, _pull_singular_vectors(by_vh.mT, vh.mT, s).mT))
-    return (_sum_of(terms),)
+    return (_unless_all_idle(_sum_of(terms), by_s, by_u, by_vh),)
 
 
 def _infer_qr(a: Spec) -> list[Spec]:
