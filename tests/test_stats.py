@@ -149,3 +149,46 @@ def test_multivariate_normal_with_a_singular_covariance(rng):
     root = rng.normal(size=(4, 2))
     assert_close(rd.vjp(f, root)[0], f(root), 1e-10)
     assert_close(rd.gradient(f, root), central_differences(f, root, 1e-4))
+
+
+SPREADS = np.array([1.0, 1e-12])
+TURN = np.array([[0.6, 0.8], [-0.8, 0.6]])
+COVARIANCES = {
+    "diagonal": lambda d: stats.Covariance.from_diagonal(d),
+    "precision": lambda d: stats.Covariance.from_precision(np.diag(1 / d)),
+    "cholesky": lambda d: stats.Covariance.from_cholesky(np.diag(np.sqrt(d)) + np.eye(2, k=1)),
+    "eigenvalues": lambda d: stats.Covariance.from_eigendecomposition((d, np.eye(2))),
+}
+
+
+@pytest.mark.parametrize("make", COVARIANCES.values(), ids=list(COVARIANCES))
+def test_a_covariance_object_is_not_judged_singular_again(make, executor):
+    normal, x = stats.multivariate_normal(np.zeros(2), make(SPREADS)), np.array([0.5, 1e-6])
+    value, gradient = executor(rd.GradientTape(normal.logpdf, 2 * x)).value_and_gradient(x)
+    assert_allclose(value, normal.logpdf(x))
+    assert_allclose(gradient, -x / SPREADS)
+
+
+@pytest.mark.parametrize("make", COVARIANCES.values(), ids=list(COVARIANCES))
+def test_a_covariance_object_made_of_tracked_values(make):
+    def f(p):
+        return stats.multivariate_normal.logpdf(TURN, p[:2], make(p[2:])).sum()
+
+    p = np.array([0.1, -0.2, 0.7, 1.5])
+    assert_allclose(rd.GradientTape(f, 2 * p).gradient(p), central_differences(f, p), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "cov",
+    [
+        stats.Covariance.from_diagonal([2.0, 0]),
+        stats.Covariance.from_eigendecomposition(([2.0, 0], np.eye(2))),
+        np.diag([2.0, 0]),
+    ],
+)
+def test_a_singular_covariance_object_keeps_its_support(cov):
+    normal = stats.multivariate_normal(np.zeros(2), cov, allow_singular=True)
+    points = np.array([[0.5, 0], [0.5, 1]])
+    tape = rd.JacobianTape(lambda s: normal.logpdf(s[0] * points), np.ones(1))
+    assert_allclose(tape.value(np.array([2.0])), normal.logpdf(2 * points))
+    assert_allclose(tape.jacobian(np.array([2.0])), [[-0.25], [0]])

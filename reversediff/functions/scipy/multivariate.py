@@ -35,6 +35,23 @@ def _clearly_regular_factor(cov: Value) -> Value:
     return factor if np.sum(factor * factor) * np.sum(inverse * inverse) < 1 / _SINGULAR else None
 
 
+def _whitened(cov: Any, rows: Value) -> Value:
+    """`cov.whiten(rows)`, which would make them plain."""
+    if hasattr(cov, "_factor"):
+        return solve_triangular(as_doubles(cov._factor), rows.T, lower=True).T
+    return cov._whiten(rows)
+
+
+def _is_supported(cov: Any, rows: Value) -> Value:
+    """Whether each row lies in the range of a singular covariance."""
+    if hasattr(cov, "_i_zero"):
+        return np.all((rows == 0) | ~cov._i_zero, axis=1)
+    basis, slack = (
+        (cov._psd.V, cov._psd.eps) if hasattr(cov, "_psd") else (cov._null_basis, cov._eps)
+    )
+    return vector_norm(rows @ basis, axis=1) < slack
+
+
 class Normal:
     """A frozen multivariate normal. Like SciPy, it reads the covariance's lower triangle."""
 
@@ -42,9 +59,12 @@ class Normal:
         self, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None
     ) -> None:
         self._arguments = mean, cov, allow_singular, seed
-        if isinstance(cov, stats.Covariance):
-            cov, allow_singular = cov.covariance, True
-            mean = np.broadcast_to(as_doubles(0 if mean is None else mean), len(cov))
+        self._factored = cov if isinstance(cov, stats.Covariance) else None
+        if self._factored is not None:
+            # It has its own factors and has settled its rank, however ill-conditioned it is.
+            self.dim, self._rank, self._log_det = cov.shape[-1], int(cov._rank), cov._log_pdet
+            self.mean = np.broadcast_to(as_doubles(0 if mean is None else mean), self.dim)
+            return
         cov = as_doubles(1 if cov is None else cov)
         mean = np.zeros(len(cov) if cov.ndim > 1 else 1) if mean is None else as_doubles(mean)
         self.dim = mean.size
@@ -62,6 +82,10 @@ class Normal:
             self._examine_spectrum(allow_singular)
         if self._rank == self.dim:
             self._log_det = 2 * np.sum(np.log(np.diagonal(self._factor)))
+
+    @cached_property
+    def cov(self) -> Value:
+        return self._arguments[1].covariance
 
     def _examine_spectrum(self, allow_singular: bool) -> None:
         values, vectors = linalg.eigh(self.cov)
@@ -85,7 +109,11 @@ class Normal:
             x = x.reshape((-1, 1) if self.dim == 1 else (1, -1))
         deviations = x - self.mean
         rows = deviations.reshape(-1, self.dim)
-        if self._rank == self.dim:
+        if (factored := self._factored) is not None:
+            squares = np.sum(np.square(_whitened(factored, rows)), axis=1)
+            if self._rank < self.dim:
+                squares = where(_is_supported(factored, rows), squares, np.inf)
+        elif self._rank == self.dim:
             squares = np.sum(np.square(solve_triangular(self._factor, rows.T, lower=True)), axis=0)
         else:
             inside = vector_norm(rows @ self._null_space, axis=1) < self._slack
