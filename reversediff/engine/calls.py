@@ -10,6 +10,7 @@ from reversediff.operands.coercion import as_operand, contains_traced
 from reversediff.primitives.core import FLOAT, Spec, Traced, Value, is_float, spec_of
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import Recording, record_call
+from reversediff.recording.structures.derived import withhold_derived
 from reversediff.recording.structures.trees import Structure, argument_leaf, flatten, input_leaf
 from reversediff.rolling.reroll import reroll
 from reversediff.tape.columns import Purpose
@@ -87,6 +88,7 @@ class Call:
 
     def invoke(self, f: Function, leaves: Sequence[Value]) -> Any:
         x = self.structure.filled_with(leaves[: self.count])
+        withhold_derived(x)
         structure = self._args_structure
         args = self.args if structure is None else structure.filled_with(leaves[self.count :])
         return f(*(x if type(x) is tuple else (x,)), *args)
