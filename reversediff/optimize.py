@@ -4,12 +4,13 @@ Each of those has the signature and the result of its namesake, which does the s
 that the caller passes is used as it is. Every other name here is SciPy's own.
 """
 
-from functools import partial
+import math
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 import scipy.optimize
-from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
+from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, OptimizeResult
 
 from reversediff.bounds import current_limits
 from reversediff.drop_ins.constraints import for_slsqp, for_trust_constr
@@ -67,7 +68,7 @@ def minimize(call: Arguments) -> Plan | None:
         models.append(made := System(fun, size, args, **settings))
         return made
 
-    if method in _FOR_CONSTRAINTS and (constraints := call.get("constraints")) is not None:
+    if (constraints := call.get("constraints")) is not None and method in _FOR_CONSTRAINTS:
         is_one = isinstance(constraints, dict | LinearConstraint | NonlinearConstraint)
         listed = [constraints] if is_one else constraints
         call["constraints"] = [_FOR_CONSTRAINTS[method](each, system, call) for each in listed]
@@ -90,11 +91,15 @@ def minimize(call: Arguments) -> Plan | None:
         change = np.abs(result.jac) * np.maximum(1, np.abs(result.x))
         return bool(change.max() <= _STATIONARY * abs(result.fun))
 
+    def cost(result: Any) -> float:
+        may_be_infeasible = not result.success and constraints is not None
+        return math.inf if may_be_infeasible else float(np.sum(result.fun))
+
     models.append(objective)
     # What a method of the user's own does with its result is unknown, so it is never tried twice.
     if method == "custom":
         return Plan(size, models, is_solved=lambda result: True)
-    return Plan(size, models, lambda result: result.fun, is_optional, is_solved)
+    return Plan(size, models, cost, is_optional, is_solved)
 
 
 def _method_of(call: Arguments) -> str:
@@ -159,10 +164,20 @@ def least_squares(call: Arguments) -> Plan | None:
             width >= _TOO_LARGE_FOR_SVD or 8 * height * width > current_limits().dense_bytes
         )
     call["jac"] = residuals.jacobian
-    return Plan(residuals.size, [residuals], lambda result: result.cost)
+    return Plan(residuals.size, [residuals], lambda result: float(result.cost))
 
 
-@drop_in(scipy.optimize.curve_fit)
+@wraps(scipy.optimize.curve_fit)
+def _fitted(*args: Any, full_output: bool = False, **kwargs: Any) -> Any:
+    """`curve_fit` with a result like the other solvers'. It raises where they would fail."""
+    full = scipy.optimize.curve_fit(*args, full_output=True, **kwargs)
+    # A robust loss is not reported, and of two fits that cannot be compared SciPy's is taken.
+    cost = np.sum(full[2]["fvec"] ** 2) if kwargs.get("loss", "linear") == "linear" else math.nan
+    returned = full if full_output else full[:2]
+    return OptimizeResult(x=full[0], success=True, cost=cost, returned=returned)
+
+
+@drop_in(_fitted, lambda result: result.returned)
 def curve_fit(call: Arguments) -> Plan | None:
     """`scipy.optimize.curve_fit`, with the model's exact Jacobian unless `jac` is passed."""
     options = call.get("kwargs", {})
@@ -187,7 +202,7 @@ def curve_fit(call: Arguments) -> Plan | None:
     if call.get("sigma") is not None and np.size(call["sigma"]) == 1:
         _spell_out_sigma(call)
     # Without `p0` there is an unknown for each named argument of `f`, which is never many.
-    return Plan(np.size(call.get("p0", 0)), curves)
+    return Plan(np.size(call.get("p0", 0)), curves, lambda result: float(result.cost))
 
 
 def _curve(f: Function, parameters: Any, xdata: Any) -> Any:
@@ -212,4 +227,4 @@ def root(call: Arguments) -> Plan | None:
     equations = System(call["fun"], np.size(call["x0"]), as_arguments(call.get("args", ())))
     call["jac"] = equations.jacobian
     call["options"] = {**(call.get("options") or {}), "col_deriv": False}
-    return Plan(equations.size, [equations], lambda result: np.linalg.norm(result.fun))
+    return Plan(equations.size, [equations], lambda result: float(np.linalg.norm(result.fun)))

@@ -28,8 +28,8 @@ LARGE_SYSTEM = 500
 # A fall of the objective by less than this share of it may be rounding.
 _ROUNDING = 1e-14
 
-# How close to a bound counts as on it, and the least change over one step that is not noise.
-_NEAR, _NOISE = 1e-6, 1e-11
+# How close to a bound counts as on it.
+_NEAR = 1e-6
 
 
 class NotDifferentiable(BaseException):
@@ -108,26 +108,40 @@ class Model:
     def _usable(self, matrix: Any, f: VectorFunction, x: Array) -> Any:
         """As `_made_finite`, and with differences for the columns that are zero at the start."""
         matrix = self._made_finite(matrix, f, x)
-        if self._is_start(x) and type(matrix) is np.ndarray and (flat := ~matrix.any(axis=0)).any():
+        if self._is_start(x) and (flat := abs(matrix).sum(axis=0) == 0).any():
             around = Differences(f, x, self._box())
-            for index in np.flatnonzero(flat) if around.change(flat).any() else ():
-                matrix[:, index] = around.column(index)
+            if around.change(flat).any():
+                around.replace_columns(matrix, flat)
         return matrix
 
-    def is_rough_at(self, x: Array) -> bool:
-        """Whether the slopes mislead in the variables that are at a bound or at zero.
-
-        Kinks and cusps gather there. For `sqrt(abs(x))` the slope at 0 is 0, by convention, so a
-        solver that lands on it reports a minimum.
-        """
-        lower, upper = box = self._box()
-        at_edge = (np.minimum(x - lower, upper - x) < _NEAR) | (abs(x) < _ROUNDING)
-        if not at_edge.any() or (matrix := self._slopes(x)) is None:
+    def hides_slope_at(self, x: Array) -> bool:
+        """Whether the function climbs by stairs too fine for a difference to notice."""
+        if (matrix := self._slopes(x)) is None:
             return False
-        around, shares = Differences(self._values, x, box), at_edge * unequal_shares(self.size)
+        return Differences(self._values, x, self._box()).show_a_hidden_slope(matrix)
+
+    def is_rough_at(self, x: Array) -> bool:
+        """Whether the slopes mislead here, because of stairs, a kink or a cusp.
+
+        Cusps gather at bounds and at zero. For `sqrt(abs(x))` the slope at 0 is 0, by convention,
+        so a solver that lands on it reports a minimum.
+        """
+        if (matrix := self._slopes(x)) is None:
+            return False
+        lower, upper = box = self._box()
+        around = Differences(self._values, x, box)
+        if self._has_other_slope(around, matrix):
+            return True
+        at_edge = (np.minimum(x - lower, upper - x) < _NEAR) | (abs(x) < _ROUNDING)
+        if not at_edge.any():
+            return False
+        shares = at_edge * unequal_shares(self.size)
         predicted, found = matrix @ (shares * around.steps), around.change(shares)
-        allowed = _NOISE * (1 + abs(around.value)) + np.minimum(abs(predicted), abs(found))
+        allowed = around.noise + np.minimum(abs(predicted), abs(found))
         return bool(np.any(self._shortfall(predicted, found) > allowed))
+
+    def _has_other_slope(self, around: Differences, matrix: Any) -> bool:
+        return around.excess(matrix, 1) is not None
 
     def _slopes(self, x: Array) -> Any:
         """The Jacobian as the solver had it from us, or None if it never asked."""
@@ -170,6 +184,13 @@ class Objective(Model):
 
     def _slopes(self, x: Array) -> Any:
         return self.gradient(x)[None] if "_first" in vars(self) else None
+
+    def _has_other_slope(self, around: Differences, matrix: Any) -> bool:
+        # A kink that rises on both sides is a minimum all the same.
+        for side in 1, -1:
+            if (excess := around.excess(matrix, side)) is None or excess[0] < 0:
+                return excess is not None
+        return False
 
     def _shortfall(self, predicted: Array, found: Array) -> Any:
         # At a minimum the function does rise faster than its slope, unless that slope was a spike.

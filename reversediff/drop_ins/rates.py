@@ -10,8 +10,14 @@ import numpy as np
 from reversediff.drop_ins.differences import Differences
 from reversediff.drop_ins.models import NotDifferentiable, System, unbounded
 from reversediff.engine.calls import Function, array_result
+from reversediff.errors import ReverseDiffError
 from reversediff.primitives.core import Array, Value
 from reversediff.recording.interception.callees import intercepted
+
+_STAIRS = (
+    "The rates change in many small steps, as when a value is rounded or found by bisection.\n"
+    "The exact slope leaves those out, and the solver would crawl."
+)
 
 
 def _of_state(fun: Function, args: Any, is_vectorized: bool, y: Value, t: Value) -> Value:
@@ -38,6 +44,8 @@ class Rates(System):
         around = Differences(self._values, y, unbounded(), self._atol)
         around.make_finite(matrix)
         around.flatten_spikes(matrix)
+        if around.show_a_hidden_slope(matrix):
+            raise NotDifferentiable(ReverseDiffError(_STAIRS))
         return matrix
 
     def _exact_at(self, t: float, y: Array) -> Any:

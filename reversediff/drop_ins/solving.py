@@ -23,6 +23,9 @@ Arguments: TypeAlias = dict[str, Any]
 # With more unknowns, a second attempt by differences could take hours.
 _MOST_RETRIED = 1000
 
+# A failure is better than a success only if its cost is lower by more than this share.
+_CLEARLY = 1e-6
+
 # The options that choose a step for differences, and those that set a budget.
 _STEPS = "eps", "epsfcn", "diff_step", "finite_diff_rel_step"
 _BUDGETS = "maxiter", "maxfun", "maxfev", "max_nfev"
@@ -41,15 +44,20 @@ class Plan(NamedTuple):
 
     size: int
     models: Sequence[Model] = ()
-    cost: Callable[[Any], Any] | None = None
+    cost: Callable[[Any], float] | None = None
     is_optional: bool = True
     is_solved: Callable[[Any], bool] = lambda result: False
 
 
-def drop_in(solver: Function) -> Callable[[Callable[[Arguments], Plan | None]], Function]:
+def drop_in(
+    solver: Function, returned: Function = lambda result: result
+) -> Callable[[Callable[[Arguments], Plan | None]], Function]:
     """Make a function that is called as `solver` is, and lets the decorated one edit the call.
 
     That must replace arguments rather than change them. It returns None to leave the call to SciPy.
+
+    Args:
+        returned: Turns the solver's result into what the caller gets.
     """
     signature = inspect.signature(solver)
 
@@ -62,14 +70,14 @@ def drop_in(solver: Function) -> Callable[[Callable[[Arguments], Plan | None]], 
                     given.arguments[name] = list(given.arguments[name])
             completed = inspect.BoundArguments(signature, given.arguments.copy())
             if (plan := complete(completed.arguments)) is None:
-                return solver(*given.args, **given.kwargs)
+                return returned(solver(*given.args, **given.kwargs))
             result = _solved(solver, completed, given, plan)
-            # A method of the user's own may return anything, and `curve_fit` returns a tuple.
-            x = np.asarray(result[0] if type(result) is tuple else getattr(result, "x", None))
+            # A method of the user's own may return anything.
+            x = np.asarray(getattr(result, "x", None))
             for model in plan.models:
                 if x.shape == (model.size,):
                     model.run(x)
-            return result
+            return returned(result)
 
         solve.__signature__ = signature  # type: ignore[attr-defined]
         return solve
@@ -86,11 +94,13 @@ def _solved(
         # Differences step over kinks and singular points at which exact derivatives stop a solver.
         is_spent = re.search("max|limit", str(message), re.I) and _has(given.arguments, _BUDGETS)
         is_stopped = is_spent or "StopIteration" in str(message)
-        return plan.is_optional and plan.size <= _MOST_RETRIED and not is_stopped
+        return plan.is_optional and not is_stopped
 
     def is_doubtful(result: Any) -> bool:
         if not isinstance(result, dict) or not deserves_retry(result.get("message")):
             return False
+        if plan.size > _MOST_RETRIED:
+            return plan.cost is not None and any(m.hides_slope_at(result["x"]) for m in plan.models)
         if not result.get("success", True):
             return not plan.is_solved(result)
         return plan.cost is not None and any(m.is_rough_at(result["x"]) for m in plan.models)
@@ -106,16 +116,23 @@ def _solved(
             _explained(failure.error),
         )
     except (ValueError, RuntimeError) as error:
-        if _users_line(error) or not deserves_retry(error):
+        if _users_line(error) or plan.size > _MOST_RETRIED or not deserves_retry(error):
             raise
     else:
         with suppress(ValueError, ArithmeticError):
-            second = solver(*given.args, **given.kwargs)
-            is_worse = result.success and plan.cost and plan.cost(second) >= plan.cost(result)
-            if second.success and not is_worse:
+            if _is_better(second := solver(*given.args, **given.kwargs), result, plan):
                 return second
         return result
     return solver(*given.args, **given.kwargs)
+
+
+def _is_better(second: Any, first: Any, plan: Plan) -> bool:
+    if plan.cost is None:
+        return bool(second.success)
+    new, old = plan.cost(second), plan.cost(first)
+    if second.success:
+        return not (first.success and new >= old)
+    return new < old - _CLEARLY * (1 + abs(old))
 
 
 def _users_line(error: Exception) -> str | None:
