@@ -3,7 +3,6 @@
 The names exported here are the public interface. Everything in the subpackages is private.
 """
 
-import importlib
 import sys
 from types import ModuleType
 
@@ -14,7 +13,7 @@ if sys.implementation.name != "cpython" or not (3, 11) <= sys.version_info[:2] <
         f"This is {sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]}."
     )
 
-from reversediff import migration, pickles
+from reversediff import loading, migration, pickles
 from reversediff.api.base_tape import Stats
 from reversediff.api.by_hand import InstructionTape, is_tracked, track, value
 from reversediff.api.compiling import compile
@@ -104,5 +103,5 @@ migration.answer_to_old_names()
 def __getattr__(name: str) -> ModuleType:
     # These import SciPy or Dask, so they wait until they are asked for.
     if name in ("optimize", "integrate", "distributed"):
-        return importlib.import_module(f"{__name__}.{name}")
+        return loading.load_whole(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

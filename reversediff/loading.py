@@ -4,7 +4,8 @@ import importlib
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
+from types import ModuleType
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -41,15 +42,17 @@ class Job(Generic[T]):
         return self._results.pop()
 
 
-def load_whole(module: str) -> None:
+def uninterrupted(work: Callable[[], T]) -> T:
+    """Do `work` to its end. Ctrl-C still reaches the caller at once."""
+    if threading.current_thread() is threading.main_thread():
+        return Job(work).result()
+    return work()
+
+
+def load_whole(module: str) -> ModuleType:
     """Import out of the reach of Ctrl-C, since an interrupted package stays broken.
 
-    Any error is left for the caller's own `import` statement to raise.
+    Every import that waits until it is needed goes through this.
     """
-
-    def load() -> None:
-        with suppress(Exception):
-            importlib.import_module(module)
-
-    if module not in sys.modules:
-        Job(load).result()
+    load = partial(importlib.import_module, module)
+    return load() if module in sys.modules else uninterrupted(load)

@@ -181,6 +181,7 @@ class Program:
         self._count_calls(len(batched[0]))
         if self.tier is not Tier.NATIVE:
             return None
+        load_whole("reversediff.native.rows")
         from reversediff.native.rows import run_rows
 
         executor, has_checksum = self.executor()
@@ -255,6 +256,7 @@ def _runner(compile: Policy, graph: Graph) -> Run:
 
 def as_numba_function(gradients: Sequence[Program]) -> Any:
     """`native(x, out)` for numba, over the gradient programs of one function's paths."""
+    load_whole("reversediff.native.for_numba")
     from reversediff.native import for_numba
 
     attempts: list[Any] = [executor for program in gradients for executor in program.attempts()]

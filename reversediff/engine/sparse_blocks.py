@@ -7,6 +7,7 @@ import numpy as np
 
 from reversediff.derivatives.matrices.sparsity import Pattern
 from reversediff.errors import LostDerivativeError, at_user_line
+from reversediff.loading import load_whole
 from reversediff.operands.coercion import contains_traced
 from reversediff.primitives.core import Value
 from reversediff.recording.structures.trees import flatten
@@ -14,8 +15,7 @@ from reversediff.recording.structures.trees import flatten
 
 def sparse_blocks(outputs: Sequence[Value], widths: Sequence[int], out: Any = None) -> list[Any]:
     """A `csr_array` of each width, from three outputs each. Those in `out` are filled if given."""
-    from scipy.sparse import csr_array
-
+    csr_array = load_whole("scipy.sparse").csr_array
     if contains_traced(list(outputs)):
         raise LostDerivativeError(
             at_user_line(
@@ -34,8 +34,7 @@ def sparse_blocks(outputs: Sequence[Value], widths: Sequence[int], out: Any = No
 
 
 def boolean_matrix(pattern: Pattern) -> Any:
-    from scipy.sparse import csr_array
-
+    csr_array = load_whole("scipy.sparse").csr_array
     return csr_array((np.ones(pattern.rows.size, bool), *pattern.compressed()), pattern.shape)
 
 

@@ -1,7 +1,6 @@
 """The addresses of the compiled routines that SciPy ships: BLAS, LAPACK and special functions."""
 
 import ctypes
-import importlib
 from functools import cache
 from typing import Any
 
@@ -19,8 +18,7 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def _exports(module: str) -> dict[str, Any]:
-    load_whole(module)
-    return dict(importlib.import_module(module).__pyx_capi__)
+    return dict(load_whole(module).__pyx_capi__)
 
 
 def routine_name(name: str, dtype: DType) -> str:

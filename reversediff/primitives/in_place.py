@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.linalg import _umath_linalg
 
+from reversediff.loading import load_whole
 from reversediff.primitives.bound_calls import Call, in_turn, ufunc_call
 from reversediff.primitives.core import BOOL, FLOAT, Array, Primitive, R, Spec
 from reversediff.primitives.elementwise import has_nan, scale, silence, where
@@ -159,8 +160,7 @@ def _solve_triangular(borrow: Borrow, out: Array, a: Array, b: Array, **params: 
 
 
 def _substitution(out: Array, a: Array, b: Array, *, lower: bool) -> Call:
-    from scipy.linalg.blas import dtrsm
-
+    dtrsm = load_whole("scipy.linalg.blas").dtrsm
     # BLAS sees a C-ordered array as its transpose, so it is asked for `out.T @ a.T = b.T`.
     is_fortran, diagonal = a.flags.f_contiguous, a.diagonal()
     options = {"side": 1, "lower": lower == is_fortran, "trans_a": is_fortran, "overwrite_b": True}

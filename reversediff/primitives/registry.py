@@ -3,18 +3,17 @@
 import importlib.util
 import inspect
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from reversediff.errors import MissingRuleError, at_user_line
+from reversediff.loading import load_whole
 from reversediff.primitives.core import R, Rule, Value
 
 IMPLEMENTATIONS: dict[Any, Rule] = {}
 
 # Our modules that wait for the user to import the library they cover, since SciPy loads slowly.
-_waiting: list[tuple[str, str]] = []
-_loading = threading.RLock()
+_waiting: dict[tuple[str, str], None] = {}
 
 
 def implements(*functions: Any) -> Callable[[R], R]:
@@ -29,7 +28,7 @@ def implements(*functions: Any) -> Callable[[R], R]:
 
 def load_after(library: str, module: str) -> None:
     """Import `module`, which registers implementations, once `library` has been imported."""
-    _waiting.append((library, module))
+    _waiting[library, module] = None
 
 
 def load_waiting(everything: bool = False) -> None:
@@ -47,16 +46,12 @@ def _is_installed(library: str) -> bool:
 
 
 def _load(is_due: Callable[[str], bool]) -> None:
-    with _loading:
-        for entry in tuple(_waiting):
-            library, module = entry
-            if is_due(library) and entry in _waiting:
-                _waiting.remove(entry)
-                try:
-                    importlib.import_module(module)
-                except BaseException:
-                    _waiting.append(entry)  # After Ctrl-C, the next call tries again.
-                    raise
+    # An entry goes only when its module is whole. Until then, other threads wait in the import.
+    for entry in tuple(_waiting):
+        library, module = entry
+        if is_due(library):
+            load_whole(module)
+            _waiting.pop(entry, None)
 
 
 def find_implementation(function: Any) -> Rule | None:

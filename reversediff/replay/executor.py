@@ -21,9 +21,8 @@ _UFUNC_BUFFER = 512
 @cache
 def _kernel_binder() -> Callable[[Sequence[Step | LoopStep]], list[Call]]:
     """What hands steps over to numba. They stay with NumPy if it is broken or switched off."""
-    load_whole("numba")
     try:
-        import numba
+        numba = load_whole("numba")
     except (ImportError, OSError):
         return as_calls
     if numba.config.DISABLE_JIT:

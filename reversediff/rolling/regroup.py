@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.loading import load_whole
 from reversediff.rolling.instructions import Columns, Table
 from reversediff.rolling.padding import padded
 from reversediff.rolling.periods import Run, find_runs, rolled_length
@@ -92,13 +93,11 @@ def _edges(columns: Columns) -> tuple[Table, Table]:
 
 
 def _matrix(sources: Table, users: Table, size: int) -> Any:
-    from scipy.sparse import coo_array
-
+    coo_array = load_whole("scipy.sparse").coo_array
     return coo_array((np.ones(len(sources), bool), (sources, users)), shape=(size, size)).tocsr()
 
 
 def _components(matrix: Any, connection: str) -> Table:
-    from scipy.sparse.csgraph import connected_components
-
+    connected_components = load_whole("scipy.sparse.csgraph").connected_components
     labels: Table = connected_components(matrix, connection=connection)[1]
     return labels

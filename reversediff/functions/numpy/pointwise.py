@@ -9,6 +9,7 @@ from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
 
 from reversediff.functions.arguments import inexact
 from reversediff.functions.numpy.shaping import fresh
+from reversediff.loading import load_whole
 from reversediff.operands.coercion import as_array, checked_operand
 from reversediff.primitives.core import Value, is_float
 from reversediff.primitives.elementwise import as_dtype, where
@@ -75,9 +76,7 @@ def sinc(x: Any) -> Value:
 
 @implements(np.i0)
 def i0(x: Any) -> Value:
-    from scipy import special
-
-    return special.i0(inexact(x))
+    return load_whole("scipy.special").i0(inexact(x))
 
 
 @implements(np.angle)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.functions.numpy.ufuncs import with_smooth_square
+from reversediff.loading import load_whole
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import where
@@ -68,9 +69,8 @@ def _partial(function: Callable[..., float], compute: Callable[..., Value]) -> C
 
 
 def _special(name: str, x: Value) -> Value:
-    from scipy import special  # Slow to import, and most functions have no use for it.
-
-    return getattr(special, name)(x)
+    # Slow to import, and most functions have no use for it.
+    return getattr(load_whole("scipy.special"), name)(x)
 
 
 def _length(*parts: Value) -> Value:

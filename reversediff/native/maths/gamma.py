@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from reversediff.loading import load_whole
 from reversediff.native.ir.expressions import Expr
 from reversediff.native.maths.arithmetic import fma, polynomial, rescued
 from reversediff.native.maths.exponentials import is_positive_normal, log_of_normal
@@ -24,8 +25,7 @@ def _or_scipy(quick: Expr, is_easy: Expr, name: str, x: Expr) -> Expr:
 
 
 def gammaln(x: Expr) -> Expr:
-    from scipy.special import zetac
-
+    zetac = load_whole("scipy.special").zetac
     # A small argument is stepped to within a half of 2, where the Taylor series is quick.
     whole = x.apply("rint")
     t = x - whole

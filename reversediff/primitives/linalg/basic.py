@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from reversediff.loading import load_whole
 from reversediff.primitives.core import (
     FLOAT,
     DType,
@@ -215,9 +216,7 @@ def triangle(a: Value, *, lower: bool) -> Value:
 def _solve_triangular(a: Value, b: Value, *, lower: bool) -> Value:
     if a.ndim > 2 or b.ndim > 2 or not b.size:
         return np.linalg.solve(triangle(a, lower=lower), b)
-    import scipy.linalg
-
-    return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+    return load_whole("scipy.linalg").solve_triangular(a, b, lower=lower, check_finite=False)
 
 
 # Reads only one triangle of its first operand.

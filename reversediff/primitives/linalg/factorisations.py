@@ -7,6 +7,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from reversediff.errors import MissingRuleError
+from reversediff.loading import load_whole
 from reversediff.primitives.core import Primitive, Spec, Value, filled
 from reversediff.primitives.elementwise import scale, where
 from reversediff.primitives.linalg.basic import (
@@ -42,12 +43,11 @@ def _eigh(
     if driver is None:
         values, vectors = np.linalg.eigh(a, "L" if lower else "U")
         return values, vectors
-    import scipy.linalg
-
+    eigh = load_whole("scipy.linalg").eigh
     options = {"lower": lower, "driver": driver, "check_finite": False}
-    values, vectors = scipy.linalg.eigh(a, **options)
+    values, vectors = eigh(a, **options)
     if subset is not None:
-        chosen = scipy.linalg.eigh(a, subset_by_index=subset, **options)[1]
+        chosen = eigh(a, subset_by_index=subset, **options)[1]
         vectors[..., subset[0] : subset[1] + 1] = chosen
     return values, vectors
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.loading import load_whole
 from reversediff.primitives.core import Primitive, Spec, Value
 from reversediff.primitives.elementwise import scale, stop_gradient, where
 from reversediff.primitives.linalg.basic import inverse_transpose, matmul, stacked, unless_idle
@@ -120,12 +121,10 @@ def _matrix_function(name: str) -> Primitive:
     """The primitive for one of the analytic functions of a matrix in `scipy.linalg`."""
 
     def evaluate(a: Value) -> Value:
-        import scipy.linalg
-
         # Some of these would raise for a NaN that is only passing through a derivative.
         finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
         stack = np.where(finite, a, np.eye(a.shape[-1], dtype=bool))
-        function = getattr(scipy.linalg, name)
+        function = getattr(load_whole("scipy.linalg"), name)
         # Before SciPy 1.16, only expm takes a stack.
         is_one_call = name == "expm" or a.ndim == 2 or not a.size
         result = (function if is_one_call else partial(_for_each_matrix, function))(stack)
