@@ -7,12 +7,14 @@ import numpy as np
 
 from reversediff.derivatives.eager.sweep import Sweep
 from reversediff.engine.calls import fitted
+from reversediff.engine.eager import adjoints_by_graph
+from reversediff.engine.singular.detection import has_singular_step
 from reversediff.errors import PathChangedError, ReverseDiffError
 from reversediff.operands.coercion import as_array
 from reversediff.pickles import Fields, read_state, state_of
 from reversediff.primitives.core import Value, spec_of
 from reversediff.primitives.guards import GuardFailed
-from reversediff.recording.recorder import track_input
+from reversediff.recording.recorder import Recording, track_input
 from reversediff.recording.structures.trees import input_leaf
 from reversediff.sites import Site
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Tape
@@ -79,6 +81,10 @@ class InstructionTape(Tape):
         sweep.seed(recorded.reference, adjoint[()])
         sweep.run()
         inputs = {n: sweep.adjoint_of_input(n << ELEMENT_BITS) for n in self.inputs}
+        if has_singular_step(self):
+            references = [n << ELEMENT_BITS for n in self.inputs]
+            recording = Recording(self, references, [recorded.reference], self.captured)
+            inputs = dict(zip(inputs, adjoints_by_graph(recording, adjoint[()]), strict=True))
         self._adjoints = found | inputs
 
     def __getstate__(self) -> Fields:

@@ -9,6 +9,8 @@ import numpy as np
 from reversediff.derivatives.adjoints import Adjoints
 from reversediff.derivatives.eager.sweep import Sweep
 from reversediff.engine.calls import Function, array_result, fitted
+from reversediff.engine.eager import adjoints_by_graph
+from reversediff.engine.singular.detection import has_singular_step
 from reversediff.engine.ties.function import Subject
 from reversediff.engine.ties.resolution import record_smoothly
 from reversediff.errors import ReverseDiffError, at_user_line
@@ -34,6 +36,8 @@ class Run:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
+        self._is_singular = has_singular_step(recording.tape)
+        _detach(recording, spares=not self._is_singular)
         self._params: list[Param] = list(recording.tape.params)
         (result,) = recording.results
         self._spec: Spec = spec_of(result)
@@ -85,6 +89,9 @@ class Run:
     def _swept(self, seed: Value) -> dict[Param, list[Value]]:
         """For each Param, the contributions that add up to its adjoint."""
         tape = self._recording.tape
+        if self._is_singular:
+            found = adjoints_by_graph(self._recording, seed)
+            return {param: [part] for param, part in zip(tape.params, found, strict=True)}
         numbers = {param: held.reference >> ELEMENT_BITS for param, held in tape.params.items()}
         sweep = Sweep(tape)
         sweep.adjoints = adjoints = _SparseAdjoints(numbers.values())
@@ -122,15 +129,13 @@ def differentiate(f: Function, /, *args: Any, **kwargs: Any) -> Run:
     subject = Subject(
         lambda _: array_result(intercepted(f)(*args, **kwargs)), [], 0, Purpose.PARAMS
     )
-    recording = record_smoothly(subject, 1, keeps_values=True)
-    _detach(recording)
-    return Run(recording)
+    return Run(record_smoothly(subject, 1, keeps_values=True))
 
 
-def _detach(recording: Recording) -> None:
+def _detach(recording: Recording, *, spares: bool) -> None:
     """Copy what a sweep would read from the Params' own arrays, which the user will update.
 
-    A Param that was only indexed is spared: a sweep needs just the rows taken, and its shape.
+    A Param that was only indexed may be spared: a sweep needs just the rows taken, and its shape.
     """
     tape = recording.tape
     spared = {
@@ -141,7 +146,7 @@ def _detach(recording: Recording) -> None:
     owners = set(map(id, spared.values()))
     read = {reference >> ELEMENT_BITS for reference in recording.outputs}
     for number, (kind, references, _) in enumerate(tape.instructions()):
-        is_lookup = kind.primitive is gather or kind.primitive is window
+        is_lookup = spares and (kind.primitive is gather or kind.primitive is window)
         read.update([reference >> ELEMENT_BITS for reference in references[is_lookup:]])
         value = tape.values[number]
         if type(value) is np.ndarray and id(_owner(value)) in owners:

@@ -13,7 +13,6 @@ from reversediff.engine.singular.resolution import carefully, singular_nodes
 from reversediff.engine.ties.function import Subject
 from reversediff.engine.ties.guards import order_of
 from reversediff.engine.ties.resolution import record_smoothly
-from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.nodes import building
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Spec, Value
@@ -62,7 +61,8 @@ def _product_of(
     primal = optimise(graph)
     derived = simplify(product(primal, count))
     outputs, singular = singular_nodes(derived, inputs)
-    if singular and (careful := derivative_of(without_markers(derived), primal, count, False)):
+    if singular and count:
+        careful = derivative_of(product, primal, count, False)
         with building(None):
             outputs = carefully(*inputs, derivative=careful)
     return [output.copy() for output in outputs]

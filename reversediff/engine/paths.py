@@ -86,7 +86,7 @@ class Path:
     def program(self, product: Product) -> Program:
         if (program := self.programs.get(product)) is None:
             graph = with_tie_guards(self.graph, self.count, order_of(product), self.allowance)
-            program = Program(product(graph, self.count), graph, self.count, self.compile)
+            program = Program(product, graph, self.count, self.compile)
             program = self.programs.setdefault(product, program)
         return program
 

@@ -1,19 +1,22 @@
 """One derivative of one recorded path, run by whichever executor has become worth its cost."""
 
 import logging
+import math
 import os
 import threading
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import IntEnum
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from reversediff.derivatives import products
 from reversediff.derivatives.matrices.assembly import DenseMatrix
 from reversediff.engine.singular.detection import may_be_singular, watched
 from reversediff.engine.singular.resolution import Derivative, Run, carefully
+from reversediff.engine.singular.roots import with_roots_held
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
@@ -80,15 +83,19 @@ class Program:
 
     A program starts out unchecked (see that pass), with a checksum of its derivatives as a last
     output. The first NaN there makes it NaN-safe for good. Its checksum is then NaN only at a
-    singular point, where a call is answered by taking limits.
+    singular point. There, or at an infinite checksum, a call is answered by taking limits.
 
     Args:
-        primal: The recorded graph that it is a product of. Its outputs come first here too.
+        product: Makes its graph from `primal` and `count`.
+        primal: The recorded graph. Its outputs come first here too.
         count: How many of its first inputs are differentiated.
         compile: True, False or "auto", or a Tier to stay on.
     """
 
-    def __init__(self, graph: Graph, primal: Graph, count: int, compile: Policy) -> None:
+    def __init__(
+        self, product: Callable[[Graph, int], Graph], primal: Graph, count: int, compile: Policy
+    ) -> None:
+        graph = product(primal, count)
         self.graph = simplify(without_markers(graph))
         self._matrix = graph if isinstance(graph, DenseMatrix) else None
         self._cheaper: Graph | None = None
@@ -98,8 +105,13 @@ class Program:
             self.tier = compile
         self._primal_outputs = len(primal.outputs)
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
-        self.is_unchecked = can_run_unchecked(self.graph, primal)
-        self._derivative = derivative_of(self.graph, primal, count, compile)
+        is_derivative = len(graph.outputs) > len(primal.outputs) or has_checks(primal)
+        self._has_poles = bool(count) and is_derivative and may_be_singular(self.graph)
+        self._moving = [index < count for index in range(len(graph.inputs))]
+        self._recipe = product, primal, count, compile
+        self.is_unchecked = (self._has_poles or has_checks(self.graph)) and can_run_unchecked(
+            self.graph, primal
+        )
         self._structural: frozenset[Node] = frozenset()
         self._executor: tuple[Any, bool] | None = None
         self._lock = threading.Lock()
@@ -119,6 +131,10 @@ class Program:
     @property
     def bytes(self) -> int:
         return int(self._executor[0].bytes) if self._executor else 0
+
+    @cached_property
+    def _derivative(self) -> Derivative:
+        return derivative_of(*self._recipe)
 
     def executor(self) -> tuple[Any, bool]:
         """The executor, and whether it has a checksum for its last output."""
@@ -149,9 +165,10 @@ class Program:
         return unchecked(self._cheaper or self.graph, self._primal_outputs)
 
     def _safe_graph(self, structural: Collection[Node]) -> Graph:
-        if self._derivative is None:
+        if not self._has_poles:
             return simplify(self.graph)
-        return simplify(watched(self.graph, self._derivative.moving, structural))
+        graph = self._derivative.graph if structural else self.graph
+        return simplify(watched(graph, self._moving, structural))
 
     def switch(self, tier: Tier | None = None, *, nan_safe: bool = False) -> None:
         with self._lock:
@@ -186,7 +203,7 @@ class Program:
 
         executor, has_checksum = self.executor()
         outputs, is_done = run_rows(executor, batched, shared)
-        return outputs, is_done & ~np.isnan(outputs.pop()) if has_checksum else is_done
+        return outputs, is_done & np.isfinite(outputs.pop()) if has_checksum else is_done
 
     def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
         """The outputs, of which the last are written to `targets` wherever one is given."""
@@ -201,16 +218,19 @@ class Program:
             executor.run(inputs, outputs)
             return outputs
         executor.run(inputs, [*outputs, checksum := np.empty(())])
-        if not np.isnan(checksum):
+        if math.isfinite(checksum):
             return outputs
-        self.switch(nan_safe=True)
-        if self._derivative is None:
+        if math.isnan(checksum):
+            self.switch(nan_safe=True)
+        elif not (self._has_poles and np.isfinite(outputs[0]).any()):
+            return outputs
+        if not self._has_poles:
             self.executor()[0].run(inputs, outputs)
             return outputs
         results, steep = self._derivative.evaluate(inputs)
         for output, result in zip(outputs, results, strict=True):
             output[...] = result
-        if not self._structural.issuperset(steep):
+        if not (self.is_unchecked or self._structural.issuperset(steep)):
             with self._lock:
                 self._structural, self._executor = self._structural.union(steep), None
         return outputs
@@ -218,10 +238,10 @@ class Program:
     def attempts(self) -> list[Executor]:
         """Native code for a caller that cannot switch: each fails a guard to pass to the next."""
         self.switch(Tier.NATIVE)
-        if self._derivative is None:
+        if not self._has_poles:
             return [self._executor_of(simplify(self.graph))]
         first = self._unchecked_graph() if self.is_unchecked else self._safe_graph(())
-        graphs = [_guarding_checksum(first), _guarding_checksum(self._safe_graph(self.graph.nodes))]
+        graphs = map(_guarding_checksum, [first, self._safe_graph(self._derivative.graph.nodes)])
 
         def in_python(*inputs: Value) -> Sequence[Value]:
             self.graph(*inputs)
@@ -234,16 +254,17 @@ class Program:
 def _guarding_checksum(graph: Graph) -> Graph:
     def outputs(*inputs: Value) -> list[Value]:
         *results, checksum = graph(*inputs)
-        guard(np.isnan(checksum), expected=False)
+        guard(np.isfinite(checksum), expected=True)
         return results
 
     return trace(outputs, graph.input_specs)
 
 
-def derivative_of(graph: Graph, primal: Graph, count: int, compile: Policy) -> Derivative | None:
-    """What evaluates a product of `primal` at a singular point, if it can have one."""
-    if not (count and has_checks(graph) and may_be_singular(graph)):
-        return None
+def derivative_of(
+    product: Callable[[Graph, int], Graph], primal: Graph, count: int, compile: Policy
+) -> Derivative:
+    """What evaluates a product of `primal` at a singular point."""
+    graph = simplify(without_markers(product(with_roots_held(primal), count)))
     moving = [index < count for index in range(len(graph.inputs))]
     sure = 0 if has_checks(primal) else len(primal.outputs)
     # Singular points are rare, so code for them is compiled only once it has been needed often.
@@ -251,7 +272,7 @@ def derivative_of(graph: Graph, primal: Graph, count: int, compile: Policy) -> D
 
 
 def _runner(compile: Policy, graph: Graph) -> Run:
-    return Program(graph, graph, 0, compile).run
+    return Program(products.value, graph, 0, compile).run
 
 
 def as_numba_function(gradients: Sequence[Program]) -> Any:

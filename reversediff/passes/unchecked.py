@@ -31,11 +31,9 @@ UNCHECKED: Substitutes = {
 
 
 def can_run_unchecked(graph: Graph, primal: Graph) -> bool:
-    """Whether a derivative of `primal` has anything to gain, and would show every stray NaN."""
+    """Whether a derivative of `primal` would show every stray NaN in its checksum."""
     # A function that takes derivatives itself may branch on them, or return them.
-    if has_checks(primal) or not has_checks(graph):
-        return False
-    return all(_tolerates_nan(node) for node, _ in all_nodes(graph))
+    return not has_checks(primal) and all(_tolerates_nan(node) for node, _ in all_nodes(graph))
 
 
 def unchecked(graph: Graph, primal_outputs: int) -> Graph:

@@ -13,7 +13,8 @@ from itertools import compress
 
 import numpy as np
 
-from reversediff.engine.ties.nudges import Nudge
+from reversediff.engine.singular.roots import held
+from reversediff.engine.ties.nudges import Nudge, scale_of
 from reversediff.errors import ReverseDiffError
 from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import LOOP, Loop, all_nodes, scan
@@ -43,6 +44,7 @@ _STEEP_AT: dict[Primitive, tuple[float, ...]] = {
         "sqrt cbrt power arccosh": (0,),
         "arcsin": (-math.pi / 2, math.pi / 2),
         "arccos": (0, math.pi),
+        "arctan2": (-math.pi, 0, math.pi),
     }.items()
     for name in names.split()
 } | {log_abs_det: ()}
@@ -52,7 +54,7 @@ _PASSING_ON = {scale, where, silence, convert, stop_gradient, barrier}
 
 def has_poles(primitive: Primitive) -> bool:
     """Whether a primitive or its slope may be infinite by more than an overflow."""
-    if primitive in _STEEP_AT:
+    if primitive in _STEEP_AT or primitive is held:
         return True
     is_foreign = isinstance(primitive, Elementwise) and primitive.library != "numpy"
     return is_foreign and primitive.vjp is not None and primitive not in _PASSING_ON
@@ -62,6 +64,10 @@ def singular_elements(node: Node, operands: Sequence[Value], out: Value) -> Valu
     """Where a node of a derivative is singular, or None if it cannot be."""
     if node.primitive is inverse_gap:
         return is_narrow(operands[0])
+    if node.primitive is held:
+        return operands[0]
+    if node.primitive is PRIMITIVES["divide"]:
+        return np.isinf(out) | (operands[1] == 0)
     return np.isinf(out) if has_poles(node.primitive) and is_float(node) else None
 
 
@@ -81,7 +87,7 @@ def counted(
 
     def count(node: Node, operands: list[Value]) -> Value:
         if node.primitive is not LOOP:
-            out = visit(node, operands)
+            out = operands[0] if node.primitive is held else visit(node, operands)
             if (mask := mask_of(node, operands, out)) is not None:
                 counts[node] = np.sum(where(mask, FLOAT.type(1), FLOAT.type(0)))
             return out
@@ -114,8 +120,11 @@ def moved(inputs: Sequence[Value], moving: Sequence[bool], point: Sequence[Value
 
 
 def nudged(inputs: Sequence[Value], moving: Sequence[bool]) -> list[Value]:
+    """A point nearby. The square of the step is well clear of rounding, as `1 - cos(x)` needs."""
     point = list(compress(inputs, moving))
-    return moved(inputs, moving, Nudge.generic(point, is_wide=False).applied(point))
+    pairs = zip(point, Nudge.generic(point, is_wide=False).direction, strict=True)
+    near = [x + float(np.finfo(x.dtype).eps) ** 0.3 * d * scale_of(x, 0) for x, d in pairs]
+    return moved(inputs, moving, near)
 
 
 def watched(graph: Graph, moving: Sequence[bool], structural: Collection[Node]) -> Graph:

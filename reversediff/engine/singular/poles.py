@@ -9,6 +9,7 @@ Only the elements that change beside the point are sought. The others stay as th
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,13 @@ from reversediff.primitives.core import Array
 # Gives the function's value and then its derivatives, laid flat, and how many poles they met.
 Sample = Callable[[Sequence[Array]], tuple[Array, float]]
 
-_LONGEST_STEP = 0.05
+_LONGEST_STEP, _FEWEST_STEPS = 0.05, 8
 
 # With a power of 2, rounding errors would keep a steady ratio too.
 _RATIO = 2.7
+
+# The search for a way into the domain gives up after this many tries.
+_MOST_BLOCKS = 2000
 
 
 class _Side(NamedTuple):
@@ -65,8 +69,21 @@ class Approaches:
 
     def limit(self) -> tuple[Array, Array]:
         """The derivatives, and which of them have no limit. Those are as the rules gave them."""
+        found = self._limit(1)
+        # A zero has no size of its own, and the function's scale may be that of an atom.
+        if found[1].any() and any(np.any(x == 0) for x in self._point):
+            finer = (self._limit(self._eps**power) for power in (0.6, 1.2, 1.8))
+            return next((other for other in finer if not other[1].any()), found)
+        return found
+
+    def _limit(self, unit: float) -> tuple[Array, Array]:
+        """Likewise, with zeros taken to have the size `unit`."""
         own, random = self._own, np.random.default_rng(0)
-        lines = [self._sides(random) for _ in range(1 + (sum(x.size for x in self._point) > 1))]
+        sizes = [np.where(x == 0, unit, scale_of(x, 0)) for x in self._point]
+        lines = [
+            self._sides([random.uniform(0.5, 1, size.shape) * size for size in sizes])
+            for _ in range(1 + (sum(x.size for x in sizes) > 1))
+        ]
         if not all(lines):
             return own, self._is_open
         is_sought = self._is_open & np.logical_or.reduce(
@@ -92,9 +109,8 @@ class Approaches:
         pairs = zip(self._point, direction, strict=True)
         return self._sample([(x + step * d).astype(x.dtype) for x, d in pairs])
 
-    def _sides(self, random: np.random.Generator) -> list[_Side]:
+    def _sides(self, lengths: list[Array]) -> list[_Side]:
         """One or both of two opposite directions, or none if no way into the domain is found."""
-        lengths = [random.uniform(0.5, 1, x.shape) * scale_of(x, 0) for x in self._point]
         for needs_continuity in (True, False)[: 2 - self._is_value_sure]:
             for direction in self._directions(lengths):
                 sides = [self._side(direction), self._side([-d for d in direction])]
@@ -104,17 +120,43 @@ class Approaches:
 
     def _side(self, direction: list[Array]) -> _Side:
         """The shortest steps may round back onto the pole, as under `arccos(cos(x))`."""
-        longer = self._steps[: len(self._steps) // 2]
-        (nearest, poles), (near, fewer) = (
-            self._at(direction, h[-1]) for h in (self._steps, longer)
-        )
-        return _Side(direction, *((longer, near) if fewer < poles else (self._steps, nearest)))
+        sides: dict[float, _Side] = {}
+        for share in (1, 2, 4):
+            steps = self._steps[: max(len(self._steps) // share, _FEWEST_STEPS)]
+            nearest, poles = self._at(direction, steps[-1])
+            sides.setdefault(poles, _Side(direction, steps, nearest))
+            if not poles:
+                break
+        return sides[min(sides)]
 
     def _directions(self, lengths: list[Array]) -> Iterator[list[Array]]:
-        """All upwards. Then zeros up and the rest down, as on a simplex, and then zeros alone."""
-        for rest in (1, -1e3, 0):
-            pairs = zip(self._point, lengths, strict=True)
-            yield [np.where(x == 0, d, rest * d) / max(abs(rest), 1) for x, d in pairs]
+        """All upwards. Then zeros up and the rest down, as on a simplex, and then any mixture."""
+        yield lengths
+        pairs = zip(self._point, lengths, strict=True)
+        yield [np.where(x == 0, d / 1e3, -d) for x, d in pairs]
+        if any(map(np.any, direction := self._inwards(lengths))):
+            yield direction
+
+    def _inwards(self, lengths: list[Array]) -> list[Array]:
+        """Send blocks of numbers up, or else down, and split each block that can go neither way."""
+        ends = np.cumsum([d.size for d in lengths])
+        signs, blocks = np.zeros(ends[-1]), [np.arange(ends[-1])]
+
+        def direction() -> list[Array]:
+            pairs = zip(np.split(signs, ends[:-1]), lengths, strict=True)
+            return [part.reshape(d.shape) * d for part, d in pairs]
+
+        for block in islice(blocks, _MOST_BLOCKS):
+            for sign in (1, -1, 0):
+                signs[block] = sign
+                if (
+                    sign
+                    and np.isfinite(self._at(direction(), self._steps[-4])[0][self._is_value]).all()
+                ):
+                    break
+            else:
+                blocks.extend(np.array_split(block, 2) if len(block) > 1 else ())
+        return direction() if len(blocks) <= _MOST_BLOCKS else []
 
     def _is_inside(self, side: _Side, needs_continuity: bool) -> bool:
         value = self._own[self._is_value]
@@ -130,8 +172,7 @@ class Approaches:
 
     def _has_changed(self, nearest: Array) -> Array:
         own = self._own
-        allowed = self._eps**0.6 * np.abs(own) + self._eps**0.75 * self._largest
-        is_near = np.isfinite(own) & (np.abs(nearest - own) <= allowed)
+        is_near = np.isfinite(own) & (np.abs(nearest - own) <= self._eps**0.6 * np.abs(own))
         has_changed: Array = ~(is_near | (nearest == own) | np.isnan(nearest))
         return has_changed
 

@@ -22,11 +22,12 @@ from reversediff.engine.singular.detection import (
 )
 from reversediff.engine.singular.poles import Approaches
 from reversediff.engine.singular.repeated_values import limit_of_spread, spread
+from reversediff.engine.singular.roots import held
 from reversediff.errors import MissingRuleError, raise_if_from_signal
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, building, throughout, trace
 from reversediff.passes.simplify import simplify
-from reversediff.passes.unchecked import unchecked
+from reversediff.passes.unchecked import UNCHECKED
 from reversediff.primitives.core import FLOAT, Array, Primitive, Spec, Value, is_float, spec_of
 from reversediff.primitives.linalg.gaps import inverse_gap
 from reversediff.tracked.base import peek
@@ -167,9 +168,9 @@ class Derivative:
         found, is_lost = ways.limit()
         if is_lost.any() and (not self.sure or np.isfinite(own[:size]).all()):
             # What ordinary products give is right as it stands.
-            plain = unchecked(self.graph, self.sure)
-            outputs = plain(*inputs, visit=throughout(without_guards))
-            if (is_lost & np.isnan(self._flat(outputs))).any():
+            plain = self._flat(self.graph(*inputs, visit=throughout(_plainly)))
+            found = np.where(is_lost, plain, found)
+            if np.isnan(found[is_lost]).any():
                 raise _refusal(singular_nodes(self.graph, inputs)[1], _NO_LIMIT_AT_A_POLE)
         return found
 
@@ -178,6 +179,14 @@ class Derivative:
         graph = simplify(trace(outputs, [*self.graph.input_specs, *map(spec_of, extra)]))
         moving = [*self.moving, *[False] * len(extra)]
         return replace(self, graph=graph, moving=moving, sure=min(self.sure, 1))
+
+
+def _plainly(node: Node, operands: list[Value]) -> Value:
+    """Evaluate a node with no root held and no zero winning."""
+    if node.primitive is held:
+        return np.zeros_like(operands[0])[()]
+    substitute = UNCHECKED.get(node.primitive)
+    return substitute(*operands) if substitute else without_guards(node, operands)
 
 
 def _elements(of_gaps: bool, node: Node, operands: Sequence[Value], out: Value) -> Value:

@@ -131,7 +131,8 @@ define double @direct() nounwind {{
 {regain}  %result = load double, ptr {scratch[0]}
 {_require("is_done", "icmp eq i32 %status, 0")}
   %total = load double, ptr %checksum
-{_require("is_sound", "fcmp ord double %total, %total")}
+  %nothing = fsub double %total, %total
+{_require("is_sound", "fcmp ord double %nothing, %nothing")}
   ret double %result
 refuse:
   ret double {_NAN}
