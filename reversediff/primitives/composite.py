@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.primitives.core import DType, Rule, Traced, Value
-from reversediff.primitives.elementwise import Elementwise, as_dtype, where
+from reversediff.primitives.elementwise import Elementwise, as_dtype, stop_gradient, where
 
 
 class Composite(Elementwise):
@@ -48,6 +48,14 @@ def _as_float(x: Value, dtype: DType) -> Value:
 def composite(partials: Rule | None) -> Callable[[Rule], Composite]:
     """Declare the decorated formula a Composite with these partials."""
     return lambda formula: Composite(formula, partials)
+
+
+def held(x: Value) -> Value:
+    """`x`, for choosing between formulas that agree where they meet.
+
+    A comparison of `x` itself would count as a tie there, to be settled by recording again.
+    """
+    return stop_gradient(x) if isinstance(x, Traced) else x
 
 
 def either(condition: Value, rare: Callable[[], Value], usual: Callable[[], Value]) -> Value:

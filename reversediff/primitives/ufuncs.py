@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reversediff.primitives.composite import composite
+from reversediff.primitives.composite import composite, held
 from reversediff.primitives.core import PRIMITIVES, Traced, Value
 from reversediff.primitives.elementwise import (
     Factors,
@@ -77,7 +77,8 @@ def power_partials(x: Value, y: Value, out: Value) -> Value:
         if not isinstance(y, Traced) and not y.shape:
             return Factors(y * out, 1 / x) if y < 0 else y * x ** float(y - 1) if y else None
         # At a zero exponent the slope is zero, though the power beside it may be infinite.
-        return Factors(scale(y, where(y < 0, out, x ** (y - 1))), 1 / where(y < 0, x, 1))
+        is_below = held(y) < 0
+        return Factors(scale(y, where(is_below, out, x ** (y - 1))), 1 / where(is_below, x, 1))
 
     # Likewise at a zero base, where the logarithm is infinite.
     return by_base, lambda: scale(out, np.log(x))
@@ -240,7 +241,11 @@ def arctan_partial(x: Value, out: Value) -> Value:
 @elementwise(np.arctan2)
 def arctan2_partials(y: Value, x: Value, out: Value) -> Value:
     radius = np.hypot(x, y)
-    return x / radius / radius, -y / radius / radius
+    inverse = 1 / radius
+    return (
+        lambda: Factors(_cosine(x, y, radius), inverse),
+        lambda: Factors(-_cosine(y, x, radius), inverse),
+    )
 
 
 @elementwise(np.sinh)

@@ -1,11 +1,11 @@
-"""The whole sweep: `python -m tests.accuracy [--most N] [--executors ...] [PATTERN ...]`."""
+"""The whole sweep: `python -m tests.accuracy [--most N] [--ways ...] [PATTERN ...]`."""
 
 import argparse
 import fnmatch
 import sys
 import warnings
 
-from tests.accuracy.sweep import ROWS, WAYS, misses, usable_points
+from tests.accuracy.sweep import ROWS, WAYS, misses_at, usable_points
 
 
 def main():
@@ -23,7 +23,7 @@ def main():
             continue
         points, missed = usable_points(row, options.most), {}
         for way in options.ways:
-            for miss in misses(row, points, WAYS[way](row, points)):
+            for miss in misses_at(row, points, WAYS[way]):
                 key = miss.point, tuple(sorted(miss.entry))
                 missed.setdefault(key, (miss, set()))[1].add(way)
         counts = 1, len(points), len(points) * len(row.entries), len(missed)

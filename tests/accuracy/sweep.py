@@ -88,7 +88,21 @@ def nested(row, points):
 WAYS = {name: partial(replayed, executor=x) for name, x in EXECUTORS.items()} | {"nested": nested}
 
 
-def misses(row, points, found):
+def misses_at(row, points, way):
+    """The misses of one way of differentiating. It may refuse a point that has no derivative."""
+    if not points:
+        return []
+    try:
+        return list(_misses(row, points, way(row, points)))
+    except rd.ReverseDiffError:
+        if len(points) > 1:
+            half = len(points) // 2
+            return misses_at(row, points[:half], way) + misses_at(row, points[half:], way)
+    wanted = [settled(row, points[0], entry) for entry in row.entries]
+    return [Miss(points[0], (), math.nan, wanted[0])] if np.isfinite(wanted).all() else []
+
+
+def _misses(row, points, found):
     """Those of the numbers `found` that should be accurate and are not."""
     for entry, numbers in found.items():
         for point, got in zip(points, map(float, numbers), strict=True):

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special, stats
 
 from reversediff.functions.scipy.special import inverse_boxcox, log_expit
-from reversediff.primitives.composite import composite
+from reversediff.primitives.composite import composite, held
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.special.boxcox import log_of_inverse_boxcox
@@ -41,7 +41,7 @@ def log_of_tail(tail: Formula, other: Formula) -> Formula:
     def logarithm(*values: Value) -> Value:
         # Near one, a probability has lost the digits that its complement keeps.
         probability = tail(*values)
-        return where(probability < 0.5, np.log(probability), np.log1p(-other(*values)))
+        return where(held(probability) < 0.5, np.log(probability), np.log1p(-other(*values)))
 
     return logarithm
 
@@ -79,10 +79,10 @@ def _normal_log_density(x: Value) -> Value:
 def _normal_mass(a: Value, b: Value) -> tuple[Value, Value]:
     """The mass from `a` to `b` is `exp(first) * second`, even where it would underflow."""
     # The interval is reflected into the left tail, where digits are kept.
-    ends = where(a > 0, -b, a), where(a > 0, -a, b)
+    ends = where(held(a) > 0, -b, a), where(held(a) > 0, -a, b)
     # An infinite end stays where it is, whatever its slope.
-    low, high = (special.log_ndtr(where(np.isinf(x), np.sign(x) * np.inf, x)) for x in ends)
-    return high, where(low == -np.inf, -np.inf, low - high)
+    low, high = (special.log_ndtr(where(np.isinf(x), held(x), x)) for x in ends)
+    return high, where(held(low) == -np.inf, -np.inf, low - high)
 
 
 def _normal_log_mass(a: Value, b: Value) -> Value:
@@ -92,7 +92,7 @@ def _normal_log_mass(a: Value, b: Value) -> Value:
 
 def _log_of_complement(logarithm: Value) -> Value:
     """`log(1 - exp(logarithm))`."""
-    return where(logarithm > -0.7, np.log(-np.expm1(logarithm)), np.log1p(-np.exp(logarithm)))
+    return where(held(logarithm) > -0.7, np.log(-np.expm1(logarithm)), np.log1p(-np.exp(logarithm)))
 
 
 def _truncated_tails() -> dict[str, Formula]:
@@ -102,9 +102,19 @@ def _truncated_tails() -> dict[str, Formula]:
 
     def log_share(low: Value, high: Value, other: Value, a: Value, b: Value) -> Value:
         logarithm = _normal_log_mass(low, high) - _normal_log_mass(a, b)
-        return where(other < 0.5, np.log1p(-other), logarithm)
+        return where(held(other) < 0.5, np.log1p(-other), logarithm)
+
+    def quantile(below: Value, above: Value, a: Value, b: Value) -> Value:
+        high, gap = _normal_mass(a, b)
+        is_mirrored, width = held(a) > 0, -np.expm1(gap)
+        below, above = where(is_mirrored, above, below), where(is_mirrored, below, above)
+        is_low = held(below) < 0.5
+        share = where(is_low, np.log(np.exp(gap) + below * width), np.log1p(-above * width))
+        return where(is_mirrored, -1, 1) * special.ndtri_exp(high + share)
 
     return {
+        "ppf": lambda q, a, b: quantile(q, 1 - q, a, b),
+        "isf": lambda q, a, b: quantile(1 - q, q, a, b),
         "cdf": lambda x, a, b: share(a, x, a, b),
         "sf": lambda x, a, b: share(x, b, a, b),
         "logcdf": lambda x, a, b: log_share(a, x, share(x, b, a, b), a, b),
@@ -114,7 +124,7 @@ def _truncated_tails() -> dict[str, Formula]:
 
 def _extreme_log_density(x: Value, c: Value) -> Value:
     reduced = _log_of_inverse_boxcox(x, -c)
-    return where(reduced == -np.inf, -np.inf, (c - 1) * reduced - np.exp(-reduced))
+    return where(held(reduced) == -np.inf, -np.inf, (c - 1) * reduced - np.exp(-reduced))
 
 
 def _kappa_log_cdf(x: Value, h: Value, k: Value) -> Value:
@@ -127,7 +137,7 @@ def _kappa_log_density(x: Value, h: Value, k: Value) -> Value:
 
 def _log_of_i0e(x: Value) -> Value:
     """For `x` from zero up, without the kink that `i0e` has there."""
-    is_small = x < 1
+    is_small = held(x) < 1
     near = where(is_small, x, 0)
     return np.log(where(is_small, special.i0(near), special.i0e(x))) - near
 
@@ -141,27 +151,34 @@ def _logistic_log_density(x: Value) -> Value:
     return -abs(x) - 2 * np.log1p(np.exp(-abs(x)))
 
 
+def _log_of_one_plus_square(x: Value) -> Value:
+    # Beyond this size the square could overflow, and the one beside it is lost anyway.
+    is_huge = abs(held(x)) > 1e100
+    size = where(is_huge, np.sign(held(x)) * x, 1)
+    return where(is_huge, 2 * np.log(size), np.log1p(np.square(x)))
+
+
 def _fisk_formulas() -> dict[str, Formula]:
     def odds(x: Value, c: Value, less: int = 0) -> Value:
         """Those of the lesser tail, which cannot overflow, over `x ** less`."""
-        return x ** (where(x < 1, c, -c) - less)
+        return x ** (where(held(x) < 1, c, -c) - less)
 
     def log_density(x: Value, c: Value) -> Value:
-        return np.log(c) + special.xlogy(where(x < 1, c, -c) - 1, x) - 2 * np.log1p(odds(x, c))
+        return np.log(c) + special.xlogy(where(held(x) < 1, c, -c) - 1, x) - 2 * np.log1p(odds(x, c))
 
     return {
         "pdf": lambda x, c: c * odds(x, c, 1) / np.square(1 + odds(x, c)),
         "logpdf": log_density,
-        "cdf": lambda x, c: where(x < 1, odds(x, c), 1) / (1 + odds(x, c)),
-        "sf": lambda x, c: where(x < 1, 1, odds(x, c)) / (1 + odds(x, c)),
+        "cdf": lambda x, c: where(held(x) < 1, odds(x, c), 1) / (1 + odds(x, c)),
+        "sf": lambda x, c: where(held(x) < 1, 1, odds(x, c)) / (1 + odds(x, c)),
         "logcdf": lambda x, c: log_expit(c * np.log(x)),
-        "logsf": lambda x, c: -c * np.log(where(x < 1, 1, x)) - np.log1p(odds(x, c)),
+        "logsf": lambda x, c: -c * np.log(where(held(x) < 1, 1, x)) - np.log1p(odds(x, c)),
     }
 
 
 def _student_moments(df: Value) -> tuple[Value, Value]:
-    variance = where(df > 2, 1 / (1 - 2 / df), where(df > 1, np.inf, np.nan))
-    return where(df > 1, 0.0, np.inf), variance
+    variance = where(held(df) > 2, 1 / (1 - 2 / df), where(held(df) > 1, np.inf, np.nan))
+    return where(held(df) > 1, 0.0, np.inf), variance
 
 
 def _weibull_moments(c: Value) -> tuple[Value, Value]:
@@ -170,8 +187,13 @@ def _weibull_moments(c: Value) -> tuple[Value, Value]:
 
 
 def _laplace_cdf(x: Value) -> Value:
-    half = np.exp(where(x < 0, x, -x)) / 2
-    return where(x < 0, half, 1 - half)
+    half = np.exp(where(held(x) < 0, x, -x)) / 2
+    return where(held(x) < 0, half, 1 - half)
+
+
+def _laplace_quantile(q: Value) -> Value:
+    is_low = held(q) < 0.5
+    return where(is_low, 1, -1) * np.log(2 * where(is_low, q, 1 - q))
 
 
 _declare_symmetric(
@@ -188,9 +210,8 @@ _declare_symmetric(
 )
 _declare_symmetric(
     stats.cauchy,
-    # Beyond this size the square could overflow, and the one beside it is lost anyway.
     logpdf=lambda x: (
-        -math.log(math.pi) - where(abs(x) < 1e100, np.log1p(x * x), 2 * np.log(abs(x)))
+        -math.log(math.pi) - _log_of_one_plus_square(x)
     ),
     cdf=lambda x: np.arctan2(1.0, -x) / np.pi,
     ppf=lambda q: -1 / np.tan(np.pi * q),
@@ -200,7 +221,9 @@ _declare_symmetric(
     stats.laplace,
     logpdf=lambda x: -abs(x) - math.log(2),
     cdf=_laplace_cdf,
-    logcdf=lambda x: where(x < 0, x - math.log(2), np.log1p(-np.exp(-x) / 2)),
+    ppf=_laplace_quantile,
+    isf=lambda q: -_laplace_quantile(q),
+    logcdf=lambda x: where(held(x) < 0, x - math.log(2), np.log1p(-np.exp(-x) / 2)),
 )
 _declare_symmetric(
     stats.logistic,
@@ -250,6 +273,7 @@ _declare(
     | {"sf": lambda x, c: inverse_boxcox(-x, -c)},
     pdf=lambda x, c: inverse_boxcox(-x, -c, less=1),
     logpdf=lambda x, c: -(1 + c) * _log_of_inverse_boxcox(x, c),
+    get_support=lambda c: (np.float64(0), where(held(c) < 0, -1 / c, np.inf)),
 )
 _declare(
     stats.genextreme,
@@ -257,6 +281,10 @@ _declare(
     **_from_log_tail("cdf", lambda x, c: -np.exp(-_log_of_inverse_boxcox(x, -c))),
     ppf=lambda q, c: -special.boxcox(-np.log(q), c),
     isf=lambda q, c: -special.boxcox(-np.log1p(-q), c),
+    get_support=lambda c: (
+        where(held(c) < 0, 1 / c, -np.inf),
+        where(held(c) > 0, 1 / c, np.inf),
+    ),
 )
 _declare(
     stats.kappa4,
@@ -265,8 +293,8 @@ _declare(
     ppf=lambda q, h, k: -special.boxcox(-special.boxcox(q, h), k),
     isf=lambda q, h, k: -special.boxcox(-special.boxcox1p(-q, h), k),
     get_support=lambda h, k: (
-        where(h > 0, -special.boxcox(1 / h, k), where(k < 0, 1 / k, -np.inf)),
-        where(k > 0, 1 / k, np.inf),
+        where(held(h) > 0, -special.boxcox(1 / h, k), where(held(k) < 0, 1 / k, -np.inf)),
+        where(held(k) > 0, 1 / k, np.inf),
     ),
     argcheck=lambda h, k: np.True_,
 )

@@ -12,14 +12,14 @@ from scipy import special
 import reversediff.primitives.special.ufuncs  # noqa: F401  (this declares the primitives used here)
 from reversediff.functions.arguments import inexact
 from reversediff.operands.coercion import as_array, as_operand, promoted
-from reversediff.primitives.composite import composite
+from reversediff.primitives.composite import composite, held
 from reversediff.primitives.core import PRIMITIVES, Rule, Traced, Value
-from reversediff.primitives.elementwise import as_dtype, stop_gradient, where
+from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.registry import implements, unsupported
 from reversediff.primitives.special.bessel import SPHERICAL, Spherical
 from reversediff.primitives.special.boxcox import boxcox, log_of_inverse_boxcox
 from reversediff.primitives.special.densities import with_power
-from reversediff.primitives.special.polygamma import hurwitz_zeta, polygamma
+from reversediff.primitives.special.polygamma import hurwitz_zeta, polygamma, riemann_zeta
 from reversediff.tracked.base import carries_derivative
 
 # SciPy's functions warn of nothing, so neither may the arms of a `where` that go unselected.
@@ -70,9 +70,9 @@ for _function, _primitive in SPHERICAL.items():
 
 @implements(special.zeta)
 def zeta(x: Any, q: Any = None) -> Value:
-    return _with_constant_parameters("zeta", hurwitz_zeta)(
-        *promoted((inexact(x), 1 if q is None else q))
-    )
+    if q is None:
+        return _with_constant_parameters("zeta", lambda s, _: riemann_zeta(s))(inexact(x), 1)
+    return _with_constant_parameters("zeta", hurwitz_zeta)(*promoted((inexact(x), q)))
 
 
 @implements(special.polygamma)
@@ -86,7 +86,7 @@ def polygamma_(n: Any, x: Any) -> Value:
 @implements(special.multigammaln)
 def multigammaln(a: Any, d: int) -> Value:
     a, d = inexact(a), operator.index(d)
-    if np.any(a <= (d - 1) / 2):
+    if np.any(held(a) <= (d - 1) / 2):
         raise ValueError(f"the argument of multigammaln must exceed {(d - 1) / 2}")
     terms = special.gammaln(np.expand_dims(a, -1) - np.arange(d) / 2)
     return d * (d - 1) / 4 * math.log(math.pi) + np.sum(terms, axis=-1)
@@ -97,7 +97,7 @@ def factorial(n: Any, exact: bool = False) -> Value:
     if exact:
         return special.factorial(as_integers("factorial", n), exact=True)
     n = inexact(n)
-    return where(n < 0, 0, special.gamma(n + 1))
+    return where(held(n) < 0, 0, special.gamma(n + 1))
 
 
 @implements(special.comb)
@@ -107,8 +107,8 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Va
         return special.comb(N, k, exact=True, repetition=repetition)
     N, k = inexact(N), inexact(k)
     if repetition:
-        return where((k == 0) & (N >= 0), 1, comb(N + k - 1, k))
-    return where((k <= N) & (k >= 0), special.binom(N, k), 0)
+        return where((k == 0) & (held(N) >= 0), 1, comb(N + k - 1, k))
+    return where((held(k) <= held(N)) & (held(k) >= 0), special.binom(N, k), 0)
 
 
 def as_integers(name: str, value: Any) -> Value:
@@ -130,7 +130,7 @@ if hasattr(special, "softplus"):
 
 @implements(special.exprel)
 def exprel(x: Value) -> Value:
-    return where(x == np.inf, np.inf, boxcox(0)(math.e, 1, inexact(x)))
+    return where(held(x) == np.inf, np.inf, boxcox(0)(math.e, 1, inexact(x)))
 
 
 @_quietly
@@ -139,15 +139,15 @@ def inverse_boxcox(y: Value, lmbda: Value, less: int = 0) -> Value:
     logarithm = log_of_inverse_boxcox(0)(y, lmbda)
     # Only a base near zero needs its exponent, and `lmbda` is not zero there.
     base = 1 + lmbda * y
-    exponent = 1 / where(base < 0.5, lmbda, 1) - less
-    base = where(base < 0, np.nan, base)
+    exponent = 1 / where(held(base) < 0.5, lmbda, 1) - less
+    base = where(held(base) < 0, np.nan, base)
     return with_power(base, exponent, logarithm * (1 - less * lmbda) if less else logarithm, 0.0)
 
 
 @implements(special.inv_boxcox1p)
 def inv_boxcox1p(y: Value, lmbda: Value) -> Value:
     near_zero = np.expm1(log_of_inverse_boxcox(0)(y, lmbda))
-    return where(lmbda * y < -0.99, inverse_boxcox(y, lmbda) - 1, near_zero)
+    return where(held(lmbda * y) < -0.99, inverse_boxcox(y, lmbda) - 1, near_zero)
 
 
 implements(special.boxcox)(_quietly(lambda x, lmbda: boxcox(0)(x, np.log(x), lmbda)))
@@ -157,8 +157,9 @@ implements(special.inv_boxcox)(lambda y, lmbda: inverse_boxcox(y, lmbda))
 
 @implements(special.huber)
 def huber(delta: Value, r: Value) -> Value:
-    loss = where(abs(r) <= delta, r * r / 2, delta * (abs(r) - delta / 2))
-    return np.where(delta < 0, np.inf, loss)[()]
+    size = np.sign(held(r)) * r
+    loss = where(held(size) <= held(delta), r * r / 2, delta * (size - delta / 2))
+    return np.where(held(delta) < 0, np.inf, loss)[()]
 
 
 def _pseudo_huber_curvatures(delta: Value, r: Value) -> tuple[Value, Value, Value]:
@@ -191,8 +192,9 @@ def _pseudo_huber(delta: Value, r: Value) -> Value:
 
 @implements(special.pseudo_huber)
 def pseudo_huber(delta: Value, r: Value) -> Value:
-    is_plain = (delta < 0) | ((delta == 0) & (r == 0))
-    return where(is_plain, np.where(delta < 0, np.inf, 0.0), _pseudo_huber(delta, r))
+    is_invalid = held(delta) < 0
+    is_plain = is_invalid | ((held(delta) == 0) & (held(r) == 0))
+    return where(is_plain, np.where(is_invalid, np.inf, 0.0), _pseudo_huber(delta, r))
 
 
 class _Shifted:
@@ -206,7 +208,7 @@ class _Shifted:
     def __init__(self, a: Value, axis: Any, ranks: Value) -> None:
         axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
         shape = [n if k in axes else 1 for k, n in enumerate(a.shape)]
-        places, ranks = np.arange(float(math.prod(shape))).reshape(shape), stop_gradient(ranks)
+        places, ranks = np.arange(float(math.prod(shape))).reshape(shape), held(ranks)
         peak = np.max(ranks, axes, keepdims=True)
         first = np.min(where(ranks == peak, places, np.inf), axes, keepdims=True)
         self._axes, self.has_winner = axes, np.isfinite(peak)
@@ -237,9 +239,9 @@ def logsumexp(
         return result if keepdims else np.squeeze(result, axis)[()]
     # A term with no weight counts for nothing, however large its exponent.
     b = 1 if b is None else b
-    shifted = _Shifted(a, axis, where(np.equal(b, 0), -np.inf, a))
+    shifted = _Shifted(a, axis, where(np.equal(held(b), 0), -np.inf, a))
     terms = np.exp(shifted.gaps)
-    total = np.sum(where((b == 0) & ~np.isfinite(terms), 0, b * terms), axis, keepdims=keepdims)
+    total = np.sum(where((held(b) == 0) & ~np.isfinite(terms), 0, b * terms), axis, keepdims=keepdims)
     result = np.log(abs(total) if return_sign else total) + shifted.winner.reshape(total.shape)
     return (result, np.sign(total)) if return_sign else result
 

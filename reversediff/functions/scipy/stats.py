@@ -16,6 +16,7 @@ from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.arguments import as_doubles
 from reversediff.functions.scipy.distributions import FORMULAS, log_of_tail
 from reversediff.operands.coercion import as_array
+from reversediff.primitives.composite import held
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.registry import implements, unsupported
@@ -25,6 +26,8 @@ Method = Callable[..., Value]
 
 # What each cumulative method gives below the support, and above it.
 _LIMITS = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-np.inf, 0.0), "logsf": (0.0, -np.inf)}
+# The private methods that only say whether their arguments are in range.
+_TESTS = ("argcheck", "support_mask")
 _TAILS = {"logcdf": ("cdf", "sf"), "logsf": ("sf", "cdf")}
 
 
@@ -49,8 +52,10 @@ class _Parametrised:
 
     def own(self, name: str, *points: Value) -> Any:
         """Call one of the methods by which a subclass tells SciPy about its distribution."""
+        arguments = (*points, *self.shapes)
         try:
-            return getattr(self.distribution, f"_{name}")(*points, *self.shapes)
+            method = getattr(self.distribution, f"_{name}")
+            return method(*(map(held, arguments) if name in _TESTS else arguments))
         except (LostDerivativeError, MissingRuleError, TypeError, AttributeError) as error:
             label = f"scipy.stats.{self.distribution.name}"
             raise unsupported(label, f"its _{name} cannot take tracked values") from error
@@ -66,7 +71,12 @@ class _Parametrised:
     def inherits(self, name: str) -> bool:
         """Whether a method is SciPy's general one, which only takes plain arrays."""
         method = getattr(type(self.distribution), f"_{name}")
-        return any(method is getattr(base, f"_{name}") for base in (rv_continuous, rv_discrete))
+        return any(method is getattr(base, f"_{name}", None) for base in (rv_continuous, rv_discrete))
+
+    def supports(self, z: Value) -> Value:
+        if not self.inherits("support_mask"):
+            return self.own("support_mask", z)
+        return (held(self.low) <= held(z)) & (held(z) <= held(self.high))
 
     def standardised(self, x: Any) -> Value:
         x = as_doubles(x)
@@ -76,10 +86,10 @@ class _Parametrised:
 
     def or_nan(self, result: Value, x: Value = None) -> Value:
         """`result`, but NaN where a parameter is out of range or `x` is NaN."""
-        valid = self.scale > 0
+        valid = held(self.scale) > 0
         if self.inherits("argcheck"):
             for shape in self.shapes:
-                valid = valid & (shape > 0)
+                valid = valid & (held(shape) > 0)
         else:
             valid = valid & self.formula("argcheck")
         return _unless(~valid if x is None else ~valid | np.isnan(x), np.nan, result)
@@ -96,14 +106,14 @@ def _density(name: str, given: _Parametrised, x: Any) -> Value:
         result = result - np.log(given.scale) if is_log else result / given.scale
     if _is_exactly(given.low, -np.inf) and _is_exactly(given.high, np.inf):
         return given.or_nan(result)
-    outside = ~given.own("support_mask", z)
+    outside = ~given.supports(z)
     return given.or_nan(_unless(outside, -np.inf if is_log else 0.0, result), z)
 
 
 def _mass(name: str, given: _Parametrised, k: Any) -> Value:
-    k = given.standardised(k)
+    k = held(given.standardised(k))
     whole = np.floor(k)
-    outside = (k < given.low) | (k > given.high) | (k != whole)
+    outside = (k < held(given.low)) | (k > held(given.high)) | (k != whole)
     result = _unless(outside, -np.inf if name == "logpmf" else 0.0, given.formula(name, whole))
     return given.or_nan(result, k)
 
@@ -115,23 +125,24 @@ def _on_edge(is_on: Value, limit: Value, result: Value, *sources: Value) -> Valu
     It has the slope from inside.
     """
     if any(map(carries_derivative, sources)):
-        is_on = is_on & ~((result == limit) & np.isfinite(result))
+        is_on = is_on & ~((held(result) == held(limit)) & np.isfinite(result))
     return _unless(is_on, limit, result)
 
 
 def _cumulative(name: str, given: _Parametrised, x: Any) -> Value:
     x = as_doubles(x)
     z, (below, above) = given.standardised(x), _LIMITS[name]
+    at, low, high = held(z), held(given.low), held(given.high)
     if isinstance(given.distribution, rv_discrete):
-        result = _unless(z < given.low, below, given.formula(name, np.floor(z)))
-        return given.or_nan(_unless(z >= given.high, above, result), z)
+        result = _unless(at < low, below, given.formula(name, np.floor(at)))
+        return given.or_nan(_unless(at >= high, above, result), z)
     result = given.formula(name, z)
-    for edge, limit, beyond in (given.low, below, np.less), (given.high, above, np.greater):
+    for edge, limit, beyond in (low, below, np.less), (high, above, np.greater):
         if _is_exactly(abs(edge), np.inf):
-            result = _unless(z == edge, limit, result)
+            result = _unless(at == edge, limit, result)
         else:
             result = _unless(
-                beyond(z, edge), limit, _on_edge(z == edge, limit, result, x, given.loc)
+                beyond(at, edge), limit, _on_edge(at == edge, limit, result, x, given.loc)
             )
     return given.or_nan(result, z)
 
@@ -139,8 +150,9 @@ def _cumulative(name: str, given: _Parametrised, x: Any) -> Value:
 def _quantile(name: str, given: _Parametrised, q: Any) -> Value:
     q = as_doubles(q)
     first, last = (given.low, given.high) if name == "ppf" else (given.high, given.low)
-    z = _on_edge(q == 0, first, _on_edge(q == 1, last, given.formula(name, q), q), q)
-    return given.or_nan(_unless((q < 0) | (q > 1), np.nan, z) * given.scale + given.loc, q)
+    at = held(q)
+    z = _on_edge(at == 0, first, _on_edge(at == 1, last, given.formula(name, q), q), q)
+    return given.or_nan(_unless((at < 0) | (at > 1), np.nan, z) * given.scale + given.loc, q)
 
 
 def _summary(name: str) -> Method:

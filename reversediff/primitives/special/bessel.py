@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.composite import either, polynomial
+from reversediff.primitives.composite import either, held, polynomial
 from reversediff.primitives.core import Rule, Value
 from reversediff.primitives.elementwise import Elementwise, elementwise, scale, where
 from reversediff.primitives.special.polygamma import no_partial
@@ -20,7 +20,7 @@ _SERIES = [0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in ran
 
 def _over_x(value: Value, x: Value, sign: int, *, is_scaled: bool = False) -> Value:
     """`value / x`, where that value is I1(x) if `sign` is 1, and J1(x) if it is -1."""
-    is_near = np.abs(x) < 1
+    is_near = abs(held(x)) < 1
     near = where(is_near, x, 0)
     series = polynomial(sign * near * near, _SERIES)
     series = series * np.exp(-np.abs(near)) if is_scaled else series
@@ -41,11 +41,11 @@ def _scaled_slope(kind: str, v: Value, x: Value, out: Value, recurrence: Value) 
         for k in range(1, 7 if type(v) is int else 18):
             term = term * sign * (4 * v * v - (2 * k - 1) ** 2) / (8 * k)
             slopes.append((k + 0.5) * term)
-        w = 1 / where(is_far, abs(x), 1)
+        w = 1 / where(is_far, np.sign(held(x)) * x, 1)
         size = polynomial(w, slopes) * w * np.sqrt(w)
-        return where((x < 0) == (out < 0), -size, size)
+        return where((held(x) < 0) == (held(out) < 0), -size, size)
 
-    is_far = abs(x) > 100 + v * v / 2
+    is_far = abs(held(x)) > 100 + v * v / 2
     return either(is_far, expansion, lambda: recurrence)
 
 

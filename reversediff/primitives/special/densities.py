@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.composite import Composite, composite, either, polynomial
+from reversediff.primitives.composite import Composite, composite, either, held, polynomial
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.special.polygamma import polygamma
@@ -25,7 +25,7 @@ def with_power(
     One exponential stays in range, but it loses the slopes at zero. There `exp(log(x))` is flat,
     and nearby its curvature is a difference of huge terms. So near zero the power stays a power.
     """
-    is_near = (x == 0) | ((x < 0.01) & (abs(exponent) <= 4))
+    is_near = (held(x) == 0) | ((held(x) < 0.01) & (abs(held(exponent)) <= 4))
     if not isinstance(is_near, Traced) and not np.any(is_near):
         return np.exp((log_power if axis is None else np.sum(log_power, axis)) + log_rest)
     power = where(is_near, x, 1) ** where(is_near, exponent, 1)
@@ -34,7 +34,7 @@ def with_power(
         power, log_power = np.prod(power, axis), np.sum(log_power, axis)
     # A rest that overflowed would make NaN of the zero.
     logarithm = log_power + log_rest
-    return power * np.exp(where((power == 0) & (logarithm > 700), 700, logarithm))
+    return power * np.exp(where((held(power) == 0) & (held(logarithm) > 700), 700, logarithm))
 
 
 # With a shape of a million, the terms of a log density are so large that their sum has lost nine
@@ -82,12 +82,12 @@ def gamma_density(x: Value, a: Value) -> Value:
     log_x = _log_above_zero(x)
     log_power, log_rest = (a - 1) * log_x, -x - special.gammaln(a)
     log_rest = log_rest + gamma_correction(log_power + log_rest + log_x, x, a)
-    return where(x == np.inf, 0, with_power(x, a - 1, log_power, log_rest))
+    return where(held(x) == np.inf, 0, with_power(x, a - 1, log_power, log_rest))
 
 
 def beta_density(x: Value, a: Value, b: Value) -> Value:
     # The end that is nearer comes first. Above a half, `1 - x` is exact.
-    is_low = x < 0.5
+    is_low = held(x) < 0.5
     x, a, b = where(is_low, x, 1 - x), where(is_low, a, b), where(is_low, b, a)
     logs = _log_above_zero(x), np.log1p(-x)
     log_power, log_rest = (a - 1) * logs[0], (b - 1) * logs[1] - special.betaln(a, b)
@@ -97,7 +97,7 @@ def beta_density(x: Value, a: Value, b: Value) -> Value:
 
 def _log_above_zero(x: Value) -> Value:
     """At zero `with_power` needs no logarithm, but a correction does."""
-    return np.log(where(x == 0, 1e-30, x))
+    return np.log(where(held(x) == 0, 1e-30, x))
 
 
 # The logarithm of the constant in Student's density, less the normal's, by the power of df.
@@ -115,14 +115,14 @@ def student_by_df(order: int, share: Value, logarithm: Value, df: Value) -> Valu
     terms = [c * math.prod(range(p, p - order, -1)) for p, c in _STUDENT_SERIES.items()]
     halves = polygamma(order - 1, (df + 1) / 2) - polygamma(order - 1, df / 2)
     constant = where(
-        df > 40,
+        held(df) > 40,
         polynomial(w * w, terms) * w ** (order + 1),
         halves / 2**order - factor / 2 * w**order,
     )
     of_logarithm = -factor * share * w**order * polynomial(1 - share, [1] * order)
     if order == 1:
         series = share * share * polynomial(share, [1 / k for k in range(2, 7)])
-        of_product = where(share < 1e-3, series, logarithm - share)
+        of_product = where(held(share) < 1e-3, series, logarithm - share)
     else:
         total = polynomial(1 - share, range(1, order))
         of_product = sign * math.factorial(order - 2) * share * share * w ** (order - 1) * total

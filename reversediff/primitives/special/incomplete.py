@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from reversediff.primitives.composite import held
 from reversediff.primitives.core import DType, Rule, Value
 from reversediff.primitives.elementwise import Elementwise, scale, where
 from reversediff.primitives.special import densities
@@ -200,7 +201,8 @@ class _Student(Family):
     @staticmethod
     def _log_of_spread(u: Value) -> Value:
         """`log1p(x * x / df)`, however large `x` is."""
-        return where(abs(u) < 100, np.log1p(np.square(np.sinh(u / 2))), abs(u) - math.log(4))
+        far = np.sign(held(u)) * u - math.log(4)
+        return where(abs(held(u)) < 100, np.log1p(np.square(np.sinh(u / 2))), far)
 
 
 GAMMA, BETA, STUDENT = _Gamma(), _Beta(), _Student()

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.composite import Composite, either
+from reversediff.primitives.composite import Composite, either, held
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import Elementwise, elementwise, where
 from reversediff.primitives.registry import unsupported
@@ -41,6 +41,18 @@ hurwitz_zeta: Elementwise = Elementwise(
 )
 
 
+def _riemann_zeta(s: Value) -> Value:
+    return special.zeta(s)
+
+
+riemann_zeta = Elementwise(
+    _riemann_zeta,
+    lambda s, out: no_partial(s),
+    resolve=lambda s: _resolve_floats(s, s)[1:],
+    builtin=False,
+)
+
+
 def polygamma(order: int, x: Value) -> Value:
     if not order:
         return special.psi(x)
@@ -53,7 +65,8 @@ def psi_partial(x: Value, out: Value) -> Value:
 
 
 def to_pole(x: Value) -> Value:
-    """The distance to the nearest pole of the gamma function."""
+    """The distance to the nearest pole of the gamma function, with no derivative."""
+    x = held(x)
     return abs(x - where(x < 0, np.rint(x), 0))
 
 

@@ -7,9 +7,9 @@ from functools import cache, reduce
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.composite import composite, either, polynomial
+from reversediff.primitives.composite import composite, either, held, polynomial
 from reversediff.primitives.core import Rule, Value
-from reversediff.primitives.elementwise import elementwise, piecewise_constant, scale, where
+from reversediff.primitives.elementwise import Factors, elementwise, piecewise_constant, scale, where
 from reversediff.primitives.special.incomplete import BETA, GAMMA, STUDENT
 from reversediff.primitives.special.polygamma import no_partial, polygamma_step, to_pole
 
@@ -24,7 +24,7 @@ piecewise_constant(special.gammasgn)
 
 @elementwise(special.gamma)
 def gamma_partial(x: Value, out: Value) -> Value:
-    return out * special.psi(x)
+    return Factors(out, special.psi(x))
 
 
 @elementwise(special.gammaln)
@@ -38,7 +38,7 @@ def rgamma_partial(x: Value, out: Value) -> Value:
     # The function is smooth at its zeros, where psi has poles. The reflection formula avoids them.
     angle = np.pi * x
     reflected = special.gamma(1 - x) * (np.cos(angle) - special.psi(1 - x) * np.sin(angle) / np.pi)
-    return where(x < 0.5, reflected, -out * special.psi(x))
+    return where(held(x) < 0.5, reflected, -out * special.psi(x))
 
 
 # A ratio of gamma functions is smooth and zero where one of those below, `gamma(c)`, has a pole.
@@ -67,7 +67,7 @@ def poch_partials(z: Value, m: Value, out: Value) -> Value:
         c, top = where(is_near, z, 0), where(is_near, z + m, 1)
         return by_m() + _near_zero(c, special.gamma(top) * special.gamma(1 - c), out)
 
-    is_near = _is_near_zero(z, z + m) & (z + m < 170)
+    is_near = _is_near_zero(z, z + m) & (held(z + m) < 170)
     return lambda: either(is_near, near_zero, lambda: out * polygamma_step(0)(z, m)), by_m
 
 
@@ -175,7 +175,7 @@ def _at_quantile(a: Value, b: Value, p: Value, x: Value, mirrored: Rule) -> Valu
 
     Close to one, `x` has rounded away the distance that the partials depend on.
     """
-    is_high = x > 1 - 1e-4
+    is_high = held(x) > 1 - 1e-4
     at = either(is_high, lambda: mirrored(b, a, where(is_high, p, 0)), lambda: x)
     first, second, by_x = betainc_partials(where(is_high, b, a), where(is_high, a, b), at, p)
     first, second = cache(first), cache(second)
@@ -233,7 +233,7 @@ def _asymptotic_slope(r: Value) -> Value:
 def erfcx_partial(x: Value, out: Value) -> Value:
     # Far out, the two terms of the exact formula cancel.
     return either(
-        x > 12,
+        held(x) > 12,
         lambda: _ERF_SLOPE * _asymptotic_slope(-0.5 / (x * x)),
         lambda: 2 * x * out - _ERF_SLOPE,
     )
@@ -241,7 +241,7 @@ def erfcx_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.dawsn)
 def dawsn_partial(x: Value, out: Value) -> Value:
-    return either(abs(x) > 12, lambda: -_asymptotic_slope(0.5 / (x * x)), lambda: 1 - 2 * x * out)
+    return either(abs(held(x)) > 12, lambda: -_asymptotic_slope(0.5 / (x * x)), lambda: 1 - 2 * x * out)
 
 
 @elementwise(special.erfinv)
@@ -263,7 +263,7 @@ def ndtr_partial(x: Value, out: Value) -> Value:
 def log_ndtr_partial(x: Value, out: Value) -> Value:
     # In the left tail the exponent is a small difference of large numbers.
     tail = (2 / _ROOT_TWO_PI) / special.erfcx(-math.sqrt(0.5) * x)
-    return where(x < -5, tail, np.exp(-0.5 * x * x - out) / _ROOT_TWO_PI)
+    return where(held(x) < -5, tail, np.exp(-0.5 * x * x - out) / _ROOT_TWO_PI)
 
 
 @elementwise(special.ndtri)
