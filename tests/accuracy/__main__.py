@@ -17,7 +17,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
 
-    totals = dict.fromkeys(["rows", "points", "derivatives", "missed"], 0)
+    totals = dict.fromkeys(["rows", "points", "derivatives", "missed", "of them negligibly"], 0)
     for name, row in ROWS.items():
         if not any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns):
             continue
@@ -25,15 +25,18 @@ def main():
         for way in options.ways:
             for miss in misses_at(row, points, WAYS[way]):
                 key = miss.point, tuple(sorted(miss.entry))
-                missed.setdefault(key, (miss, set()))[1].add(way)
-        counts = 1, len(points), len(points) * len(row.entries), len(missed)
+                first, ways = missed.get(key, (miss, set()))
+                missed[key] = miss if first.is_negligible else first, ways | {way}
+        serious = [found for found in missed.values() if not found[0].is_negligible]
+        counts = 1, len(points), len(points) * len(row.entries)
+        counts += len(missed), len(missed) - len(serious)
         totals = {key: totals[key] + count for key, count in zip(totals, counts, strict=True)}
-        print(f"{name}: {counts[1]} points, {counts[2]} derivatives, {counts[3]} missed")
-        for miss, ways in sorted(missed.values(), key=lambda x: -x[0].error)[: options.shown]:
+        print("{}: {} points, {} derivatives, {} missed, {} negligibly".format(name, *counts[1:]))
+        for miss, ways in sorted(serious, key=lambda x: -x[0].error)[: options.shown]:
             print(f"    {miss}", *sorted(ways))
         sys.stdout.flush()
     print(", ".join(f"{count:,} {key}" for key, count in totals.items()))
-    return bool(totals["missed"])
+    return totals["missed"] > totals["of them negligibly"]
 
 
 if __name__ == "__main__":

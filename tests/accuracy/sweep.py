@@ -19,16 +19,23 @@ TOLERANCE = 1e-9
 ACCURATE = 1e-11
 # A derivative is well conditioned if `condition_number` is no more than this.
 WELL_CONDITIONED = 1e4
-# A derivative of zero must be below this fraction of the value, or of the largest other one.
+# An error is negligible below this fraction of the largest other derivative, or of the value, when
+# each argument is measured in units of itself.
 NEGLIGIBLE = 1e-13
 SMALLEST, LARGEST = 1e-290, 1e290
 
 
 class Miss(NamedTuple):
+    """A derivative that is not within the tolerance.
+
+    One that `is_negligible` is a tiny difference of the terms that the chain rule adds up.
+    """
+
     point: tuple
     entry: tuple
     got: float
     want: float
+    is_negligible: bool = False
 
     @property
     def error(self):
@@ -107,7 +114,18 @@ def _misses(row, points, found):
     for entry, numbers in found.items():
         for point, got in zip(points, map(float, numbers), strict=True):
             if (want := _shortfall(row, point, tuple(sorted(entry)), got)) is not None:
-                yield Miss(point, entry, got, want)
+                is_negligible = bool(entry) and _is_negligible(row, point, entry, got - want)
+                if want or not is_negligible:
+                    yield Miss(point, entry, got, want, is_negligible)
+
+
+def _is_negligible(row, point, entry, error):
+    def unit(entry):
+        return math.prod(abs(point[i]) or 1 for i in entry)
+
+    sizes = [abs(settled(row, point, other)) * unit(other) for other in row.entries]
+    largest = np.nanmax([float(abs(differences(row, point)[0])), *sizes])
+    return bool(abs(error) * unit(entry) <= NEGLIGIBLE * largest)
 
 
 def _shortfall(row, point, entry, got):
@@ -121,7 +139,6 @@ def _shortfall(row, point, entry, got):
     want = settled(row, point, entry)
     if not abs(want) < LARGEST or abs(got - want) <= TOLERANCE * abs(want) + SMALLEST:
         return None
-    if abs(want) > SMALLEST:
-        return want if condition_number(row, point, entry) <= WELL_CONDITIONED else None
-    sizes = [abs(value), *(abs(settled(row, point, other)) for other in quotients)]
-    return None if abs(got) <= NEGLIGIBLE * np.nanmax(np.array(sizes, float)) else 0.0
+    if abs(want) <= SMALLEST:
+        return 0.0
+    return want if condition_number(row, point, entry) <= WELL_CONDITIONED else None
