@@ -235,7 +235,9 @@ def arccos_partial(x: Value, out: Value) -> Value:
 
 @elementwise(np.arctan)
 def arctan_partial(x: Value, out: Value) -> Value:
-    return 1 / (1 + x * x)
+    # Where the square could overflow, the one beside it is lost anyway.
+    is_huge = abs(held(x)) > np.finfo(out.dtype).max ** 0.125
+    return Factors(1 / where(is_huge, x, 1), 1 / where(is_huge, x, 1 + x * x))
 
 
 @elementwise(np.arctan2)

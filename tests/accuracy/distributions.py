@@ -1,7 +1,7 @@
 """The rows for the methods of the distributions in `scipy.stats`.
 
 The arguments are the point, the shapes and the scale. A derivative in `loc` is minus that in the
-point, so it needs no argument of its own.
+point, so it needs no argument of its own. Quantiles, whose oracle is slow, hold the scale at one.
 """
 
 from functools import partial
@@ -36,11 +36,11 @@ def _add(name, method, function, exact, *axes):
     ROWS[f"{name}.{method}"] = Row(function, exact, axes, name=f"{name}.{method}")
 
 
-def _add_scaled(name, method, exact, *axes):
+def _add_scaled(name, method, exact, *axes, scales=(1,)):
     def function(*args):
         return getattr(getattr(stats, name), method)(*args[:-1], scale=args[-1])
 
-    _add(name, method, function, exact, *axes, [1])
+    _add(name, method, function, exact, *axes, scales)
 
 
 def continuous(name, pdf, tails, points, *shapes, quantiles=True, moments=None, entropy=None):
@@ -65,7 +65,7 @@ def continuous(name, pdf, tails, points, *shapes, quantiles=True, moments=None, 
             lambda *args, f=guess: f(args[-1], *args[:-1]),
         )
         fewer = [axis[1:-1] if len(axis) > 5 else axis for axis in shapes]
-        _add_scaled(name, method, partial(quantile, solve), INSIDE_UNIT, *fewer)
+        _add_scaled(name, method, partial(quantile, solve), INSIDE_UNIT, *fewer, scales=Held([1]))
     if moments:
         _add_scaled(name, "mean", lambda *args: moments(*args[:-1])[0] * args[-1], *shapes)
         _add_scaled(name, "var", lambda *args: moments(*args[:-1])[1] * args[-1] ** 2, *shapes)
@@ -109,6 +109,11 @@ def _student_moments(df):
     return 0, df / (df - 2)
 
 
+def _student_entropy(df):
+    step = mp.digamma((df + 1) / 2) - mp.digamma(df / 2)
+    return (df + 1) / 2 * step + mp.log(df) / 2 + ref.log_beta(df / 2, 0.5)
+
+
 def _laplace_tails(x):
     half = mp.exp(-abs(x)) / 2
     return (half, 1 - half)[:: 1 if x < 0 else -1]
@@ -148,6 +153,7 @@ continuous("norm", mp.npdf, ref.normal_tails, LINE, entropy=lambda: mp.log(2 * m
 continuous(
     *("t", _student_pdf, lambda x, df: ref.student_tails(df, x), LINE, DEGREES),
     moments=_student_moments,
+    entropy=_student_entropy,
 )
 continuous(
     "cauchy",
@@ -225,6 +231,11 @@ continuous(
 continuous(
     *("vonmises", _von_mises_pdf, None, [0, 1e-10, 1e-3, 0.4, -1, 3, 7.3]),
     [0, 1e-10, 1e-3, 0.3, 1, 2, 45, 101, 1e4, 1e8],
+)
+continuous(
+    "rice",
+    lambda x, b: x * mp.exp(-(x * x + b * b) / 2) * mp.besseli(0, x * _positive(b)),
+    *(None, HALF_LINE[:-1], [0, 1e-10, 0.3, 1, 12.5, 700]),
 )
 
 

@@ -1,7 +1,7 @@
 """The formulas of the univariate distributions, with no shift or scale, inside their support.
 
-Each takes the point and then the shape parameters, in SciPy's order. The exception is
-`stats`, which maps the shapes alone to the mean and variance.
+Each takes the point and then the shape parameters, in SciPy's order. Those that need no point take
+the shapes alone, such as `stats`, which gives the mean and variance.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special, stats
 
 from reversediff.functions.scipy.special import inverse_boxcox, log_expit
-from reversediff.primitives.composite import composite, held
+from reversediff.primitives.composite import composite, held, polynomial
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.special.boxcox import log_of_inverse_boxcox
@@ -164,7 +164,9 @@ def _fisk_formulas() -> dict[str, Formula]:
         return x ** (where(held(x) < 1, c, -c) - less)
 
     def log_density(x: Value, c: Value) -> Value:
-        return np.log(c) + special.xlogy(where(held(x) < 1, c, -c) - 1, x) - 2 * np.log1p(odds(x, c))
+        return (
+            np.log(c) + special.xlogy(where(held(x) < 1, c, -c) - 1, x) - 2 * np.log1p(odds(x, c))
+        )
 
     return {
         "pdf": lambda x, c: c * odds(x, c, 1) / np.square(1 + odds(x, c)),
@@ -174,6 +176,19 @@ def _fisk_formulas() -> dict[str, Formula]:
         "logcdf": lambda x, c: log_expit(c * np.log(x)),
         "logsf": lambda x, c: -c * np.log(where(held(x) < 1, 1, x)) - np.log1p(odds(x, c)),
     }
+
+
+def _gamma_entropy(a: Value) -> Value:
+    # For a large shape the terms of the closed form cancel.
+    tail = polynomial(1 / a, (0, -1 / 3, -1 / 12, -1 / 90, 1 / 120, 1 / 210, -1 / 252, -1 / 210))
+    far = (1 + np.log(a)) / 2 + LOG_ROOT_TWO_PI + tail
+    return where(held(a) > 50, far, a + special.gammaln(a) + (1 - a) * special.psi(a))
+
+
+def _student_entropy(df: Value) -> Value:
+    near = (df + 1) / 2 * polygamma_step(0)(df / 2, 0.5) - student_log_density(0)(0.0, df)
+    tail = polynomial(1 / df, (0.5, 1, 1 / 4, -1 / 6, -1 / 8, 3 / 10, 1 / 4, -17 / 14, -17 / 16))
+    return where(held(df) > 50, LOG_ROOT_TWO_PI + tail, near)
 
 
 def _student_moments(df: Value) -> tuple[Value, Value]:
@@ -207,12 +222,11 @@ _declare_symmetric(
     logpdf=student_log_density(0),
     cdf=lambda x, df: special.stdtr(df, x),
     stats=_student_moments,
+    entropy=_student_entropy,
 )
 _declare_symmetric(
     stats.cauchy,
-    logpdf=lambda x: (
-        -math.log(math.pi) - _log_of_one_plus_square(x)
-    ),
+    logpdf=lambda x: -math.log(math.pi) - _log_of_one_plus_square(x),
     cdf=lambda x: np.arctan2(1.0, -x) / np.pi,
     ppf=lambda q: -1 / np.tan(np.pi * q),
     isf=lambda q: 1 / np.tan(np.pi * q),
@@ -238,6 +252,7 @@ _declare(
     logpdf=lambda x, a: special.xlogy(a - 1, x) - x - special.gammaln(a),
     cdf=lambda x, a: special.gammainc(a, x),
     sf=lambda x, a: special.gammaincc(a, x),
+    entropy=_gamma_entropy,
 )
 _declare(
     stats.beta,
@@ -299,6 +314,11 @@ _declare(
     argcheck=lambda h, k: np.True_,
 )
 _declare(stats.vonmises, logpdf=_von_mises_log_density)
+_declare(
+    stats.rice,
+    pdf=lambda x, b: x * np.exp(_log_of_i0e(x * b) - np.square(x - b) / 2),
+    logpdf=lambda x, b: np.log(x) + _log_of_i0e(x * b) - np.square(x - b) / 2,
+)
 _declare(
     stats.skewnorm,
     logpdf=lambda x, a: math.log(2) + _normal_log_density(x) + special.log_ndtr(a * x),

@@ -71,7 +71,9 @@ class _Parametrised:
     def inherits(self, name: str) -> bool:
         """Whether a method is SciPy's general one, which only takes plain arrays."""
         method = getattr(type(self.distribution), f"_{name}")
-        return any(method is getattr(base, f"_{name}", None) for base in (rv_continuous, rv_discrete))
+        return any(
+            method is getattr(base, f"_{name}", None) for base in (rv_continuous, rv_discrete)
+        )
 
     def supports(self, z: Value) -> Value:
         if not self.inherits("support_mask"):
@@ -164,7 +166,7 @@ def _summary(name: str) -> Method:
         if name == "entropy":
             if given.inherits(name):
                 raise unsupported(f"scipy.stats.{self.name}", "its entropy has no closed form")
-            result = given.own(name) + np.log(given.scale)
+            result = given.formula(name) + np.log(given.scale)
         elif (moment := given.formula("stats")[name != "mean"]) is None:
             raise unsupported(f"scipy.stats.{self.name}", f"its {name} has no closed form")
         elif name == "mean":

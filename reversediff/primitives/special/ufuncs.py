@@ -9,7 +9,13 @@ from scipy import special
 
 from reversediff.primitives.composite import composite, either, held, polynomial
 from reversediff.primitives.core import Rule, Value
-from reversediff.primitives.elementwise import Factors, elementwise, piecewise_constant, scale, where
+from reversediff.primitives.elementwise import (
+    Factors,
+    elementwise,
+    piecewise_constant,
+    scale,
+    where,
+)
 from reversediff.primitives.special.incomplete import BETA, GAMMA, STUDENT
 from reversediff.primitives.special.polygamma import no_partial, polygamma_step, to_pole
 
@@ -241,7 +247,9 @@ def erfcx_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.dawsn)
 def dawsn_partial(x: Value, out: Value) -> Value:
-    return either(abs(held(x)) > 12, lambda: -_asymptotic_slope(0.5 / (x * x)), lambda: 1 - 2 * x * out)
+    return either(
+        abs(held(x)) > 12, lambda: -_asymptotic_slope(0.5 / (x * x)), lambda: 1 - 2 * x * out
+    )
 
 
 @elementwise(special.erfinv)
