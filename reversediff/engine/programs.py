@@ -264,7 +264,7 @@ def derivative_of(
     product: Callable[[Graph, int], Graph], primal: Graph, count: int, compile: Policy
 ) -> Derivative:
     """What evaluates a product of `primal` at a singular point."""
-    graph = simplify(without_markers(product(with_roots_held(primal), count)))
+    graph = product(with_roots_held(primal), count)
     moving = [index < count for index in range(len(graph.inputs))]
     sure = 0 if has_checks(primal) else len(primal.outputs)
     # Singular points are rare, so code for them is compiled only once it has been needed often.

@@ -50,6 +50,11 @@ def composite(partials: Rule | None) -> Callable[[Rule], Composite]:
     return lambda formula: Composite(formula, partials)
 
 
+# Passes on ones and zeros that say which points lie beyond a distribution's support. A derivative
+# on the edge of the support is that from inside, so a limit is not taken from where there are more.
+beyond_support = Composite(lambda flags: flags, None)
+
+
 def held(x: Value) -> Value:
     """`x`, for choosing between formulas that agree where they meet.
 

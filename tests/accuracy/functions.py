@@ -62,9 +62,12 @@ add(np, "square", lambda x: x * x, REAL)
 add(np, "reciprocal", lambda x: 1 / x, REAL)
 add(np, "absolute", abs, NONZERO)
 add(np, "fabs", abs, NONZERO)
-add(np, "radians", mp.radians, FEW)
-add(np, "degrees", mp.degrees, FEW)
-add(np, "sinc", mp.sincpi, [*MODERATE, 0.079, 0.08])
+for name in ["radians", "deg2rad"]:
+    add(np, name, mp.radians, FEW)
+for name in ["degrees", "rad2deg"]:
+    add(np, name, mp.degrees, FEW)
+for module in np, special:
+    add(module, "sinc", mp.sincpi, [*MODERATE, 0.079, 0.08])
 add(np, "i0", lambda x: mp.besseli(0, x), MODERATE)
 add(np, "add", lambda x, y: x + y, MODERATE[::3], MODERATE[::3])
 add(np, "subtract", lambda x, y: x - y, MODERATE[::3], MODERATE[::3])

@@ -2,7 +2,7 @@
 
 import math
 import random
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -68,11 +68,22 @@ def _separated(row, points):
     return function, [columns[i] for i in row.moving]
 
 
+@lru_cache(maxsize=200)
+def _tape(row, points, executor):
+    function, x = _separated(row, points)
+    return executor(rd.HessianTape(lambda x: np.sum(function(x)), x))
+
+
+def _elsewhere(row, point):
+    """Where to record for `point`: its moving arguments go to the middles of their axes."""
+    middles = {i: float(row.axes[i][len(row.axes[i]) // 2]) for i in row.moving}
+    return tuple(middles.get(i, x) for i, x in enumerate(point))
+
+
 def replayed(row, points, executor):
     """The value and each entry at every point, by forward over reverse mode on a tape."""
     function, x = _separated(row, points)
-    elsewhere = [np.roll(column, 1) for column in x] if len(x) == len(row.axes) else x
-    tape = executor(rd.HessianTape(lambda x: np.sum(function(x)), elsewhere))
+    tape = _tape(row, tuple(_elsewhere(row, point) for point in points), executor)
     found = {(): rd.vjp(function, x)[0]}
     found |= {(i,): slopes for i, slopes in zip(row.moving, tape.gradient(x), strict=True)}
     for j in row.moving:
@@ -95,16 +106,29 @@ def nested(row, points):
 WAYS = {name: partial(replayed, executor=x) for name, x in EXECUTORS.items()} | {"nested": nested}
 
 
+def _is_on_an_edge(row, point):
+    ends = {(i, end(row.axes[i])) for i in row.moving if row.axes[i][1:] for end in (min, max)}
+    return any(point[i] == 0 or (abs(point[i]) == 1 and (i, point[i]) in ends) for i in row.moving)
+
+
 def misses_at(row, points, way):
-    """The misses of one way of differentiating. It may refuse a point that has no derivative."""
+    """The misses of one way of differentiating. It may refuse a point that has no derivative.
+
+    The points go in one array, except those on an edge. A limit there takes many evaluations.
+    """
+    edges = [point for point in points if _is_on_an_edge(row, point)]
+    groups = [[point for point in points if point not in edges], *([point] for point in edges)]
+    return [miss for group in groups for miss in _misses_together(row, group, way)]
+
+
+def _misses_together(row, points, way):
     if not points:
         return []
     try:
         return list(_misses(row, points, way(row, points)))
     except rd.ReverseDiffError:
         if len(points) > 1:
-            half = len(points) // 2
-            return misses_at(row, points[:half], way) + misses_at(row, points[half:], way)
+            return [miss for point in points for miss in _misses_together(row, [point], way)]
     wanted = [settled(row, points[0], entry) for entry in row.entries]
     return [Miss(points[0], (), math.nan, wanted[0])] if np.isfinite(wanted).all() else []
 

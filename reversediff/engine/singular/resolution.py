@@ -24,10 +24,12 @@ from reversediff.engine.singular.poles import Approaches
 from reversediff.engine.singular.repeated_values import limit_of_spread, spread
 from reversediff.engine.singular.roots import held
 from reversediff.errors import MissingRuleError, raise_if_from_signal
+from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, building, throughout, trace
 from reversediff.passes.simplify import simplify
 from reversediff.passes.unchecked import UNCHECKED
+from reversediff.primitives.composite import beyond_support
 from reversediff.primitives.core import FLOAT, Array, Primitive, Spec, Value, is_float, spec_of
 from reversediff.primitives.linalg.gaps import inverse_gap
 from reversediff.tracked.base import peek
@@ -59,18 +61,23 @@ class Derivative:
     """A NaN-safe graph, whose first output is a function's value and whose last are derivatives.
 
     Attributes:
+        source: The graph as it may be differentiated again.
         moving: Which inputs it differentiates by.
         sure: How many of the first outputs owe nothing to a derivative.
         runner: Makes the executor of a graph.
     """
 
-    graph: Graph
+    source: Graph
     moving: Sequence[bool]
     sure: int
     runner: Callable[[Graph], Run]
 
     def __repr__(self) -> str:
         return f"{len(self.graph.nodes)} nodes"
+
+    @cached_property
+    def graph(self) -> Graph:
+        return simplify(without_markers(self.source))
 
     @cached_property
     def _probe(self) -> tuple[Run, list[Node]]:
@@ -85,6 +92,20 @@ class Derivative:
             return [*results, np.stack([gaps, *counts.values()])]
 
         return self.runner(trace(outputs, [*self.graph.input_specs, Spec((), FLOAT)])), nodes
+
+    @cached_property
+    def _count_beyond_support(self) -> Callable[[Sequence[Array]], float]:
+        if all(node.primitive is not beyond_support for node, _ in all_nodes(self.source)):
+            return lambda inputs: 0
+
+        def flags(node: Node, operands: Sequence[Value], out: Value) -> Value:
+            return out > 0 if node.primitive is beyond_support else None
+
+        def outputs(*inputs: Value) -> list[Value]:
+            return [total(counted(self.source, inputs, without_guards, flags)[1])]
+
+        run = self.runner(simplify(trace(outputs, self.source.input_specs)))
+        return lambda inputs: float(run(inputs)[0])
 
     @cached_property
     def _gaps(self) -> list[Node]:
@@ -157,9 +178,12 @@ class Derivative:
         return found
 
     def _at_poles(self, inputs: Sequence[Array], own: Array) -> Array:
+        beyond = self._count_beyond_support(inputs)
+
         def sample(point: Sequence[Array]) -> tuple[Array, float]:
             near = moved(inputs, self.moving, point)
-            if (found := self._attempt(near, 0)) is None:
+            found = self._attempt(near, 0)
+            if found is None or self._count_beyond_support(near) > beyond:
                 return self._nothing(), 0
             return self._across_gaps(near, found), found.poles.sum()
 
@@ -176,9 +200,9 @@ class Derivative:
 
     def derived(self, outputs: Callable[..., list[Value]], extra: Sequence[Value]) -> "Derivative":
         """A further derivative, which takes `extra` inputs after these."""
-        graph = simplify(trace(outputs, [*self.graph.input_specs, *map(spec_of, extra)]))
+        source = simplify(trace(outputs, [*self.graph.input_specs, *map(spec_of, extra)]))
         moving = [*self.moving, *[False] * len(extra)]
-        return replace(self, graph=graph, moving=moving, sure=min(self.sure, 1))
+        return replace(self, source=source, moving=moving, sure=min(self.sure, 1))
 
 
 def _plainly(node: Node, operands: list[Value]) -> Value:
@@ -243,7 +267,7 @@ def _carefully_vjp(
     *,
     derivative: Derivative,
 ) -> list[Value]:
-    graph, arity = derivative.graph, len(operands)
+    graph, arity = derivative.source, len(operands)
     seeded = [adjoint is not None for adjoint in adjoints]
 
     def pull(*inputs: Value) -> list[Value]:
@@ -260,7 +284,7 @@ def _carefully_vjp(
 def _carefully_jvp(
     tangents: Sequence[Value], out: Value, operands: Sequence[Value], *, derivative: Derivative
 ) -> list[Value]:
-    graph, arity = derivative.graph, len(operands)
+    graph, arity = derivative.source, len(operands)
     flags, floats = [t is not None for t in tangents], list(map(is_float, graph.outputs))
 
     def push(*inputs: Value) -> list[Value]:

@@ -16,7 +16,7 @@ from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.arguments import as_doubles
 from reversediff.functions.scipy.distributions import FORMULAS, log_of_tail
 from reversediff.operands.coercion import as_array
-from reversediff.primitives.composite import held
+from reversediff.primitives.composite import beyond_support, held
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.registry import implements, unsupported
@@ -56,7 +56,17 @@ class _Parametrised:
         try:
             method = getattr(self.distribution, f"_{name}")
             return method(*(map(held, arguments) if name in _TESTS else arguments))
-        except (LostDerivativeError, MissingRuleError, TypeError, AttributeError) as error:
+        except (
+            LostDerivativeError,
+            MissingRuleError,
+            TypeError,
+            AttributeError,
+            IndexError,
+        ) as error:
+            if points and not points[0].shape:
+                # SciPy always passes an array, which some methods rely on. A scalar is cheaper.
+                shape = np.broadcast_shapes(*map(np.shape, arguments))
+                return self.own(name, np.reshape(points[0], 1)).reshape(shape)[()]
             label = f"scipy.stats.{self.distribution.name}"
             raise unsupported(label, f"its _{name} cannot take tracked values") from error
 
@@ -74,11 +84,6 @@ class _Parametrised:
         return any(
             method is getattr(base, f"_{name}", None) for base in (rv_continuous, rv_discrete)
         )
-
-    def supports(self, z: Value) -> Value:
-        if not self.inherits("support_mask"):
-            return self.own("support_mask", z)
-        return (held(self.low) <= held(z)) & (held(z) <= held(self.high))
 
     def standardised(self, x: Any) -> Value:
         x = as_doubles(x)
@@ -101,15 +106,28 @@ def _is_exactly(value: Value, number: float) -> bool:
     return not isinstance(value, Traced) and not np.shape(value) and bool(value == number)
 
 
+def _is_beyond(z: Value, edge: Value, compare: np.ufunc) -> Value:
+    if _is_exactly(abs(held(edge)), np.inf):
+        return np.False_
+    is_beyond = compare(held(z), held(edge))
+    if not isinstance(is_beyond, Traced):
+        return is_beyond
+    return beyond_support(where(is_beyond, 1.0, 0.0)) > 0
+
+
 def _density(name: str, given: _Parametrised, x: Any) -> Value:
+    x = as_doubles(x)
     z, is_log = given.standardised(x), name == "logpdf"
     result = given.formula(name, z)
     if not _is_exactly(given.scale, 1):
         result = result - np.log(given.scale) if is_log else result / given.scale
     if _is_exactly(given.low, -np.inf) and _is_exactly(given.high, np.inf):
         return given.or_nan(result)
-    outside = ~given.supports(z)
-    return given.or_nan(_unless(outside, -np.inf if is_log else 0.0, result), z)
+    nothing = -np.inf if is_log else 0.0
+    if not given.inherits("support_mask"):
+        result = _on_edge(~given.own("support_mask", z), nothing, result, x, given.loc)
+    outside = _is_beyond(z, given.low, np.less) | _is_beyond(z, given.high, np.greater)
+    return given.or_nan(_unless(outside, nothing, result), z)
 
 
 def _mass(name: str, given: _Parametrised, k: Any) -> Value:
@@ -123,11 +141,12 @@ def _mass(name: str, given: _Parametrised, k: Any) -> Value:
 def _on_edge(is_on: Value, limit: Value, result: Value, *sources: Value) -> Value:
     """`result`, but `limit` where a point `is_on` the edge of its range.
 
-    If the point's `sources` can move it off, the formula stays wherever it gives that limit too.
-    It has the slope from inside.
+    If the point's `sources` can move it off, and the formula gives that limit too but for rounding,
+    the formula's slope stays. It is the slope from inside.
     """
     if any(map(carries_derivative, sources)):
-        is_on = is_on & ~((held(result) == held(limit)) & np.isfinite(result))
+        error = held(result) - held(limit)
+        limit = where(abs(error) < 1e-12, result - error, limit)
     return _unless(is_on, limit, result)
 
 
@@ -143,9 +162,9 @@ def _cumulative(name: str, given: _Parametrised, x: Any) -> Value:
         if _is_exactly(abs(edge), np.inf):
             result = _unless(at == edge, limit, result)
         else:
-            result = _unless(
-                beyond(at, edge), limit, _on_edge(at == edge, limit, result, x, given.loc)
-            )
+            sources = (x, given.loc) if _is_exactly(edge, 0) else (x, given.loc, given.scale)
+            result = _on_edge(at == edge, limit, result, *sources)
+            result = _unless(_is_beyond(at, edge, beyond), limit, result)
     return given.or_nan(result, z)
 
 

@@ -1,0 +1,148 @@
+"""Tails, edges of a support, and rules that could cancel. Each oracle is a closed form.
+
+At the edge of a support the slope is the one from inside.
+"""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import reversediff as rd
+from tests.pitfalls.support import arr
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+EDGE_OF_ARGUS = 1 / (math.sqrt(2 * math.pi) * (special.ndtr(1) - stats.norm.pdf(1) - 0.5))
+
+
+def zero_inflated(weight):
+    return np.logaddexp(np.log(weight), np.log1p(-weight) - 2)
+
+
+def argus_slope(x):
+    rest = 1 - x * x
+    return EDGE_OF_ARGUS * math.exp(-rest / 2) * (1 - 2 * x * x + x * x * rest) / math.sqrt(rest)
+
+
+# A function, its slope, and points. A tape is recorded at the first.
+SLOPES = {
+    "von Mises": (
+        lambda kappa: stats.vonmises.logpdf(0.4, kappa),
+        lambda kappa: math.cos(0.4) - special.i1(kappa) / special.i0(kappa),
+        [2, 0],
+    ),
+    "gamma": (lambda x: stats.gamma.pdf(x, 2), lambda x: (1 - x) * math.exp(-x), [3, 0]),
+    "chi2": (lambda x: stats.chi2.pdf(x, 4), lambda x: (2 - x) * math.exp(-x / 2) / 8, [3, 0]),
+    "rayleigh": (stats.rayleigh.pdf, lambda x: (1 - x * x) * math.exp(-x * x / 2), [2, 0]),
+    "argus": (lambda x: stats.argus.pdf(x, 1), argus_slope, [0.3, 0]),
+    "kappa3": (lambda x: stats.kappa3.cdf(x, 1), lambda x: (1 + x) ** -2, [2, 0]),
+    "folded Cauchy": (
+        lambda x: stats.foldcauchy.sf(x, 4.716467345583189),
+        lambda x: -stats.foldcauchy.pdf(x, 4.716467345583189),
+        [2, 0],
+    ),
+    "Gibrat": (stats.gibrat.logpdf, lambda x: -(1 + math.log(x)) / x, [2, 1e-9]),
+    "multinomial": (
+        lambda q: stats.multinomial.pmf([1, 2], 3, np.array([q, 1 - q])),
+        lambda q: 3 * (1 - q) * (1 - 3 * q),
+        [0.2, 0],
+    ),
+    "zero inflation": (
+        zero_inflated,
+        lambda w: (1 - math.exp(-2)) / (w + (1 - w) * math.exp(-2)),
+        [0.3, 0],
+    ),
+    "tanh": (np.tanh, lambda x: math.cosh(x) ** -2, [1, 15, 18, -21]),
+    "softmax": (
+        lambda a: special.softmax(np.array([a, 0]))[0],
+        lambda a: special.expit(a) * special.expit(-a),
+        [-1, 39],
+    ),
+    "Student": (
+        lambda w: stats.t.logpdf(1.5, 1 / w),
+        lambda w: (1.5**4 - 2 * 1.5**2 - 1) / 4 + w * (1.5**4 / 2 - 1.5**6 / 3),
+        [1e-6, 1e-8, 1e-10],
+    ),
+    "betaln": (lambda s: special.betaln(np.exp(s), 2.5), lambda s: -2.5, [25, 32, 37]),
+    "huge binom": (lambda s: np.log(special.binom(np.exp(s), 4)), lambda s: 4, [28, 36]),
+    "whole binom": (
+        lambda d: special.binom(d, np.arange(4)) @ arr([1, 2, 3, 4]),
+        lambda d: 2 * d * d - d + 11 / 6,
+        [0.4, 1, 0],
+    ),
+    "truncnorm": (
+        lambda x: stats.truncnorm.logsf(x, 0, np.inf),
+        lambda x: -math.sqrt(2 / math.pi) / special.erfcx(x / math.sqrt(2)),
+        [1, 45],
+    ),
+    "spherical": (
+        lambda x: special.spherical_jn(1, x),
+        lambda x: special.spherical_jn(1, x, derivative=True),
+        [0.8, 0],
+    ),
+}
+
+
+def gompertz_curvature(rate):
+    u = math.exp(-rate)
+    return u * (u - 1) * math.exp(-u)
+
+
+def norm_curvature(x):
+    size = np.linalg.norm([x, 1.02], 20)
+    return 19 / size * ((x / size) ** 18 - (x / size) ** 38)
+
+
+# Likewise, with the second derivative.
+CURVATURES = {
+    "narrow von Mises": (
+        lambda width: stats.vonmises.logpdf(0.0, width**-2),
+        lambda width: width**-2 - 0.25,
+        [1e-3, 1e-4],
+    ),
+    "norm of stresses": (
+        lambda x: np.linalg.norm(3e8 * np.array([x, 1.02]), 20) / 3e8,
+        norm_curvature,
+        [0.9, 1],
+    ),
+    "binomial tail": (
+        lambda q: stats.binom.cdf(1, 5, q),
+        lambda q: -20 * (1 - q) ** 2 * (1 - 4 * q),
+        [0.3, 0],
+    ),
+    "Gompertz": (
+        lambda rate: np.exp(-np.exp(-rate * arr([1, -800]))).sum(),
+        gompertz_curvature,
+        [0.5, 1],
+    ),
+    "log of a large number": (lambda t: np.log(1e200 * t), lambda t: -(t**-2), [1, 2]),
+}
+
+
+@pytest.mark.parametrize("name", SLOPES)
+def test_a_slope(name, record):
+    f, slope, points = SLOPES[name]
+    tape = record(f, float(points[0]))
+    for x in map(float, points):
+        np.testing.assert_allclose([rd.gradient(f, x), tape.gradient(x)], slope(x), 1e-9)
+
+
+@pytest.mark.parametrize("name", CURVATURES)
+def test_a_curvature(name, record):
+    f, curvature, points = CURVATURES[name]
+    tape = record(f, float(points[0]), rd.HessianTape)
+    for x in map(float, points):
+        found = [rd.hessian(f, x), tape.hessian(x), rd.grad(rd.grad(f))(x)]
+        np.testing.assert_allclose(found, curvature(x), 1e-9)
+
+
+def test_a_nested_derivative_beside_a_pole_uses_the_rules_and_not_their_formulas():
+    def f(p):
+        return special.poch(*p) + np.sqrt(arr([0, 1]) * p[1]).sum()
+
+    z, m = -2.5, 2.0
+    step = special.psi(z + m) - special.psi(z)
+    mixed = special.poch(z, m) * (step * special.psi(z + m) + special.polygamma(1, z + m))
+    np.testing.assert_allclose(rd.gradient(lambda p: rd.gradient(f, p)[0], arr([z, m])), [2, mixed])
