@@ -191,6 +191,22 @@ def test_mistakes_are_named():
         rd.jacobian(lambda x: x / np.sum(x), np.ones(50_000), sparse=True)
 
 
+def test_a_pattern_that_has_stopped_growing_takes_no_more_room():
+    rewards = np.cos(np.arange(1600.0) ** 2).reshape(40, 40)
+
+    def f(x):
+        values = x[:40]
+        for _ in range(100):
+            values = np.mean(np.sin(rewards + values + values[:, None]), axis=1) + values
+        return np.concatenate([values, x[40:] ** 2])
+
+    x = np.linspace(0, 1, 50)
+    with rd.limits(dense_bytes=1 << 22):
+        matrix = rd.jacobian(f, x, sparse=True)
+    assert matrix.nnz == 40 * 40 + 10
+    assert_close(matrix @ np.cos(x), central_differences(lambda t: f(x + t * np.cos(x)), 0, 1e-5))
+
+
 def test_a_checkpoint_keeps_a_hessian_sparse():
     block = rd.checkpoint(lambda x: x[1:] * np.sin(x[:-1]))
     assert rd.hessian(lambda x: np.sum(block(x) ** 2), np.ones(50), sparse=True).nnz == 148

@@ -23,7 +23,7 @@ from reversediff.derivatives.matrices.directions import (
 )
 from reversediff.derivatives.matrices.index_sets import Ints, TooManyMembers
 from reversediff.derivatives.matrices.loop_patterns import is_scalar_loop
-from reversediff.derivatives.matrices.sparsity import Pattern, find_pattern
+from reversediff.derivatives.matrices.sparsity import Pattern, Search, find_pattern
 from reversediff.errors import TapeLimitError
 from reversediff.graph.loops import LOOP, all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
@@ -117,7 +117,8 @@ class Jacobian:
         limit = working_bytes()
         try:
             # The search holds four arrays of its integers at once.
-            return self._find_pattern(limit // 32 + _CHEAP_MEMBERS * self._work[1])
+            budget = limit // 32 + _CHEAP_MEMBERS * self._work[1]
+            return self._find_pattern(Search(budget, is_patient=True))
         except TooManyMembers:
             raise TapeLimitError(
                 f"finding the pattern of this matrix takes over {limit:,} bytes, the limit, so it "
@@ -130,7 +131,9 @@ class Jacobian:
         most = int(math.prod(self.shape) * density)
         budget = min(_CHEAP_MEMBERS * self._work[1], 16 * most + self._coarse_steps)
         try:
-            pattern = self._find_pattern(budget, coarse=self._coarse_steps > 0)
+            pattern = self._find_pattern(
+                Search(budget, is_patient=False, is_coarse=self._coarse_steps > 0)
+            )
         except TooManyMembers:
             return None
         return pattern if pattern.rows.size <= most else None
@@ -171,8 +174,8 @@ class Jacobian:
         steps = sum(len(loop.body.nodes) * loop.length for loop in loops if is_scalar_loop(loop))
         return steps if self.shape[1] <= _MOST_COARSE_INPUTS else 0
 
-    def _find_pattern(self, budget: int, *, coarse: bool = False) -> Pattern:
-        return find_pattern(self.graph, self.count, self.differentiated, budget, coarse=coarse)
+    def _find_pattern(self, search: Search) -> Pattern:
+        return find_pattern(self.graph, self.count, self.differentiated, search)
 
     @property
     def _goes_back(self) -> bool:
@@ -263,8 +266,8 @@ class Hessian(Jacobian):
         gradients = slice(len(self.graph.outputs) - self.count, None)
         return products.jvp(self.graph, self.count, gradients)
 
-    def _find_pattern(self, budget: int, *, coarse: bool = False) -> Pattern:
-        return super()._find_pattern(budget, coarse=coarse).symmetrised()
+    def _find_pattern(self, search: Search) -> Pattern:
+        return super()._find_pattern(search).symmetrised()
 
     def _from_rows(self, rows: Value) -> Value:
         # The two halves agree only to rounding, and their mean is exactly symmetric.

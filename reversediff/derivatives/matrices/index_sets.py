@@ -41,9 +41,12 @@ class IndexSets:
 
     Args:
         budget: How many members may be held, or handled in one step.
+        is_patient: Whether a union that equals one of its parts is held only once. Otherwise a
+            loop whose sets have stopped growing still uses up the budget, and so ends early.
     """
 
-    def __init__(self, universe: int, budget: int) -> None:
+    def __init__(self, universe: int, budget: int, *, is_patient: bool) -> None:
+        self._is_patient = is_patient
         self._universe = universe
         self._budget = budget
         self._members: Ints = np.arange(universe)
@@ -64,14 +67,13 @@ class IndexSets:
         if count := int(np.count_nonzero(differ)):
             groups = np.tile(np.arange(count), 2)
             names = np.concatenate([low[differ], high[differ]])
-            high[differ] = self._add(*self._united(groups, names), count)
+            high[differ] = self._unions(groups, names, count)
         return high
 
     def collect(self, groups: Ints, names: Ints, count: int) -> Ints:
         """For each of `count` groups, the union of the sets that are assigned to it."""
-        owners, members = self._united(*_distinct_pairs(groups, names))
-        found = self._add(owners, members, count)
-        for group in np.flatnonzero(np.bincount(owners, minlength=count) > _LARGEST_COPIED):
+        found = self._unions(*_distinct_pairs(groups, names), count)
+        for group in np.flatnonzero(self._lengths(found) > _LARGEST_COPIED):
             found[group] = self._reference_to(found[group : group + 1])
         return found
 
@@ -111,8 +113,7 @@ class IndexSets:
         return self._store(members, [len(members)])
 
     def _united(self, groups: Ints, names: Ints) -> tuple[Ints, Ints]:
-        starts = self._bounds[names]
-        lengths = self._bounds[names + 1] - starts
+        starts, lengths = self._bounds[names], self._lengths(names)
         self.check(total := int(lengths.sum()))
         places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(total)
         return _distinct_pairs(np.repeat(groups, lengths), self._members[places])
@@ -124,10 +125,19 @@ class IndexSets:
             self._references[key] = self._store([self._universe + whole], [1])
         return self._references[key]
 
-    def _add(self, owners: Ints, members: Ints, count: int) -> Ints:
-        lengths = np.bincount(owners, minlength=count)
-        first = self._store(members, np.cumsum(lengths))
-        return np.where(lengths, np.arange(first, first + count), EMPTY)
+    def _lengths(self, names: Ints) -> Ints:
+        return self._bounds[names + 1] - self._bounds[names]
+
+    def _unions(self, groups: Ints, names: Ints, count: int) -> Ints:
+        owners, members = self._united(groups, names)
+        lengths, found = np.bincount(owners, minlength=count), np.full(count, EMPTY)
+        if self._is_patient:
+            is_whole = self._lengths(names) == lengths[groups]
+            np.maximum.at(found, groups[is_whole], names[is_whole])
+        is_new = (found == EMPTY) & (lengths > 0)
+        first = self._store(members[is_new[owners]], np.cumsum(lengths[is_new]))
+        found[is_new] = np.arange(first, self._count)
+        return found
 
     def _store(self, members: Any, ends: Any) -> int:
         """Append the sets that `ends` cuts `members` into, and name the first."""

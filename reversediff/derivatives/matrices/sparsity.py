@@ -79,18 +79,29 @@ class _Unknown:
     sets: Ints
 
 
-def find_pattern(
-    graph: Graph, count: int, outputs: Sequence[Node], budget: int, *, coarse: bool = False
-) -> Pattern:
+class Search(NamedTuple):
+    """How hard to look for a pattern.
+
+    Attributes:
+        budget: How many integers it may take.
+        is_patient: Whether to go on through a loop that only finds the same sets again.
+        is_coarse: Quick through loops of scalars, but suits only a small number of inputs.
+    """
+
+    budget: int
+    is_patient: bool
+    is_coarse: bool = False
+
+
+def find_pattern(graph: Graph, count: int, outputs: Sequence[Node], search: Search) -> Pattern:
     """The pattern, row by row, of `outputs` laid end to end against the first `count` inputs.
 
-    A `coarse` search is quick through loops of scalars, but suits only a small number of inputs.
-
     Raises:
-        TooManyMembers: If it takes more than `budget` integers to find.
+        TooManyMembers: If it takes more than the budget to find.
     """
     width = sum(node.size for node in graph.inputs[:count])
-    tracer, inputs, first = _Tracer(IndexSets(width, budget), coarse), [], 1
+    table = IndexSets(width, search.budget, is_patient=search.is_patient)
+    tracer, inputs, first = _Tracer(table, search.is_coarse), [], 1
     for index, node in enumerate(graph.inputs):
         own = np.arange(first, first + node.size).reshape(node.shape)
         inputs.append(_Unknown(own if index < count else _nothing(node.shape)))
