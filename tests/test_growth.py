@@ -17,7 +17,7 @@ from reversediff.native.llvm import jit
 from reversediff.native.llvm.long_blocks import LONGEST_BLOCK
 from tests.support import assert_close, central_differences
 
-N = 4000
+N = 10_000
 
 
 def traced_bytes(work):

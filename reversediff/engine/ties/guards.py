@@ -79,7 +79,7 @@ class _Reader(NamedTuple):
         self, graph: Graph, inputs: Sequence[Value], moving: Sequence[bool]
     ) -> tuple[list[Value], list[Reading]]:
         varying = spread(graph, moving, passes_derivative)
-        felt = set(ancestors(graph.outputs, _is_discrete))
+        felt = set(ancestors(graph.outputs, _holds_back_slope))
         readings: list[Reading] = []
 
         def visit(node: Node, operands: list[Value]) -> Value:
@@ -116,5 +116,5 @@ class _Reader(NamedTuple):
         return (*last, *stacks[:own])
 
 
-def _is_discrete(node: Node) -> bool:
-    return not node.has_several_results and not is_float(node)
+def _holds_back_slope(node: Node) -> bool:
+    return node.primitive is stop_gradient or not (node.has_several_results or is_float(node))

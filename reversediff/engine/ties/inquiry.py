@@ -33,8 +33,9 @@ class Inquiry:
     def __init__(self, subject: Subject, recording: Recording, order: int) -> None:
         self.subject, self.order = subject, order
         self.rerun = rerun = Rerun(recording, len(subject.leaves))
-        self.here = rerun.survey(rerun.point) if rerun.ties else Survey({}, None, None)
-        self.met = {n: x for n, x in self.here.readings.items() if np.any(x.met)}
+        nothing = Survey({}, None, None)
+        self.here = rerun.survey(rerun.point, only_met=True) if rerun.ties else nothing
+        self.met = self.here.readings
         is_wide = bool(anywhere(x.near for x in self.met.values()))
         self.nudge = Nudge.generic(list(rerun.point.values()) if self.met else [], is_wide)
         self.has_called = False

@@ -123,7 +123,8 @@ class Rerun:
         moving = [self.recording.tape.carries_derivative(x) for x in step.references]
         return read(tie, operands, out, step.kind.params, moving)
 
-    def survey(self, point: Point) -> Survey:
+    def survey(self, point: Point, *, only_met: bool = False) -> Survey:
+        """With `only_met`, a long loop that meets no tie keeps no mask for each of its steps."""
         readings: dict[int, Reading] = {}
         strays: list[Step] = []
 
@@ -136,7 +137,9 @@ class Rerun:
                     return np.True_
                 raise GuardFailed from None
             if step.number in self.ties:
-                readings[step.number] = self.read(step, operands, out)
+                reading = self.read(step, operands, out)
+                if not only_met or np.any(reading.met):
+                    readings[step.number] = reading
             return out
 
         try:
