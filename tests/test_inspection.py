@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import reversediff as rd
 from benchmarks import workloads
@@ -65,6 +66,10 @@ def test_source_of_a_jacobian_and_a_hessian_with_several_inputs():
     expected = rd.hessian(f, (X[::-1], 0.25), (0.5,))
     for block, wanted in zip(blocks, (*expected[0], *expected[1]), strict=True):
         assert_close(block, wanted)
+    tape = rd.HessianTape(f, (X, 0.5), args=(2.0,), compile=False, sparse=True)
+    parts = defined_by(tape.source())(X[::-1], 0.25, 0.5)[3:]
+    for k, block in enumerate(blocks):
+        assert_close(csr_array(tuple(parts[3 * k :][:3])).toarray().ravel(), np.ravel(block))
     value, jacobian = defined_by(rd.JacobianTape(np.cumsum, np.float32(X)).source())(X)
     assert value.dtype == jacobian.dtype == np.float32
     assert_close(jacobian, np.tri(3))

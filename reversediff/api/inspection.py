@@ -1,10 +1,13 @@
 """Looking inside a tape."""
 
 import html
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from reversediff.derivatives import products
+from reversediff.derivatives.matrices import assembly
 from reversediff.engine.calls import Call
+from reversediff.engine.hessian_blocks import with_hessian_blocks
 from reversediff.engine.inspection.nan_search import NanSource, find_nan
 from reversediff.engine.inspection.timing import Profile, profile
 from reversediff.engine.paths import Path, PathCache, Product
@@ -38,7 +41,10 @@ class Inspectable:
         """
         path = self._path
         summary = f"The value of {self._function_name}, and then its derivatives."
-        return as_source(self._derivative(path), "derivative", _parameters(path), summary)
+        graph, product = self._derivative(path), self._main_product
+        if isinstance(product, partial) and product.func is assembly.hessian:
+            graph = with_hessian_blocks(graph, path.count, **product.keywords)
+        return as_source(graph, "derivative", _parameters(path), summary)
 
     def to_dot(self) -> str:
         """The recorded function as a drawing, in the language of Graphviz."""
