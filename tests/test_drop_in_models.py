@@ -126,9 +126,10 @@ def test_a_jump_in_the_rates_is_no_slope():
 # Kinks
 
 
-def test_a_kink_where_two_variables_are_equal():
-    fit = least_squares(lambda x: [abs(x[0] - x[1]) - 1, x[0] + x[1] - 5], [1, 1])
-    assert_allclose(np.sort(fit.x), [2, 3], 1e-6)
+def test_a_kink_where_two_variables_meet():
+    """The exact gradient is zero at the start, though no column of the Jacobian is."""
+    fit = least_squares(lambda x: [abs(x[0] - 2 * x[1]) - 1, 2 * x[0] + x[1] - 5], [2, 1])
+    assert_allclose(fit.fun, 0, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_python_floats_raise(record, compute, slope):
         try:
             return compute(x[0])
         except ArithmeticError:
-            return 7 * x[0]
+            return 7 * x[0] + 1
 
     check(record, f, ([1], [slope]), ([0], [7]))
     check(record, f, ([0], [7]), ([1], [slope]))
