@@ -94,7 +94,6 @@ def test_special_functions_within_ten_ulp(name, rng):
 @pytest.mark.parametrize("name", SPECIAL)
 def test_edges_agree_with_scipy(name):
     x = np.array([*EDGES, 2.0, 3.0, 0.5, -2.5, 9.0, 1.4616321449683623, 1.46])
-    x = x[x != -np.inf] if name == "trigamma" else x
     got = compiled_values(SPECIAL[name], x)
     np.testing.assert_allclose(got, SPECIAL[name](x), rtol=1e-14, atol=TINY)
 

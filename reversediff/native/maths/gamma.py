@@ -71,4 +71,6 @@ def trigamma(x: Expr) -> Expr:
     r = x.like(1) / far
     value = passed + fma(r * r, fma(r, polynomial(r * r, _BERNOULLI), 0.5), r)
     root = x.like(math.pi) / sin((x - x.apply("rint")) * math.pi)
-    return is_reflected.select(fma(root, root, -value), value)
+    # At minus infinity the sine is NaN, and SciPy gives infinity as at the other poles.
+    reflected = (x > -math.inf).select(fma(root, root, -value), -x)
+    return is_reflected.select(reflected, value)
