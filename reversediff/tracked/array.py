@@ -37,7 +37,7 @@ from reversediff.tracked.shortcut import (
     view_contents,
     whole_contents,
 )
-from reversediff.tracked.storage import Storage, whole_layout
+from reversediff.tracked.storage import Borrowed, Storage, whole_layout
 from reversediff.tracked.views import ArrayView
 
 _REFLECTED = frozenset({np.add, np.subtract, np.multiply, np.divide, np.matmul})
@@ -293,7 +293,7 @@ def as_tracked_array(contents: Value) -> TrackedArray:
 
 
 def view_of_plain(array: Value) -> TrackedArray | None:
-    """A read-only tracked view of a plain array's memory, if that can be addressed as one block."""
+    """A tracked view of a plain array's memory, if that can be addressed as one block."""
     owner = array if array.flags.forc or type(array.base) is not np.ndarray else array.base
     start = address_of(array) - address_of(owner)
     is_block = owner.flags.forc and owner.dtype == array.dtype and array.dtype.isnative
@@ -301,9 +301,8 @@ def view_of_plain(array: Value) -> TrackedArray | None:
         return None
     offset, *strides = (n // array.itemsize for n in (start, *array.strides))
     layout = Layout(offset, array.shape, tuple(strides))
-    return TrackedArray(
-        Storage(owner if owner.flags.c_contiguous else owner.T), layout, None, False
-    )
+    storage = Borrowed(owner if owner.flags.c_contiguous else owner.T)
+    return TrackedArray(storage, layout, None, array.flags.writeable)
 
 
 def adopted(plain: Any) -> Value:

@@ -33,7 +33,11 @@ class Storage:
     to this storage alone, and writes go straight into it.
     """
 
-    __slots__ = ("__weakref__", "_is_private", "_twins", "dtype", "size", "version", "writes")
+    __slots__ = (
+        *("__weakref__", "_is_in_doubt", "_is_private", "_twins"),
+        *("dtype", "size", "version", "writes"),
+    )
+    _is_in_doubt: bool
     _twins: "WeakSet[Storage]"
 
     def __init__(self, version: Value) -> None:
@@ -57,12 +61,13 @@ class Storage:
     def may_share_with(self, copy: "Storage") -> None:
         """Note that NumPy might have made `copy` a view of this."""
         self.keep_unknown_order()
-        copy.__class__, copy._twins = _Twin, self._twins
+        copy.__class__, copy._twins, copy._is_in_doubt = _Twin, self._twins, False
         self._twins.add(copy)
 
     def keep_unknown_order(self) -> None:
         if type(self) is Storage:
             self.__class__, self._twins = _Twin, WeakSet([self])
+        self._is_in_doubt = True
 
     def element(self, position: int, origin: Any = None) -> Value:
         if self.writes and position in self.writes:
@@ -206,7 +211,10 @@ class _Twin(Storage):
     """
 
     __slots__ = ()
-    has_unknown_order = True
+
+    @property
+    def has_unknown_order(self) -> bool:
+        return self._is_in_doubt or is_transposed(self.version)
 
     def write_element(self, position: int, scalar: Value) -> None:
         self._outdate_twins()
@@ -231,12 +239,28 @@ class _Outdated(Storage):
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise unsupported(
-            "reshape or ravel",
+            "reshape, ravel or a change of order",
             "whether it is a view of this array depends on the order in memory of a transposed "
             "result, and one of the two has been written to; use flatten() or copy() first",
         )
 
     element = look = read = gather = write_element = write = update = _refuse
+
+
+class Borrowed(Storage):
+    """The memory of a plain array, seen at a tracked index. Its owner could not follow a write."""
+
+    __slots__ = ()
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise LostDerivativeError(
+            at_user_line(
+                "This writes into a plain array, through a row that a tracked index chose.",
+                "Take a .copy() of the row, or of the array before you index it.",
+            )
+        )
+
+    write_element = write = update = _refuse
 
 
 def is_transposed(value: Value) -> bool:

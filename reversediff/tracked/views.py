@@ -202,7 +202,30 @@ class ArrayView(Tracked):
         copy = result.copy()
         copy._is_writeable = self._is_writeable
         self._storage.may_share_with(copy._storage)
+        copy._storage.keep_unknown_order()
         return copy
+
+    def _in_order(self, order: str | None) -> Value:
+        """This array if it lies in that order, or else a copy that does."""
+        if order not in ("C", "F"):
+            return self
+        if self._storage.has_unknown_order:
+            self._storage.may_share_with((copy := self.copy(order))._storage)
+            return copy
+        return (
+            self if (self.T if order == "F" else self)._layout.is_contiguous else self.copy(order)
+        )
+
+    def astype(
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Value:
+        result = Operand.astype(self, dtype, order, casting, subok, copy)
+        return result._in_order(order) if isinstance(result, ArrayView) else result
 
     def _plain_view(self) -> Value:
         plain = strided(self._storage.version, *self._layout)

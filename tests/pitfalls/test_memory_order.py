@@ -1,5 +1,7 @@
 """Views and copies that depend on how NumPy lays an array out, or on a computed index."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -63,6 +65,38 @@ def test_a_write_through_ravel(make):
     close(rd.gradient(f, X), central_differences(f, X), 1e-7)
 
 
+REORDERINGS = {
+    "to Fortran's": np.asfortranarray,
+    "to C's": np.ascontiguousarray,
+    "asarray": lambda y: np.asarray(y, order="F"),
+    "astype": lambda y: y.astype(float, order="F", copy=False),
+}
+
+
+def through_reordering(make, reorder):
+    def f(x):
+        y = make(x)
+        reorder(y)[0, 1] = 0
+        return np.sum(y**2)
+
+    return f
+
+
+@pytest.mark.parametrize("reorder", REORDERINGS.values(), ids=list(REORDERINGS))
+def test_a_write_through_a_change_of_order(reorder):
+    for make in (lambda x: x * 2, lambda x: (x * 2).T):
+        f = through_reordering(make, reorder)
+        close(rd.gradient(f, X), central_differences(f, X), 1e-7)
+    for make in (lambda x: x.T * 2, lambda x: (x.T * 2).T):
+        with pytest.raises(rd.MissingRuleError, match="order in memory"):
+            rd.gradient(through_reordering(make, reorder), X)
+
+
+def test_a_copy_in_another_order_shares_nothing():
+    f = through_reordering(lambda x: x.T * 2, lambda y: np.array(y, order="F"))
+    close(rd.gradient(f, X), 8 * X)
+
+
 def test_a_write_that_cannot_show_is_allowed():
     def f(x):
         y = x.T * 2
@@ -93,3 +127,22 @@ def test_a_row_at_a_computed_index_is_a_view(record, make):
         return before + row @ x
 
     check(record, f, ([2, 1, 0], 4 * make()[0]), ([1, 2, 0], 4 * make()[1]))
+
+
+WRITES = {
+    "element": lambda row: row.__setitem__(0, 7),
+    "update": lambda row: row.__imul__(2),
+    "several": lambda row: row.__setitem__([0, 2], 7),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=list(WRITES))
+def test_a_write_through_such_a_row_of_a_plain_array_is_refused(write):
+    def f(x, table):
+        with contextlib.suppress(ValueError):
+            write(table[np.argmax(x)])
+        return np.sum(table) * x[0]
+
+    with pytest.raises(rd.LostDerivativeError, match="tracked index"):
+        rd.gradient(f, [1.0, 2.0], (X * 1,))
+    close(rd.gradient(lambda x: f(x, X.copy()), [1.0, 2.0]), [f([1, 2], X.copy()), 0])

@@ -16,14 +16,6 @@ from reversediff.tracked.base import Tracked, snapshot
 from reversediff.tracked.real import TrackedReal
 
 
-def in_order(a: Value, order: str | None) -> Value:
-    """`a`, copied if need be so that reshaping it gives a view or a copy as NumPy's would."""
-    if order == "F" and not a.T._layout.is_contiguous:
-        return a.T.copy().T
-    is_in_order = a._layout.is_contiguous and not a._storage.has_unknown_order
-    return a.copy() if order == "C" and not is_in_order else a
-
-
 def _check_device(device: str | None) -> None:
     if device not in (None, "cpu"):
         raise ValueError(f'the only device is "cpu", not {device!r}')
@@ -36,7 +28,7 @@ def full(
     _check_device(device)
     fill = as_array(fill_value)
     contents = np.broadcast_to(fill if dtype is None else fill.astype(dtype), as_shape(shape))
-    return in_order(as_tracked_array(snapshot(contents)), order)
+    return as_tracked_array(snapshot(contents))._in_order(order)
 
 
 @implements(np.full_like)
@@ -101,11 +93,11 @@ def array(
         result = result.astype(dtype, copy=False)
     if isinstance(result, Tracked) and type(result) is not TrackedArray:
         result = as_tracked_array(snapshot(result))
-    if type(result) is TrackedArray:
-        result = in_order(result, order)
     if copy and result is source and not isinstance(object, list | tuple):
         result = result.copy(order or "K")
-    elif copy is False and result is not object:
+    elif type(result) is TrackedArray:
+        result = result._in_order(order)
+    if copy is False and result is not object:
         raise ValueError("unable to avoid a copy while creating an array as requested")
     padding = (1,) * (ndmin - result.ndim)
     return result.reshape(padding + result.shape) if padding else result
