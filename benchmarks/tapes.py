@@ -112,3 +112,18 @@ class ManyInputs:
 
     def time_compile_hessian(self, n):
         rd.HessianTape(self.chained, self.x, compile=True)
+
+
+class ManyArrays:
+    """Filling `out` should cost about what allocating the results does."""
+
+    def setup(self):
+        self.x = {f"w{k}": np.ones(3) for k in range(1500)}
+        self.tape = rd.GradientTape(lambda p: sum(v @ v for v in p.values()), self.x, compile=False)
+        self.out = self.tape.gradient(self.x)
+
+    def time_gradient(self):
+        self.tape.gradient(self.x)
+
+    def time_gradient_into_out(self):
+        self.tape.gradient(self.x, out=self.out)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.optimize
+import scipy.signal
 from numpy.testing import assert_allclose
 from scipy.optimize import Bounds, NonlinearConstraint
 
@@ -244,8 +245,12 @@ def test_curve_fit_omits_nan_under_a_scalar_sigma(sigma):
 
 @pytest.mark.parametrize(
     "forcing",
-    [lambda t: np.exp(1j * t).real, lambda t: datetime.timedelta(hours=t).seconds / 3600],
-    ids=["phasor", "calendar"],
+    [
+        lambda t: np.exp(1j * t).real,
+        lambda t: datetime.timedelta(hours=t).seconds / 3600,
+        scipy.signal.square,
+    ],
+    ids=["phasor", "calendar", "square wave"],
 )
 def test_solve_ivp_takes_any_forcing_in_time(forcing):
     problem = (lambda t, y: forcing(t) - (1 + t) * 50 * y**3), (0, 4), [1.0], "BDF"

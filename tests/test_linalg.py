@@ -193,3 +193,24 @@ def test_float32_stays_float32(rng):
     value, gradient = rd.GradientTape(f, a).value_and_gradient(a)
     assert value.dtype == gradient.dtype == np.float32
     assert_close(gradient, central_differences(f, a, 1e-5), 1e-4)
+
+
+def test_lstsq_gives_scipys_residues_at_deficient_rank(executor):
+    def residues(x):
+        return scipy.linalg.lstsq(np.outer(x, [1, 0]), np.ones((4, 2)))[1]
+
+    x = np.array([0.7, 1.3, 0.9, 1.6])
+    found = executor(rd.JacobianTape(residues, 2 * x)).value(x)
+    assert np.array_equal(found, residues(x), equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [(scipy.linalg.sqrtm, lambda x: 0.5 / np.sqrt(x)), (scipy.linalg.logm, np.reciprocal)],
+    ids=["sqrtm", "logm"],
+)
+@pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning")
+def test_the_jacobian_of_a_matrix_function(function, slope, executor):
+    x = np.array([0.7, 1.3, 0.9])
+    tape = executor(rd.JacobianTape(lambda x: np.diag(function(np.diag(x))), 2 * x))
+    assert_close(tape.jacobian(x), np.diag(slope(x)))

@@ -174,3 +174,8 @@ def test_einsum_diagonal_can_be_written_through():
         return a
 
     assert_like_numpy(add_to_diagonal, MATRIX)
+
+
+@pytest.mark.parametrize("function", [np.unique_counts, np.unique_inverse, np.unique_all])
+def test_the_unique_functions_keep_each_nan_apart(function):
+    assert_like_numpy(lambda v: list(function(v * [1, np.nan, np.nan, 1])), VECTOR)

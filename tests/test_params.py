@@ -4,6 +4,7 @@ import copy
 import functools
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -244,3 +245,8 @@ def test_a_copied_tape_reads_the_params_of_its_own_function(clone):
     twin, tape = clone((model, rd.GradientTape(model, X)))
     twin.w *= 2
     assert_close(tape.gradient(X), 2 * X)
+
+
+def test_a_param_read_in_a_pool_is_refused(w):
+    with ThreadPoolExecutor(1) as pool, pytest.raises(rd.LostDerivativeError, match="thread"):
+        rd.differentiate(lambda: np.sum(w) + pool.submit(lambda: np.sum(w**2)).result())

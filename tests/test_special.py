@@ -178,3 +178,13 @@ def test_scipy_is_loaded_only_by_the_user():
         "assert 'scipy.stats' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_riemanns_zeta_is_defined_below_one(executor):
+    tape = executor(rd.GradientTape(lambda x, s: x * special.zeta(s), 1.0, args=(2.0,)))
+    assert_allclose(tape.gradient(1.0, 0.5), float(mp.zeta(0.5)), 1e-13)
+
+
+def test_logsumexp_keeps_a_tiny_term(executor):
+    tape = executor(rd.GradientTape(special.logsumexp, np.array([1.0, 2.0])))
+    assert_allclose(tape.value(np.array([0.0, -50.0])), np.exp(-50), 1e-13)

@@ -192,3 +192,9 @@ def test_a_singular_covariance_object_keeps_its_support(cov):
     tape = rd.JacobianTape(lambda s: normal.logpdf(s[0] * points), np.ones(1))
     assert_allclose(tape.value(np.array([2.0])), normal.logpdf(2 * points))
     assert_allclose(tape.jacobian(np.array([2.0])), [[-0.25], [0]])
+
+
+def test_quantiles_of_genpareto_reach_the_ends_of_its_support(executor):
+    tape = executor(rd.JacobianTape(lambda c: stats.genpareto.ppf(np.array([0, 0.5, 1]), c), 0.3))
+    assert_allclose(tape.value(0.7), [0, (2**0.7 - 1) / 0.7, np.inf])
+    assert_allclose(tape.value(-0.5), [0, (1 - 2**-0.5) / 0.5, 2])
