@@ -47,7 +47,7 @@ from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.param import Param
 from reversediff.tracked.real import TrackedReal
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GradientTape",

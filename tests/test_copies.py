@@ -39,18 +39,16 @@ def weights():
 
 
 @pytest.mark.parametrize("clone", CLONES[:2])
-def test_a_copy_keeps_closed_over_data_as_first_recorded(executor, clone, weights):
+def test_a_copy_follows_closed_over_data(executor, clone, weights):
     tape = executor(rd.GradientTape(looped, X))
     tape.gradient(X)
-    weights *= 2
     twin = clone(tape)
     assert_close(twin.gradient(2 * X), 4 * X)
     assert twin.stats == tape.stats
-    with pytest.raises(rd.ImpureFunctionError, match=r"test_copies.py:\d+"):
-        twin.gradient(-X)
-    twin.reset()
+    weights *= 2
+    assert_close(twin.gradient(2 * X), 8 * X)
     assert_close(twin.gradient(-X), 4 * X)
-    assert_close(tape.gradient(X), 2 * X)
+    assert_close(tape.gradient(X), 4 * X)
 
 
 def test_a_pickle_records_again_from_the_function(weights):
@@ -62,8 +60,7 @@ def test_a_pickle_records_again_from_the_function(weights):
     with pytest.raises(ValueError, match=r"shape \(3,\)"):
         tape.hessian(X[:2])
     weights *= 2
-    with pytest.raises(rd.ImpureFunctionError):
-        tape.value(X)
+    assert_close(tape.value(X), looped(X))
 
 
 def test_a_pickle_of_a_compiled_tape_holds_no_machine_code():

@@ -1,6 +1,7 @@
 """The routes that keep Python out of the way: direct calls, batches and numba."""
 
 import contextlib
+import ctypes
 import gc
 import pickle
 import signal
@@ -26,12 +27,8 @@ def forked_gradient(xs):
 
 
 def is_direct(tape, x):
-    """Whether a call at `x` is served with none of the general route."""
-    tape._value_and_gradient = lambda *arguments: (None, None)
-    try:
-        return tape.value_and_gradient(x)[0] is not None and tape.gradient(x) is not None
-    finally:
-        del tape._value_and_gradient
+    """Whether a call at `x` is served with none of the general way, once one has shown it how."""
+    return tape._cache.entries["value_and_gradient"](x, (), None) is not None
 
 
 @pytest.mark.parametrize(
@@ -44,6 +41,7 @@ def is_direct(tape, x):
 )
 def test_a_compiled_tape_is_called_directly_and_follows_the_path(make):
     tape = make()
+    tape.value_and_gradient(X)
     assert is_direct(tape, X) and not is_direct(tape, -X)
     assert tape.value_and_gradient(X)[0] == 36
     assert_close(tape.gradient(-X), -2 * X)
@@ -65,7 +63,9 @@ def test_the_direct_route_is_closed_where_it_would_mislead():
     tape = rd.GradientTape(f, X, compile=True)
     with np.errstate(over="raise"), pytest.raises(FloatingPointError):
         tape.gradient(1000 * X)
-    tape.gradient(X)
+    tape.value_and_gradient(X)
+    with np.errstate(over="raise"):
+        assert not is_direct(tape, X)
     with np.errstate(over="ignore"):
         assert is_direct(tape, X)
 
@@ -78,8 +78,9 @@ def test_the_direct_route_is_closed_where_it_would_mislead():
     for _ in range(10):
         assert_close(tape.gradient(X, 0), -np.exp(-X))
     assert_close(tape.gradient(X), (1 - X) * np.exp(-X))
-    assert not is_direct(rd.GradientTape(f, X, compile=True, verify=True), X)
-    assert not is_direct(rd.GradientTape(lambda d: f(d["x"]), {"x": X}, compile=True), X)
+    verified = rd.GradientTape(f, X, compile=True, verify=True)
+    verified.value_and_gradient(X)
+    assert not is_direct(verified, X)
 
 
 def test_rare_changes_of_path_never_add_up_to_a_warning(recwarn):
@@ -157,15 +158,18 @@ def test_a_batch_with_more_paths_than_the_cache_holds(executor):
 
 
 def test_a_batch_is_verified_and_can_be_differentiated():
-    state = {"scale": 1.0}
-    tape = rd.GradientTape(
-        lambda x: forked(x) * (state["scale"] if x[0] < 0 else 1), X, verify=True
-    )
+    hidden = ctypes.c_double(1.0)
+    address = ctypes.addressof(hidden)
+
+    def f(x):
+        return forked(x) * (ctypes.c_double.from_address(address).value if x[0] < 0 else 1)
+
+    tape = rd.GradientTape(f, X, verify=True)
     xs = np.array([X, -X])
     assert_close(rd.gradient(lambda xs: np.sum(tape.batch(xs)[1]), xs), [6 * X, np.full(3, 2)])
     tape = rd.compile(tape)
     tape.batch(xs)
-    state["scale"] = 2.0
+    hidden.value = 2.0
     with pytest.raises(rd.ImpureFunctionError):
         tape.batch(xs)
 
@@ -209,7 +213,7 @@ def test_a_compiled_gradient_function_is_direct_for_its_latest_shape():
             value, found = both(x)
             assert type(value) is np.float64 and value == forked(x)
             assert_close([found, gradient(x)], [forked_gradient(x)] * 2)
-        assert is_direct(gradient._tape, x)
+        assert gradient._tape._cache.entries["call"]((x,), {}, None) is not None
 
 
 def test_a_direct_call_keeps_neither_array():
@@ -234,7 +238,7 @@ def test_a_direct_call_may_be_cut_into_at_any_line(method):
         return np.diag(tape.hessian(x)) if method == "hessian" else tape.hvp(x, np.ones(3))
 
     def cut_in(frame, event, argument):
-        if frame.f_globals["__name__"] != "reversediff.engine.direct":
+        if frame.f_globals["__name__"] != "reversediff.recording.structures.generated":
             return None
         found.append(diagonal(2 * X))
         return cut_in
@@ -255,6 +259,7 @@ def test_a_direct_call_may_be_cut_into_at_any_line(method):
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
 def test_the_direct_route_outlasts_ctrl_c():
     tape = rd.GradientTape(forked, X, compile=True)
+    tape.value_and_gradient(X)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for _ in range(200):

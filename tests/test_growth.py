@@ -235,5 +235,5 @@ def test_long_straight_code_is_compiled_in_short_blocks(monkeypatch):
     x = {k: np.float64(k) for k in range(150)}
     found = rd.GradientTape(neighbours, x, compile=True).gradient(x)
     assert list(found.values())[1:-1] == [2 * k * (k + 1) + (k - 1) ** 2 for k in range(1, 149)]
-    lengths = [block.count("\n") for block in re.split("[:{]\n", texts[-1])]
+    lengths = [block.count("\n") for block in re.split("[:{]\n", max(texts, key=len))]
     assert sum(lengths) > 3 * LONGEST_BLOCK and max(lengths) < LONGEST_BLOCK + 10

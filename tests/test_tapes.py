@@ -95,11 +95,11 @@ def test_a_compiled_tape_is_a_new_one():
     assert tape.stats.recordings == 1
 
 
-def test_reset_reads_closed_over_data_anew(executor):
+def test_reset_forgets_the_recordings(executor):
     weights = np.ones(3)
     tape = executor(rd.GradientTape(lambda x: weights @ x, X))
     weights *= 2
-    assert_close(tape.gradient(X), np.ones(3))
+    assert_close(tape.gradient(X), weights)
     tape.reset()
     assert tape.stats.recordings == 0
     assert_close(tape.gradient(X), weights)
@@ -280,7 +280,7 @@ def test_an_unfit_x_is_refused(executor):
         ("abc", TypeError, "got 'abc'"),
         (None, TypeError, "got None"),
         ({"x": X}, TypeError, "an array or a number, got a dict"),
-        ((1.0, 2.0, 3.0), TypeError, "got a tuple"),
+        ((X, X), TypeError, "got a tuple"),
     ]:
         assert_close(tape.gradient(X), 3 * X**2)
         with pytest.raises(error, match=message):

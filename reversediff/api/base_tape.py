@@ -2,20 +2,20 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from reversediff.api.inspection import Inspectable
 from reversediff.derivatives import products
 from reversediff.engine.alignment import aligned
-from reversediff.engine.calls import Call, Function, ResultRule, plain_signature
-from reversediff.engine.destinations import destinations, direct_target, fill, unboxed
-from reversediff.engine.direct import Route, takes_one_array
+from reversediff.engine.calls import Call, Function, ResultRule
+from reversediff.engine.destinations import destinations, direct_targets, fill, unboxed
 from reversediff.engine.eager import Vectors
-from reversediff.engine.examples import Wants, as_shapes, container_of, wants_beyond
-from reversediff.engine.paths import Extras, Outcome, Path, PathCache, Product
+from reversediff.engine.entries import Example, entry_for
+from reversediff.engine.examples import ARRAY, Wants, as_shapes, container_of, wants_beyond
+from reversediff.engine.path import Path, Product
+from reversediff.engine.paths import Outcome, PathCache, Request
 from reversediff.engine.programs import Tier
-from reversediff.engine.unreplayed import evaluate_afresh, verify_replay
+from reversediff.engine.verify import verify_replay
 from reversediff.errors import ReverseDiffError
 from reversediff.pickles import Fields, added_attributes, read_state, state_of
 from reversediff.primitives.core import Array, Shape, Spec, Value
@@ -38,6 +38,16 @@ class Stats(NamedTuple):
     bytes: int
 
 
+class Run(NamedTuple):
+    """A call that has gone the general way. Its outputs have a scalar for each 0-d array."""
+
+    call: Call
+    product: Product
+    outputs: list[Value]
+    form: Any
+    path: Path | None
+
+
 class BaseTape(Inspectable):
     """A function recorded once and replayed at new inputs."""
 
@@ -49,14 +59,7 @@ class BaseTape(Inspectable):
     # What a pickle holds beside `compile`, by name. Each is in the attribute `_name`.
     _OPTIONS: ClassVar[tuple[str, ...]] = ("f", "shapes", "container", "verify")
 
-    # The attributes that only make calls quicker. A copy starts without them.
-    _SHORT_CUTS: ClassVar[tuple[str, ...]] = ("_usual", "_route")
-
-    # The plain signature of the latest call that had one, and a Call to repeat.
-    _usual: tuple[list[Any], Call] | None = None
-
-    # For one array and no `args`, the way straight to the main product on the latest path.
-    _route: Route | None = None
+    _WRAPPED: ClassVar[tuple[str, ...]] = ("_f",)
 
     def __init__(
         self,
@@ -102,24 +105,27 @@ class BaseTape(Inspectable):
         call = self._call(x, args)
         if call.is_tracked or current_tape.get() is not None:
             return self
-        if any(path.key == call.key for path in self._cache.paths):
-            self._cache.run(call, products.value)
+        cache = self._cache
+        if any(path.key == call.key for path in cache.paths):
+            cache.evaluate(call, Request(products.value))
         else:
-            self._cache.record(call, self._order)
-        if self._cache.compile is True or self._cache.compile == "auto":
-            self._path.program(self._main_product).switch(Tier.NATIVE)
-        self._run(self._main_product, call)
-        self._build()
+            cache.record(call, self._order)
+        if cache.paths and cache.is_replaying:
+            if cache.compile is True or cache.compile == "auto":
+                self._path.program(self._main_product).switch(Tier.NATIVE)
+            self._run(self._main_product, call)
         return self
 
     def reset(self) -> None:
-        """Forget all recordings. The next call records again, reading closed-over data anew."""
-        self.__dict__ = self._lasting_fields()
+        """Forget all recordings, which frees their memory. The next call records again."""
         self._cache = PathCache(self._f, type(self)._rule, self._cache.compile)
 
     def value(self, x: Any, *args: Any) -> Any:
         """`f(x, *args)`, replayed."""
-        return self._run(products.value, self._call(x, args))[0]
+        if (found := self._cache.entries["value"](x, args, None)) is not None:
+            return found
+        run = self._run(products.value, self._call(x, args))
+        return self._answer("value", run, run.outputs[0])
 
     @property
     def stats(self) -> Stats:
@@ -136,25 +142,17 @@ class BaseTape(Inspectable):
     @property
     def _path(self) -> Path:
         """The path taken most recently."""
-        if not (paths := self._cache.paths):
-            raise ReverseDiffError("this tape has no recording yet; call its prepare(x, *args)")
-        return paths[0]
+        cache = self._cache
+        if paths := cache.paths:
+            return paths[0]
+        if obstacle := cache.obstacle or cache.passing_obstacle:
+            raise ReverseDiffError(f"{obstacle}\nSo this tape keeps no recording.")
+        raise ReverseDiffError("this tape has no recording yet; call its prepare(x, *args)")
 
     def _build(self) -> None:
         """Compile now, if the tape is to run native code from its first call."""
         if self._cache.compile is True and self._cache.paths and self._cache.is_replaying:
             self._path.program(self._main_product).executor()
-
-    def _direct_route(self, product: Product) -> Route | None:
-        """The way into a product of the latest path, if calls may skip the general route."""
-        cache, paths = self._cache, self._cache.paths
-        # The direct route counts nothing, so it waits until replays have paid for the paths built.
-        if self._verify or cache.churn.debt or not paths:
-            return None
-        program = paths[0].programs.get(product)
-        if program is None or (direct := program.direct) is None or not cache.is_replaying:
-            return None
-        return Route(direct, program.output_specs[-1]) if takes_one_array(paths[0]) else None
 
     def _compiled(self) -> Self:
         """A tape with the same recordings that always runs native code."""
@@ -164,13 +162,8 @@ class BaseTape(Inspectable):
         return twin
 
     def _call(self, x: Any, args: tuple[Any, ...]) -> Call:
-        signature, usual = plain_signature(x, args), self._usual
-        if usual is not None and usual[0] == signature:
-            return usual[1].repeated(x, args)
-        call = Call(x, args, reads_args=True)
+        call = Call(x, args, reads_args=True, is_one_array=self._container == ARRAY)
         self._check(call)
-        if signature is not None:
-            self._usual = signature, call.repeated(None, ())
         return call
 
     def _check(self, call: Call) -> None:
@@ -188,68 +181,56 @@ class BaseTape(Inspectable):
         vectors: Vectors | None = None,
         out: Any = None,
         out_shapes: Callable[[Spec], Sequence[Shape]] = lambda result: (),
-    ) -> list[Value]:
+    ) -> Run:
         """A product's outputs. The last of them are also written to `out`, if it is given.
 
         `vectors` and `out_shapes` receive the Spec of the function's result.
         """
         out = out if out is None else aligned(out, call.x)
 
-        def extras(path: Path) -> tuple[Sequence[Value], Sequence[Array | None]]:
-            result = path.graph.outputs[0].spec
-            inputs = vectors(result) if vectors else ()
-            if out is None:
-                return inputs, ()
-            arrays = destinations(out, out_shapes(result))
+        def targets(specs: Sequence[Spec], inputs: Sequence[Value]) -> Sequence[Array | None]:
+            arrays = destinations(out, out_shapes(specs[0]))
             if self._verify:
                 # The call may yet raise, which must leave `out` as it was.
-                return inputs, ()
-            specs = path.program(product).output_specs
-            specs = specs[len(specs) - len(arrays) :]
-            others = [*path.inputs(call), *inputs]
-            return inputs, [direct_target(a, s, others) for a, s in zip(arrays, specs, strict=True)]
+                return ()
+            return direct_targets(arrays, specs[len(specs) - len(arrays) :], inputs)
 
-        is_bare = vectors is None and out is None
-        outputs = self._evaluate(product, call, vectors, None if is_bare else extras).outputs
+        outcome = self._evaluate(call, Request(product, vectors, None if out is None else targets))
+        outputs = outcome.outputs
         if out is not None:
             arrays = destinations(out, out_shapes(Spec(outputs[0].shape, outputs[0].dtype)))
             fill(arrays, outputs[len(outputs) - len(arrays) :])
-        return unboxed(outputs)
+        return Run(call, product, unboxed(outputs), outcome.form, outcome.path)
 
-    def _evaluate(
-        self,
-        product: Product,
-        call: Call,
-        vectors: Vectors | None = None,
-        extras: Extras | None = None,
-    ) -> Outcome:
-        cache, outcome = self._cache, None
-        if not call.is_tracked and cache.is_replaying:
-            outcome = cache.run(call, product, extras)
-        if outcome is None:
-            return evaluate_afresh(cache, call, product, vectors)
-        if self._verify and outcome.path is not None:
-            verify_replay(cache, outcome.path, call, outcome.outputs[0])
+    def _evaluate(self, call: Call, request: Request) -> Outcome:
+        outcome = self._cache.evaluate(call, request)
+        if self._verify:
+            verify_replay(self._f, type(self)._rule, call, outcome)
         return outcome
+
+    def _answer(self, method: str, run: Run, result: Any, **given: Any) -> Any:
+        """A method's result, from which an entry is made for the next call of the same form."""
+        cache = self._cache
+        # An entry counts nothing, so it waits until replays have paid for the paths built.
+        if cache.paths[:1] == (run.path,) and not (self._verify or cache.misses.unpaid):
+            assert run.path is not None
+            example = Example(run.call, run.product, run.outputs, result, **given)
+            cache.entries[method] = entry_for(run.path, method, example)
+        return result
 
     # Copies. They have the recordings but not the programs, so they compile for themselves.
 
-    def _lasting_fields(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in self._SHORT_CUTS}
-
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        twin.__dict__ = self._lasting_fields()
-        twin._cache = self._cache.with_compile(self._cache.compile)
+        vars(twin).update(vars(self), _cache=self._cache.with_compile(self._cache.compile))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = copy.copy(self)
-        cache = twin._cache
-        twin._f = cache.f = copy.deepcopy(self._f, memo)
+        twin._f = copy.deepcopy(self._f, memo)
         if twin._f is not self._f:
-            # The copy of a callable object has Params and arrays of its own.
-            cache.paths = tuple(replace(p, sources={}) for p in cache.paths if not p.closed_over)
+            # The recordings' assumptions are about the original and its data.
+            twin.reset()
         return twin
 
     # A pickle has no recordings, since it could not tell whether they hold where it is opened.

@@ -1,5 +1,6 @@
 """A gradient at many points: in native code for the rows that share a path."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from reversediff.bounds import current_limits
 from reversediff.derivatives import products
 from reversediff.engine.calls import Call
 from reversediff.engine.examples import ARRAY, container_of
-from reversediff.engine.paths import Path
+from reversediff.engine.path import Path
+from reversediff.engine.paths import Request
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import Array, Value
 
@@ -22,7 +24,7 @@ class Batch:
     """
 
     def __init__(self, tape: BaseTape, xs: Any, args: tuple[Any, ...]) -> None:
-        is_listed = type(xs) is list and tape._container == ARRAY
+        is_listed = isinstance(xs, list | tuple) and tape._container == ARRAY
         self._points = Call(as_array(xs) if is_listed else xs)
         self._tape, self._args = tape, args
         self._length = self._checked_length()
@@ -50,22 +52,22 @@ class Batch:
             row = int(pending[0])
             x = self._points.structure.filled_with([leaf[row] for leaf in leaves])
             call = self._tape._call(x, self._args)
-            singles[row], _, path = self._tape._evaluate(products.gradient, call)
+            singles[row], _, path, inputs = self._tape._evaluate(call, Request(products.gradient))
             if path is not None and not self._tape._verify and len(tried) < current_limits().paths:
                 # A program that has met a NaN has become NaN-safe, and may now serve more rows.
                 attempt = path, path.program(products.gradient).is_unchecked
                 if attempt not in tried:
                     tried.add(attempt)
-                    pending = self._run_together(path, call, pending)
+                    pending = self._run_together(path, inputs[call.count :], pending)
             pending = pending[1:] if pending.size and pending[0] == row else pending
         values, *gradients = self._with(singles)
         return values, self._points.structure.filled_with(gradients)
 
-    def _run_together(self, path: Path, call: Call, rows: Array) -> Array:
+    def _run_together(self, path: Path, shared: Sequence[Value], rows: Array) -> Array:
         """Try these rows on one path, and return those that are left."""
         is_all = len(rows) == self._length
         batched = [leaf if is_all else leaf[rows] for leaf in self._points.leaves]
-        found = path.program(products.gradient).run_rows(batched, path.inputs(call)[call.count :])
+        found = path.program(products.gradient).run_rows(batched, shared)
         if found is None:
             return rows
         outputs, is_done = found

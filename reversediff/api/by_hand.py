@@ -15,7 +15,7 @@ from reversediff.pickles import Fields, read_state, state_of
 from reversediff.primitives.core import Value, spec_of
 from reversediff.primitives.guards import GuardFailed
 from reversediff.recording.recorder import Recording, track_input
-from reversediff.recording.structures.trees import input_leaf
+from reversediff.recording.structures.leaves import input_leaf
 from reversediff.sites import Site
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Tape
 from reversediff.tracked.base import Recorded, Tracked, snapshot

@@ -1,18 +1,15 @@
 """Asking for native code, for a tape or for any function."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar, overload
-
-import numpy as np
 
 from reversediff.api.base_tape import BaseTape, Stats
 from reversediff.api.functional import Gradient, Rearranged, require_leaves
-from reversediff.api.gradient_tape import GradientTape
 from reversediff.api.wrapper import Wrapper
 from reversediff.derivatives import products
 from reversediff.engine.calls import Call, Function, scalar_result
-from reversediff.engine.destinations import unboxed
-from reversediff.engine.paths import PathCache, Product
+from reversediff.engine.path import Product
+from reversediff.engine.paths import PathCache
 from reversediff.engine.results import nested_result, scalar_and_aux_result
 
 T = TypeVar("T", bound=BaseTape)
@@ -22,6 +19,7 @@ class _SignatureTape(BaseTape):
     """A compiled tape that takes any signature, and differentiates nothing."""
 
     _rule = nested_result
+    _container = "anything"
 
     def __init__(self, f: Rearranged) -> None:
         self._f, self._verify = f, False
@@ -35,7 +33,7 @@ class _SignatureTape(BaseTape):
         """Another signature is just another path."""
 
 
-class _GradientSignatureTape(_SignatureTape, GradientTape):
+class _GradientSignatureTape(_SignatureTape):
     _rule = scalar_result  # type: ignore[assignment]
 
     @property
@@ -70,27 +68,20 @@ class CompiledFunction(Wrapper):
         kind = _AuxSignatureTape if self._gradient.has_aux else _GradientSignatureTape
         return kind(self._gradient.rearranged)
 
-    @cached_property
-    def _is_simple(self) -> bool:
-        """Whether a call with one array is just what a GradientTape does, by its direct route."""
-        gradient = self._gradient
-        return gradient is not None and not gradient.has_aux and gradient.rearranged.argnums == 0
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tape: Any = self._tape
-        if self._is_simple and len(args) == 1 and not kwargs and type(args[0]) is np.ndarray:
-            if self._gradient is not None and not self._gradient.with_value:
-                return tape.gradient(args[0])
-            value, gradient = tape.value_and_gradient(args[0])
-            return np.float64(value) if type(value) is float else value, gradient
-        call = tape._call(*tape._f.arguments(args, kwargs))
-        outputs, form, _ = tape._evaluate(tape._main_product, call)
+        if (found := tape._cache.entries["call"](args, kwargs, None)) is not None:
+            return found
+        run = tape._run(tape._main_product, tape._call(*tape._f.arguments(args, kwargs)))
         if self._gradient is None:
-            return form.filled_with(unboxed(outputs))
-        return self._gradient.arranged(call, outputs, form)
+            result = run.form.filled_with(run.outputs)
+        else:
+            result = self._gradient.arranged(run.call, run.outputs, run.form)
+        spell = partial(tape._f.spell_arguments, args=args, kwargs=kwargs)
+        return tape._answer("call", run, result, spell_arguments=spell)
 
     def cache_clear(self) -> None:
-        """Forget all recordings. The next call records again, reading closed-over data anew."""
+        """Forget all recordings, which frees their memory. The next call records again."""
         self._tape.reset()
 
     @property

@@ -17,6 +17,7 @@ from reversediff.engine.results import scalar_and_aux_result
 from reversediff.pickles import Fields
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.callees import intercepted
+from reversediff.recording.structures.generated import FunctionText, as_tuple
 
 
 class Keywords(dict[str, Any]):
@@ -30,6 +31,8 @@ class Rearranged:
         argnums: The position of the differentiated argument, or a tuple of positions.
     """
 
+    _WRAPPED = ("f",)
+
     def __init__(self, f: Function, argnums: int | tuple[int, ...]) -> None:
         self.f = f
         self.__name__ = getattr(f, "__name__", type(f).__name__)
@@ -42,6 +45,20 @@ class Rearranged:
         rest = tuple([arg for position, arg in enumerate(args) if position not in positions])
         is_bare = len(chosen) == 1 and isinstance(chosen[0], np.ndarray)
         return chosen[0] if is_bare else chosen, (*rest, Keywords(kwargs)) if kwargs else rest
+
+    def spell_arguments(
+        self, text: FunctionText, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[str, str]:
+        """`arguments` for calls like this one, in an entry given `args` and `kwargs`."""
+        names, positions = text.unpack("x", len(args)), self._positions(len(args))
+        rest = [name for position, name in enumerate(names) if position not in positions]
+        if kwargs:
+            rest.append(f"{text.constant(Keywords)}(args)")
+        else:
+            text.require("not args")
+        chosen = [names[position] for position in positions]
+        is_bare = type(self.arguments(args, kwargs)[0]) is not tuple
+        return chosen[0] if is_bare else text.let(as_tuple(chosen)), text.let(as_tuple(rest))
 
     def gradients(self, call: Call, leaves: Sequence[Value]) -> Any:
         """The gradient for one argument, or a tuple of them, as `argnums` was given."""
@@ -79,7 +96,7 @@ class Rearranged:
 
 
 class Gradient(Wrapper):
-    """What `grad` and `value_and_grad` return. Each call records the function afresh."""
+    """What `grad` and `value_and_grad` return. Each call records the function anew."""
 
     def __init__(
         self, function: Function, argnums: Any, *, with_value: bool, has_aux: bool

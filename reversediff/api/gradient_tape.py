@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.api.base_tape import BaseTape
+from reversediff.api.base_tape import BaseTape, Run
 from reversediff.api.batches import Batch
 from reversediff.derivatives import products
 from reversediff.engine.calls import scalar_result
-from reversediff.engine.direct import takes_one_array, tries_direct_route
-from reversediff.engine.paths import Outcome, Path, Product
-from reversediff.engine.programs import as_numba_function
+from reversediff.engine.frozen import Frozen
+from reversediff.engine.path import Product
 from reversediff.errors import ReverseDiffError
 
 
@@ -18,7 +17,7 @@ class GradientTape(BaseTape):
     """A scalar function, recorded once so that its gradient can be replayed.
 
     Args:
-        f: A function written in NumPy. Data that it closes over is copied when it is recorded.
+        f: A function written in NumPy. Each call sees the data that it reads as they are then.
         x: An example input, or its shape. With a shape, recording waits for the first call.
         args: Further arguments, which are not differentiated. Arrays and floats among them are
             read afresh at each call, and any other change records again.
@@ -27,26 +26,24 @@ class GradientTape(BaseTape):
     """
 
     _rule = scalar_result
-    _SHORT_CUTS = (*BaseTape._SHORT_CUTS, "_native")
-    _native: tuple[frozenset[Path], Any] | None = None
+    _frozen: Frozen | None = None
 
     @property
     def _main_product(self) -> Product:
         return products.gradient
 
-    def value(self, x: Any, *args: Any) -> Any:
-        """`f(x, *args)`, replayed."""
-        return _as_float(super().value(x, *args))
-
-    @tries_direct_route(gives_value=True)
     def value_and_gradient(self, x: Any, *args: Any, out: Any = None) -> tuple[Any, Any]:
         """`f(x, *args)` and its gradient, which has the form of `x` and fills `out` if given."""
-        return self._value_and_gradient(x, args, out)
+        if (found := self._cache.entries["value_and_gradient"](x, args, out)) is None:
+            run, gradient = self._gradient(x, args, out)
+            found = self._answer("value_and_gradient", run, (run.outputs[0], gradient), out=out)
+        return found  # type: ignore[no-any-return]
 
-    @tries_direct_route()
     def gradient(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The gradient of `f(x, *args)`, which has the form of `x` and fills `out` if given."""
-        return self._value_and_gradient(x, args, out)[1]
+        if (found := self._cache.entries["gradient"](x, args, out)) is not None:
+            return found
+        return self._answer("gradient", *self._gradient(x, args, out), out=out)
 
     def batch(self, xs: Any, *args: Any) -> tuple[Any, Any]:
         """The values and the gradients at many points, in native code on all cores.
@@ -61,7 +58,8 @@ class GradientTape(BaseTape):
     def native(self) -> Any:
         """`value = native(x, out)`, which fills `out` with the gradient, for use in `numba.njit`.
 
-        It serves the paths recorded so far, and raises `PathChangedError` on any other.
+        It serves the paths recorded so far, and raises `PathChangedError` on any other. As with
+        numba's own globals, it holds the function's data as they are when you take it.
         """
         cache, latest = self._cache, self._path
         if cache.obstacle is not None:
@@ -70,42 +68,18 @@ class GradientTape(BaseTape):
             raise ReverseDiffError(
                 "only a compiled tape has .native; use reversediff.compile(tape)"
             )
-        bare = filter(takes_one_array, cache.paths)
-        paths = [path for path in bare if path.graph.inputs[0].dtype == np.float64]
-        if not paths or not self._shapes[0]:
-            raise TypeError(
-                "expected a tape of one float64 array with at least one axis, and no args or "
-                f"Params, got one that reads {', '.join(map(str, latest.graph.input_specs))}"
-            )
-        if (known := self._native) is None or known[0] != frozenset(paths):
-            function = as_numba_function([path.program(products.gradient) for path in paths])
-            known = self._native = frozenset(paths), function
-        return known[1]
+        frozen = self._frozen = Frozen.of(cache.paths, latest, self._frozen)
+        return frozen.function
 
-    def _value_and_gradient(self, x: Any, args: tuple[Any, ...], out: Any) -> tuple[Any, Any]:
-        call = self._call(x, args)
-        value, *found = self._run(products.gradient, call, None, out, lambda _: self._shapes)
-        if not args:
-            self._aim()
-        return _as_float(value), call.structure.filled_with(found) if out is None else out
+    def _run(self, *args: Any, **kwargs: Any) -> Run:
+        run = super()._run(*args, **kwargs)
+        if type(run.outputs[0]) is np.float64:
+            run.outputs[0] = float(run.outputs[0])
+        return run
 
-    def _evaluate(self, *args: Any, **kwargs: Any) -> Outcome:
-        # Any other route may change which path is the latest, or whether to replay at all.
-        self._route = None
-        return super()._evaluate(*args, **kwargs)
-
-    def _build(self) -> None:
-        super()._build()
-        self._aim()
-
-    def _aim(self) -> None:
-        """Open the direct route to the latest path, if that can do without the general one."""
-        self._route = self._direct_route(products.gradient)
-
-
-def _as_float(value: Any) -> Any:
-    """A float64 as the Python float that the direct route gives."""
-    return float(value) if type(value) is np.float64 else value
+    def _gradient(self, x: Any, args: tuple[Any, ...], out: Any) -> tuple[Run, Any]:
+        run = self._run(products.gradient, self._call(x, args), None, out, lambda _: self._shapes)
+        return run, run.call.structure.filled_with(run.outputs[1:]) if out is None else out
 
 
 def gradient_(out: Any, tape: Any, x: Any, *args: Any) -> Any:

@@ -10,7 +10,8 @@ from reversediff.engine.calls import Call
 from reversediff.engine.hessian_blocks import with_hessian_blocks
 from reversediff.engine.inspection.nan_search import NanSource, find_nan
 from reversediff.engine.inspection.timing import Profile, profile
-from reversediff.engine.paths import Path, PathCache, Product
+from reversediff.engine.path import Path, Product
+from reversediff.engine.paths import PathCache, Request
 from reversediff.errors import ReverseDiffError, at_user_line
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.nodes import Graph
@@ -105,9 +106,10 @@ class Inspectable:
         call = self._call(x, args)
         if call.is_tracked:
             raise ReverseDiffError(at_user_line("A tape can be inspected only at plain inputs."))
-        self._cache.run(call, products.value)
-        path = self._path
-        return self._derivative(path), len(path.graph.outputs), path.inputs(call)
+        path = self._cache.evaluate(call, Request(products.value)).path or self._path
+        if (inputs := path.inputs(call)) is None:
+            raise ReverseDiffError(at_user_line("This tape keeps no recording for such a call."))
+        return self._derivative(path), len(path.graph.outputs), inputs
 
 
 def _parameters(path: Path) -> list[str]:

@@ -4,16 +4,14 @@ import math
 from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-
-from reversediff.api.base_tape import BaseTape
+from reversediff.api.base_tape import BaseTape, Run
 from reversediff.api.one_call import dense_hessian, direction, sparse_hessian, sparse_jacobian
 from reversediff.bounds import current_limits
 from reversediff.derivatives import products
 from reversediff.derivatives.matrices import assembly
 from reversediff.engine.calls import Function, array_result, fitted, scalar_result
-from reversediff.engine.direct import Route, tries_direct_route
-from reversediff.engine.paths import Product
+from reversediff.engine.entries import no_entries
+from reversediff.engine.path import Product
 from reversediff.engine.sparse_blocks import boolean_matrix
 from reversediff.primitives.core import Shape, Spec
 
@@ -53,15 +51,8 @@ class MatrixTape(BaseTape):
         """Give sparse matrices from now on, if the latest path's has few enough non-zeros."""
         if self._cache.paths and not self._sparse:
             matrix = self._matrix(self._path.graph, self._path.count)
-            self._sparse, self._route = matrix.thin_pattern(_WORTH_SPARSE) is not None, None
-
-    def _matrix_alone(
-        self, general: Function, product: Product, x: Any, args: tuple[Any, ...], out: Any
-    ) -> Any:
-        """The last result of `general`. If it can, the next such call takes the direct route."""
-        matrix = general(x, *args, out=out)[-1]
-        self._route = None if args or self._sparse else self._direct_route(product)
-        return matrix
+            self._sparse = matrix.thin_pattern(_WORTH_SPARSE) is not None
+            self._cache.entries = no_entries()
 
 
 class JacobianTape(MatrixTape):
@@ -103,34 +94,44 @@ class JacobianTape(MatrixTape):
 
     def value_and_jacobian(self, x: Any, *args: Any, out: Any = None) -> tuple[Any, Any]:
         """`f(x, *args)` and its Jacobian, of shape `f(x).shape + x.shape` for each array in `x`."""
+        if (found := self._cache.entries["value_and_jacobian"](x, args, out)) is None:
+            run, matrix = self._jacobian(x, args, out)
+            found = self._answer("value_and_jacobian", run, (run.outputs[0], matrix), out=out)
+        return found  # type: ignore[no-any-return]
 
+    def jacobian(self, x: Any, *args: Any, out: Any = None) -> Any:
+        """The Jacobian of `f(x, *args)`."""
+        if (found := self._cache.entries["jacobian"](x, args, out)) is not None:
+            return found
+        return self._answer("jacobian", *self._jacobian(x, args, out), out=out)
+
+    def jvp(self, x: Any, v: Any, *args: Any) -> tuple[Any, Any]:
+        """The value, and the Jacobian times `v`, which has the form of `x`."""
+        if (found := self._cache.entries["jvp"](x, args, v)) is None:
+            call = self._call(x, args)
+            run = self._run(products.jvp, call, lambda _: direction(call, v))
+            found = self._answer("jvp", run, tuple(run.outputs), v=v)
+        return found  # type: ignore[no-any-return]
+
+    def vjp(self, x: Any, v: Any, *args: Any) -> tuple[Any, Any]:
+        """The value, and `v` times the Jacobian, where `v` has the shape of the value."""
+        if (found := self._cache.entries["vjp"](x, args, v)) is None:
+            call = self._call(x, args)
+            run = self._run(products.vjp, call, lambda result: [fitted(v, result, "v")])
+            product = call.structure.filled_with(run.outputs[1:])
+            found = self._answer("vjp", run, (run.outputs[0], product), v=v)
+        return found  # type: ignore[no-any-return]
+
+    def _jacobian(self, x: Any, args: tuple[Any, ...], out: Any) -> tuple[Run, Any]:
         def shapes(result: Spec) -> list[Shape]:
             return [result.shape + shape for shape in self._shapes]
 
         call, product = self._call(x, args), _JACOBIANS[self._mode, self._sparse]
         if self._sparse:
-            value, *outputs = self._run(product, call)
-            return value, sparse_jacobian(call, outputs, out)
-        value, *blocks = self._run(product, call, out=out, out_shapes=shapes)
-        return value, call.structure.filled_with(blocks) if out is None else out
-
-    @tries_direct_route()
-    def jacobian(self, x: Any, *args: Any, out: Any = None) -> Any:
-        """The Jacobian of `f(x, *args)`."""
-        product = _JACOBIANS[self._mode, self._sparse]
-        return self._matrix_alone(self.value_and_jacobian, product, x, args, out)
-
-    def jvp(self, x: Any, v: Any, *args: Any) -> tuple[Any, Any]:
-        """The value, and the Jacobian times `v`, which has the form of `x`."""
-        call = self._call(x, args)
-        value, tangent = self._run(products.jvp, call, lambda _: direction(call, v))
-        return value, tangent
-
-    def vjp(self, x: Any, v: Any, *args: Any) -> tuple[Any, Any]:
-        """The value, and `v` times the Jacobian, where `v` has the shape of the value."""
-        call = self._call(x, args)
-        value, *found = self._run(products.vjp, call, lambda result: [fitted(v, result, "v")])
-        return value, call.structure.filled_with(found)
+            run = self._run(product, call)
+            return run, sparse_jacobian(call, run.outputs[1:], out)
+        run = self._run(product, call, out=out, out_shapes=shapes)
+        return run, call.structure.filled_with(run.outputs[1:]) if out is None else out
 
 
 class HessianTape(MatrixTape):
@@ -145,8 +146,6 @@ class HessianTape(MatrixTape):
 
     _rule = scalar_result
     _matrix = assembly.Hessian
-    _SHORT_CUTS = (*MatrixTape._SHORT_CUTS, "_hvp_route")
-    _hvp_route: Route | None = None
 
     def __init__(
         self,
@@ -169,41 +168,46 @@ class HessianTape(MatrixTape):
 
     def gradient(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The gradient of `f(x, *args)`."""
+        if (found := self._cache.entries["gradient"](x, args, out)) is not None:
+            return found
         call = self._call(x, args)
-        _, *found = self._run(products.gradient, call, out=out, out_shapes=lambda _: self._shapes)
-        return call.structure.filled_with(found) if out is None else out
+        run = self._run(products.gradient, call, out=out, out_shapes=lambda _: self._shapes)
+        gradient = call.structure.filled_with(run.outputs[1:]) if out is None else out
+        return self._answer("gradient", run, gradient, out=out)
 
     def value_gradient_and_hessian(
         self, x: Any, *args: Any, out: Any = None
     ) -> tuple[Any, Any, Any]:
         """`f(x, *args)`, its gradient and its Hessian, which fills `out` if given."""
-        call, product = self._call(x, args), _HESSIANS[self._sparse]
-        if out is not None and call.count == 1 and not self._sparse:
-            shapes, hessian = [self._shapes[0] * 2], out
-            value, *found = self._run(product, call, out=out, out_shapes=lambda _: shapes)
-        else:
-            value, *found = self._run(product, call)
-            arranged = sparse_hessian if self._sparse else dense_hessian
-            hessian = arranged(call, found[call.count :], out)
-        return value, call.structure.filled_with(found[: call.count]), hessian
+        if (found := self._cache.entries["value_gradient_and_hessian"](x, args, out)) is None:
+            run, matrix = self._hessian(x, args, out)
+            gradient = run.call.structure.filled_with(run.outputs[1 : 1 + run.call.count])
+            found = run.outputs[0], gradient, matrix
+            self._answer("value_gradient_and_hessian", run, found, out=out)
+        return found  # type: ignore[no-any-return]
 
-    @tries_direct_route()
     def hessian(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The Hessian of `f(x, *args)`, exactly symmetric, in blocks for several inputs."""
-        product = _HESSIANS[self._sparse]
-        return self._matrix_alone(self.value_gradient_and_hessian, product, x, args, out)
+        if (found := self._cache.entries["hessian"](x, args, out)) is not None:
+            return found
+        return self._answer("hessian", *self._hessian(x, args, out), out=out)
 
     def hvp(self, x: Any, v: Any, *args: Any) -> Any:
         """The Hessian times `v`, with no matrix formed."""
-        route = self._hvp_route
-        if route and not args and route.is_open:
-            product = np.empty(route.shape, route.dtype)
-            if not math.isnan(route.run(product, x, v)):
-                return product
+        if (found := self._cache.entries["hvp"](x, args, v)) is not None:
+            return found
         call = self._call(x, args)
-        found = self._run(products.hvp, call, lambda _: direction(call, v))
-        self._hvp_route = None if args else self._direct_route(products.hvp)
-        return call.structure.filled_with(found[1 + call.count :])
+        run = self._run(products.hvp, call, lambda _: direction(call, v))
+        product = call.structure.filled_with(run.outputs[1 + call.count :])
+        return self._answer("hvp", run, product, v=v)
+
+    def _hessian(self, x: Any, args: tuple[Any, ...], out: Any) -> tuple[Run, Any]:
+        call, product = self._call(x, args), _HESSIANS[self._sparse]
+        if out is not None and call.count == 1 and not self._sparse:
+            shapes = [self._shapes[0] * 2]
+            return self._run(product, call, out=out, out_shapes=lambda _: shapes), out
+        run, arranged = self._run(product, call), sparse_hessian if self._sparse else dense_hessian
+        return run, arranged(call, run.outputs[1 + call.count :], out)
 
 
 def jacobian_(out: Any, tape: JacobianTape, x: Any, *args: Any) -> Any:

@@ -16,6 +16,8 @@ _NAMES = "__module__", "__name__", "__qualname__", "__doc__"
 class Wrapper(Unhooked):
     """An object that passes for the function that it wraps, as a method and in a pickle too."""
 
+    _WRAPPED = ("_function", "_rules")
+
     def __init__(self, function: Function) -> None:
         if not callable(function):
             raise TypeError(f"expected a function, got a {type(function).__name__}")

@@ -1,6 +1,7 @@
 """A call of the user's function, taken apart into arrays and the signature they belong to."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +12,9 @@ from reversediff.primitives.core import FLOAT, Spec, Traced, Value, is_float, sp
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import Recording, record_call
 from reversediff.recording.structures.derived import withhold_derived
-from reversediff.recording.structures.trees import Structure, argument_leaf, flatten, input_leaf
+from reversediff.recording.structures.leaves import argument_leaf, input_leaf, vector_leaf
+from reversediff.recording.structures.trees import Leaf, flatten
 from reversediff.rolling.reroll import reroll
-from reversediff.tape.columns import Purpose
 from reversediff.tracked.base import Recorded, snapshot
 
 Function: TypeAlias = Callable[..., Any]
@@ -51,89 +52,72 @@ class Call:
     Args:
         reads_args: Make the arrays and floats in `args` inputs of the recording too, so that
             replays read them afresh. Otherwise `f` receives `args` as they are.
+        is_one_array: Take a tuple of numbers for one array, and not for several inputs.
 
     Attributes:
         leaves: The arrays of `x`, then those of `args`.
         count: How many of them belong to `x`, and so are differentiated.
+        structures: The forms of `x` and, if they are read, of `args`. The first is `structure`.
+        objects: The settings in them that the key knows only by their types.
         key: The signature: equal for two calls only if a recording of one may serve the other.
         is_tracked: Whether an enclosing recording is differentiating any of the leaves.
     """
 
-    def __init__(self, x: Any, args: Any = (), *, reads_args: bool = False) -> None:
-        self.x, self.args = x, as_arguments(args)
-        leaves, self.structure = flatten(x, input_leaf)
+    def __init__(
+        self, x: Any, args: Any = (), *, reads_args: bool = False, is_one_array: bool = False
+    ) -> None:
+        is_vector = is_one_array and isinstance(x, tuple) and vector_leaf(x, False) is not None
+        leaves, self.structure = flatten(x, vector_leaf if is_vector else input_leaf)
+        self.x, self.args = leaves[0] if is_vector else x, as_arguments(args)
         if not leaves and not isinstance(x, dict | tuple):
             raise TypeError(f"expected numbers or arrays to differentiate, got {x!r}")
         self.count = len(leaves)
-        more: list[Value] = []
-        self._args_structure: Structure | None = None
+        self.structures = [self.structure]
         if reads_args:
-            more, self._args_structure = flatten(self.args, argument_leaf)
-        self.leaves = [_settled(leaf) for leaf in (*leaves, *more)]
-        self.key: Hashable = self.structure.key, self._args_structure and self._args_structure.key
+            more, structure = flatten(self.args, argument_leaf)
+            leaves += more
+            self.structures.append(structure)
+        self.leaves = [_settled(leaf) for leaf in leaves]
+        self.key: Hashable = tuple([structure.key for structure in self.structures])
         self.is_tracked = contains_traced(self.leaves)
 
-    def repeated(self, x: Any, args: tuple[Any, ...]) -> "Call":
-        """This call with other values, which must have the same `plain_signature`."""
-        call = object.__new__(Call)
-        call.__dict__.update(self.__dict__)
-        call.x, call.args, call.leaves = x, args, [x, *args]
-        if float in map(type, args):
-            call.leaves = [FLOAT.type(v) if type(v) is float else v for v in call.leaves]
-        return call
+    @cached_property
+    def objects(self) -> list[Any]:
+        return [setting.value for structure in self.structures for setting in structure.objects()]
 
     @property
     def specs(self) -> list[Spec]:
         return [spec_of(leaf) for leaf in self.leaves[: self.count]]
 
-    def invoke(self, f: Function, leaves: Sequence[Value]) -> Any:
-        x = self.structure.filled_with(leaves[: self.count])
+    def arguments(self, leaves: Sequence[Value]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The function's differentiated arguments and its others, made of these leaves."""
+        supply = iter(leaves)
+        x, *args = [structure.fill(supply) for structure in self.structures]
         withhold_derived(x)
-        structure = self._args_structure
-        args = self.args if structure is None else structure.filled_with(leaves[self.count :])
-        return f(*(x if type(x) is tuple else (x,)), *args)
+        return x if type(x) is tuple else (x,), args[0] if args else self.args
 
-    def record(
-        self,
-        f: Function,
-        rule: ResultRule,
-        *,
-        keeps_values: bool,
-        purpose: Purpose = Purpose.ONE_CALL,
-    ) -> Recording:
+    def invoke(self, f: Function, leaves: Sequence[Value]) -> Any:
+        x, args = self.arguments(leaves)
+        return f(*x, *args)
+
+    def record(self, f: Function, rule: ResultRule, *, keeps_values: bool) -> Recording:
         return record_call(
             lambda leaves: rule(self.invoke(intercepted(f), leaves)),
             self.leaves,
             [index < self.count for index in range(len(self.leaves))],
             keeps_values=keeps_values,
-            purpose=purpose,
         )
 
     def like_x(self, vector: Any, name: str) -> list[Value]:
         """The leaves of a vector that must have the form of `x`."""
-        leaves = flatten(vector, input_leaf)[0]
+        leaves = Call(vector, is_one_array=type(self.structure) is Leaf).leaves
         if len(leaves) != self.count:
             raise ValueError(f"{name} must have {self.count} arrays as x has, not {len(leaves)}")
         return [fitted(leaf, spec, name) for leaf, spec in zip(leaves, self.specs, strict=True)]
 
 
-def plain_signature(x: Any, args: tuple[Any, ...]) -> list[Any] | None:
-    """A cheap signature for the usual call, whose values are leaves as they stand. Else None."""
-    if type(x) is not np.ndarray or x.dtype != FLOAT:
-        return None
-    signature: list[Any] = [x.shape]
-    for value in args:
-        if type(value) is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
-            signature += value.shape, value.dtype
-        elif type(value) is float:
-            signature.append("float")
-        else:
-            return None
-    return signature
-
-
 def fitted(vector: Any, spec: Spec, name: str) -> Value:
-    array = input_leaf(vector, False)
+    array = vector_leaf(vector, False)
     if array is None:
         raise TypeError(f"expected {name} to be numbers, got a {type(vector).__name__}")
     if array.shape != spec.shape:

@@ -1,9 +1,12 @@
 """Handing results over, and checking and filling `out=`."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from reversediff.operands.wrappers import refuse_unknown_subclass
 from reversediff.primitives.core import Array, Shape, Spec, Traced, Value
@@ -40,10 +43,20 @@ def fill(arrays: Sequence[Value], results: Sequence[Value]) -> None:
             array[...] = result
 
 
-def direct_target(array: Value, spec: Spec, inputs: Sequence[Value]) -> Array | None:
-    """`array`, if an executor can write straight into it."""
-    is_plain = type(array) is np.ndarray and array.dtype == spec.dtype and array.flags.carray
-    return array if is_plain and not any(np.may_share_memory(array, x) for x in inputs) else None
+def direct_targets(
+    arrays: Sequence[Value], specs: Sequence[Spec], inputs: Sequence[Value]
+) -> list[Array | None]:
+    """Each of the arrays that an executor can write straight into, and None for the others."""
+    spans = sorted(byte_bounds(x) for x in inputs if type(x) is np.ndarray)
+    ends = [0, *accumulate((end for _, end in spans), max)]
+
+    def is_fit(array: Value, spec: Spec) -> bool:
+        if type(array) is not np.ndarray or array.dtype != spec.dtype or not array.flags.carray:
+            return False
+        start, end = byte_bounds(array)
+        return ends[bisect_left(spans, (end,))] <= start
+
+    return [x if is_fit(x, spec) else None for x, spec in zip(arrays, specs, strict=True)]
 
 
 def unboxed(outputs: Sequence[Value]) -> list[Value]:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from reversediff.derivatives import products
 from reversediff.derivatives.eager.sweep import Sweep
 from reversediff.engine.calls import Call, Function, ResultRule, as_graph
-from reversediff.engine.paths import Product
+from reversediff.engine.path import Product
 from reversediff.engine.programs import derivative_of, optimise
 from reversediff.engine.singular.detection import has_singular_step
 from reversediff.engine.singular.resolution import carefully, singular_nodes
@@ -29,7 +29,7 @@ def evaluate_once(
     is_swept = product is products.gradient or product is products.value
     recording = record_smoothly(Subject.of(call, f, rule), order_of(product), keeps_values=is_swept)
     if not is_swept:
-        return _product_of(recording, product, call.count, vectors), recording
+        return product_of(recording, product, call.count, vectors), recording
     outputs = [result.copy() for result in recording.results]
     if product is products.gradient:
         outputs += swept(recording, outputs[0].dtype.type(1), consume=True)
@@ -49,10 +49,10 @@ def swept(recording: Recording, seed: Value, *, consume: bool) -> list[Value]:
 def adjoints_by_graph(recording: Recording, seed: Value) -> list[Value]:
     """What a sweep would give, were it not for a singular point."""
     count = len(recording.inputs)
-    return _product_of(recording, products.vjp, count, lambda _: [seed])[len(recording.outputs) :]
+    return product_of(recording, products.vjp, count, lambda _: [seed])[len(recording.outputs) :]
 
 
-def _product_of(
+def product_of(
     recording: Recording, product: Product, count: int, vectors: Vectors | None
 ) -> list[Value]:
     """A product by the recording's first `count` inputs, on plain or tracked values."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.engine.calls import Call, Function
+from reversediff.recording.structures.trees import Leaf
 
 ARRAY = "an array or a number"
 
@@ -31,7 +32,7 @@ def as_shapes(x: Any) -> Any:
 
 def container_of(call: Call) -> str:
     """What kind of thing `x` is, in words."""
-    if not isinstance(call.x, tuple | dict) and call.structure.build is next:
+    if type(call.structure) is Leaf:
         return ARRAY
     return "a dict" if isinstance(call.x, dict) else f"a {type(call.x).__name__} of arrays"
 

@@ -156,8 +156,7 @@ class Program:
         from reversediff.native.executor import Native
 
         logger.debug("compiling a program of %d nodes", len(graph.nodes))
-        highest = len(self.output_specs) - 1 if self._primal_outputs == 1 else 0
-        return Native(graph, highest=highest)
+        return Native(graph)
 
     def _unchecked_graph(self) -> Graph:
         if self._matrix is not None:
@@ -186,7 +185,11 @@ class Program:
     @property
     def direct(self) -> "DirectCall | None":
         """The quickest way in, if the executor has one."""
-        return getattr(self._executor[0], "direct", None) if self._executor else None
+        if self.tier is not Tier.NATIVE:
+            return None
+        executor, has_checksum = self.executor()
+        direct: DirectCall | None = executor.direct(has_checksum=has_checksum)
+        return direct
 
     def run_rows(
         self, batched: Sequence[Array], shared: Sequence[Array]

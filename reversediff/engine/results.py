@@ -7,8 +7,9 @@ from typing import Any
 from reversediff.engine.calls import scalar_result
 from reversediff.primitives.core import FLOAT, Traced, Value
 from reversediff.recording.recorder import Nested
+from reversediff.recording.structures.leaves import result_leaf
 from reversediff.recording.structures.reach import reachable
-from reversediff.recording.structures.trees import Structure, flatten, result_leaf
+from reversediff.recording.structures.trees import Structure, flatten
 
 
 class Form:
@@ -18,11 +19,11 @@ class Form:
         self._skeleton = skeleton
 
     @cached_property
-    def _structure(self) -> Structure:
+    def structure(self) -> Structure:
         return flatten(self._skeleton, result_leaf)[1]
 
     def filled_with(self, leaves: Sequence[Value]) -> Any:
-        return self._structure.filled_with(leaves)
+        return self.structure.filled_with(leaves)
 
 
 def nested_result(result: Any) -> Nested:

@@ -60,13 +60,11 @@ class Native:
     """Machine code for a graph.
 
     Attributes:
-        direct: A quicker call, for a function of one or two arrays whose output number `highest`
-            is its last derivative. Otherwise None.
         cost: An estimate of one call's work, in simple vector operations.
         returns_to_python: Whether any primitive had no lowering.
     """
 
-    def __init__(self, graph: Graph, *, highest: int = 0) -> None:
+    def __init__(self, graph: Graph) -> None:
         statements, failed, pool = lower(with_powers_shared(graph))
         statements, self.cost = schedule(fuse(statements, failed), pool, vector_lanes())
         arena = plan_arena(statements)
@@ -79,22 +77,29 @@ class Native:
         self._constants, self._callbacks.listed = module.constants, module.callbacks
         self.returns_to_python = bool(module.callbacks)
 
-        entries = [
+        self._graph_inputs = len(graph.inputs)
+        self._direct: DirectCall | None = None
+        entries = (
             entry_points.from_tuple(len(self.specs)),
             without_gil("call", ["ptr", "ptr", "i64"]),
-        ]
-        inputs, outputs = graph.input_specs, [node.spec for node in graph.outputs[: highest + 1]]
-        self.direct: DirectCall | None = None
-        if DirectCall.can_serve(inputs, outputs) and not module.callbacks:
-            is_long = self.cost > _LONG_CALL
-            self.direct = DirectCall(
-                inputs, outputs, arena.size, self.threads, releases_gil=is_long
-            )
-            entries.append(self.direct.entry_point)
+        )
         self.code = MachineCode(module.text(*entries))
         self._call = self.code.function("call_without_gil", _CALL)
-        if self.direct:
-            self.direct.link(self.code, self._constants)
+
+    def direct(self, *, has_checksum: bool) -> DirectCall | None:
+        """A quicker way to call it, unless it spends its time in Python anyway."""
+        if self._direct is None and not self.returns_to_python:
+            self._direct = DirectCall(
+                self.code.address_of("core"),
+                self.specs[: self._graph_inputs],
+                self.specs[self._graph_inputs : len(self.specs) - has_checksum],
+                has_checksum=has_checksum,
+                arena_bytes=self.bytes,
+                threads=self.threads,
+                releases_gil=self.cost > _LONG_CALL,
+                held=(self.code, self._constants),
+            )
+        return self._direct
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Fill `outputs`. Raises GuardFailed off the recorded path."""

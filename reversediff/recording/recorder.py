@@ -10,10 +10,10 @@ import reversediff.functions  # noqa: F401  (registers what tracked values can d
 from reversediff.errors import TapeLimitError, at_user_line
 from reversediff.graph.nodes import building
 from reversediff.primitives.core import Value
+from reversediff.recording.leftovers import tidied
 from reversediff.tape.columns import ELEMENT_BITS, Purpose, Tape
 from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import Recorded, current_tape, present, snapshot
-from reversediff.tracked.leftovers import tidied
 
 # With fewer recordings than this in progress, a RecursionError is the function's own doing.
 _DEEP = 10
@@ -31,7 +31,7 @@ class Recording(NamedTuple):
     """A finished tape, with references to its inputs and results.
 
     Attributes:
-        inputs: The leaves that the function was given, then the Params in `tape.params`.
+        inputs: The leaves that the function was given, then the inputs made while it ran.
         captured: The constants that an enclosing recording tracks.
         form: How the results were nested, if they came as `Nested`.
     """
@@ -67,18 +67,21 @@ def record_call(
     *,
     keeps_values: bool,
     purpose: Purpose = Purpose.ONE_CALL,
+    watchers: tuple[Any, ...] = (),
 ) -> Recording:
     """Record `run`, which takes the tracked leaves and returns a list of arrays or scalars."""
-    tape = Tape(keeps_values=keeps_values, purpose=purpose, outer=current_tape.get())
+    outer = current_tape.get()
+    tape = Tape(keeps_values=keeps_values, purpose=purpose, outer=outer)
+    tape.watchers = watchers or tape.watchers
     pairs = zip(leaves, differentiated, strict=True)
     tracked = [track_input(tape, leaf, differentiated=flag) for leaf, flag in pairs]
     token = current_tape.set(tape)
     try:
-        with building(None), tidied():
+        with building(None), tidied(tape):
             results = run(tracked)
             outputs = [_reference_on(tape, snapshot(result)) for result in results]
     except RecursionError as error:
-        if (depth := _depth_of(tape)) < _DEEP:
+        if (depth := 1 + _depth_of(outer)) < _DEEP:
             raise
         raise TapeLimitError(
             at_user_line(
@@ -89,7 +92,7 @@ def record_call(
         ) from error
     finally:
         current_tape.reset(token)
-        tape.close()
+        tape.watchers = ()
     inputs = [number << ELEMENT_BITS for number in tape.inputs]
     form = results.form if type(results) is Nested else None
     return Recording(tape, inputs, outputs, tape.captured, form)

@@ -9,7 +9,8 @@ import numpy as np
 from reversediff.api.gradient_tape import GradientTape
 from reversediff.engine.calls import Function, as_arguments
 from reversediff.primitives.core import Array
-from reversediff.recording.structures.trees import flatten, input_leaf
+from reversediff.recording.structures.leaves import input_leaf
+from reversediff.recording.structures.trees import flatten
 from reversediff.sharding.shipments import Manifest, Parcel, Shipment
 
 # How many seconds to wait for a result before asking whether its worker is still alive.

@@ -31,7 +31,7 @@ from reversediff.primitives.core import (
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.movement import window
 from reversediff.sites import Site, user_frame
-from reversediff.tape.hazards import Hazards, raises_float_errors
+from reversediff.tape.numpy_state import raises_float_errors
 
 # A reference is `number << ELEMENT_BITS`, plus `1 + position` for one element.
 ELEMENT_BITS = 35
@@ -39,6 +39,8 @@ ELEMENT_MASK = (1 << ELEMENT_BITS) - 1
 
 # Constants above this size are compared with their earlier copy rather than copied again.
 _WORTH_SHARING = 64
+
+_PIECE = 8192
 _SAMPLES = 8
 _MOST_SHARED_NUMBERS = 256
 
@@ -140,7 +142,8 @@ class Tape:
         memo: What called graphs and primitives keep for as long as the recording lasts.
         recent_sites: The last site met at each offset into bytecode, which may be another code's.
         known_kinds: By primitive, the values of its parameters, and each operand's shape and dtype.
-        hazards: On a tape for replay, what the function did that a replay cannot.
+        watchers: What learns the assumptions of this recording and those around it, if any does.
+        raising: A line that ran while floating-point errors or warnings could steer the function.
     """
 
     def __init__(
@@ -154,9 +157,8 @@ class Tape:
         self.outer = outer
         self.params: dict[Any, Value] = {}
         self.memo: dict[Any, Any] = {}
-        self.hazards: Hazards | None = outer.hazards if outer is not None else None
-        if purpose is Purpose.REPLAY:
-            self.hazards = Hazards()
+        self.watchers: tuple[Any, ...] = outer.watchers if outer is not None else ()
+        self.raising: Site | None = None
         self.kinds: list[Kind] = []
         self.sites: list[Site] = []
         self.values: list[Value] = []
@@ -215,14 +217,10 @@ class Tape:
         """Add a leaf that later changes to `value` cannot reach."""
         if type(value) is not np.ndarray:
             return self.add_leaf(value)
-        if value.size <= _WORTH_SHARING:
-            self._hold(value.nbytes + _ARRAY_HEADER)
-            reference = self.add_leaf(copy := value.copy("K") if value.ndim else value[()])
-        else:
-            copy = self.value_of(reference := self._add_shared_copy(value))
-        if self.hazards is not None:
-            self.hazards.note_source(value, copy)
-        return reference
+        if value.size > _WORTH_SHARING:
+            return self._add_shared_copy(value)
+        self._hold(value.nbytes + _ARRAY_HEADER)
+        return self.add_leaf(value.copy("K") if value.ndim else value[()])
 
     def _add_shared_copy(self, value: Value) -> int:
         """Find a constant by its contents, since a loop may compute it anew at every step.
@@ -297,10 +295,15 @@ class Tape:
         key = id(frame.f_code) + frame.f_lasti
         if (site := self._known_sites.get(key)) is None:
             site = self._known_sites[key] = Site(frame)
-            if self.hazards is not None and raises_float_errors():
-                self.hazards.raising = site
+            if self.watchers and raises_float_errors():
+                self.note_raising(site)
         self.recent_sites[frame.f_lasti] = site
         return site
+
+    def note_raising(self, site: Site) -> None:
+        self.raising = site
+        if self.outer is not None:
+            self.outer.note_raising(site)
 
     def _hold(self, size: int) -> None:
         self._bytes_left -= size
@@ -356,4 +359,9 @@ def same_bits(a: Value, b: Value) -> bool:
         return False
     if a.size <= _WORTH_SHARING or a.itemsize > 8:
         return bool(a.tobytes() == b.tobytes())
-    return bool((a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")).all())
+    a, b = a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")
+    if not (a.flags.forc and a.strides == b.strides):
+        return bool((a == b).all())
+    # In pieces, which stay in the cache and need no array as long as these.
+    a, b = a.ravel("K"), b.ravel("K")
+    return all((a[i : i + _PIECE] == b[i : i + _PIECE]).all() for i in range(0, a.size, _PIECE))

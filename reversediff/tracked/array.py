@@ -19,7 +19,7 @@ from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import strided
 from reversediff.primitives.registry import IMPLEMENTATIONS, missing_rule
-from reversediff.tape.hazards import address_of
+from reversediff.tape.numpy_state import address_of
 from reversediff.tracked.base import (
     FACES,
     Recorded,

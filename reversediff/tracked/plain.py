@@ -9,7 +9,6 @@ from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.operands.wrappers import Wrapper
 from reversediff.primitives.core import Value
 from reversediff.tracked.base import Tracked, carries_derivative, guarded_value, peek
-from reversediff.tracked.leftovers import is_untracked
 
 # What the calls below return when the arguments cannot be made plain.
 DECLINED = object()
@@ -95,3 +94,8 @@ def as_guarded(value: Any) -> Any:
         # A write into this copy would never reach the tracked array.
         plain.flags.writeable = False
     return plain
+
+
+def is_untracked(value: Any) -> bool:
+    """Whether `value` is a TrackedArray into which nothing tracked has been written."""
+    return hasattr(type(value), "_plain_view") and bool(value._is_untracked)

@@ -18,8 +18,8 @@ def test_array_args_take_new_values(record):
     close(rd.gradient(f, w, args=(X, y)), [11, 12])
 
 
-def test_closed_over_array_is_copied(record):
-    """Stale data: a later change to a closed-over array reaches the tape."""
+def test_closed_over_array_is_followed(record):
+    """Stale data: the tape keeps a closed-over array as it was."""
     weights = arr([1, 2, 3])
 
     def f(x):
@@ -28,6 +28,6 @@ def test_closed_over_array_is_copied(record):
     tape = record(f, np.ones(3))
     weights[:] = 100
     value, grad = tape.value_and_gradient(arr([1, 2, 3]))
-    close(value, 36)
-    close(grad, [2, 8, 18])
+    close(value, 1400)
+    close(grad, [200, 400, 600])
     close(rd.gradient(f, arr([1, 2, 3])), [200, 400, 600])

@@ -56,12 +56,6 @@ def wrong_result(rule: Function, role: str, expected: str, got: object) -> Value
     return ValueError(f"{place}{name}, {role}, must return {expected}, but returned {got}")
 
 
-def note_hidden_branch(tape: Tape) -> None:
-    """Two recordings may now differ with no guard on their tapes to account for it."""
-    if tape.hazards is not None:
-        tape.hazards.hides_branches = True
-
-
 @contextmanager
 def sealed() -> Iterator[None]:
     """Run the user's code as if nothing were being recorded, out of reach of existing tapes."""

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from reversediff.api.extending.annotation import (
-    note_hidden_branch,
     record_outcome,
     recording_tape,
     sealed,
@@ -24,7 +23,6 @@ from reversediff.derivatives.batch import batch
 from reversediff.derivatives.forward import push_forward
 from reversediff.engine.calls import Function, array_result, as_graph
 from reversediff.engine.extending.called_graph import CalledGraph
-from reversediff.engine.extending.watch import Watch
 from reversediff.engine.programs import optimise
 from reversediff.errors import PathChangedError, at_user_line, raise_if_from_signal
 from reversediff.graph.nodes import Graph, building, is_building, trace
@@ -34,6 +32,7 @@ from reversediff.primitives.core import DType, Shape, Value, is_float, spec_of
 from reversediff.primitives.elementwise import Elementwise, as_dtype
 from reversediff.primitives.guards import guard
 from reversediff.printing.source import as_function
+from reversediff.recording import assumptions
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import record_call
 from reversediff.tracked.base import peek, present, record, snapshot
@@ -120,7 +119,7 @@ class _Piecewise:
         self.function, self.name = function, name
         self.paths = [_Path(first)]
         self.dtype: DType = first.outputs[0].dtype
-        self.watch = Watch(function)
+        self.assumptions = assumptions.snapshot(function)
         self.primitive: Callable[[Order], _Derivative] = cache(partial(_Derivative, self))
 
     def evaluate(self, order: Order, *arrays: Value) -> Value:
@@ -140,11 +139,11 @@ class _Piecewise:
         return result[()]
 
     def _record(self, scalars: Sequence[Value]) -> _Path:
-        if not self.watch.is_unchanged:
+        if not self.assumptions.holds():
             raise PathChangedError(f"what {self.name} closes over has changed since it was called")
         with sealed():
             path = _Path(_recorded(self.function, scalars)[0])
-        self.watch = Watch(self.function)
+        self.assumptions = assumptions.snapshot(self.function)
         if len(self.paths) < _MOST_PATHS:
             self.paths.append(path)
         return path
@@ -201,10 +200,8 @@ class Forward(Wrapper):
         plain = [peek(x) for x in snapshots]
         key = Forward, identity(self._function), *(x.dtype for x in plain)
         try:
-            if (known := tape.memo.get(key)) is None or not known.watch.is_unchanged:
+            if (known := tape.memo.get(key)) is None or not known.assumptions.holds():
                 graph, captured = _recorded(self._function, [x.flat[0] for x in plain])
-                if graph.effects:
-                    note_hidden_branch(tape)
                 if captured:
                     return self._with_captured(graph, snapshots, captured)
                 known = tape.memo[key] = _Piecewise(self._function, self._name, graph)
@@ -212,8 +209,10 @@ class Forward(Wrapper):
         except Exception as error:
             raise_if_from_signal(error)
             # On the caller's own tape, branches and errors are guarded like any others.
-            note_hidden_branch(tape)
             return self._one_by_one(arrays, shape)
+        if known.paths[0].graph.effects:
+            for watcher in tape.watchers:
+                watcher.assume_at_end(self._function)
         return record_outcome(known.primitive(()), snapshots, {}, outcome)
 
     def _with_captured(self, graph: Graph, arrays: list[Value], captured: list[Value]) -> Value:

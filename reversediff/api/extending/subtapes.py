@@ -14,7 +14,6 @@ import numpy as np
 from reversediff.api.extending.annotation import (
     array_leaf,
     is_narrow_float,
-    note_hidden_branch,
     recording_tape,
     split_arguments,
 )
@@ -22,7 +21,6 @@ from reversediff.api.wrapper import Wrapper
 from reversediff.bounds import current_limits
 from reversediff.engine.calls import as_graph
 from reversediff.engine.extending.called_graph import CalledGraph
-from reversediff.engine.extending.watch import Watch
 from reversediff.engine.programs import logger, optimise
 from reversediff.errors import (
     ReverseDiffError,
@@ -31,13 +29,14 @@ from reversediff.errors import (
     at_user_line,
     raise_if_from_signal,
 )
-from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import is_building
 from reversediff.primitives.core import Value, is_float
 from reversediff.primitives.layout import Layout
+from reversediff.recording.assumptions import Assumptions, Observer
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import record_call
-from reversediff.recording.structures.trees import Structure, flatten
+from reversediff.recording.structures.reach import reachable
+from reversediff.recording.structures.trees import Leaf, Structure, flatten
 from reversediff.tape.columns import Kind, Tape
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Recorded, current_tape, peek, present, record, snapshot
@@ -59,6 +58,8 @@ class _Body:
 
     Attributes:
         captured: The tracked values that it closes over, which follow its other operands.
+        assumptions: None if it stands for the call that recorded it, and no other.
+        arrays: The tracked arrays that it reaches other than through its arguments.
         form: That of its result. The graph's outputs are the leaves, then the `written` operands.
         written: The positions of the operands that it changes in place.
         returned: For each leaf of the result that is one of the operands, that one's position.
@@ -66,17 +67,21 @@ class _Body:
 
     graph: CalledGraph
     captured: list[Value]
-    watch: Watch
+    assumptions: Assumptions | None
+    arrays: list[TrackedArray]
     form: Structure
     written: list[int]
     returned: dict[int, int]
+
+    def holds(self, objects: Sequence[Any] = ()) -> bool:
+        return self.assumptions is not None and self.assumptions.holds(objects)
 
     def call(self, snapshots: Sequence[Value]) -> list[Value]:
         results = present(record(self.graph, [*snapshots, *self.captured], {}))
         return [results] if self.graph.is_bare else list(results)
 
     def deliver(self, results: list[Value], leaves: Sequence[Value]) -> Any:
-        if self.form.build is next and not (self.form.is_float or self.written or self.returned):
+        if type(form := self.form) is Leaf and not (form.is_float or self.written or self.returned):
             return results[0]
         for position in reversed(self.written):
             leaves[position][...] = results.pop()
@@ -88,7 +93,7 @@ class _Body:
         """Whether its writes would reach nothing but the operands that they are meant for."""
         for position in self.written:
             target = leaves[position]
-            arrays = [x for x in (*leaves, *self.watch.arrays) if type(x) is TrackedArray]
+            arrays = [x for x in (*leaves, *self.arrays) if type(x) is TrackedArray]
             if type(target) is not TrackedArray:
                 return False
             if sum(x._storage is target._storage for x in arrays) > 1:
@@ -121,7 +126,7 @@ class _Memo:
         if self.latest is None:
             return DECLINED
         body, kinds = self.latest
-        if len(args) + len(body.captured) != kinds[0].arity or not body.watch.is_unchanged:
+        if len(args) + len(body.captured) != kinds[0].arity or not body.holds():
             return DECLINED
         if body.written and not body.accepts(args):
             return DECLINED
@@ -188,9 +193,11 @@ class Subtape(Wrapper):
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, leaves = self._function, args
         key: Hashable
+        objects: list[Any] = []
         if kwargs or not _SIMPLE.issuperset(map(type, args)):
             found, structure = split_arguments((args, kwargs))
             leaves, key = tuple(found), structure.key
+            objects = [setting.value for setting in structure.objects()]
         else:
             key = tuple([(x.shape, x.dtype) for x in args])
         tape = None if is_building() else recording_tape(map(snapshot, leaves))
@@ -204,7 +211,7 @@ class Subtape(Wrapper):
 
         snapshots = [memo.snapshot(position, leaf) for position, leaf in enumerate(leaves)]
         for body in memo.bodies.get(key, ()):
-            if body.watch.is_unchanged and body.accepts(leaves):
+            if body.holds(objects) and body.accepts(leaves):
                 try:
                     results = body.call(snapshots)
                 except Exception as error:
@@ -214,7 +221,7 @@ class Subtape(Wrapper):
                     memo.note(tape, body, args)
                 return body.deliver(results, leaves)
         try:
-            body = self._record(memo, key, (args, kwargs), snapshots)
+            body = self._record(tape, memo, key, (args, kwargs), snapshots)
             if not body.accepts(leaves):
                 raise _NotCallable("it writes into an argument that is plain, or shares memory")
             results = body.call(snapshots)
@@ -224,10 +231,7 @@ class Subtape(Wrapper):
             raise_if_from_signal(error)
             reason = str(error) or "it lies on the edge of a branch"
         else:
-            if body.graph.body.effects:
-                note_hidden_branch(tape)
             return body.deliver(results, leaves)
-        note_hidden_branch(tape)
         # Run on the caller's own tape, an error that `f` goes on to catch is guarded as usual.
         result = intercepted(function)(*args, **kwargs)
         memo.inlined.add(key)
@@ -242,7 +246,7 @@ class Subtape(Wrapper):
             warnings.warn(at_user_line(message), ReverseDiffWarning, stacklevel=4)
 
     def _record(
-        self, memo: _Memo, key: Hashable, arguments: Any, snapshots: Sequence[Value]
+        self, tape: Tape, memo: _Memo, key: Hashable, arguments: Any, snapshots: Sequence[Value]
     ) -> _Body:
         # Recorded at every call, a checkpoint still saves memory, but a subtape is only slow.
         limit = current_limits().paths
@@ -252,17 +256,13 @@ class Subtape(Wrapper):
                 "closes over keep changing"
             )
         memo.recordings += 1
-        structure = split_arguments(arguments)[1]
-        settings, keywords = structure.filled_with([None] * len(snapshots))
-        before = Watch(self._function, *settings, *keywords.values())
-        random_state = before.random_state()
-        run = _Run(self._function, structure, before)
-        current = [x for bodies in memo.bodies.values() for x in bodies if x.watch.is_unchanged]
+        observer = Observer(outer=tape.watchers[0] if tape.watchers else None, pins=True)
+        run = _Run(self._function, split_arguments(arguments)[1], observer)
         values, flags = [peek(x) for x in snapshots], [is_float(x) for x in snapshots]
         try:
-            recording = record_call(run, values, flags, keeps_values=False)
+            recording = record_call(run, values, flags, keeps_values=False, watchers=observer.chain)
         finally:
-            if run.tape is not None and before.reaches(run.tape):
+            if run.has_escaped():
                 raise _EscapedWrite(
                     at_user_line(
                         f"The {self._label} writes into an array that it closes over, which later",
@@ -273,17 +273,11 @@ class Subtape(Wrapper):
         logger.debug("recorded %d instructions of the %s", len(recording.tape), self._label)
         called = CalledGraph(self._label, optimise(graph), recomputed=self._is_recomputed)
         captured = [snapshot(x) for x in inputs[len(snapshots) :]]
-        # Comparing an array no larger than the body's own values costs less than running it.
-        sizes = (node.size for node, _ in all_nodes(graph) if not node.has_several_results)
-        watch = before.renewed(sum(sizes))
-        body = _Body(called, captured, watch, run.form, run.written, run.returned)
-        # What the function itself changed, such as a count of its calls, dates no recording.
-        for other in current:
-            if not other.watch.is_unchanged:
-                other.watch = other.watch.renewed()
-        if before.random_state() == random_state:
-            others = [other for other in memo.bodies.get(key, ()) if other.watch.is_unchanged]
-            memo.bodies[key] = [body, *others][:limit]
+        body = _Body(
+            called, captured, run.assumptions, run.arrays, run.form, run.written, run.returned
+        )
+        if body.assumptions is not None:
+            memo.bodies[key] = [body, *memo.bodies.get(key, ())][:limit]
         return body
 
 
@@ -302,28 +296,45 @@ class _Run:
 
     form: Structure
 
-    def __init__(self, function: Any, structure: Structure, watch: Watch) -> None:
-        self._function, self._structure, self._watch = function, structure, watch
+    def __init__(self, function: Any, structure: Structure, observer: Observer) -> None:
+        self._function, self._structure, self._observer = function, structure, observer
+        self.assumptions: Assumptions | None = None
         self.tape: Tape | None = None
         self.written: list[int] = []
         self.returned: dict[int, int] = {}
 
+    @property
+    def arrays(self) -> list[TrackedArray]:
+        return [x for x in self._observer.reads.objects() if type(x) is TrackedArray]
+
+    def has_escaped(self) -> bool:
+        """Whether a value of its tape has been stored in an object that predates the call."""
+        return self._reaches_tape([*self.arrays, *self._observer.reads.changed()])
+
+    def _reaches_tape(self, root: Any) -> bool:
+        storages = [array._storage for array in reachable(root, TrackedArray)]
+        stored = [x for each in storages for x in (each.version, *each.writes.values())]
+        values = (*reachable(root, Recorded), *stored)
+        return any(isinstance(x, Recorded) and x.tape is self.tape for x in values)
+
     def __call__(self, inputs: list[Value]) -> list[Value]:
-        tape = self.tape = current_tape.get()
-        assert tape is not None
+        self.tape = current_tape.get()
         originals = [snapshot(x) for x in inputs]
         args, kwargs = arguments = self._structure.filled_with(inputs)
         given, signature = flatten(arguments, array_leaf)
-        results, self.form = flatten(intercepted(self._function)(*args, **kwargs), array_leaf)
+        objects = [setting.value for setting in self._structure.objects()]
+        returned = self._observer.call(self._function, objects, *args, **kwargs)
+        results, self.form = flatten(returned, array_leaf)
+        self.assumptions = self._observer.finish()
 
         left, signature_after = flatten(arguments, array_leaf)
         if signature.key != signature_after.key or any(map(operator.is_not, given, left)):
             raise _NotCallable("it changes a container or an object that it is given")
-        if Watch(self.form.filled_with([None] * len(results))).reaches(tape):
+        if self._reaches_tape([setting.value for setting in self.form.objects()]):
             raise _NotCallable("it returns tracked values inside an object of another kind")
         positions = {id(x): i for i, x in enumerate(inputs) if type(x) is TrackedArray}
         self.returned = {i: positions[id(x)] for i, x in enumerate(results) if id(x) in positions}
-        shared = {id(x._storage) for x in (*inputs, *self._watch.arrays) if type(x) is TrackedArray}
+        shared = {id(x._storage) for x in (*inputs, *self.arrays) if type(x) is TrackedArray}
         for result in results:
             is_new = type(result) is TrackedArray and id(result) not in positions
             if is_new and id(result._storage) in shared:

@@ -5,7 +5,7 @@ import dis
 import numbers
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import compress
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,6 @@ from reversediff.api.extending.annotation import (
 from reversediff.api.extending.opaque import Flags, Routine, Values, merged, opaque
 from reversediff.api.wrapper import Wrapper
 from reversediff.engine.calls import Function
-from reversediff.engine.extending.watch import contents_of
 from reversediff.errors import (
     LostDerivativeError,
     MissingRuleError,
@@ -92,14 +91,21 @@ class Opaque(Wrapper):
             return
         code = function.__code__
         for name, cell in zip(code.co_freevars, function.__closure__, strict=True):
-            _, first = tape.memo.setdefault((code, id(cell)), (cell, contents_of(cell)))
-            if first is not contents_of(cell) and name not in _assigned_by(function):
+            _, first = tape.memo.setdefault((code, id(cell)), (cell, _contents_of(cell)))
+            if first is not _contents_of(cell) and name not in _assigned_by(function):
                 raise ReverseDiffError(
                     at_user_line(
                         f"{code.co_name} closes over `{name}`, which changed between calls.",
                         "Replays would see only the last value. Pass it as an argument instead.",
                     )
                 )
+
+
+def _contents_of(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # It is empty.
+        return cell
 
 
 def _assigned_by(function: FunctionType) -> set[str]:
@@ -190,7 +196,8 @@ def _results(owner: Opaque, structure: Structure, operands: Values) -> tuple[Val
 
     leaves, tree = flatten(owner._function(*args, **kwargs), noted)
     likes = {i: adapter.like(x) for i, x in enumerate(found) if (adapter := adapter_of(x))}
-    key = tree.key, *((index, labels) for index, (labels, _) in likes.items())
+    objects = [id(setting.value) for setting in tree.objects()]
+    key = tree.key, *objects, *((index, labels) for index, (labels, _) in likes.items())
     form = _Form(key, tree, {index: wrap for index, (_, wrap) in likes.items()})
     return [np.array(snapshot(leaf))[()] for leaf in leaves], form
 

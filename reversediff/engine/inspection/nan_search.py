@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reversediff.engine.inspection.sweeps import forward_nodes
-from reversediff.engine.paths import without_guards
+from reversediff.engine.path import without_guards
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node, building
 from reversediff.primitives.core import Update, Value, is_float

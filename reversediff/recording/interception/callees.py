@@ -7,7 +7,14 @@ patched, and outside a recording every hook hands back what it was given.
 
 import functools
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -61,27 +68,33 @@ def _substitute(callee: Any, tape: Tape) -> Any:
     if id(callee) in _STAND_INS:
         return _STAND_INS[id(callee)]
     if kind is FunctionType:
-        return _for_function(callee)
-    if kind is BuiltinFunctionType and type(callee.__self__) in (list, dict):
-        return callee
+        return _for_function(callee, tape)
+    if kind is BuiltinFunctionType and type(callee.__self__) in writes.CONTAINERS:
+        return writes.container_method(callee)
     if kind is DISPATCHER:
         return MethodType(_call_numerical, callee)
     if isinstance(callee, Unhooked):
         return callee
-    if tape.hazards is not None:
-        tape.hazards.note_call(callee)
-        if signals.is_setter_of_scipy(callee):
-            return partial(signals.set_modes, callee)
+    if tape.watchers and signals.is_setter_of_scipy(callee):
+        return partial(signals.set_modes, callee)
     return _ROUTES.get(kind, _for_object)(callee)
 
 
-def _for_function(function: FunctionType) -> Function:
+def _for_function(function: FunctionType, tape: Tape) -> Function:
     home = home_of(function.__globals__.get("__name__"))
     if home is not Home.USER and _decorates_users_function(function):
         home = Home.USER
     if home is Home.NUMERICAL or function in IMPLEMENTATIONS:
         return MethodType(_call_numerical, function)
-    return _follower.function(function) if home is Home.USER else with_marked_workers(function)
+    if home is not Home.USER:
+        return with_marked_workers(function)
+    return tape.watchers[0].follow(function) if tape.watchers else plain_follower.function(function)
+
+
+def _for_code(code: CodeType) -> CodeType:
+    tape = current_tape.get()
+    follower: Follower = tape.watchers[0].follower if tape and tape.watchers else plain_follower
+    return follower.code(code)
 
 
 def _decorates_users_function(function: FunctionType) -> bool:
@@ -192,7 +205,7 @@ def _entered(function: Any) -> Function:
     if isinstance(function, type):
         return MethodType(_construct, function)
     function = getattr(function, "_implementation", function)
-    return _follower.function(function) if type(function) is FunctionType else function
+    return plain_follower.function(function) if type(function) is FunctionType else function
 
 
 _call_numerical = MethodType(call_library, _entered)
@@ -209,23 +222,23 @@ def _following(hook: Any) -> Function:
     return FunctionType(hook.__code__, hook.__globals__, None, (intercepted,))
 
 
-_follower = Follower(
-    Hooks(
-        callee=intercepted,
-        owner=_following(operators.owner),
-        operand=_following(operators.operand),
-        identity=python_numbers.identity,
-        container=_following(operators.container),
-        accumulator=writes.accumulator,
-        target=_following(writes.target),
-        local_target=writes.local_target,
-        attribute_target=_following(writes.attribute_target),
-        global_value=writes.global_value,
-        pattern=introspection.pattern,
-        caught=writes.caught,
-        joined=formatting.join_parts,
-    )
+HOOKS = Hooks(
+    callee=intercepted,
+    owner=_following(operators.owner),
+    operand=_following(operators.operand),
+    identity=python_numbers.identity,
+    container=_following(operators.container),
+    accumulator=writes.accumulator,
+    target=_following(writes.target),
+    local_target=writes.local_target,
+    attribute_target=_following(writes.attribute_target),
+    global_value=writes.global_value,
+    cell_value=writes.cell_value,
+    pattern=introspection.pattern,
+    caught=writes.caught,
+    joined=formatting.join_parts,
 )
+plain_follower = Follower(HOOKS)
 
 # Keyed by identity, since not everything that can be called can be hashed.
-_STAND_INS = {id(f): ours for f, ours in stand_ins(intercepted, _follower.code).items()}
+_STAND_INS = {id(f): ours for f, ours in stand_ins(intercepted, _for_code).items()}

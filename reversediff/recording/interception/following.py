@@ -7,7 +7,7 @@ from functools import cache
 from types import CodeType, FunctionType
 
 from reversediff.recording.interception.hooks import Hooks
-from reversediff.recording.interception.rewrite import with_hooks
+from reversediff.recording.interception.rewrite import Rewriter
 from reversediff.recording.interception.signals import handles_signals, note_signal
 from reversediff.sites import NUMERICAL_PACKAGES
 
@@ -25,7 +25,9 @@ class Home(Enum):
 
 
 @cache
-def home_of(module: str | None) -> Home:
+def home_of(module: object) -> Home:
+    if not isinstance(module, str | None):
+        return Home.TOOL  # Cython's function type has a descriptor for its `__module__`.
     package = (module or "").partition(".")[0]
     if package in NUMERICAL_PACKAGES:
         return Home.NUMERICAL
@@ -36,16 +38,16 @@ def home_of(module: str | None) -> Home:
 class Follower:
     """Makes hooked copies, and rewrites each code object once."""
 
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = hooks
+    def __init__(self, hooks: Hooks, rewriter: type[Rewriter] = Rewriter) -> None:
+        self._hooks, self._rewriter = hooks, rewriter
         # Keyed by identity, since code from two files can compare equal.
         self._rewritten: dict[int, CodeType] = {}
-        self._handling: set[int] = set()
+        self._unreplayable: set[int] = set()
 
     def function(self, function: FunctionType) -> FunctionType:
         """A copy that shares the function's globals, closure cells and defaults."""
         code = self._rewritten.get(id(function.__code__)) or self.code(function.__code__)
-        if id(function.__code__) in self._handling:
+        if id(function.__code__) in self._unreplayable:
             note_signal()
         copy = FunctionType(
             code, function.__globals__, None, function.__defaults__, function.__closure__
@@ -57,17 +59,18 @@ class Follower:
         if (known := self._rewritten.get(id(code))) is None:
             known = self._rewritten[id(code)] = self._with_hooks(code)
             if handles_signals(code):
-                self._handling.add(id(code))
+                self._unreplayable.add(id(code))
             weakref.finalize(code, self._forget, id(code)).atexit = False
         return known
 
     def _forget(self, key: int) -> None:
         self._rewritten.pop(key, None)
-        self._handling.discard(key)
+        self._unreplayable.discard(key)
 
     def _with_hooks(self, code: CodeType) -> CodeType:
-        """Unhooked code is still safe: it raises wherever it would drop a derivative."""
+        """Unhooked code still raises wherever it would drop a derivative, but is not replayed."""
         try:
-            return with_hooks(code, self._hooks)
+            return self._rewriter(code, self._hooks).code()
         except (ValueError, RuntimeError, NotImplementedError):
+            self._unreplayable.add(id(code))
             return code.replace()

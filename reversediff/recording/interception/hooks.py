@@ -1,7 +1,7 @@
 """The points at which rewritten code asks whether a value should be swapped for another."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 Hook = Callable[..., Any]
 
@@ -9,9 +9,12 @@ Hook = Callable[..., Any]
 class Unhooked:
     """A callable of ours, which needs no substitute since it follows what it wraps by itself."""
 
+    # The attributes that hold the user's callables, through which assumptions find them.
+    _WRAPPED: ClassVar[tuple[str, ...]] = ()
+
 
 class Hooks(NamedTuple):
-    """What rewritten code calls. Each returns its first argument, or a substitute for it.
+    """What rewritten code calls. Most return their first argument, or a substitute for it.
 
     Attributes:
         callee: `(g)`, before `g(...)`.
@@ -25,6 +28,7 @@ class Hooks(NamedTuple):
         local_target: Before `target`, where `a` is a local variable, which a substitute replaces.
         attribute_target: `(a, value, name)`, before `a.name = value`.
         global_value: `(value, name)`, before a global variable is assigned.
+        cell_value: `(cell, value)`, before a nonlocal one is.
         pattern: `(kind, subject)`, before `case kind():`.
         caught: `(error)`, on entering an `except` or `finally` clause.
         joined: `(parts)`, which it turns into the f-string that they make.
@@ -40,6 +44,7 @@ class Hooks(NamedTuple):
     local_target: Hook
     attribute_target: Hook
     global_value: Hook
+    cell_value: Hook
     pattern: Hook
     caught: Hook
     joined: Hook

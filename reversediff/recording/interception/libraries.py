@@ -19,10 +19,10 @@ from reversediff.primitives.registry import (
     public_name,
 )
 from reversediff.recording.interception.python_numbers import adapted
+from reversediff.recording.leftovers import current_leftovers
 from reversediff.recording.structures.reach import reachable
 from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
 from reversediff.tracked.base import Recorded
-from reversediff.tracked.leftovers import current_leftovers
 from reversediff.tracked.plain import (
     DECLINED,
     call_on_guarded,

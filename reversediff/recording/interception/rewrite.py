@@ -7,42 +7,46 @@ instruction then runs in the user's frame, on the user's line.
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
 from bytecode import BinaryOp, Bytecode, Instr, Label
-from bytecode.instr import CellVar
+from bytecode.instr import CellVar, FreeVar
 
 from reversediff.recording.interception.hooks import Hook, Hooks
 
 _HAS_PRECALL = sys.version_info < (3, 12)
 # From 3.13 the callee lies under its `self` slot. Before that it lies over it.
-_CALLEE_IS_LOWEST = sys.version_info >= (3, 13)
+CALLEE_IS_LOWEST = sys.version_info >= (3, 13)
+
+# From 3.13 a cell is loaded as any local variable is.
+LOAD_CELL = "LOAD_FAST" if sys.version_info >= (3, 13) else "LOAD_CLOSURE"
 
 _CALLS = frozenset({"PRECALL" if _HAS_PRECALL else "CALL", "CALL_KW", "CALL_FUNCTION_EX"})
 _JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _HAS_PRECALL else "POP_JUMP_IF_FALSE"
 _COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
 
 
-def with_hooks(code: CodeType, hooks: Hooks) -> CodeType:
-    """A copy of `code` that calls `hooks`, with the same lines, variables and handlers."""
-    original = Bytecode.from_code(code)
-    rewritten = original.copy()
-    rewritten.clear()
-    rewritten.extend(_Rewriter(list(original), hooks).instructions())
-    return rewritten.to_code()
+class Rewriter:
+    """Rewrites one code object."""
 
-
-class _Rewriter:
-    def __init__(self, original: list[Any], hooks: Hooks) -> None:
-        self.original = [part for item in original for part in _simplified(item)]
+    def __init__(self, code: CodeType, hooks: Hooks) -> None:
+        self._bytecode = Bytecode.from_code(code)
+        self.original = [part for item in self._bytecode for part in _simplified(item)]
         self.hooks = hooks
         self.location: Any = None
 
+    def code(self) -> CodeType:
+        """A copy that calls the hooks, with the same lines, variables and handlers."""
+        rewritten = self._bytecode.copy()
+        rewritten.clear()
+        rewritten.extend(self.instructions())
+        return rewritten.to_code()
+
     def instructions(self) -> Iterator[Any]:
         keyword_names: list[Instr] = []
-        is_defining = False
+        is_defining, previous = False, ""
         for position, item in enumerate(self.original):
             if not isinstance(item, Instr):
                 yield item
@@ -60,47 +64,51 @@ class _Rewriter:
                 # Nested functions are rewritten when called, so those that escape stay plain.
                 is_class_body = not argument.co_flags & inspect.CO_OPTIMIZED
                 if is_class_body or argument.co_name in _COMPREHENSIONS:
-                    item = self.make(name, with_hooks(argument, self.hooks))
+                    item = self.make(name, type(self)(argument, self.hooks).code())
                 is_defining |= argument.co_name not in (*_COMPREHENSIONS, "<lambda>")
             elif name.startswith("STORE_"):
                 is_defining = False
-            # A decorator is called with what it decorates lying where a callee would.
-            if name in _CALLS and not is_defining:
-                yield from self.before_call(name, argument)
+            # A decorator and a comprehension find their argument lying where a callee would.
+            if name in _CALLS and not is_defining and previous not in ("GET_ITER", "GET_AITER"):
+                yield from self.before_call(position, name, argument)
             else:
-                yield from self.before_operation(position, name, argument)
+                yield from self.before(position, name, argument)
             if name in _CALLS:
                 yield from keyword_names
                 keyword_names.clear()
             yield item
-            if name == "PUSH_EXC_INFO":
-                yield from self.substitute(self.hooks.caught, 1)
+            yield from self.after(position, name, argument)
+            previous = name
 
-    def before_call(self, name: str, argument: Any) -> Iterator[Instr]:
+    def above_callee(self, name: str, argument: Any) -> int:
+        """How many values a call takes from above its callee and that one's `self` slot."""
         if name == "CALL_FUNCTION_EX":
-            above = 2 if sys.version_info >= (3, 14) else 1 + (argument & 1)
-        else:
-            above = argument + (name == "CALL_KW")
-        yield from self.substitute(self.hooks.callee, above + 1 + _CALLEE_IS_LOWEST)
+            return 2 if sys.version_info >= (3, 14) else 1 + int(argument & 1)
+        return int(argument) + (name == "CALL_KW")
 
-    def before_operation(self, position: int, name: str, argument: Any) -> Iterator[Any]:
+    def before_call(self, position: int, name: str, argument: Any) -> Iterator[Instr]:
+        depth = self.above_callee(name, argument) + 1 + CALLEE_IS_LOWEST
+        yield from self.substitute(self.hooks.callee, depth)
+
+    def before(self, position: int, name: str, argument: Any) -> Iterator[Any]:
         hooks = self.hooks
         if name == "LOAD_ATTR":
-            yield from self.substitute(
-                hooks.owner, 1, name=argument if _HAS_PRECALL else argument[1]
-            )
+            yield from self.substitute(hooks.owner, 1, constants=(attribute_name(argument),))
         elif name == "STORE_ATTR":
-            yield from self.substitute(hooks.attribute_target, 1, 2, name=argument)
+            yield from self.substitute(hooks.attribute_target, 1, 2, constants=(argument,))
         elif name == "MATCH_CLASS":
             yield from self.substitute(hooks.pattern, 2, 3)
         elif name == "STORE_GLOBAL":
-            yield from self.substitute(hooks.global_value, 1, name=argument)
-        elif name in ("BINARY_SUBSCR", "BINARY_OP", "COMPARE_OP"):
-            operation = BinaryOp(argument).name if name == "BINARY_OP" else name
-            if operation.endswith("SUBSCR"):
-                yield from self.substitute(hooks.container, 2, 1)
-                return
-            if operation.startswith("INPLACE") and self.is_stored_back(position):
+            yield from self.notify(hooks.global_value, 1, constants=(argument,))
+        elif name == "STORE_DEREF" and type(argument) is FreeVar:
+            yield self.make(LOAD_CELL, argument)
+            yield from self.notify(hooks.cell_value, 1, 2)
+            yield self.make("POP_TOP")
+        elif is_subscript(name, argument):
+            yield from self.substitute(hooks.container, 2, 1)
+        elif name in ("BINARY_OP", "COMPARE_OP"):
+            is_in_place = name == "BINARY_OP" and BinaryOp(argument).name.startswith("INPLACE")
+            if is_in_place and self.is_stored_back(position):
                 yield from self.substitute(hooks.accumulator, 2, 1)
             yield from self.substitute(hooks.operand, 2, 1)
         elif name == "IS_OP":
@@ -108,6 +116,10 @@ class _Rewriter:
             yield from self.substitute(hooks.identity, 2)
         elif name == "STORE_SUBSCR":
             yield from self.before_store(position)
+
+    def after(self, position: int, name: str, argument: Any) -> Iterator[Any]:
+        if name == "PUSH_EXC_INFO":
+            yield from self.notify(self.hooks.caught, 1)
 
     def before_store(self, position: int) -> Iterator[Any]:
         if (source := self.source_of_target(position)) is not None:
@@ -144,23 +156,41 @@ class _Rewriter:
                 return _is_local(item) or item.name.startswith(("STORE_ATTR", "STORE_SUBSCR"))
         return False
 
-    def substitute(self, hook: Hook, *depths: int, name: str | None = None) -> Iterator[Instr]:
+    def substitute(
+        self, hook: Hook, *depths: int, constants: Sequence[Any] = ()
+    ) -> Iterator[Instr]:
         """Pass the values at these depths of the stack to `hook`, and replace the first."""
-        yield self.make("LOAD_CONST", hook)
-        for count, depth in enumerate(depths, 1):
-            yield self.make("COPY", depth + count)
-        if name is not None:
-            yield self.make("LOAD_CONST", name)
-        # The first argument lies in the `self` slot, which is spelt alike in every version.
-        count = len(depths) - (name is None)
-        if _HAS_PRECALL:
-            yield self.make("PRECALL", count)
-        yield self.make("CALL", count)
+        yield from self._call(hook, depths, constants)
         yield self.make("SWAP", depths[0] + 1)
         yield self.make("POP_TOP")
 
+    def notify(self, hook: Hook, *depths: int, constants: Sequence[Any] = ()) -> Iterator[Instr]:
+        yield from self._call(hook, depths, constants)
+        yield self.make("POP_TOP")
+
+    def _call(self, hook: Hook, depths: Sequence[int], constants: Sequence[Any]) -> Iterator[Instr]:
+        yield self.make("LOAD_CONST", hook)
+        for count, depth in enumerate(depths, 1):
+            yield self.make("COPY", depth + count)
+        for constant in constants:
+            yield self.make("LOAD_CONST", constant)
+        # The first argument lies in the `self` slot, which is spelt alike in every version.
+        count = len(depths) + len(constants) - 1
+        if _HAS_PRECALL:
+            yield self.make("PRECALL", count)
+        yield self.make("CALL", count)
+
     def make(self, *parts: Any) -> Instr:
         return Instr(*parts, location=self.location)
+
+
+def attribute_name(argument: Any) -> str:
+    """The name in a load's argument, which some versions pair with a flag."""
+    return str(argument[-1] if type(argument) is tuple else argument)
+
+
+def is_subscript(name: str, argument: Any) -> bool:
+    return name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(argument).name == "SUBSCR")
 
 
 def _is_local(instruction: Instr) -> bool:
@@ -175,11 +205,14 @@ def _simplified(item: Any) -> list[Any]:
         return [item]
     name, argument = item.name, item.arg
     parts: list[tuple[Any, ...]]
-    under_callee = [("PUSH_NULL",)] if _CALLEE_IS_LOWEST else [("PUSH_NULL",), ("SWAP", 2)]
+    under_callee = [("PUSH_NULL",)] if CALLEE_IS_LOWEST else [("PUSH_NULL",), ("SWAP", 2)]
     if name == "LOAD_METHOD":
         parts = [("LOAD_ATTR", argument), *under_callee]
     elif name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and type(argument) is tuple and argument[0]:
         parts = [(name, (False, *argument[1:])), *under_callee]
+    elif name == "LOAD_GLOBAL" and argument[0]:  # type: ignore[index]
+        load = name, (False, attribute_name(argument))
+        parts = [load, ("PUSH_NULL",)] if CALLEE_IS_LOWEST else [("PUSH_NULL",), load]
     elif name in ("BINARY_SLICE", "STORE_SLICE"):
         read = ("BINARY_OP", BinaryOp["SUBSCR"]) if sys.version_info >= (3, 14) else None
         access = ("STORE_SUBSCR",) if name == "STORE_SLICE" else read or ("BINARY_SUBSCR",)

@@ -25,8 +25,8 @@ _ACTIVE_MODES = frozenset({"raise", "call", "log", "error"})
 
 def note_signal() -> None:
     """Rule out replays of the recording in progress."""
-    if (hazards := getattr(current_tape.get(), "hazards", None)) is not None:
-        hazards.raising = user_site()
+    if (tape := current_tape.get()) is not None:
+        tape.note_raising(user_site())
 
 
 def is_signal(error: BaseException) -> bool:

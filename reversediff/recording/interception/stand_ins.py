@@ -19,7 +19,7 @@ from reversediff.functions.python.numbers import as_float
 from reversediff.operands.coercion import contains_traced
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation
-from reversediff.recording.interception import formatting, introspection, signals
+from reversediff.recording.interception import formatting, introspection, signals, writes
 from reversediff.recording.interception.libraries import call_library, call_sum
 from reversediff.recording.interception.operators import (
     Follow,
@@ -83,6 +83,7 @@ def stand_ins(follow: Follow, follow_code: Callable[[CodeType], CodeType]) -> di
         isinstance: introspection.is_instance,
         hasattr: introspection.has_attribute,
         getattr: lambda a, name, /, *default: getattr(owner(a, name, follow), name, *default),
+        setattr: writes.set_attribute,
         eval: _running(follow_code, eval),
         exec: _running(follow_code, exec),
         np.sum: call_sum,

@@ -11,9 +11,9 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
+from reversediff.recording.leftovers import current_leftovers
 from reversediff.tape.columns import Purpose, Tape
 from reversediff.tracked.base import current_tape, works_for_recording
-from reversediff.tracked.leftovers import current_leftovers
 from reversediff.tracked.text import current_texts
 
 Function = Callable[..., Any]

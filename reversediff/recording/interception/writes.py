@@ -1,4 +1,4 @@
-"""Hooks on assignments: tracked values into plain arrays, and untracked arrays into lasting places.
+"""Hooks on assignments: tracked values into plain arrays, and traced ones into lasting places.
 
 A plain array cannot hold a tracked value. Its variable can be given an untracked copy in its place,
 but only if nothing else refers to it, since an alias would go on seeing the old contents.
@@ -6,6 +6,7 @@ but only if nothing else refers to it, since an alias would go on seeing the old
 
 import operator
 import sys
+from collections import OrderedDict, defaultdict, deque
 from functools import partial
 from inspect import CO_OPTIMIZED
 from typing import Any
@@ -24,9 +25,9 @@ from reversediff.recording.interception.operators import (
     is_users,
 )
 from reversediff.recording.interception.signals import is_signal, note_signal
+from reversediff.recording.leftovers import WHOLE, Attribute, Tail, current_leftovers, note_stored
 from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import current_tape
-from reversediff.tracked.leftovers import current_leftovers, note_if_untracked
 from reversediff.tracked.plain import as_guarded, has_derivative, is_tracked, mapped
 from reversediff.tracked.real import TrackedReal
 
@@ -34,10 +35,16 @@ from reversediff.tracked.real import TrackedReal
 # stack of the user's frame, the hook's argument, and `getrefcount`'s own.
 _SOLE_REFERENCES = 4 if sys.version_info < (3, 14) else 3
 
+CONTAINERS = frozenset({list, dict, deque, defaultdict, OrderedDict})
+_STORING = frozenset({"update", "setdefault", "insert", "appendleft", "__setitem__"})
+
 _NUMBERS = frozenset({TrackedReal, TrackedArray, float, int, np.float64})
 
 
 def accumulator(a: Any, b: Any) -> Any:
+    if type(a) is list:
+        note_stored(a, Tail(len(a)), b)
+        return a
     if type(a) is not np.ndarray:
         if type(a) in _NUMBERS or isinstance(a, Wrapper) or not adapter_of(a) or not is_tracked(b):
             return a
@@ -85,13 +92,15 @@ def _in_snapshots(a: Any) -> int:
 
 def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
     kind = type(a)
-    if kind is TrackedArray or kind is list or current_tape.get() is None:
+    if kind is TrackedArray or current_tape.get() is None:
         return a
-    if kind is dict:
-        note_if_untracked(a, key, value)
+    if kind in CONTAINERS:
+        note_stored(a, key if type(key) is not slice else WHOLE, value)
     elif kind is np.ndarray:
         if a.dtype.kind == "f" and has_derivative(value):
             raise lost_write()
+        if a.dtype.hasobject:
+            note_stored(a, WHOLE, value)
         if contains_traced(key):
             return Detour(lambda _, key, value: operator.setitem(a, mapped(as_guarded, key), value))
     elif adapter_of(a) and not isinstance(a, Wrapper) and contains_traced((key, value)):
@@ -101,6 +110,8 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
         return Detour(lambda _, *rest: operator.setitem(a, *mapped(as_guarded, rest)))
     elif is_users(method := class_attribute(kind, "__setitem__")):
         return Detour(lambda _, key, value: follow(method)(a, key, value))
+    elif isinstance(a, dict | list):
+        note_stored(a, WHOLE, value)
     return a
 
 
@@ -126,22 +137,39 @@ def attribute_target(a: Any, value: Any, name: str, follow: Follow) -> Any:
     kind = type(a)
     found, custom = class_attribute(kind, name), class_attribute(kind, "__setattr__")
     if is_users(custom):
+        note_stored(a, WHOLE, value)
         return AttributeDetour(partial(follow(custom), a, name))
     if type(found) is property and is_users(found.fset) and custom is object.__setattr__:
         return AttributeDetour(partial(follow(found.fset), a))
-    if kind.__dictoffset__ and not isinstance(a, type):
-        note_if_untracked(vars(a), name, value)
+    note_stored(a, Attribute(name), value)
     return a
 
 
-def global_value(value: Any, name: str) -> Any:
-    note_if_untracked(sys._getframe(1).f_globals, name, value)
-    return value
+def global_value(value: Any, name: str) -> None:
+    note_stored(sys._getframe(1).f_globals, name, value)
 
 
-def caught(error: BaseException) -> BaseException:
+def cell_value(cell: Any, value: Any) -> None:
+    note_stored(cell, Attribute("cell_contents"), value)
+
+
+def container_method(method: Any) -> Any:
+    """What a method of a list or a dict is given may be left there."""
+    container, name = method.__self__, method.__name__
+    if name in ("append", "extend"):
+        note_stored(container, Tail(len(container)) if type(container) is list else WHOLE, method)
+    elif name in _STORING:
+        note_stored(container, WHOLE, method)
+    return method
+
+
+def set_attribute(a: Any, name: str, value: Any, /) -> None:
+    note_stored(a, Attribute(name), value)
+    setattr(a, name, value)
+
+
+def caught(error: BaseException) -> None:
     if isinstance(error, ReverseDiffError) and (leftovers := current_leftovers.get()):
         leftovers.refusal = error
     if is_signal(error):
         note_signal()
-    return error

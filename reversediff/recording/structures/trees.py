@@ -1,143 +1,217 @@
-"""Taking nested inputs apart into arrays, and putting results together in the same form."""
+"""Taking nested values apart into arrays, and putting results together in the same form."""
 
-import copy
-import dataclasses
-import numbers
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from reversediff.operands.coercion import as_operand
-from reversediff.operands.wrappers import Wrapper, adapter_of
-from reversediff.primitives.core import FLOAT, Traced, Value
-from reversediff.recording.structures.fingerprints import fingerprint
+from reversediff.errors import TapeLimitError, at_user_line
+from reversediff.operands.wrappers import adapter_of
+from reversediff.primitives.core import FLOAT, Value
+from reversediff.recording.structures.atoms import atom_key, same_atom
+from reversediff.recording.structures.containers import Opened, opened, spell_opening
+from reversediff.recording.structures.generated import FunctionText, as_tuple
+from reversediff.recording.structures.leaves import LeafRule, input_leaf, no_leaf
+from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.real import TrackedReal, as_python_float
 
-# Gives the array that an item stands for, or None if it is a container or a setting. Its second
-# argument says whether the item is a named field.
-LeafRule = Callable[[Any, bool], Value]
+_DEEPEST = 100
 
 
-class Structure(NamedTuple):
+class Matched:
+    """The names that generated code has given to the parts of a value.
+
+    Attributes:
+        leaves: Each is an array or a float, whose shape and dtype are still to be tested.
+        settings: By the structure that stands for each.
+    """
+
+    def __init__(self) -> None:
+        self.leaves: list[str] = []
+        self.settings: dict[Structure, str] = {}
+
+
+class Structure:
     """The form of a nested value.
 
     Attributes:
-        key: Equal for two values only if a recording made with one serves the other.
-        build: Makes a value of this form from an iterator over its leaves.
+        key: Equal for two values that differ only in the contents of leaves and of `objects`.
+    """
+
+    __slots__ = ("key",)
+    key: Any
+
+    def filled_with(self, leaves: Sequence[Value]) -> Any:
+        return self.fill(iter(leaves))
+
+    def fill(self, supply: Iterator[Value]) -> Any:
+        raise NotImplementedError
+
+    def walk(self, path: str = "") -> Iterator[tuple[str, "Structure"]]:
+        """This and everything in it, each with the subscripts and attributes that reach it."""
+        yield path, self
+
+    def settings(self) -> list["Setting"]:
+        return []
+
+    def objects(self) -> list["Setting"]:
+        """The settings that are not atoms, and so may change or be swapped under the same key."""
+        return [setting for setting in self.settings() if not setting.is_atom]
+
+    @property
+    def spelling(self) -> Hashable:
+        """What `spell_match` depends on beside the key, such as a list in place of an array."""
+        return None
+
+    def spell_match(self, text: FunctionText, name: str, matched: Matched) -> None:
+        """Write the tests that the value called `name` has this form."""
+        raise NotImplementedError
+
+    def spell_fill(self, text: FunctionText, supply: Iterator[str], matched: Matched) -> str:
+        """`fill` as an expression."""
+        raise NotImplementedError
+
+
+class Leaf(Structure):
+    """An array or a number.
+
+    Attributes:
         is_float: Whether it is a Python float, whose type and arithmetic it keeps.
     """
 
-    key: Hashable
-    build: Callable[[Iterator[Value]], Any]
-    is_float: bool = False
+    __slots__ = ("_given", "_is_named", "_is_ready", "_ndim", "_rule", "_wrap", "is_float")
 
-    def filled_with(self, leaves: Sequence[Value]) -> Any:
-        return self.filled_from(iter(leaves))
+    def __init__(self, value: Any, leaf: Value, rule: LeafRule, is_named: bool) -> None:
+        kind = self._given = type(value)
+        self._rule, self._is_named, self._ndim = rule, is_named, len(leaf.shape)
+        self._is_ready = leaf is value and kind is np.ndarray and leaf.flags.c_contiguous
+        self.is_float = kind is float or (kind is TrackedReal and value._is_python)
+        labels, self._wrap = None, None
+        if rule is input_leaf and (adapter := adapter_of(value)) is not None:
+            labels, self._wrap = adapter.like(value)
+        is_array = type(leaf) in (np.ndarray, TrackedArray)
+        self.key = leaf.shape, leaf.dtype, is_array, labels
 
-    def filled_from(self, supply: Iterator[Value]) -> Any:
-        value = self.build(supply)
-        is_double = type(value) is TrackedReal and value.dtype == FLOAT
-        return as_python_float(value) if self.is_float and is_double else value
+    def fill(self, supply: Iterator[Value]) -> Any:
+        value = next(supply)
+        if self.is_float and type(value) is TrackedReal and value.dtype == FLOAT:
+            return as_python_float(value)
+        return self._wrap(value) if self._wrap else value
+
+    @property
+    def spelling(self) -> Any:
+        return self._given, self._is_ready
+
+    def spell_match(self, text: FunctionText, name: str, matched: Matched) -> None:
+        is_vector = self._given in (list, tuple) and self._ndim == 1
+        if not (self._is_ready and self._ndim):
+            text.require(f"type({name}) is {text.constant(self._given)}")
+        if is_vector:
+            name = text.let(f"{text.constant(np.array)}({name})")
+        elif not self._is_ready and self._given not in (float, np.float64):
+            name = text.let(f"{text.constant(self._converted)}({name})")
+        matched.leaves.append(name)
+
+    def _converted(self, value: Any) -> Value:
+        leaf = self._rule(value, self._is_named)
+        is_alike = leaf is not None and Leaf(value, leaf, self._rule, False).key == self.key
+        is_plain = isinstance(leaf, np.ndarray | np.generic)
+        return np.asarray(leaf, order="C") if is_alike and is_plain else None
+
+    def spell_fill(self, text: FunctionText, supply: Iterator[str], matched: Matched) -> str:
+        return next(supply)
 
 
-def flatten(value: Any, leaf_rule: LeafRule) -> tuple[list[Value], Structure]:
+class Setting(Structure):
+    """Anything that is neither a leaf nor a container. It is passed on as it is."""
+
+    __slots__ = ("is_atom", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value, key = value, atom_key(value)
+        self.is_atom, self.key = key is not None, key or type(value)
+
+    def fill(self, supply: Iterator[Value]) -> Any:
+        return self.value
+
+    def settings(self) -> list["Setting"]:
+        return [self]
+
+    def spell_match(self, text: FunctionText, name: str, matched: Matched) -> None:
+        if self.is_atom:
+            atom = text.constant(self.value)
+            text.require(f"{name} is {atom} or {text.constant(same_atom)}({name}, {atom})")
+        else:
+            text.require(f"type({name}) is {text.constant(self.key)}")
+            matched.settings[self] = name
+
+    def spell_fill(self, text: FunctionText, supply: Iterator[str], matched: Matched) -> str:
+        return matched.settings.get(self) or text.constant(self.value)
+
+
+class Container(Structure):
+    __slots__ = ("children", "parts", "value")
+
+    def __init__(self, value: Any, parts: Opened, children: list[Structure]) -> None:
+        self.value, self.parts, self.children = value, parts, children
+        self.key = type(value), parts.names, parts.extras, *[child.key for child in children]
+
+    def fill(self, supply: Iterator[Value]) -> Any:
+        return self.parts.rebuild([child.fill(supply) for child in self.children])
+
+    def walk(self, path: str = "") -> Iterator[tuple[str, Structure]]:
+        yield path, self
+        names, extras = self.parts.names, self.parts.extras
+        if isinstance(self.value, dict):
+            steps = [f"[{name!r}]" for name in names]
+        elif names is None or adapter_of(self.value):
+            steps = [f"[{index}]" for index in range(len(self.children))]
+        else:
+            steps = [f".{name}" for name in names]
+        for step, child in zip([*steps, *(f".{x}" for x in extras)], self.children, strict=True):
+            yield from child.walk(path + step)
+
+    def settings(self) -> list[Setting]:
+        return [setting for child in self.children for setting in child.settings()]
+
+    @property
+    def spelling(self) -> Hashable:
+        return tuple([child.spelling for child in self.children])
+
+    def spell_match(self, text: FunctionText, name: str, matched: Matched) -> None:
+        names = spell_opening(text, name, self.value, self.parts)
+        for child, item in zip(self.children, names, strict=True):
+            child.spell_match(text, item, matched)
+
+    def spell_fill(self, text: FunctionText, supply: Iterator[str], matched: Matched) -> str:
+        items = [child.spell_fill(text, supply, matched) for child in self.children]
+        if type(self.value) is tuple:
+            return as_tuple(items)
+        if type(self.value) is dict:
+            pairs = zip(map(text.constant, self.parts.names), items, strict=True)
+            return f"{{{', '.join(f'{key}: {item}' for key, item in pairs)}}}"
+        return f"{text.constant(self.parts.rebuild)}([{', '.join(items)}])"
+
+
+def flatten(value: Any, rule: LeafRule) -> tuple[list[Value], Structure]:
     leaves: list[Value] = []
-    return leaves, _walk(value, leaf_rule, False, leaves)
+    return leaves, _walk(value, rule, False, leaves, 0)
 
 
-def _walk(value: Any, leaf_rule: LeafRule, is_named: bool, leaves: list[Value]) -> Structure:
-    if (leaf := leaf_rule(value, is_named)) is not None:
+def _walk(value: Any, rule: LeafRule, is_named: bool, leaves: list[Value], depth: int) -> Structure:
+    if (leaf := rule(value, is_named)) is not None:
         leaves.append(leaf)
-        if leaf_rule is input_leaf and (adapter := adapter_of(value)) is not None:
-            labels, wrap = adapter.like(value)
-            return Structure((leaf.shape, leaf.dtype, labels), lambda supply: wrap(next(supply)))
-        is_float = type(value) is float or (type(value) is TrackedReal and value._is_python)
-        return Structure((leaf.shape, leaf.dtype), next, is_float)
-    if (container := _open(value)) is None:
-        return Structure(fingerprint(value), lambda _: value)
-    names, items, rebuild = container
-    children = [_walk(item, leaf_rule, names is not None, leaves) for item in items]
-    key: Any = type(value), names, *(child.key for child in children)
-    if extras := _extra_attributes(value, names):
-        key += (fingerprint(extras),)
-    return Structure(key, lambda supply: rebuild([child.filled_from(supply) for child in children]))
-
-
-def _extra_attributes(container: Any, names: Any) -> dict[str, Any]:
-    """What a dataclass or a subclass of dict holds beside its items."""
-    if not type(container).__dictoffset__ or adapter_of(container):
-        return {}
-    known = {*(names or ()), *_cached_in(container)}
-    return {name: field for name, field in vars(container).items() if name not in known}
-
-
-def _cached_in(container: Any) -> list[str]:
-    kind = type(container)
-    fields = vars(container) if kind.__dictoffset__ else ()
-    return [name for name in fields if type(getattr(kind, name, None)) is cached_property]
-
-
-def _open(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] | None:
-    """A container's field names (if it has any), its items, and how to make another."""
-    kind = type(value)
-    if kind in (list, tuple):
-        return None, value, kind
-    if isinstance(value, tuple) and hasattr(kind, "_fields"):
-        return kind._fields, value, kind._make
-    if (adapter := adapter_of(value)) is not None:
-        return adapter.open(value)
-    if isinstance(value, dict):
-        names, assign = tuple(value), kind.__setitem__
-        items = list(value.values())
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        # Copying passes over `__post_init__`, whose checks a gradient need not meet.
-        names, assign = tuple(f.name for f in dataclasses.fields(value)), object.__setattr__
-        items = [getattr(value, name) for name in names]
-    else:
-        return None
-
-    def rebuild(new_items: list[Any]) -> Any:
-        result = copy.copy(value)
-        for name in _cached_in(result):  # They were computed from the old items.
-            del vars(result)[name]
-        for name, item in zip(names, new_items, strict=True):
-            assign(result, name, item)
-        return result
-
-    return names, items, rebuild
-
-
-def _holds_only_numbers(value: Any) -> bool:
-    if type(value) is list:
-        return all(map(_holds_only_numbers, value))
-    return isinstance(value, numbers.Number) or type(value) is TrackedReal
-
-
-def input_leaf(value: Any, is_named: bool) -> Value:
-    """What is differentiated: numbers, lists of them and arrays, all as floats."""
-    if is_named and isinstance(value, int):
-        return None
-    if not (_holds_only_numbers(value) or isinstance(value, Traced) or hasattr(value, "__array__")):
-        return None
-    array = as_operand(value)
-    if array is NotImplemented:
-        raise TypeError(f"expected real numbers, got a {type(value).__name__}")
-    array = FLOAT.type(array) if type(array) in (int, float) else array
-    return array if array.dtype in (np.float32, np.float64) else array.astype(FLOAT)
-
-
-def argument_leaf(value: Any, is_named: bool) -> Value:
-    """What is read afresh at every replay without being differentiated."""
-    if isinstance(value, float | np.floating):
-        return np.asarray(value)[()]
-    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "fiub"
-    return as_operand(value) if is_numeric or isinstance(value, Traced) else None
-
-
-def result_leaf(value: Any, is_named: bool) -> Value:
-    """What a function returns that may depend on its inputs."""
-    if isinstance(value, Wrapper) or (type(value) is np.ndarray and value.dtype.hasobject):
-        return as_operand(value)
-    return argument_leaf(value, is_named)
+        return Leaf(value, leaf, rule, is_named)
+    if (parts := opened(value)) is None:
+        return Setting(value)
+    if depth == _DEEPEST:
+        raise TapeLimitError(
+            at_user_line(f"Inputs and results can be nested at most {_DEEPEST} containers deep.")
+        )
+    # Only a container's items are differentiated, and not its other attributes.
+    count = len(parts.items) - len(parts.extras) * (rule is input_leaf)
+    children = [
+        _walk(item, rule if i < count else no_leaf, parts.names is not None, leaves, depth + 1)
+        for i, item in enumerate(parts.items)
+    ]
+    return Container(value, parts, children)

@@ -356,7 +356,8 @@ def shaped_like(example: Any, array: Value, digest: Value = None) -> Any:
 
 
 def dtypes_of(table: Any) -> list[Any]:
-    return list(table.dtypes) if table.ndim == 2 else [table.dtype]
+    # `table.dtypes` makes a Series of these, which takes longer than a small model's gradient.
+    return table._mgr.get_dtypes().tolist() if table.ndim == 2 else [table.dtype]
 
 
 def is_numeric(dtype: Any) -> bool:

@@ -1,0 +1,121 @@
+"""One recording of a function, and the conditions under which it stands for the function."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from reversediff.engine.calls import Call
+from reversediff.engine.programs import Policy, Program
+from reversediff.engine.ties.guards import Allowance, order_of, with_tie_guards
+from reversediff.errors import raise_if_from_signal
+from reversediff.graph.loops import all_nodes
+from reversediff.graph.nodes import Graph, Node, reapply, throughout
+from reversediff.primitives.core import Array, Value
+from reversediff.primitives.guards import GuardFailed, expect_error, guard
+from reversediff.recording.assumptions import Assumptions
+from reversediff.sites import Site
+from reversediff.tracked.base import peek
+from reversediff.tracked.param import Param
+
+# From `derivatives.products` or `matrices`. A path keeps programs under it, so a tape must pass
+# the same object at every call.
+Product: TypeAlias = Callable[[Graph, int], Graph]
+
+
+@dataclass(eq=False)
+class Path:
+    """A graph that stands for the function while its assumptions and its guards hold.
+
+    Its inputs are a call's leaves, the Params, and then the data that the assumptions find.
+
+    Attributes:
+        key: The signature of the calls that it may serve.
+        count: How many of the graph's inputs are differentiated.
+        form: How the function's results were nested, if they were.
+        written: Which of a call's leaves are arrays in `args` that the function writes into.
+        allowance: The ties that its replays may pass, if it was recorded at harmless ones.
+        entries: The generated functions that lead into its programs, by the form of call.
+    """
+
+    key: Hashable
+    graph: Graph
+    count: int
+    instructions: int
+    compile: Policy
+    form: Any
+    assumptions: Assumptions
+    params: Sequence[Param]
+    written: Sequence[int]
+    allowance: Allowance | None
+    programs: dict[Product, Program] = field(default_factory=dict, init=False)
+    entries: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def exits(self) -> tuple[type[BaseException], ...]:
+        """What its programs raise at a point where the function might go another way."""
+        raised = {error for node, _ in all_nodes(self.graph) for error in node.primitive.raises}
+        return GuardFailed, *raised
+
+    def inputs(self, call: Call) -> list[Value] | None:
+        """The graph's inputs for this call, or None if the path does not stand for it."""
+        if self.key != call.key or (found := self.assumptions.read(call.objects)) is None:
+            return None
+        if self.written and shares_scratch(call, self.written):
+            return None
+        return [*call.leaves, *map(peek, self.params), *found]
+
+    def program(self, product: Product) -> Program:
+        if (program := self.programs.get(product)) is None:
+            graph = with_tie_guards(self.graph, self.count, order_of(product), self.allowance)
+            program = Program(product, graph, self.count, self.compile)
+            program = self.programs.setdefault(product, program)
+        return program
+
+    def replay(
+        self, product: Product, inputs: Sequence[Value], targets: Sequence[Array | None] = ()
+    ) -> list[Array] | None:
+        """A product's outputs, or None if these inputs take another path."""
+        program = self.program(product)
+        try:
+            return program.run(inputs, targets)
+        except self.exits as error:
+            raise_if_from_signal(error)
+            return None
+
+    def fork(self, inputs: Sequence[Value]) -> Site | None:
+        """The line at which these inputs leave the path, if they do."""
+        sites: list[Site | None] = [None]
+
+        @throughout
+        def visit(node: Node, operands: list[Value]) -> Any:
+            sites[0] = node.site
+            return reapply(node, operands)
+
+        try:
+            with np.errstate(all="ignore"):
+                self.graph(*inputs, visit=visit)
+        except self.exits as error:
+            raise_if_from_signal(error)
+            return sites[0]
+        return None
+
+
+def shares_scratch(call: Call, written: Sequence[int]) -> bool:
+    """Whether a write into one argument would change another, as it would not in their copies."""
+    pairs = ((i, j) for i in written for j in range(len(call.leaves)) if i != j)
+    return any(np.shares_memory(call.leaves[i], call.leaves[j]) for i, j in pairs)
+
+
+def interpret(graph: Graph, inputs: Sequence[Value]) -> list[Array]:
+    """Run a path's graph, or a product of it, where the path is known to hold."""
+    with np.errstate(all="ignore"):
+        return [np.array(x, order="C") for x in graph(*inputs, visit=without_guards)]
+
+
+@throughout
+def without_guards(node: Node, operands: list[Value]) -> Any:
+    """Evaluate a node of a path that is known to hold."""
+    return np.True_ if node.primitive in (guard, expect_error) else reapply(node, operands)

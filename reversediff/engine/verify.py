@@ -1,0 +1,46 @@
+"""Checking a replay against the plain function."""
+
+import numpy as np
+
+from reversediff.engine.calls import Call, Function, ResultRule, as_graph
+from reversediff.engine.path import interpret
+from reversediff.engine.paths import Outcome
+from reversediff.engine.programs import optimise
+from reversediff.errors import ImpureFunctionError, at_user_line
+from reversediff.primitives.core import Value
+from reversediff.tape.columns import same_bits
+
+
+def verify_replay(f: Function, rule: ResultRule, call: Call, outcome: Outcome) -> None:
+    """Raise unless the plain function gives the value that a path did."""
+    if outcome.path is None:
+        return
+    plain, replayed = Call(call.x, call.args), outcome.outputs[0]
+    expected = np.asarray(rule(plain.invoke(f, [leaf.copy() for leaf in plain.leaves]))[0])
+    if _agree(replayed, expected, 0.75):
+        return
+    if _agree(replayed, expected, 0.25, least_size=1):
+        # Cancellation magnifies rounding. Two recordings of one function round alike.
+        graph, inputs = as_graph(call.record(f, rule, keeps_values=False))
+        old = interpret(outcome.path.graph, outcome.inputs)[0]
+        if _agree(old, interpret(optimise(graph), inputs)[0], 0.75):
+            return
+    raise ImpureFunctionError(
+        at_user_line(
+            f"The function gives {expected} here, but its tape gives {replayed}.",
+            "It may read something hidden from Python, such as a variable in compiled code.",
+            "Pass that in args, or call the tape's reset() after it changes.",
+        )
+    )
+
+
+def _agree(a: Value, b: Value, digits: float, least_size: float = 0) -> bool:
+    """Equality to this share of the digits, since a threaded BLAS need not repeat its rounding."""
+    if a.shape != b.shape or same_bits(a, b):
+        return bool(a.shape == b.shape)
+    if a.dtype.kind != "f" or b.dtype.kind != "f":
+        return bool(np.array_equal(a, b))
+    tolerance = max(np.finfo(a.dtype).eps, np.finfo(b.dtype).eps) ** digits
+    with np.errstate(all="ignore"):
+        size = np.max(np.abs(b), initial=least_size, where=np.isfinite(b))
+        return bool(np.allclose(a, b, rtol=0, atol=tolerance * size, equal_nan=True))

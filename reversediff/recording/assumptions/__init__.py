@@ -1,0 +1,8 @@
+"""What a recording took for granted about everything that its function read."""
+
+from reversediff.recording.assumptions.claims import Assumptions
+from reversediff.recording.assumptions.copies import NotACopy
+from reversediff.recording.assumptions.following import Observer
+from reversediff.recording.assumptions.watcher import snapshot
+
+__all__ = ["Assumptions", "NotACopy", "Observer", "snapshot"]

@@ -1,0 +1,100 @@
+"""Copying what an object holds, and comparing it exactly with that copy later."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, MappingView
+from contextvars import ContextVar
+from functools import partial
+from operator import is_
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from reversediff.operands.wrappers import Wrapper
+from reversediff.recording.structures.atoms import SCALAR_TYPES, same_atom
+from reversediff.tape.columns import same_bits
+from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.base import Recorded
+
+_DEEPEST = 20
+
+
+class NotData(Exception):
+    """It holds an object that a copy cannot stand for."""
+
+
+def copy_of_data(value: Any, is_excluded: Callable[[Any], bool], depth: int = 0) -> Any:
+    """A deep copy of lists, tuples and dicts of numbers, strings and arrays."""
+    kind = type(value)
+    if kind in SCALAR_TYPES:
+        return value
+    if depth > _DEEPEST or (depth and is_excluded(value)):
+        raise NotData
+    if kind is np.ndarray and not value.dtype.hasobject:
+        return value.copy("A")
+    if kind is dict and SCALAR_TYPES.issuperset(map(type, value)):
+        items = copy_of_data(list(value.values()), is_excluded, depth + 1)
+        return dict(zip(value, items, strict=True))
+    if kind is not list and kind is not tuple:
+        raise NotData
+    if SCALAR_TYPES.issuperset(map(type, value)):
+        return value[:]
+    return kind([copy_of_data(item, is_excluded, depth + 1) for item in value])
+
+
+def same(value: Any, copy: Any) -> bool:
+    """Whether `value` still is as `copy_of_data` found it, to the bit."""
+    kind = type(copy)
+    if value is copy or type(value) is not kind:
+        return value is copy
+    if kind is np.ndarray:
+        return same_bits(value, copy)
+    if kind is dict:
+        return same([*value, *value.values()], [*copy, *copy.values()])
+    if kind is list or kind is tuple:
+        is_alike = len(value) == len(copy)
+        return is_alike and (all(map(is_, value, copy)) or all(map(same, value, copy)))
+    return same_atom(value, copy)
+
+
+def parts_of(value: Any) -> list[Any]:
+    """What an object holds beside its attributes, or all of it if it says so for pickling.
+
+    Raises:
+        Exception: Of any kind, if there is no telling.
+    """
+    if isinstance(value, dict | MappingProxyType):
+        factory = getattr(type(value), "default_factory", None) and value.default_factory  # type: ignore[union-attr]
+        return [list(value), list(value.values()), factory]
+    if isinstance(value, list | tuple | set | frozenset | deque | MappingView):
+        return list(value)  # type: ignore[arg-type]
+    if isinstance(value, np.ndarray):
+        return [value.shape, np.asarray(value).ravel().tolist()]
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, weakref.ref):
+        return [value()]
+    if isinstance(value, ContextVar):
+        return [value.get(None)]
+    if isinstance(value, memoryview):
+        return [value.tobytes()]
+    if isinstance(value, Iterator):
+        raise NotData
+    reduced = value.__reduce_ex__(4)
+    if type(reduced) is str:
+        return [reduced]
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:5]]
+
+
+def tracked_state(value: Any) -> Any:
+    """The contents, told without holding a plain array, which would count as a view of it."""
+    if isinstance(value, Wrapper):
+        return [tracked_state(array) for array in value._arrays()]
+    if type(value) is TrackedArray:
+        storage = value._storage
+        parts = storage.version, *storage.writes.values()
+        return value._layout, *storage.writes, *map(tracked_state, parts)
+    if isinstance(value, Recorded):
+        return value.tape.level, value.reference
+    return value.tobytes() if isinstance(value, np.ndarray | np.generic) else None

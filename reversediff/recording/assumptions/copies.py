@@ -1,0 +1,120 @@
+"""The tracked copies that a function is given in place of its plain data.
+
+A copy stands for its original only while the function just reads it. If it asks which object it
+has, or changes it, then the recording is not what the plain function would have done.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from reversediff.operands.wrappers import Wrapper, adapter_of
+from reversediff.primitives.core import Value
+from reversediff.recording.recorder import track_input
+from reversediff.recording.structures.containers import opened
+from reversediff.recording.structures.trees import Structure
+from reversediff.sites import user_site
+from reversediff.tape.columns import Tape, same_bits
+from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.base import Tracked, snapshot
+from reversediff.tracked.real import TrackedReal
+
+
+class NotACopy(BaseException):
+    """Ends such a recording. No `except Exception` of the function's may catch it."""
+
+    def __init__(self, deed: str) -> None:
+        super().__init__(f"{user_site()!r}\nThis {deed}.")
+
+
+def _parts(value: Any) -> Iterator[tuple[Any, Hashable]]:
+    """A nest's containers, each with its key, and whatever they hold."""
+    if isinstance(value, Wrapper):
+        yield value, value._plain_type()
+        yield from ((array, None) for array in value._arrays())
+    elif adapter_of(value) or (parts := opened(value)) is None:
+        yield value, None
+    else:
+        yield value, parts.key
+        for item in parts.items:
+            yield from _parts(item)
+
+
+class _Copy:
+    def __init__(self, value: Any, leaves: Sequence[Value]) -> None:
+        self.value, self.leaves, self.parts = value, leaves, list(_parts(value))
+        self._versions = [snapshot(leaf) for leaf in leaves]
+
+    @property
+    def is_rearranged(self) -> bool:
+        pairs = zip_longest(self.parts, _parts(self.value), fillvalue=(self, None))
+        return any(old[0] is not new[0] or old[1] != new[1] for old, new in pairs)
+
+    @property
+    def written(self) -> list[int]:
+        return [
+            index
+            for index, (leaf, version) in enumerate(zip(self.leaves, self._versions, strict=True))
+            if type(leaf) is TrackedArray
+            and (leaf._storage.writes or snapshot(leaf) is not version)
+        ]
+
+
+class Copies:
+    """Those of one recording.
+
+    Attributes:
+        inputs: The references of the inputs that stand for data that the function found itself.
+        written: Which arrays of `args` it wrote into, once it has ended.
+    """
+
+    tape: Tape | None = None
+
+    def __init__(self) -> None:
+        self.inputs: list[int] = []
+        self.written: list[int] = []
+        self._args: _Copy | None = None
+        self._found: list[tuple[_Copy, Sequence[Value], Sequence[Value]]] = []
+        self._ids: set[int] = set()
+
+    def args(self, args: tuple[Any, ...], leaves: Sequence[Value]) -> None:
+        self._args = self._note(args, leaves)
+
+    def input(self, leaves: Sequence[Value], structure: Structure) -> Any:
+        assert self.tape is not None
+        tracked = [track_input(self.tape, leaf, differentiated=False) for leaf in leaves]
+        recorded = [snapshot(leaf) for leaf in tracked]
+        self.inputs += [leaf.reference for leaf in recorded]
+        copy = self._note(structure.filled_with(tracked), tracked)
+        self._found.append((copy, leaves, [leaf.primal for leaf in recorded]))
+        return copy.value
+
+    def _note(self, value: Any, leaves: Sequence[Value]) -> _Copy:
+        copy = _Copy(value, leaves)
+        self._ids.update(id(part) for part, key in copy.parts if key or isinstance(part, Tracked))
+        return copy
+
+    def compared(self, a: Any, b: Any) -> None:
+        """Before `a is b`."""
+        is_copy = id(a) in self._ids or id(b) in self._ids
+        if is_copy and a is not b and _plain_type(a) is _plain_type(b):
+            raise NotACopy("asks whether two arrays, floats or containers are the same object")
+
+    def check(self) -> None:
+        """At the end of the call. The arrays in `args` alone may serve as scratch space."""
+        if self._args is not None:
+            self.written = self._args.written
+            if self._args.is_rearranged:
+                raise NotACopy("calls a function that changes a container among its args")
+        for copy, originals, values in self._found:
+            if copy.written or copy.is_rearranged or not all(map(same_bits, originals, values)):
+                raise NotACopy("calls a function that changes data which was taken as an input")
+
+
+def _plain_type(value: Any) -> type:
+    kind = type(value)
+    return (
+        float if kind in (TrackedReal, np.float64) else np.ndarray if kind is TrackedArray else kind
+    )

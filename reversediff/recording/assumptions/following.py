@@ -1,0 +1,36 @@
+"""Calling a function with the hooks that watch."""
+
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from reversediff.recording.assumptions.calls import note_call
+from reversediff.recording.assumptions.rewrite import WatchingRewriter
+from reversediff.recording.assumptions.watcher import Watcher
+from reversediff.recording.interception.callees import HOOKS, intercepted, plain_follower
+from reversediff.recording.interception.following import Follower
+from reversediff.tracked.base import current_tape
+
+
+class Observer(Watcher):
+    """The watcher that a tape holds, through which interception follows each Python function."""
+
+    follower = Follower(HOOKS, WatchingRewriter)
+
+    def follow(self, function: FunctionType) -> FunctionType:
+        # Logging keeps state, such as the time and its caches, that no result depends on.
+        if str(function.__globals__.get("__name__")).partition(".")[0] == "logging":
+            return plain_follower.function(function)
+        for watcher in self.chain:
+            watcher.enter(function)
+        return self.follower.function(function)
+
+    def call(self, function: Any, objects: Sequence[Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call the function that is being recorded. `objects` are the settings in its arguments."""
+        self.begin(function, objects, current_tape.get())
+        for watcher in self.chain:
+            note_call(watcher, function, (*args, *kwargs.values()), by_name=bool(kwargs))
+        result = intercepted(function)(*args, **kwargs)
+        for watcher in self.chain:
+            watcher.taken_apart(result)
+        return result

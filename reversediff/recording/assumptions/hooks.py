@@ -1,0 +1,132 @@
+"""What watched code calls. Each hook tells the watcher of every recording in progress."""
+
+import sys
+from collections.abc import Callable
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from reversediff.recording.assumptions.calls import note_call
+from reversediff.recording.assumptions.reads import Depth
+from reversediff.recording.assumptions.walks import INERT
+from reversediff.recording.assumptions.watcher import Use, Watcher
+from reversediff.recording.interception.operators import AttributeDetour, Detour
+from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.base import current_tape
+
+_OURS = INERT | {TrackedArray}
+_DATA = _OURS | {np.ndarray}
+_current = current_tape.get
+
+
+def watchers() -> tuple[Watcher, ...]:
+    tape = _current()
+    return () if tape is None else tape.watchers
+
+
+def variable(value: Any, name: str, use: Use) -> Any:
+    variables = sys._getframe(1).f_globals
+    for watcher in watchers():
+        if (tracked := watcher.variable(variables, name, use)) is not None:
+            return tracked
+    return value
+
+
+def named(value: Any, name: str, use: Use) -> Any:
+    """In a class body or under `eval`, a name may be local or global."""
+    frame = sys._getframe(1)
+    is_global = frame.f_locals is frame.f_globals or name not in frame.f_locals
+    for watcher in watchers():
+        if is_global and (tracked := watcher.variable(frame.f_globals, name, use)) is not None:
+            return tracked
+    return value
+
+
+def closed_over(value: Any, cell: CellType, use: Use) -> Any:
+    for watcher in watchers():
+        if (tracked := watcher.cell(cell, value, use)) is not None:
+            return tracked
+    return value
+
+
+def attribute(owner: Any, name: str, use: Use) -> Any:
+    if type(owner) not in _OURS:
+        for watcher in watchers():
+            if (tracked := watcher.attribute(owner, name, use)) is not None:
+                return AttributeDetour(_giving(tracked))
+    return owner
+
+
+def item(container: Any, key: Any, use: Use) -> Any:
+    if type(container) not in _OURS:
+        for watcher in watchers():
+            if (tracked := watcher.item(container, key, use)) is not None:
+                return Detour(_giving(tracked))
+    return container
+
+
+def _giving(value: Any) -> Callable[..., Any]:
+    return lambda *_: value
+
+
+def imported(module: Any, name: str) -> None:
+    for watcher in watchers():
+        watcher.attribute_without_input(module, name)
+
+
+def set_variable(name: str) -> None:
+    for watcher in watchers():
+        watcher.wrote(sys._getframe(1).f_globals, name)
+
+
+def set_attribute(owner: Any, name: str | None) -> None:
+    """A cell has no name."""
+    for watcher in watchers():
+        watcher.wrote(owner, name)
+
+
+def set_item(container: Any, key: Any) -> None:
+    if type(container) is not TrackedArray:
+        for watcher in watchers():
+            watcher.wrote_item(container, key)
+
+
+def made(value: FunctionType | CellType) -> None:
+    for watcher in watchers():
+        watcher.reads.fresh.add(id(value))
+
+
+def examined(*values: Any) -> None:
+    """Python is about to look inside these in its own way, as for `in` or `del`."""
+    for value in values:
+        if type(value) not in _DATA:
+            for watcher in watchers():
+                watcher.walks.assume(value, Depth.WHOLE)
+
+
+def deleted(holder: Any) -> None:
+    for watcher in watchers():
+        watcher.walks.assume(holder, Depth.WHOLE)
+
+
+def compared(a: Any, b: Any) -> None:
+    if a is not None and b is not None:
+        for watcher in watchers():
+            watcher.copies.compared(a, b)
+
+
+def caught(error: BaseException) -> None:
+    if isinstance(error, NameError):
+        for watcher in watchers():
+            watcher.reads.rule_out("looks for a variable that is not defined")
+
+
+def called(by_name: bool, callee: Any, *arguments: Any) -> None:
+    for watcher in watchers():
+        note_call(watcher, callee, arguments, by_name=by_name)
+
+
+def called_with_stars(callee: Any, args: Any, kwargs: Any = None) -> None:
+    given = [*args] if type(args) in (tuple, list) else [args]
+    called(bool(kwargs), callee, *given, *(kwargs.values() if type(kwargs) is dict else ()))

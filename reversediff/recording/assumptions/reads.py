@@ -1,0 +1,186 @@
+"""Turning what a function reads into assumptions.
+
+A variable, an attribute or an item is a *slot*. The first read of one that predates the call
+gives it a place, and a test of what lies there. How much more is assumed of that object depends
+on what may go on to read it: see `Depth`.
+"""
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from enum import Enum, IntEnum, auto
+from keyword import iskeyword
+from typing import Any
+
+from reversediff.operands.wrappers import adapter_of
+from reversediff.recording.assumptions.claims import Assumptions, Input, Place, Test, as_input
+from reversediff.recording.assumptions.sorts import IDENTIFIED, Sort, sort_of
+from reversediff.recording.structures.atoms import atom_key
+from reversediff.recording.structures.trees import Structure
+from reversediff.sites import Site, user_site
+
+# Past this, testing the assumptions would cost about as much as calling the function.
+_MOST_STEPS = 200_000
+
+
+class Depth(IntEnum):
+    """How much of an object has been assumed."""
+
+    TYPE = 0  # Hooks see each attribute or item that is read.
+    DATA = 1  # All of an array or a container, since iteration and C code have no hooks.
+    NAMED = 2  # Also whichever attributes are named by Python code that runs with no hooks.
+    WHOLE = 3  # Every attribute.
+
+
+class State(Enum):
+    """What the function has done to a slot."""
+
+    READ = auto()
+    WRITTEN = auto()  # Whatever it reads there from now on is its own doing.
+    ADDED = auto()  # Only `+=`, as to a count of calls, which no result depends on.
+
+
+class Known:
+    """An object that predates the call.
+
+    Attributes:
+        is_changed: Whether a slot in it has been written or added to.
+        is_grown: Whether it is a list that was appended to before anything read it.
+        lookups: How many of its items have places.
+    """
+
+    __slots__ = ("depth", "get", "is_changed", "is_grown", "lookups", "place", "sort")
+
+    def __init__(self, place: Place, sort: Sort, get: Callable[[], Any]) -> None:
+        self.place, self.sort, self.get = place, sort, get
+        self.depth, self.lookups = Depth.TYPE, 0
+        self.is_changed = self.is_grown = False
+
+
+class Reads:
+    """The places and tests of one recording, so far.
+
+    Args:
+        pins: Also assume each object's identity.
+
+    Attributes:
+        known: By id. An object that is not here was made during the call, or has not been read.
+        fresh: The ids of the functions and cells that were made during the call.
+        slots: By the holder's id and the key.
+        obstacle: Where and why no test could stand for what the function read.
+    """
+
+    def __init__(self, *, pins: bool) -> None:
+        self.assumptions = Assumptions()
+        self.known: dict[int, Known] = {}
+        self.fresh: set[int] = set()
+        self.slots: dict[tuple[int, Hashable], State] = {}
+        self.obstacle: tuple[Site, str] | None = None
+        self.pins = pins
+
+    def rule_out(self, reason: str) -> None:
+        self.obstacle = self.obstacle or (user_site(), reason)
+
+    def argument(self, value: Any) -> None:
+        arguments = self.assumptions.arguments
+        arguments.append(place := Place(None, (), len(arguments), None))
+        self.meet(place, value)
+
+    def root(self, value: Any) -> Known:
+        """An object that the assumptions hold, and so need not find."""
+        if (known := self.known.get(id(value))) is None:
+            self.assumptions.steps.append(place := Place("{0}", (value,), id(value), None))
+            known = self.known[id(value)] = Known(place, sort_of(value), lambda: value)
+        return known
+
+    def place(self, holder: Known, expression: str, *keys: Any, is_variable: bool = False) -> Place:
+        parent, steps = holder.place, self.assumptions.steps
+        route = route_of(holder, expression, *keys)
+        variable = route if is_variable else parent.variable
+        steps.append(place := Place(expression, (parent, *keys), route, variable))
+        place.is_lasting = (
+            parent.is_lasting and holder.sort is not Sort.ARRAY and "(" not in expression
+        )
+        if len(steps) > _MOST_STEPS:
+            self.rule_out("reads more objects than are worth comparing at each call")
+        return place
+
+    def test(self, place: Place, expression: str, *operands: Any) -> None:
+        self.assumptions.steps.append(Test(expression, (place, *operands)))
+
+    def meet(self, place: Place, value: Any) -> None:
+        """Assume what sort of thing lies at a new place."""
+        if atom_key(value) is not None:
+            self.test(place, "{0} is {1} or same_atom({0}, {1})", value)
+        elif (known := self.known.get(id(value))) is not None:
+            self.test(place, "{0} is {1}", known.place)
+        elif (sort := sort_of(value)) in IDENTIFIED:
+            self.test(place, "{0} is {1}", value)
+            self.root(value)
+        else:
+            self.known[id(value)] = known = Known(place, sort, self._holding(value, sort))
+            if self.pins and place.is_lasting and sort is not Sort.METHOD:
+                self.pin(known)
+            elif sort is not Sort.ARRAY:  # Every test of an array includes this one.
+                self.test(place, "type({0}) is {1}", type(value))
+
+    def pin(self, known: Known) -> None:
+        self.test(known.place, "{0} is {1}()", known.get)
+
+    def _holding(self, value: Any, sort: Sort) -> Callable[[], Any]:
+        """Holding an object keeps its id its own. But a held array would seem to have an alias."""
+        if sort is not Sort.ARRAY and not (sort is Sort.OPAQUE and adapter_of(value)):
+            return lambda: value
+        reads, key = weakref.ref(self), id(value)
+        return weakref.ref(value, lambda _: (alive := reads()) and alive.known.pop(key, None))
+
+    def slot(self, holder: Known, key: Hashable, value: Any, expression: str, *keys: Any) -> None:
+        """Note a read by code that has no hooks."""
+        state = self.slots.get(slot := (id(holder.get()), key))
+        if state is None:
+            self.slots[slot] = State.READ
+            self.meet(self.place(holder, expression, *keys), value)
+        elif state is State.ADDED:
+            self.rule_out("changes something that it also reads")
+
+    def wrote(self, holder: Any, key: Hashable) -> None:
+        if (known := self.known.get(id(holder))) is not None:
+            known.is_changed = True
+            if self.slots.get(slot := (id(holder), key)) is not State.ADDED:
+                self.slots[slot] = State.WRITTEN
+
+    def input(self, place: Place, value: Any) -> tuple[Sequence[Any], Structure] | None:
+        """Take the arrays and floats at a place as inputs, if there is nothing else there."""
+        if (found := as_input(value)) is not None:
+            self.assumptions.inputs.append(Input(place, found[1]))
+        return found
+
+    def objects(self) -> list[Any]:
+        return [known.get() for known in list(self.known.values())]
+
+    def changed(self) -> list[Any]:
+        """The objects that the function has stored something in."""
+        return [x.get() for x in list(self.known.values()) if x.is_changed or x.is_grown]
+
+    def finish(self) -> Assumptions:
+        """Add that objects which were distinct still are, since `is` may have told them apart."""
+        groups: dict[type, list[Place]] = {}
+        for known in list(self.known.values()):
+            if known.sort is Sort.INSTANCE or (known.sort is Sort.DICT and known.is_changed):
+                groups.setdefault(type(known.get()), []).append(known.place)
+        for first, *others in groups.values():
+            if len(others) == 1:
+                self.test(first, "{0} is not {1}", *others)
+            elif others:
+                ids = ", ".join(f"id({{{index}}})" for index in range(len(others) + 1))
+                self.test(first, f"len({{{{{ids}}}}}) > {len(others)}", *others)
+        return self.assumptions
+
+
+def route_of(holder: Known, expression: str, *keys: Any) -> int:
+    return hash((holder.place.route, expression, *map(atom_key, keys)))
+
+
+def attribute_step(name: str) -> tuple[str, ...]:
+    """The expression for an attribute, and any operand that it needs."""
+    is_plain = name.isidentifier() and name.isascii() and not iskeyword(name)
+    return (f"{{0}}.{name}",) if is_plain else ("getattr({0}, {1})", name)

@@ -1,0 +1,157 @@
+"""The sorts of object that a function can read, each of which is assumed in its own way."""
+
+import io
+import logging
+import operator
+import sys
+import sysconfig
+import threading
+from enum import Enum, auto
+from functools import cached_property
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from reversediff.operands.wrappers import OPERATORS, Wrapper
+from reversediff.recording.interception.following import Home, home_of
+from reversediff.recording.interception.operators import class_attribute, is_users
+from reversediff.tracked.base import Tracked
+from reversediff.tracked.param import Param
+
+
+class Sort(Enum):
+    FUNCTION = auto()
+    NAMESPACE = auto()  # A module or a class.
+    INSTANCE = auto()  # An object that is only its attributes, which hooks see being read.
+    METHOD = auto()
+    ARRAY = auto()
+    SEQUENCE = auto()
+    DICT = auto()
+    TRACKED = auto()
+    GENERATOR = auto()  # Of random numbers.
+    OURS = auto()
+    FIXED = auto()  # It holds nothing that a result depends on.
+    OPAQUE = auto()  # Any other object. Code without hooks reads it, so all of it counts.
+
+
+# These are known by their identity, and the others by their type and contents.
+IDENTIFIED = frozenset({Sort.FUNCTION, Sort.NAMESPACE, Sort.TRACKED, Sort.OURS, Sort.FIXED})
+
+_EXACT: dict[type, Sort] = {
+    FunctionType: Sort.FUNCTION,
+    np.ndarray: Sort.ARRAY,
+    list: Sort.SEQUENCE,
+    tuple: Sort.SEQUENCE,
+    dict: Sort.DICT,
+    SimpleNamespace: Sort.INSTANCE,
+    threading.local: Sort.INSTANCE,
+    **dict.fromkeys((MethodType, BuiltinMethodType, MethodWrapperType), Sort.METHOD),
+    **dict.fromkeys((object, CellType, CodeType, np.ufunc, property), Sort.FIXED),
+    **dict.fromkeys((type(threading.Lock()), type(threading.RLock())), Sort.FIXED),
+    **dict.fromkeys((classmethod, staticmethod, cached_property, MemberDescriptorType), Sort.FIXED),
+    **dict.fromkeys((GetSetDescriptorType, type(NotImplemented)), Sort.FIXED),
+}
+_FIXED = Param, Enum, logging.Logger, logging.LoggerAdapter, io.IOBase
+
+# Known by name, so that nothing need be imported for the sake of the question.
+_GENERATORS = frozenset({"Generator", "RandomState", "Random", "BitGenerator"})
+_FAMILIES = frozenset({"rv_generic", "multi_rv_generic"})
+_COMPILED = frozenset({"numba", "ctypes", "_ctypes", "cffi", "_cffi_backend", "typing"})
+
+# The special methods that Python or NumPy may call with no hook to see it.
+IMPLICIT_METHODS = frozenset(
+    f"__{name}__"
+    for name in (
+        *(prefix + name for name in OPERATORS.keys() - {"eq", "ne"} for prefix in ("", "r", "i")),
+        *("neg", "pos", "abs", "invert", "round", "bool", "int", "float", "index", "len"),
+        *("iter", "next", "reversed", "contains", "getitem", "missing", "delitem"),
+        *("enter", "exit", "get", "set", "array", "array_ufunc", "array_function"),
+    )
+)
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+_sorts: "WeakKeyDictionary[type, Sort]" = WeakKeyDictionary()
+
+
+def sort_of(value: Any) -> Sort:
+    kind = type(value)
+    if (sort := _EXACT.get(kind) or _sorts.get(kind)) is None:
+        sort = _sorts[kind] = _sort_of_instances(kind)
+    is_function = kind is BuiltinMethodType and isinstance(value.__self__, ModuleType | None)
+    return Sort.FIXED if is_function else sort
+
+
+def _sort_of_instances(kind: type) -> Sort:
+    package = str(kind.__module__).partition(".")[0]
+    names = {base.__name__ for base in kind.__mro__ if home_of(base.__module__) is not Home.USER}
+    is_callable = class_attribute(kind, "__call__") is not None
+    if issubclass(kind, type | ModuleType):
+        return Sort.NAMESPACE
+    if issubclass(kind, _FIXED) or (names & _FAMILIES and package == "scipy"):
+        return Sort.FIXED
+    if issubclass(kind, Tracked | Wrapper):
+        return Sort.TRACKED
+    if any(base.__module__.partition(".")[0] == "reversediff" for base in kind.__mro__):
+        return Sort.OURS
+    if names & _GENERATORS and not hasattr(kind, "__next__"):
+        return Sort.GENERATOR
+    if is_callable and kind not in (
+        operator.attrgetter,
+        operator.itemgetter,
+        operator.methodcaller,
+    ):
+        # A compiled routine has no state that we could read, unless it is a partial.
+        is_routine = not is_python_class(kind) and not hasattr(kind, "keywords")
+        if is_routine or package in _COMPILED:
+            return Sort.FIXED
+    is_followed = home_of(kind.__module__) is Home.USER or package == "argparse"
+    return Sort.INSTANCE if is_followed and is_only_attributes(kind) else Sort.OPAQUE
+
+
+def is_python_class(kind: type) -> bool:
+    is_mutable = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    is_compiled = type(vars(kind).get("__new__")) is BuiltinMethodType
+    return is_mutable and not is_compiled
+
+
+def is_only_attributes(kind: type) -> bool:
+    return all(map(is_python_class, kind.__mro__[:-1]))
+
+
+def is_editable(definition: Any) -> bool:
+    """Whether a function, class or module is the user's own, and not of an installed package."""
+    if type(definition) is FunctionType:
+        return is_users(definition) and not _is_installed(definition.__code__.co_filename)
+    name = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__
+    source = getattr(sys.modules.get(name), "__file__", None)
+    # `python -m` runs an installed file as __main__, in which a notebook then defines things.
+    return name == "__main__" or (home_of(name) is Home.USER and not _is_installed(source or ""))
+
+
+def _is_installed(path: str) -> bool:
+    return path.startswith(_INSTALLED) or "site-packages" in path
+
+
+def has_implicit_methods(kind: type) -> bool:
+    return any(not IMPLICIT_METHODS.isdisjoint(vars(base)) for base in kind.__mro__[:-1])
+
+
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that this code, or any within it, may look up."""
+    nested = (names_in(item) for item in code.co_consts if isinstance(item, CodeType))
+    return set(code.co_names).union(*nested)
