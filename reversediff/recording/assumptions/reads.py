@@ -66,6 +66,7 @@ class Reads:
         known: By id. An object that is not here was made during the call, or has not been read.
         fresh: The ids of the functions and cells that were made during the call.
         slots: By the holder's id and the key.
+        parts: Arrays, each with the steps that compare one part of it.
         obstacle: Where and why no test could stand for what the function read.
     """
 
@@ -74,6 +75,7 @@ class Reads:
         self.known: dict[int, Known] = {}
         self.fresh: set[int] = set()
         self.slots: dict[tuple[int, Hashable], State] = {}
+        self.parts: list[tuple[Known, range]] = []
         self.obstacle: tuple[Site, str] | None = None
         self.pins = pins
 
@@ -173,6 +175,10 @@ class Reads:
             elif others:
                 ids = ", ".join(f"id({{{index}}})" for index in range(len(others) + 1))
                 self.test(first, f"len({{{{{ids}}}}}) > {len(others)}", *others)
+        # An array that has come to be compared whole needs no tests of its parts.
+        needless = {i for known, steps in self.parts if known.depth > Depth.TYPE for i in steps}
+        steps = enumerate(self.assumptions.steps)
+        self.assumptions.steps = [step for index, step in steps if index not in needless]
         return self.assumptions
 
 

@@ -304,8 +304,11 @@ class Watcher:
             return
         # The parts that are compared must not come to much more than the whole.
         known.lookups += 1 + _MOST_LOOKUPS * part.nbytes // array.nbytes
+        steps = self.reads.assumptions.steps
+        start = len(steps)
         self.reads.meet(self.reads.place(known, "{0}[{1}]", key), part)
         self.walks.assume(part, Depth.DATA)
+        self.reads.parts.append((known, range(start, len(steps))))
 
     def wrote(self, holder: Any, key: Hashable) -> None:
         """A variable or an attribute is about to be set."""
