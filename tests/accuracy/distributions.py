@@ -149,6 +149,11 @@ def _von_mises_pdf(x, kappa):
     return mp.exp(_positive(kappa) * mp.cos(x)) / (2 * mp.pi * mp.besseli(0, kappa))
 
 
+def _von_mises_entropy(kappa):
+    level = mp.besseli(0, _positive(kappa))
+    return mp.log(2 * mp.pi * level) - kappa * mp.besseli(1, kappa) / level
+
+
 continuous("norm", mp.npdf, ref.normal_tails, LINE, entropy=lambda: mp.log(2 * mp.pi * mp.e) / 2)
 continuous(
     *("t", _student_pdf, lambda x, df: ref.student_tails(df, x), LINE, DEGREES),
@@ -200,6 +205,11 @@ continuous(
     *(HALF_LINE, POWERS),
 )
 continuous(
+    "burr",
+    lambda x, c, d: c * d * ref.power(x, c * d - 1) / (1 + ref.power(x, c)) ** (d + 1),
+    *(None, HALF_LINE, POWERS[1:-1], POWERS[1:4]),
+)
+continuous(
     "genpareto",
     lambda x, c: ref.exp(-(1 + c) * ref.log_of_inverse_boxcox(x, c)),
     lambda x, c: _of_log(-ref.log_of_inverse_boxcox(x, c))[::-1],
@@ -231,6 +241,7 @@ continuous(
 continuous(
     *("vonmises", _von_mises_pdf, None, [0, 1e-10, 1e-3, 0.4, -1, 3, 7.3]),
     [0, 1e-10, 1e-3, 0.3, 1, 2, 45, 101, 1e4, 1e8],
+    entropy=_von_mises_entropy,
 )
 continuous(
     "rice",

@@ -26,6 +26,11 @@ def argus_slope(x):
     return EDGE_OF_ARGUS * math.exp(-rest / 2) * (1 - 2 * x * x + x * x * rest) / math.sqrt(rest)
 
 
+def von_mises_information(kappa):
+    zeroth, first, second = special.iv([0, 1, 2], kappa)
+    return (1 + second / zeroth) / 2 - (first / zeroth) ** 2
+
+
 # A function, its slope, and points. A tape is recorded at the first.
 SLOPES = {
     "von Mises": (
@@ -41,6 +46,15 @@ SLOPES = {
     "folded Cauchy": (
         lambda x: stats.foldcauchy.sf(x, 4.716467345583189),
         lambda x: -stats.foldcauchy.pdf(x, 4.716467345583189),
+        [2, 0],
+    ),
+    "Burr": (lambda x: stats.burr.pdf(x, 1, 1), lambda x: -2 / (1 + x) ** 3, [2, 0]),
+    "extreme value": (lambda x: stats.genextreme.pdf(x, 1), lambda x: math.exp(x - 1), [0.2, 1]),
+    "flat kappa4": (lambda x: stats.kappa4.pdf(x, 1, 1) * x, lambda x: 1, [0.2, 0, 1]),
+    "flat Pareto": (lambda x: stats.genpareto.logpdf(x, -1) + x, lambda x: 1, [0.2, 0, 1]),
+    "von Mises entropy": (
+        lambda kappa: stats.vonmises.entropy(kappa) + kappa,
+        lambda kappa: 1 - kappa * von_mises_information(kappa),
         [2, 0],
     ),
     "Gibrat": (stats.gibrat.logpdf, lambda x: -(1 + math.log(x)) / x, [2, 1e-9]),
@@ -136,6 +150,21 @@ def test_a_curvature(name, record):
     for x in map(float, points):
         found = [rd.hessian(f, x), tape.hessian(x), rd.grad(rd.grad(f))(x)]
         np.testing.assert_allclose(found, curvature(x), 1e-9)
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        *(stats.genextreme(c) for c in (-1, 0, 0.5, 1, 2)),
+        *(stats.genpareto(c) for c in (-1, -0.5, 0, 1)),
+        *(stats.kappa4(h, k) for h, k in [(1, 1), (0.3, 1), (1, 0), (0, 0.5)]),
+        *(stats.skewnorm(0), stats.burr(1, 1), stats.burr(2, 3), stats.beta(1, 1)),
+    ],
+    ids=lambda law: f"{law.dist.name}{law.args}",
+)
+def test_a_density_at_the_ends_of_its_support_is_scipys(law):
+    ends = arr(law.support())
+    np.testing.assert_allclose(rd.vjp(law.pdf, ends)[0], law.pdf(ends), atol=1e-15)
 
 
 def test_a_nested_derivative_beside_a_pole_uses_the_rules_and_not_their_formulas():

@@ -122,17 +122,26 @@ def _truncated_tails() -> dict[str, Formula]:
     }
 
 
+def _log_of_power(logarithm: Value, exponent: Value) -> Value:
+    """Their product, which is zero for `0 ** 0` at the edge of a support."""
+    return where((held(exponent) == 0) & np.isinf(logarithm), 0, logarithm) * exponent
+
+
 def _extreme_log_density(x: Value, c: Value) -> Value:
     reduced = _log_of_inverse_boxcox(x, -c)
-    return where(held(reduced) == -np.inf, -np.inf, (c - 1) * reduced - np.exp(-reduced))
+    log_power = _log_of_power(reduced, c - 1)
+    return where(np.isinf(log_power), -np.inf, log_power - np.exp(-reduced))
 
 
 def _kappa_log_cdf(x: Value, h: Value, k: Value) -> Value:
-    return _log_of_inverse_boxcox(-np.exp(_log_of_inverse_boxcox(-x, k)), h)
+    size = np.exp(_log_of_inverse_boxcox(-x, k))
+    # Rounding can put a point on the lower edge just beyond it.
+    return where(held(h * size) > 1, -np.inf, _log_of_inverse_boxcox(-size, h))
 
 
 def _kappa_log_density(x: Value, h: Value, k: Value) -> Value:
-    return (1 - k) * _log_of_inverse_boxcox(-x, k) + (1 - h) * _kappa_log_cdf(x, h, k)
+    first, second = _log_of_inverse_boxcox(-x, k), _kappa_log_cdf(x, h, k)
+    return _log_of_power(first, 1 - k) + _log_of_power(second, 1 - h)
 
 
 def _log_of_i0e(x: Value) -> Value:
@@ -144,6 +153,11 @@ def _log_of_i0e(x: Value) -> Value:
 
 def _von_mises_log_density(x: Value, kappa: Value) -> Value:
     return kappa * special.cosm1(x) - math.log(2 * math.pi) - _log_of_i0e(kappa)
+
+
+def _von_mises_entropy(kappa: Value) -> Value:
+    spread = 1 - special.i1e(kappa) / special.i0e(kappa)
+    return kappa * spread + math.log(2 * math.pi) + _log_of_i0e(kappa)
 
 
 @composite(lambda x, out: -np.tanh(x / 2))
@@ -158,24 +172,18 @@ def _log_of_one_plus_square(x: Value) -> Value:
     return where(is_huge, 2 * np.log(size), np.log1p(np.square(x)))
 
 
-def _fisk_formulas() -> dict[str, Formula]:
-    def odds(x: Value, c: Value, less: int = 0) -> Value:
-        """Those of the lesser tail, which cannot overflow, over `x ** less`."""
-        return x ** (where(held(x) < 1, c, -c) - less)
+def _odds(x: Value, c: Value) -> Value:
+    """Those of the lesser tail of Fisk's distribution, which cannot overflow."""
+    return x ** where(held(x) < 1, c, -c)
 
-    def log_density(x: Value, c: Value) -> Value:
-        return (
-            np.log(c) + special.xlogy(where(held(x) < 1, c, -c) - 1, x) - 2 * np.log1p(odds(x, c))
-        )
 
-    return {
-        "pdf": lambda x, c: c * odds(x, c, 1) / np.square(1 + odds(x, c)),
-        "logpdf": log_density,
-        "cdf": lambda x, c: where(held(x) < 1, odds(x, c), 1) / (1 + odds(x, c)),
-        "sf": lambda x, c: where(held(x) < 1, 1, odds(x, c)) / (1 + odds(x, c)),
-        "logcdf": lambda x, c: log_expit(c * np.log(x)),
-        "logsf": lambda x, c: -c * np.log(where(held(x) < 1, 1, x)) - np.log1p(odds(x, c)),
-    }
+def _burr_density(x: Value, c: Value, d: Value = 1) -> Value:
+    return c * d * x ** (where(held(x) < 1, c * d, -c) - 1) / (1 + _odds(x, c)) ** (d + 1)
+
+
+def _burr_log_density(x: Value, c: Value, d: Value = 1) -> Value:
+    log_power = special.xlogy(where(held(x) < 1, c * d, -c) - 1, x)
+    return np.log(c * d) + log_power - (d + 1) * np.log1p(_odds(x, c))
 
 
 def _gamma_entropy(a: Value) -> Value:
@@ -281,13 +289,22 @@ _declare(
     **_from_log_tail("sf", lambda x, c: -(x**c)),
     stats=_weibull_moments,
 )
-_declare(stats.fisk, **_fisk_formulas())
+_declare(stats.burr, pdf=_burr_density, logpdf=_burr_log_density)
+_declare(
+    stats.fisk,
+    pdf=_burr_density,
+    logpdf=_burr_log_density,
+    cdf=lambda x, c: where(held(x) < 1, _odds(x, c), 1) / (1 + _odds(x, c)),
+    sf=lambda x, c: where(held(x) < 1, 1, _odds(x, c)) / (1 + _odds(x, c)),
+    logcdf=lambda x, c: log_expit(c * np.log(x)),
+    logsf=lambda x, c: -c * np.log(where(held(x) < 1, 1, x)) - np.log1p(_odds(x, c)),
+)
 _declare(
     stats.genpareto,
     **_from_log_tail("sf", lambda x, c: -_log_of_inverse_boxcox(x, c))
     | {"sf": lambda x, c: inverse_boxcox(-x, -c)},
     pdf=lambda x, c: inverse_boxcox(-x, -c, less=1),
-    logpdf=lambda x, c: -(1 + c) * _log_of_inverse_boxcox(x, c),
+    logpdf=lambda x, c: _log_of_power(_log_of_inverse_boxcox(x, c), -1 - c),
     get_support=lambda c: (np.float64(0), where(held(c) < 0, -1 / c, np.inf)),
 )
 _declare(
@@ -313,7 +330,7 @@ _declare(
     ),
     argcheck=lambda h, k: np.True_,
 )
-_declare(stats.vonmises, logpdf=_von_mises_log_density)
+_declare(stats.vonmises, logpdf=_von_mises_log_density, entropy=_von_mises_entropy)
 _declare(
     stats.rice,
     pdf=lambda x, b: x * np.exp(_log_of_i0e(x * b) - np.square(x - b) / 2),
@@ -321,7 +338,9 @@ _declare(
 )
 _declare(
     stats.skewnorm,
-    logpdf=lambda x, a: math.log(2) + _normal_log_density(x) + special.log_ndtr(a * x),
+    logpdf=lambda x, a: (
+        math.log(2) + _normal_log_density(x) + special.log_ndtr(a * where(np.isinf(x), 0, x))
+    ),
 )
 _declare(
     stats.truncnorm,

@@ -40,15 +40,16 @@ def with_power(
 # With a shape of a million, the terms of a log density are so large that their sum has lost nine
 # digits. Measured from the peak, as in Loader's saddle point method, it loses none. The slopes
 # of the plain sum are sound, so the better value comes as a correction with no derivative.
-_LARGE_SHAPE = 1e3
+_LARGE_SHAPE = 100
+_STIRLING_SERIES = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680
 
 
 def _from_peak(a: Value, x: Value, log_x: Value) -> Value:
     """`a log(x) - x - gammaln(a)`."""
     gap = x - a
     fall = a * where(abs(gap) < a / 2, np.log1p(gap / a), np.log(x / a)) - gap
-    stirling = np.log(a) / 2 - LOG_ROOT_TWO_PI - polynomial(1 / (a * a), (1 / 12, -1 / 360)) / a
-    return where(a > 300, fall + stirling, a * log_x - x - special.gammaln(a))
+    stirling = np.log(a) / 2 - LOG_ROOT_TWO_PI - polynomial(1 / (a * a), _STIRLING_SERIES) / a
+    return where(a > 30, fall + stirling, a * log_x - x - special.gammaln(a))
 
 
 def _correction(size: Value, better: Callable[[], Value], plain: Value) -> Value:

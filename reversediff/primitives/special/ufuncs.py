@@ -176,13 +176,23 @@ def betaincc_partials(a: Value, b: Value, x: Value, out: Value) -> Value:
     return _negated(betainc_partials(a, b, x, out))
 
 
+@composite(lambda x, exact, out: (-1, None))
+def _one_less(x: Value, exact: Value) -> Value:
+    return exact
+
+
 def _at_quantile(a: Value, b: Value, p: Value, x: Value, mirrored: Rule) -> Value:
     """`betainc_partials` at `x`, where `mirrored(b, a, p)` is `1 - x`.
 
     Close to one, `x` has rounded away the distance that the partials depend on.
     """
     is_high = held(x) > 1 - 1e-4
-    at = either(is_high, lambda: mirrored(b, a, where(is_high, p, 0)), lambda: x)
+
+    def rest() -> Value:
+        # SciPy is slow at this function, except at a probability of zero.
+        return _one_less(x, mirrored(held(b), held(a), where(is_high, held(p), 0)))
+
+    at = either(is_high, rest, lambda: x)
     first, second, by_x = betainc_partials(where(is_high, b, a), where(is_high, a, b), at, p)
     first, second = cache(first), cache(second)
     return (
