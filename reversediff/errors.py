@@ -23,7 +23,7 @@ class MissingRuleError(ReverseDiffError):
 
 
 class ImpureFunctionError(ReverseDiffError):
-    """The function gave different results for the same input, so a tape cannot stand for it."""
+    """With `verify=True`, a replay gave another value than the function did."""
 
 
 class PathChangedError(ReverseDiffError):

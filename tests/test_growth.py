@@ -237,3 +237,18 @@ def test_long_straight_code_is_compiled_in_short_blocks(monkeypatch):
     assert list(found.values())[1:-1] == [2 * k * (k + 1) + (k - 1) ** 2 for k in range(1, 149)]
     lengths = [block.count("\n") for block in re.split("[:{]\n", max(texts, key=len))]
     assert sum(lengths) > 3 * LONGEST_BLOCK and max(lengths) < LONGEST_BLOCK + 10
+
+
+def test_all_recordings_share_one_copy_of_data_that_has_not_changed():
+    data, settings, tapes = np.linspace(0, 1, 1_000_000), {"power": 2}, []
+
+    def f(x):
+        return np.sum(x[0] * data) ** settings["power"]
+
+    def record_five():
+        tape = rd.GradientTape(f, (1,), compile=False)
+        for settings["power"] in range(2, 7):
+            tape._cache.record(tape._call(np.ones(1), ()), 1)
+        tapes.append(tape)
+
+    assert traced_bytes(record_five)[0] < 1.5 * data.nbytes

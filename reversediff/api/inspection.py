@@ -37,8 +37,9 @@ class Inspectable:
     def source(self) -> str:
         """The derivative as a module of plain NumPy, whose last definition is `derivative`.
 
-        That takes the arrays of `x`, then those of `args`, then any Params. It returns the value
-        and then the derivatives, and raises ValueError at an input that takes another path.
+        That takes the arrays of `x`, then those of `args`, then any Params, then any data that has
+        changed between recordings. It returns the value and then the derivatives, and raises
+        ValueError at an input that takes another path.
         """
         path = self._path
         summary = f"The value of {self._function_name}, and then its derivatives."
@@ -116,4 +117,6 @@ def _parameters(path: Path) -> list[str]:
     def numbered(name: str, count: int) -> list[str]:
         return [name] if count == 1 else [f"{name}{index}" for index in range(count)]
 
-    return numbered("x", path.count) + numbered("arg", len(path.graph.inputs) - path.count)
+    data = sum(len(structure.floats()) for _, structure in path.assumptions.inputs)
+    others = len(path.graph.inputs) - path.count - data
+    return numbered("x", path.count) + numbered("arg", others) + numbered("data", data)

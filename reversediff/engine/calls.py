@@ -59,6 +59,7 @@ class Call:
         count: How many of them belong to `x`, and so are differentiated.
         structures: The forms of `x` and, if they are read, of `args`. The first is `structure`.
         objects: The settings in them that the key knows only by their types.
+        floats: For each leaf, whether it was given as a Python float.
         key: The signature: equal for two calls only if a recording of one may serve the other.
         is_tracked: Whether an enclosing recording is differentiating any of the leaves.
     """
@@ -80,6 +81,10 @@ class Call:
         self.leaves = [_settled(leaf) for leaf in leaves]
         self.key: Hashable = tuple([structure.key for structure in self.structures])
         self.is_tracked = contains_traced(self.leaves)
+
+    @cached_property
+    def floats(self) -> list[bool]:
+        return [flag for structure in self.structures for flag in structure.floats()]
 
     @cached_property
     def objects(self) -> list[Any]:

@@ -13,7 +13,7 @@ from reversediff.engine.programs import as_numba_function, optimise
 from reversediff.errors import ReverseDiffError
 from reversediff.graph.nodes import trace
 from reversediff.primitives.core import Array
-from reversediff.tape.columns import same_bits
+from reversediff.tape.contents import same_bits
 
 
 class Frozen(NamedTuple):

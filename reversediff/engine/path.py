@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import le
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +34,7 @@ class Path:
 
     Attributes:
         key: The signature of the calls that it may serve.
+        floats: Which leaves of the recorded call were Python floats.
         count: How many of the graph's inputs are differentiated.
         form: How the function's results were nested, if they were.
         written: Which of a call's leaves are arrays in `args` that the function writes into.
@@ -41,6 +43,7 @@ class Path:
     """
 
     key: Hashable
+    floats: Sequence[bool]
     graph: Graph
     count: int
     instructions: int
@@ -61,11 +64,25 @@ class Path:
 
     def inputs(self, call: Call) -> list[Value] | None:
         """The graph's inputs for this call, or None if the path does not stand for it."""
-        if self.key != call.key or (found := self.assumptions.read(call.objects)) is None:
+        if self.key != call.key or not self._takes_floats(call.floats):
+            return None
+        if (found := self.assumptions.read(call.objects)) is None:
             return None
         if self.written and shares_scratch(call, self.written):
             return None
         return [*call.leaves, *map(peek, self.params), *found]
+
+    def _takes_floats(self, floats: Sequence[bool]) -> bool:
+        """A NumPy float may take the place of a Python float, as it does after a first update.
+
+        They differ where Python's raises, which guards tell, and in meeting a narrower float.
+        """
+        return floats == self.floats or (all(map(le, floats, self.floats)) and self._is_wide)
+
+    @cached_property
+    def _is_wide(self) -> bool:
+        nodes = (node for node, _ in all_nodes(self.graph) if not node.has_several_results)
+        return all(node.dtype.kind != "f" or node.dtype.itemsize >= 8 for node in nodes)
 
     def program(self, product: Product) -> Program:
         if (program := self.programs.get(product)) is None:

@@ -147,6 +147,7 @@ class PathCache:
             return recording if is_fit else None, None
         path = Path(
             key=call.key,
+            floats=call.floats,
             graph=optimise(as_graph(recording)[0]),
             count=call.count,
             instructions=len(tape),

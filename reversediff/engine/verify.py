@@ -8,7 +8,7 @@ from reversediff.engine.paths import Outcome
 from reversediff.engine.programs import optimise
 from reversediff.errors import ImpureFunctionError, at_user_line
 from reversediff.primitives.core import Value
-from reversediff.tape.columns import same_bits
+from reversediff.tape.contents import same_bits
 
 
 def verify_replay(f: Function, rule: ResultRule, call: Call, outcome: Outcome) -> None:

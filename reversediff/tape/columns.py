@@ -31,6 +31,7 @@ from reversediff.primitives.core import (
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.movement import window
 from reversediff.sites import Site, user_frame
+from reversediff.tape.contents import lasting_copy, same_bits
 from reversediff.tape.numpy_state import raises_float_errors
 
 # A reference is `number << ELEMENT_BITS`, plus `1 + position` for one element.
@@ -39,8 +40,6 @@ ELEMENT_MASK = (1 << ELEMENT_BITS) - 1
 
 # Constants above this size are compared with their earlier copy rather than copied again.
 _WORTH_SHARING = 64
-
-_PIECE = 8192
 _SAMPLES = 8
 _MOST_SHARED_NUMBERS = 256
 
@@ -235,7 +234,7 @@ class Tape:
                 return known
             known = self._copies.get(key := (key, zlib.crc32(core.tobytes("A"))))
         if known is None or not same_bits(compact(self.value_of(known)), core):
-            copy = core.copy(order="K")
+            copy = lasting_copy(core)
             self._hold(copy.nbytes)
             whole = copy if copy.shape == value.shape else np.broadcast_to(copy, value.shape)
             known = self._copies[key] = self.add_leaf(whole)
@@ -351,17 +350,3 @@ class Tape:
             operands = self.operands[start : self._scanned_operands]
             self._varies.append(passes and any(map(varies, operands)))
         return varies(reference)
-
-
-def same_bits(a: Value, b: Value) -> bool:
-    """Equality under which NaN equals itself and the two zeros differ."""
-    if a.shape != b.shape or a.dtype != b.dtype:
-        return False
-    if a.size <= _WORTH_SHARING or a.itemsize > 8:
-        return bool(a.tobytes() == b.tobytes())
-    a, b = a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")
-    if not (a.flags.forc and a.strides == b.strides):
-        return bool((a == b).all())
-    # In pieces, which stay in the cache and need no array as long as these.
-    a, b = a.ravel("K"), b.ravel("K")
-    return all((a[i : i + _PIECE] == b[i : i + _PIECE]).all() for i in range(0, a.size, _PIECE))

@@ -97,3 +97,21 @@ def test_a_param_in_a_thread_is_refused():
 
     rd.GradientTape(f, arr([1, 2]))
     assert len(errors) == 1
+
+
+@pytest.mark.parametrize("kinds", [(float, np.float64), (np.float64, float)])
+def test_the_two_kinds_of_float_keep_their_own_arithmetic(record, kinds):
+    def narrow(x, shift):
+        return np.sum((x + shift) - x.astype(float))
+
+    def guarded(x, scale):
+        try:
+            return x[0] * min(1 / scale, 7.0)
+        except ZeroDivisionError:
+            return x[0]
+
+    for f, x, value in (narrow, np.ones(1, np.float32), 1e-9), (guarded, np.ones(1), 0.0):
+        tape = record(f, x, args=(kinds[0](0.5),))
+        for kind in (*kinds[::-1], *kinds):
+            with np.errstate(divide="ignore"):
+                close(tape.value(x, kind(value)), f(x, kind(value)))

@@ -105,7 +105,9 @@ class Assumptions:
             return None
         leaves: list[Value] = []
         for value, (_, structure) in zip(values, self.inputs, strict=True):
-            if (found := as_input(value)) is None or found[1].key != structure.key:
+            if (found := as_input(value)) is None:
+                return None
+            if found[1].key != structure.key or found[1].floats() != structure.floats():
                 return None
             leaves += found[0]
         return leaves

@@ -13,7 +13,7 @@ import numpy as np
 
 from reversediff.operands.wrappers import Wrapper
 from reversediff.recording.structures.atoms import SCALAR_TYPES, same_atom
-from reversediff.tape.columns import same_bits
+from reversediff.tape.contents import lasting_copy, same_bits
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Recorded
 
@@ -32,7 +32,7 @@ def copy_of_data(value: Any, is_excluded: Callable[[Any], bool], depth: int = 0)
     if depth > _DEEPEST or (depth and is_excluded(value)):
         raise NotData
     if kind is np.ndarray and not value.dtype.hasobject:
-        return value.copy("A")
+        return lasting_copy(value)
     if kind is dict and SCALAR_TYPES.issuperset(map(type, value)):
         items = copy_of_data(list(value.values()), is_excluded, depth + 1)
         return dict(zip(value, items, strict=True))

@@ -16,7 +16,8 @@ from reversediff.recording.recorder import track_input
 from reversediff.recording.structures.containers import opened
 from reversediff.recording.structures.trees import Structure
 from reversediff.sites import user_site
-from reversediff.tape.columns import Tape, same_bits
+from reversediff.tape.columns import Tape
+from reversediff.tape.contents import same_bits
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, snapshot
 from reversediff.tracked.real import TrackedReal

@@ -25,6 +25,7 @@ from reversediff.recording.assumptions.sorts import (
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.structures.atoms import SCALAR_TYPES
 from reversediff.recording.structures.reach import attributes_of, held_by
+from reversediff.tape.contents import lasting_copy
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.real import TrackedReal
 
@@ -114,7 +115,7 @@ class Walks:
                 self._reads.test(known.place, "type({0}) is {1}", np.ndarray)
             self._child(known, "parts_of({0})", Depth.WHOLE)
         elif is_new:
-            self._reads.test(known.place, SAME, array.copy("A"))
+            self._reads.test(known.place, SAME, lasting_copy(array))
 
     def _container(self, known: Known, container: Any, is_new: bool) -> None:
         reads, is_dict = self._reads, known.sort is Sort.DICT

@@ -51,6 +51,10 @@ class Structure:
         """This and everything in it, each with the subscripts and attributes that reach it."""
         yield path, self
 
+    def floats(self) -> list[bool]:
+        """For each leaf, whether it is a Python float."""
+        return []
+
     def settings(self) -> list["Setting"]:
         return []
 
@@ -97,6 +101,9 @@ class Leaf(Structure):
         if self.is_float and type(value) is TrackedReal and value.dtype == FLOAT:
             return as_python_float(value)
         return self._wrap(value) if self._wrap else value
+
+    def floats(self) -> list[bool]:
+        return [self.is_float]
 
     @property
     def spelling(self) -> Any:
@@ -170,6 +177,9 @@ class Container(Structure):
             steps = [f".{name}" for name in names]
         for step, child in zip([*steps, *(f".{x}" for x in extras)], self.children, strict=True):
             yield from child.walk(path + step)
+
+    def floats(self) -> list[bool]:
+        return [flag for child in self.children for flag in child.floats()]
 
     def settings(self) -> list[Setting]:
         return [setting for child in self.children for setting in child.settings()]
