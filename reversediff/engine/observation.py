@@ -20,13 +20,14 @@ class Observation(NamedTuple):
     Attributes:
         assumptions: None if it stands for the call that made it, and no other.
         obstacle: Then, the line that is to blame and what it does.
-        written: As for a path.
+        written, has_caught: As for a path.
     """
 
     recording: Recording
     assumptions: Assumptions | None
     obstacle: str
     written: list[int]
+    has_caught: bool
 
 
 class Variables:
@@ -87,6 +88,7 @@ def _observe(f: Function, rule: ResultRule, call: Call, observer: Observer) -> O
         found[0],
         "" if obstacle is None else f"{obstacle[0]!r}\nThe function {obstacle[1]}.",
         [call.count + index for index in observer.copies.written],
+        observer.has_caught,
     )
 
 

@@ -38,6 +38,7 @@ class Path:
         count: How many of the graph's inputs are differentiated.
         form: How the function's results were nested, if they were.
         written: Which of a call's leaves are arrays in `args` that the function writes into.
+        has_caught: Whether the function handled an ArithmeticError on the way.
         allowance: The ties that its replays may pass, if it was recorded at harmless ones.
         entries: The generated functions that lead into its programs, by the form of call.
     """
@@ -52,6 +53,7 @@ class Path:
     assumptions: Assumptions
     params: Sequence[Param]
     written: Sequence[int]
+    has_caught: bool
     allowance: Allowance | None
     programs: dict[Product, Program] = field(default_factory=dict, init=False)
     entries: dict[Hashable, Any] = field(default_factory=dict, init=False)
@@ -75,9 +77,11 @@ class Path:
     def _takes_floats(self, floats: Sequence[bool]) -> bool:
         """A NumPy float may take the place of a Python float, as it does after a first update.
 
-        They differ where Python's raises, which guards tell, and in meeting a narrower float.
+        They differ only where Python's raises, and in meeting a narrower float.
         """
-        return floats == self.floats or (all(map(le, floats, self.floats)) and self._is_wide)
+        if floats == self.floats:
+            return True
+        return all(map(le, floats, self.floats)) and self._is_wide and not self.has_caught
 
     @cached_property
     def _is_wide(self) -> bool:

@@ -156,6 +156,7 @@ class PathCache:
             assumptions=seen.assumptions,
             params=list(tape.params),
             written=seen.written,
+            has_caught=seen.has_caught,
             allowance=allowance,
         )
         logger.debug("recorded %d instructions of %r", path.instructions, self.f)

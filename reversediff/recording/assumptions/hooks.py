@@ -117,6 +117,8 @@ def compared(a: Any, b: Any) -> None:
 
 
 def caught(error: BaseException) -> None:
+    for watcher in watchers():
+        watcher.has_caught |= isinstance(error, ArithmeticError)
     if isinstance(error, NameError):
         for watcher in watchers():
             watcher.reads.rule_out("looks for a variable that is not defined")
