@@ -80,6 +80,11 @@ SLOPES = {
         [1e-6, 1e-8, 1e-10],
     ),
     "betaln": (lambda s: special.betaln(np.exp(s), 2.5), lambda s: -2.5, [25, 32, 37]),
+    "counts near Poisson's": (
+        lambda n: stats.nbinom.logpmf(arr([0, 1, 3]), n, 1 - 2.0**-40).sum(),
+        lambda n: 2 / n + 1 / (n + 1) + 1 / (n + 2) + 3 * math.log1p(-(2.0**-40)),
+        [2, 400, 1100, 1e11],
+    ),
     "huge binom": (lambda s: np.log(special.binom(np.exp(s), 4)), lambda s: 4, [28, 36]),
     "whole binom": (
         lambda d: special.binom(d, np.arange(4)) @ arr([1, 2, 3, 4]),

@@ -31,6 +31,7 @@ Formula = Callable[..., Value]
 FORMULAS: dict[type, dict[str, Formula]] = {}
 
 _log_of_inverse_boxcox = log_of_inverse_boxcox(0)
+_digamma_step = polygamma_step(0, is_positive=True)
 
 
 def _exp_of(formula: Formula) -> Formula:
@@ -194,7 +195,7 @@ def _gamma_entropy(a: Value) -> Value:
 
 
 def _student_entropy(df: Value) -> Value:
-    near = (df + 1) / 2 * polygamma_step(0)(df / 2, 0.5) - student_log_density(0)(0.0, df)
+    near = (df + 1) / 2 * _digamma_step(df / 2, 0.5) - student_log_density(0)(0.0, df)
     tail = polynomial(1 / df, (0.5, 1, 1 / 4, -1 / 6, -1 / 8, 3 / 10, 1 / 4, -17 / 14, -17 / 16))
     return where(held(df) > 50, LOG_ROOT_TWO_PI + tail, near)
 
@@ -207,6 +208,13 @@ def _student_moments(df: Value) -> tuple[Value, Value]:
 def _weibull_moments(c: Value) -> tuple[Value, Value]:
     mean = special.gamma(1 + 1 / c)
     return mean, special.gamma(1 + 2 / c) - mean * mean
+
+
+def _cauchy_quantile(q: Value) -> Value:
+    # The angle is measured from the nearest of 0, 1/2 and 1, which keeps its digits.
+    origin = np.rint(2 * held(q)) / 2
+    tangent = np.tan(np.pi * (q - origin))
+    return where(origin == 0.5, tangent, -1 / where(origin == 0.5, 1, tangent))
 
 
 def _laplace_cdf(x: Value) -> Value:
@@ -236,8 +244,8 @@ _declare_symmetric(
     stats.cauchy,
     logpdf=lambda x: -math.log(math.pi) - _log_of_one_plus_square(x),
     cdf=lambda x: np.arctan2(1.0, -x) / np.pi,
-    ppf=lambda q: -1 / np.tan(np.pi * q),
-    isf=lambda q: 1 / np.tan(np.pi * q),
+    ppf=_cauchy_quantile,
+    isf=lambda q: -_cauchy_quantile(q),
 )
 _declare_symmetric(
     stats.laplace,
@@ -357,7 +365,7 @@ def _negative_binomial_mass(k: Value, n: Value, p: Value) -> Value:
     return beta_density(p, n + 1, k + 1) * n / ((n + k) * (n + k + 1))
 
 
-@composite(lambda n, k, out: (lambda: polygamma_step(0)(n, k), lambda: special.psi(n + k)))
+@composite(lambda n, k, out: (lambda: _digamma_step(n, k), lambda: special.psi(n + k)))
 def _log_of_rising(n: Value, k: Value) -> Value:
     return special.gammaln(n + k) - special.gammaln(n)
 

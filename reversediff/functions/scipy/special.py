@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import special
 
 import reversediff.primitives.special.ufuncs  # noqa: F401  (this declares the primitives used here)
@@ -197,28 +196,34 @@ def pseudo_huber(delta: Value, r: Value) -> Value:
     return where(is_plain, np.where(is_invalid, np.inf, 0.0), _pseudo_huber(delta, r))
 
 
+@composite(lambda value, equal, out: (None, 1))
+def _moving_with(value: Value, equal: Value) -> Value:
+    """`value`, with the slopes of something equal to it, which then need not be computed."""
+    return value
+
+
 class _Shifted:
-    """An array less its winner along some axes: the first element of the highest rank.
+    """An array less its winner along some axes: the mean of the elements of the highest rank.
 
     The shift keeps exponentials in range. It also makes the winner's term a constant, so that the
     winner's slopes are the sum of the others', and not a difference of near equals. Where the
-    highest rank is not finite there is no winner, and no shift.
+    highest rank is not finite the shift is zero.
     """
 
     def __init__(self, a: Value, axis: Any, ranks: Value) -> None:
-        axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
-        shape = [n if k in axes else 1 for k, n in enumerate(a.shape)]
-        places, ranks = np.arange(float(math.prod(shape))).reshape(shape), held(ranks)
-        peak = np.max(ranks, axes, keepdims=True)
-        first = np.min(where(ranks == peak, places, np.inf), axes, keepdims=True)
-        self._axes, self.has_winner = axes, np.isfinite(peak)
-        self._is_winner = places == where(self.has_winner, first, -1)
-        self.winner = np.sum(where(self._is_winner, a, 0), axes, keepdims=True)
-        self.gaps = where(self._is_winner, 0, a - self.winner)
+        self._sum = partial(np.sum, axis=axis, keepdims=True)
+        peak = np.max(ranks := held(ranks), axis, keepdims=True)
+        self.has_winner = np.isfinite(peak)
+        peak = where(self.has_winner, peak, 0)
+        self._is_winner = ranks == peak
+        self._count = self._sum(as_dtype(self._is_winner, a.dtype))
+        mean = self._sum(where(self._is_winner, a, 0)) / where(self._count > 0, self._count, 1)
+        self.winner = _moving_with(peak, mean)
+        self.gaps = a - self.winner
 
     def log_of_total(self) -> Value:
-        others = np.sum(where(self._is_winner, 0, np.exp(self.gaps)), self._axes, keepdims=True)
-        return np.log1p(where(self.has_winner, others, others - 1))
+        terms = np.exp(self.gaps) - as_dtype(self._is_winner, self.gaps.dtype)
+        return np.log1p(self._sum(terms) + (self._count - 1))
 
 
 @implements(special.logsumexp)

@@ -1,12 +1,13 @@
 """The derivatives of the logarithm of the gamma function. Importing this loads SciPy."""
 
 import math
+import operator
 from functools import cache
 
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.composite import Composite, either, held
+from reversediff.primitives.composite import Composite, either, held, polynomial
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import Elementwise, elementwise, where
 from reversediff.primitives.registry import unsupported
@@ -70,32 +71,48 @@ def to_pole(x: Value) -> Value:
     return abs(x - where(x < 0, np.rint(x), 0))
 
 
+# From values at these nodes, the coefficients of their polynomial's mean between 0 and a point.
+_NODES = -1, -0.5, 0, 0.5, 1
+_WEIGHTS = (np.linalg.inv(np.vander(_NODES, increasing=True)).T / np.arange(1, 6)).T.tolist()
+
+
+def _step(order: int, x: Value, h: Value) -> Value:
+    """Over a short step the two polygammas would cancel, so the next one is integrated."""
+    longest = 3e-3 * to_pole(x)
+    is_short = abs(h) < longest
+
+    def by_interpolation() -> Value:
+        slopes = [polygamma(order + 1, x + node * longest) for node in _NODES]
+        terms = [sum(map(operator.mul, weights, slopes)) for weights in _WEIGHTS]
+        return h * polynomial(h * (1 / longest), terms)
+
+    def by_gauss() -> Value:
+        # SciPy is slow at this function, except for huge arguments.
+        middle, reach = where(is_short, x + h / 2, 1e30), h / math.sqrt(12)
+        return h / 2 * (polygamma(order + 1, middle - reach) + polygamma(order + 1, middle + reach))
+
+    # One polynomial serves all the steps that start from the same point.
+    integral = by_interpolation if x.size < h.size else by_gauss
+    return either(is_short, integral, lambda: polygamma(order, x + h) - polygamma(order, x))
+
+
 @cache
-def polygamma_step(order: int) -> Composite:
+def polygamma_step(order: int, *, is_positive: bool = False) -> Composite:
     """The function `polygamma(order, x + h) - polygamma(order, x)` of `(x, h)`.
 
-    Over a short step the two would cancel, so the next polygamma is integrated, by Gauss's rule
-    on two points. A whole step from one pole to another is finite, as its reflection shows.
+    A whole step from one pole to another is finite, as its reflection shows. If `x` `is_positive`
+    that test is saved.
     """
 
     def polygamma_difference(x: Value, h: Value) -> Value:
+        if is_positive:
+            return _step(order, x, h)
         is_reflected = (x < 0.5) & (x + h < 0.5) & (h == np.rint(h))
-        x, h = where(is_reflected, 1 - x, x), where(is_reflected, -h, h)
-        is_short = abs(h) < 3e-3 * to_pole(x)
-
-        def integral() -> Value:
-            # SciPy is slow at this function, except for huge arguments.
-            middle, reach = where(is_short, x + h / 2, 1e30), h / math.sqrt(12)
-            return (
-                h
-                / 2
-                * (polygamma(order + 1, middle - reach) + polygamma(order + 1, middle + reach))
-            )
-
-        step = either(is_short, integral, lambda: polygamma(order, x + h) - polygamma(order, x))
+        step = _step(order, where(is_reflected, 1 - x, x), where(is_reflected, -h, h))
         return where(is_reflected, -step, step) if order % 2 else step
 
     def partials(x: Value, h: Value, out: Value) -> Value:
-        return lambda: polygamma_step(order + 1)(x, h), lambda: polygamma(order + 1, x + h)
+        higher = polygamma_step(order + 1, is_positive=is_positive)
+        return lambda: higher(x, h), lambda: polygamma(order + 1, x + h)
 
     return Composite(polygamma_difference, partials)
