@@ -190,7 +190,87 @@ def test_workers_that_are_threads_leave_the_callers_class_alone():
     assert type(f.__self__).loss is f.__func__
 
 
+def test_the_grad_of_a_param_is_read_at_each_call(client):
+    weight = rd.Param(2.0)
+    tape = ShardedTape(lambda x, data: weight.grad * x * data.sum(), 1.0, ONES, client)
+    for slope in (3, -1):
+        weight.grad[...] = slope
+        assert tape.gradient(1.0) == 10 * slope
+
+
 # Other changes
+
+
+def test_each_kind_of_change_is_followed(client):
+    class Model:
+        offset = 0.0
+
+        def loss(self, x, data, table):
+            return x * (helper(self.rates["a"] * scale) + self.offset) * table["w"] @ data[:1]
+
+    model, scale, helper = Model(), 1.0, np.positive
+    model.rates = {"a": np.ones(1)}
+    shards = [(np.ones(2), {"w": 1.0}), (np.ones(3), {"w": 2.0})]
+    tape = ShardedTape(model.loss, 1.0, shards, client)
+
+    def check():
+        want = sum(model.loss(1.0, *shard) for shard in shards)
+        assert tape.value_and_gradient(0.5) == (want / 2, want)
+
+    scale = 2.0
+    check()
+    helper = np.square
+    check()
+    model.rates["a"][0] = 3
+    check()
+    Model.offset = 5.0
+    check()
+    shards[1][0][0] = 4
+    check()
+    shards[0][1]["w"] = -1.0
+    check()
+
+
+def test_shards_on_the_workers_outlast_a_change_and_a_new_param(client):
+    held = {"weight": 1.0}
+    futures = client.map(load, LENGTHS)
+    tape = ShardedTape(lambda w, X, y: held["weight"] * loss(w, X, y), 3, futures, client)
+    del futures
+    held["weight"] = rd.Param(2.0)
+    assert_close(tape.gradient(np.zeros(3)), -2 * X.T @ Y)
+    deployment, held["weight"].value = tape._deployment, 3
+    assert_close(tape.gradient(np.zeros(3)), -3 * X.T @ Y)
+    assert tape._deployment is deployment
+
+
+def test_a_later_change_to_an_imported_global_is_refused_while_it_lasts(client, monkeypatch):
+    WEIGHT.value = 1
+    tape = ShardedTape(weighted, 1.0, ONES, client)
+    with monkeypatch.context() as patch:
+        patch.setitem(globals(), "PENALTY", 2.0)
+        for _ in range(2):
+            with pytest.raises(rd.ReverseDiffError, match=r"test_distributed\.PENALTY"):
+                tape.gradient(1.0)
+    assert tape.gradient(1.0) == 10
+
+
+def test_a_change_in_an_installed_package_is_refused(client, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "installed_model.py").write_text(
+        "RATES = [1.0]\ndef loss(x, data): return RATES[0] * x * data.sum()"
+    )
+    monkeypatch.syspath_prepend(folder)
+    client.run(lambda: sys.path.append(str(folder)))
+    module = __import__("installed_model")
+    tape = ShardedTape(module.loss, 1.0, ONES, client)
+    module.RATES[0] = 2.0
+    with pytest.raises(rd.ReverseDiffError, match=r"installed_model\.RATES"):
+        tape.gradient(1.0)
+    module.RATES[0] = 1.0
+    assert tape.gradient(1.0) == 10
+    module.RATES = [3.0]
+    with pytest.raises(rd.ReverseDiffError, match=r"installed_model\.RATES"):
+        tape.gradient(1.0)
 
 
 @pytest.mark.parametrize("f", [weighted, Imported().loss], ids=["function", "method"])

@@ -1,10 +1,10 @@
 """A function and its shards as they were at one moment, placed on Dask's workers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
+from distributed import Future
 
 from reversediff.api.gradient_tape import GradientTape
 from reversediff.engine.calls import Function, as_arguments
@@ -58,17 +58,31 @@ class Shard:
         return value, flatten(gradient, input_leaf)[0]
 
 
+def _held_here(value: Any) -> Iterator[Any]:
+    """The parts of some shards, less their futures, which lead to a client that never rests."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _held_here(item)
+    elif not isinstance(value, Future):
+        yield value
+
+
 class Deployment:
-    """The client's side of a `Shard` for each of `shards`."""
+    """The client's side of a `Shard` for each of `shards`.
+
+    Attributes:
+        is_current: Tells whether the workers' copies still match what they were made from.
+    """
 
     def __init__(self, f: Function, x: Any, shards: Collection[Any], client: Any) -> None:
         if not len(shards):
             raise ValueError("expected at least one shard, got none")
         self._client = client
         self._shipment = shipment = Shipment((f, x, shard) for shard in shards)
+        self.is_current = shipment.common.imports.watch(f, *_held_here(tuple(shards)))
         self._shards = []
         client.wait_for_workers(1)
-        workers, values = sorted(client.nthreads()), self._values_of_params()
+        workers, values = sorted(client.nthreads()), shipment.common.values()
         for index, (parcel, futures) in enumerate(shipment.parcels):
             # Dask puts a task beside the futures it uses. Plain data is dealt out in turn.
             home = {"workers": workers[index % len(workers)], "allow_other_workers": True}
@@ -80,11 +94,8 @@ class Deployment:
 
     def evaluate(self, method: Function, x: Any) -> list[Any]:
         """What a method of `Shard` gives for each shard."""
-        task = partial(method, x=self._shipment.packed(x), values=self._values_of_params())
+        task = partial(method, x=self._shipment.packed(x), values=self._shipment.common.values())
         return self._on_each_shard(task)
-
-    def _values_of_params(self) -> list[Array]:
-        return [np.array(param) for param in self._shipment.common.params]
 
     def _find_homes(self) -> list[Sequence[str]]:
         """The workers that hold each shard, once the scheduler has built any that are missing."""

@@ -3,7 +3,7 @@
 import hashlib
 import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from reversediff.recording.assumptions import snapshot
 from reversediff.sites import NUMERICAL_PACKAGES
 from reversediff.tracked.param import Param
 
@@ -55,18 +56,20 @@ class Imports:
         names: The attributes that the code which uses them mentions. Only those are looked at.
 
     Attributes:
+        names: Those, and the ones that the code which was found mentions.
         digests: One for each value that is reached. They leave out what Params and generators hold.
         found: The Params, generators, modules, classes and functions in those values.
     """
 
     def __init__(self, roots: Iterable[Any], names: Iterable[str]) -> None:
         self.digests: list[Digest] = []
-        self._names = {*names}
+        self.names = {*names}
+        self._slots: dict[tuple[str, str], tuple[Any, str, Any]] = {}
         self._found = {id(root): root for root in roots}
         done: set[tuple[int, str]] = set()
         # New code mentions new names, which may be those of something that was looked at before.
         before = None
-        while before != (before := (len(self._found), len(self._names))):
+        while before != (before := (len(self._found), len(self.names))):
             for owner in list(self._found.values()):
                 for module, name, value in self._parts(owner):
                     if (key := (id(owner), name)) not in done:
@@ -74,24 +77,42 @@ class Imports:
                         self.digests.append((module, name, self._digest(value)))
         self.found = list(self._found.values())
 
+    def watch(self, *others: Any) -> Callable[[], bool]:
+        """A test of whether these variables, and all that `others` lead to, are as they are now."""
+        # A snapshot alone would not look inside an installed package.
+        slots = list(self._slots.values())
+        contents = snapshot(*others, *(value for _, _, value in slots))
+        return lambda: all(x.get(name) is value for x, name, value in slots) and contents.holds()
+
     def _parts(self, owner: Any) -> Iterator[tuple[str, str, Any]]:
         if _is_users_function(owner):
             module, names = owner.__globals__["__name__"], _names_in(owner.__code__)
-            self._names |= names
+            self.names |= names
             cells = [_contents(cell) for cell in owner.__closure__ or ()]
             held = cells, owner.__defaults__, owner.__kwdefaults__, vars(owner)
             yield module, f"{owner.__qualname__}.__code__", owner.__code__
             yield module, f"{owner.__qualname__}()", held
-            yield from _entries(module, "", owner.__globals__, names)
+            yield from self._entries(module, "", owner.__globals__, names)
         elif isinstance(owner, ModuleType):
-            yield from _entries(owner.__name__, "", vars(owner), self._names)
+            yield from self._entries(owner.__name__, "", vars(owner), self.names)
         elif isinstance(owner, type):
             methods = {name for name, value in vars(owner).items() if _is_operator(name, value)}
             prefix = f"{owner.__qualname__}."
             yield owner.__module__, f"{prefix}__bases__", owner.__bases__
-            yield from _entries(owner.__module__, prefix, vars(owner), self._names | methods)
+            yield from self._entries(owner.__module__, prefix, vars(owner), self.names | methods)
         elif (function := _wrapped_by(owner)) is not None:
             yield owner.__module__, f"{getattr(owner, '__qualname__', '')}()", function
+
+    def _entries(
+        self, module: str, prefix: str, table: Any, names: set[str]
+    ) -> Iterator[tuple[str, str, Any]]:
+        folders = PurePath(getattr(sys.modules.get(module), "__file__", None) or "").parts
+        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(folders)
+        for name in sorted(filter(str.isidentifier, names & table.keys())):
+            # An installed package keeps caches and registries under private names.
+            if callable(table[name]) or not name.startswith("_" if is_installed else "__"):
+                self._slots[module, prefix + name] = table, name, table[name]
+                yield module, prefix + name, table[name]
 
     def _digest(self, value: Any) -> bytes:
         # pytest rewrites the asserts of a module in its own process alone.
@@ -134,17 +155,6 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _label(item: Any) -> str:
     return getattr(item, "__qualname__", getattr(item, "__name__", type(item).__name__))
-
-
-def _entries(
-    module: str, prefix: str, table: Any, names: set[str]
-) -> Iterator[tuple[str, str, Any]]:
-    folders = PurePath(getattr(sys.modules.get(module), "__file__", None) or "").parts
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(folders)
-    for name in sorted(filter(str.isidentifier, names & table.keys())):
-        # An installed package keeps caches and registries under private names.
-        if callable(table[name]) or not name.startswith("_" if is_installed else "__"):
-            yield module, prefix + name, table[name]
 
 
 def _is_operator(name: str, value: Any) -> bool:

@@ -21,6 +21,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import cloudpickle
+import numpy as np
 from distributed import Future
 
 from reversediff.errors import ImpureFunctionError, ReverseDiffError
@@ -53,10 +54,9 @@ class Common:
         self, objects: list[Any], names: Iterable[str], classes: dict[type, dict[str, Any]]
     ) -> None:
         self._objects, self._classes = objects, classes
-        imports = Imports(filter(_is_imported, objects), names)
-        self.digests = imports.digests
+        self.imports = imports = Imports(filter(_is_imported, objects), names)
         found = [*objects, *imports.found]
-        self.params = [item for item in found if isinstance(item, Param)]
+        self._params = [item for item in found if isinstance(item, Param)]
         self._generators = [item for item in found if isinstance(item, GENERATORS)]
 
     def opened(self, parcel: Parcel, results: Sequence[Any] = ()) -> Any:
@@ -65,11 +65,21 @@ class Common:
         reader.objects = [*self._objects, *reversed(results)]
         return reader.load()
 
+    def values(self) -> list[Array]:
+        """What the Params hold now, as `in_use` takes it in another process."""
+        return [np.array(array) for array in self._arrays()]
+
+    def _arrays(self) -> Iterator[Array]:
+        for param in self._params:
+            yield param.value
+            if "grad" in self.imports.names:
+                yield param.grad
+
     @contextmanager
     def in_use(self, values: Sequence[Array]) -> Iterator[None]:
         """Around a call of the function, at these values of the Params."""
-        for param, value in zip(self.params, values, strict=True):
-            param.value = value
+        for array, value in zip(self._arrays(), values, strict=True):
+            array[...] = value
         # cloudpickle keeps one class for each original, and any pickle of it redefines that class.
         for kind, attributes in self._classes.items():
             _redefine(kind, attributes)
@@ -111,7 +121,7 @@ class Manifest:
             for kind, names in attributes
         }
         common = Common(objects, self.names, classes)
-        for sent, own in zip_longest(self.digests, common.digests):
+        for sent, own in zip_longest(self.digests, common.imports.digests):
             module, name, digest = sent or own
             if sent != own and digest != UNKNOWN:
                 raise ReverseDiffError(
@@ -142,7 +152,8 @@ class Shipment:
         # Workers that are threads of this process use the originals.
         key = uuid.uuid4().hex
         self.common = _opened[os.getpid(), key] = Common(self._objects, self._names, {})
-        self.manifest = Manifest(key, writer.parcel(), frozenset(self._names), self.common.digests)
+        digests = self.common.imports.digests
+        self.manifest = Manifest(key, writer.parcel(), frozenset(self._names), digests)
 
     def packed(self, value: Any) -> Parcel:
         """A later value, which adds nothing to the manifest."""
