@@ -7,9 +7,12 @@ import pickle
 import signal
 import sys
 import weakref
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 
 import reversediff as rd
@@ -54,7 +57,7 @@ def test_a_compiled_tape_is_called_directly_and_follows_the_path(make):
     assert not is_direct(tape, X)
 
 
-def test_the_direct_route_is_closed_where_it_would_mislead():
+def test_an_entry_declines_where_it_would_mislead():
     state = {"scale": 1.0}
 
     def f(x, power=1):
@@ -257,7 +260,7 @@ def test_a_direct_call_may_be_cut_into_at_any_line(method):
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
-def test_the_direct_route_outlasts_ctrl_c():
+def test_an_entry_outlasts_ctrl_c():
     tape = rd.GradientTape(forked, X, compile=True)
     tape.value_and_gradient(X)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -270,3 +273,130 @@ def test_the_direct_route_outlasts_ctrl_c():
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert is_direct(tape, X)
+
+
+# Every form of call
+
+
+@dataclass
+class Pair:
+    head: float
+    tail: np.ndarray
+    power: int = 2
+
+
+def form(name):
+    """A function with a vector result, and what makes `x` and `args` from a step's number."""
+    param, held = rd.Param(X), SimpleNamespace()
+
+    def with_param(k):
+        param.value = X + k
+        return (X * k,)
+
+    def with_new_data(k):
+        held.data, held.scale = X + k, 0.5 * k
+        return (X * k,)
+
+    def with_args(x, data, groups, scale, power, named, nest, options):
+        return scale * data * x[groups] ** power + (named == "on") * nest["a"][0] * options.rate * x
+
+    def args(k):
+        nest, options = {"a": [X - k]}, SimpleNamespace(rate=2)
+        return X * k, X + k, (np.arange(3) + k) % 3, 0.5 * k, 3, "on", nest, options
+
+    return {
+        "list": (np.sin, lambda k: ([1.0 * k, 2.0, 3.0],)),
+        "tuple": (lambda a, b: a * np.sin(b), lambda k: ((0.5 * k, X * k),)),
+        "dict": (lambda p: p["a"] * np.sin(p["b"]), lambda k: ({"a": 0.5 * k, "b": X * k},)),
+        "dataclass": (lambda p: p.head * p.tail**p.power, lambda k: (Pair(0.5 * k, X * k),)),
+        "args": (with_args, args),
+        "frame": (lambda x, d: x**2 * d["y"].to_numpy(), lambda k: (X, pd.DataFrame({"y": X * k}))),
+        "Param": (lambda x: param * np.sin(x), with_param),
+        "changing data": (lambda x: held.scale * held.data * np.sin(x), with_new_data),
+    }[name]
+
+
+NESTED = ["tuple", "dict", "dataclass"]
+FORMS = ["list", *NESTED, "args", "frame", "Param", "changing data"]
+METHODS = {
+    rd.GradientTape: ["value", "gradient", "value_and_gradient"],
+    rd.JacobianTape: ["value", "jacobian", "value_and_jacobian", "jvp", "vjp"],
+    rd.HessianTape: ["value", "gradient", "hessian", "value_gradient_and_hessian", "hvp"],
+}
+
+
+def assert_same(found, expected):
+    assert type(found) is type(expected)
+    if isinstance(found, Pair):
+        found, expected = vars(found), vars(expected)
+    if isinstance(found, dict):
+        found, expected = ([*x.keys(), *x.values()] for x in (found, expected))
+    if isinstance(found, list | tuple):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(found, str):
+        assert found == expected
+    else:
+        assert_close(found, expected, 1e-12)
+
+
+def assert_has_entry(tape, call, general, monkeypatch):
+    """After some calls, `call` needs none of the general way, and gives what `general` does."""
+    for step in range(1, 20):
+        call(step)
+    with monkeypatch.context() as patch:
+        patch.setattr(tape, "_run", lambda *_, **__: pytest.fail("it went the general way"))
+        kept = [call(step) for step in (20, 21)]
+    assert_same(kept, [general(step) for step in (20, 21)])
+
+
+def tapes_of(kind, f, x, *args):
+    scalar = f if kind is rd.JacobianTape else lambda *inputs: np.sum(f(*inputs) ** 2)
+    return [kind(scalar, x, args, compile=compile) for compile in (True, False)]
+
+
+@pytest.mark.parametrize("kind", METHODS)
+@pytest.mark.parametrize("name", FORMS)
+def test_each_method_has_an_entry_in_each_form(kind, name, monkeypatch):
+    f, arguments = form(name)
+    tape, general = tapes_of(kind, f, *arguments(1))
+    for method in METHODS[kind]:
+        if name in NESTED and method.endswith(("jvp", "hvp", "hessian")):
+            continue  # No entry takes a nest for `v`, or cuts a Hessian into blocks.
+
+        def call(step, tape=tape, method=method):
+            x, *args = arguments(step)
+            v = [X - step] if method in ("jvp", "vjp", "hvp") else []
+            return getattr(tape, method)(x, *v, *args)
+
+        assert_has_entry(tape, call, lambda step, call=call: call(step, general), monkeypatch)
+
+
+@pytest.mark.parametrize("kind", METHODS)
+def test_each_method_that_takes_out_has_an_entry_for_it(kind, monkeypatch):
+    f, arguments = form("args")
+    tape, general = tapes_of(kind, f, *arguments(1))
+    for method in METHODS[kind]:
+        if method in ("value", "jvp", "vjp", "hvp"):
+            continue
+
+        def call(step, tape=tape, method=method):
+            out = np.empty(3 if method.endswith("gradient") else (3, 3))
+            found = getattr(tape, method)(*arguments(step), out=out)
+            assert out is (found[-1] if type(found) is tuple else found)
+            return found
+
+        assert_has_entry(tape, call, lambda step, call=call: call(step, general), monkeypatch)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, rd.grad, rd.value_and_grad])
+@pytest.mark.parametrize("name", FORMS)
+def test_a_compiled_function_has_an_entry_in_each_form(wrap, name, monkeypatch):
+    f, arguments = form(name)
+
+    def scalar(x, *args):
+        return np.sum((f(*x) if type(x) is tuple else f(x, *args)) ** 2)
+
+    fast = rd.compile(plain := wrap(scalar))
+    calls = [lambda step, g=g: g(*arguments(step)) for g in (fast, plain)]
+    assert_has_entry(fast._tape, *calls, monkeypatch)
