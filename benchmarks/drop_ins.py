@@ -34,7 +34,7 @@ timeraw_minimize.params = PROBLEMS
 timeraw_minimize.param_names = ["workload"]
 
 
-def fit_afresh(package: str, problem: str) -> tuple[float, float]:
+def fit_in_a_new_process(package: str, problem: str) -> tuple[float, float]:
     """The seconds that a fit takes, and the objective value that it reaches."""
     script = "\n".join(
         (
@@ -49,7 +49,10 @@ def fit_afresh(package: str, problem: str) -> tuple[float, float]:
 
 if __name__ == "__main__":
     for problem in PROBLEMS:
-        ours, theirs = fit_afresh("reversediff", problem), fit_afresh("scipy", problem)
+        ours, theirs = (
+            fit_in_a_new_process("reversediff", problem),
+            fit_in_a_new_process("scipy", problem),
+        )
         print(
             f"{problem:<22}{theirs[0] / ours[0]:6.1f} times faster: {ours[0]:.2f} s to reach "
             f"{ours[1]:.6g}, against {theirs[0]:.2f} s to reach {theirs[1]:.6g}"

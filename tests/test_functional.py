@@ -12,12 +12,12 @@ from tests.support import EXECUTORS, assert_close
 X = np.array([1.0, 2.0, 3.0])
 
 
-@pytest.fixture(params=["afresh", *EXECUTORS])
+@pytest.fixture(params=["eager", *EXECUTORS])
 def made(request):
     """Leaves a function as it is, or keeps its recordings on one executor."""
 
     def make(function):
-        if request.param == "afresh":
+        if request.param == "eager":
             return function
         kept = rd.compile(function)
         kept._tape = EXECUTORS[request.param](kept._tape)

@@ -110,7 +110,7 @@ def compile(target: Any) -> Any:
 
     Given a tape, this returns a new one with the same methods and recordings. Given a function,
     it returns one that keeps a tape for each signature of its arguments, until `cache_clear()`.
-    Arrays and floats among them are read afresh, and any other change records again.
+    Arrays and floats among them are inputs, and may change without a new recording.
     `compile(grad(f))` is the fast form of `grad(f)`.
     """
     if isinstance(target, BaseTape):

@@ -20,7 +20,7 @@ class GradientTape(BaseTape):
         f: A function written in NumPy. Each call sees the data that it reads as they are then.
         x: An example input, or its shape. With a shape, recording waits for the first call.
         args: Further arguments, which are not differentiated. Arrays and floats among them are
-            read afresh at each call, and any other change records again.
+            inputs of the recording, and any other change records again.
         compile: "auto" compiles once the work done says that it pays. True and False force it.
         verify: Also run plain `f` at each call, and raise if its value differs.
     """

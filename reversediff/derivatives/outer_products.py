@@ -1,7 +1,10 @@
 """Taking sums of outer products out of reverse loops.
 
 The adjoint of a matrix that a loop multiplies by vectors gains an outer product at every step.
-Stacking the two vectors instead leaves a single matrix product to do after the loop.
+Stacking the two vectors instead leaves a single matrix product to do after the loop. For
+`h = W @ h`, with `g[t]` the adjoint of the result at step t:
+
+    for t: dW += outer(g[t], h[t])    ->    dW += stack(g).T @ stack(h)
 """
 
 from collections.abc import Sequence

@@ -110,7 +110,16 @@ def _needed_outputs(loop: Loop, varied: Sequence[bool], used: Sequence[bool]) ->
 def _linearise_loop(
     loop: Loop, operands: Sequence[Value], wanted: Sequence[bool], used: Sequence[bool]
 ) -> tuple[tuple[Value, ...], Pullback]:
-    """Run a loop so that it stacks what its pullback, a loop the other way, will need."""
+    """Run a loop so that it stacks what its pullback, a loop the other way, will need.
+
+    For `h = w * h + u[t]`, with `h` carried, `u` a sequence and `w` captured:
+
+        forward     stack[t] = h;  h = w * h + u[t]
+        backward    du[t] = dh;  dw += dh * stack[t];  dh = w * dh
+
+    So the adjoint of a carried value is carried, that of a sequence is stacked, and that of a
+    captured value is a total.
+    """
     body = loop.body
     active, varied = spread_through(loop, wanted, passes_derivative)
     seeded = _needed_outputs(loop, varied, used)

@@ -3,6 +3,10 @@
 What does not depend on a carried value becomes array operations before the loop. What no
 carried value depends on, running totals included, becomes array operations after it. A loop of
 independent iterations disappears altogether.
+
+    for t in range(n):                   pushes = exp(data)
+        h = a * h + exp(data[t])    ->   for t in range(n): hs[t] = h = a * h + pushes[t]
+        total += log(h)                  total += sum(log(hs))
 """
 
 from collections.abc import Sequence

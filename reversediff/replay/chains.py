@@ -1,6 +1,11 @@
 """Finding the chains of large operations that can be run a few rows at a time.
 
-What passes along such a chain then stays in the cache, and never needs a whole array.
+What passes along such a chain then stays in the cache, and never needs a whole array. With a
+million elements, `sum(exp(x) * y)` is one chain, which runs in 16 blocks:
+
+    for rows in blocks: e = exp(x[rows]); total += sum(e * y[rows])
+
+`exp(x) / sum(exp(x))` is two, since the division must wait for the last block of the sum.
 """
 
 import math

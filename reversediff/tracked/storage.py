@@ -30,7 +30,12 @@ class Storage:
     """An unchanging value plus the scalars written since, addressed by flat position.
 
     While nothing tracked has been written, `version` is a C-ordered plain array that belongs
-    to this storage alone, and writes go straight into it.
+    to this storage alone, and writes go straight into it. After that:
+
+        y = x * 2       version = x * 2                         one instruction
+        y[1] = s        version = x * 2, writes = {1: s}        none
+        y[1] + y[0]     s, and element 0 of the version         one, the addition
+        y.sum()         the writes go into a new version first
     """
 
     __slots__ = (

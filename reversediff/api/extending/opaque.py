@@ -1,6 +1,6 @@
 """Python routines as primitives. They run on plain arrays, and so do their derivatives.
 
-The derivative of a routine is another routine, found by recording it afresh at each call.
+The derivative of a routine is another routine, found by recording it at each call.
 """
 
 from collections.abc import Callable, Hashable, Sequence

@@ -25,7 +25,10 @@ class ScalarChain:
 
     An *edge* says that one adjoint, times a partial, adds to another. The adjoints are Python
     floats in `sums`: first one for each instruction, then one for each *exit*, which is an
-    operand that the chain does not compute itself.
+    operand that the chain does not compute itself. For `a = x[0] * x[1]; b = sin(a)`, the exits
+    are `x[0]` and `x[1]`, and the sweep goes through three edges:
+
+        b -> a: cos(a)      a -> x[1]: x[0]      a -> x[0]: x[1]
 
     Attributes:
         covers: For each instruction, whether it is part of the chain.

@@ -1,5 +1,8 @@
 """Following sets of inputs through a long loop of scalars, with each set as the bits of an int.
 
+In `h = h * x[t]`, starting from a constant, `h` is 0b001, then 0b011, then 0b111: each step is the
+union of its operands. A `where` whose mask is known takes only the arm that it selects.
+
 This is some fifty times quicker than the general search. It takes no note of zero factors, so it
 may find a wider pattern. Without it, the benchmark `SeparateRecurrences` takes 9 times as long.
 """
