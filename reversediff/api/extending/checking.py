@@ -10,6 +10,7 @@ from reversediff.api.one_call import gradient, jvp
 from reversediff.engine.calls import Call, Function, array_result
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.callees import intercepted
+from reversediff.recording.structures.trees import Leaf
 
 _STEP = 1e-4
 _TOLERANCE = 1e-6
@@ -57,23 +58,7 @@ def _along(scalar: Scalar, direction: Sequence[Value], *leaves: Value) -> Value:
 
 def _names(call: Call) -> list[str]:
     """How the user would reach each array in `x`."""
-    tokens = [object() for _ in call.leaves]
-    names: dict[int, str] = {}
-
-    def visit(item: Any, path: str) -> None:
-        names[id(item)] = path
-        if isinstance(item, dict):
-            parts = [(part, f"[{key!r}]") for key, part in item.items()]
-        elif fields := getattr(item, "_fields", None) or getattr(item, "__dataclass_fields__", ()):
-            parts = [(getattr(item, name, None), f".{name}") for name in fields]
-        else:
-            items = item if isinstance(item, list | tuple) else ()
-            parts = [(part, f"[{index}]") for index, part in enumerate(items)]
-        for part, step in parts:
-            visit(part, path + step)
-
-    visit(call.structure.filled_with(tokens), "x")
-    return [names.get(id(token), f"array {i} of x") for i, token in enumerate(tokens)]
+    return [path for path, part in call.structure.walk("x") if type(part) is Leaf]
 
 
 def _difference(at: Callable[[float], Value], x: float) -> tuple[float, float]:
