@@ -126,10 +126,39 @@ def test_arguments_and_results_are_private(executor):
     double.vjp(lambda adjoint, out, x: (np.multiply(adjoint, 2, out=adjoint),))
 
     def f(x):
-        return np.sum(double(x) * double(x + 1) + x)
+        return np.sum(double(x.copy()) * double(x + 1) + x)
 
     assert_close(executor(rd.GradientTape(f, X)).gradient(Y), 8 * Y + 5)
     assert_close(rd.gradient(f, Y), 8 * Y + 5)
+
+
+@pytest.mark.parametrize("wrap", [rd.primitive, rd.skip])
+def test_an_argument_that_was_written_into_is_not_read_again(wrap, executor):
+    @wrap
+    def clipped_total(y):
+        y[y < 0] = 0
+        return y.sum()
+
+    if wrap is rd.primitive:
+        clipped_total.vjp(lambda adjoint, out, y: (adjoint * (y > 0),))
+
+    def f(x):
+        y = 2 * x
+        return clipped_total(y[1:]) + y.sum()
+
+    tape = executor(rd.GradientTape(f, np.ones(3)))
+    assert tape.value(np.arange(3.0)) == 12
+    with pytest.raises(rd.LostDerivativeError, match=r"y\.sum"):
+        tape.value(-np.ones(3))
+    with pytest.raises(rd.LostDerivativeError, match="clipped_total writes"):
+        rd.gradient(lambda x, data: x * clipped_total(data), 1.0, (-np.ones(3),))
+
+
+def test_a_primitive_may_use_up_the_input(executor):
+    square = rd.primitive(lambda x: np.multiply(x, x, out=x))
+    square.vjp(lambda adjoint, out, x: (2 * x * adjoint,))
+    tape = executor(rd.GradientTape(lambda x: np.sum(square(x)), X))
+    assert_close(tape.gradient(Y), 2 * Y)
 
 
 def test_float32_stays_float32():

@@ -74,6 +74,13 @@ class Storage:
             self.__class__, self._twins = _Twin, WeakSet([self])
         self._is_in_doubt = True
 
+    def give_up(self) -> None:
+        """Refuse any further use, since code that we cannot follow has written to this."""
+        self._refuse_if_aliased()
+        if isinstance(self, _Twin):
+            self._outdate_twins()
+        self.__class__, self.version, self.writes = _Overwritten, NotImplemented, {}
+
     def element(self, position: int, origin: Any = None) -> Value:
         if self.writes and position in self.writes:
             return self.writes[position]
@@ -252,6 +259,20 @@ class _Outdated(Storage):
     element = look = read = gather = write_element = write = update = _refuse
 
 
+class _Overwritten(Storage):
+    __slots__ = ()
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise LostDerivativeError(
+            at_user_line(
+                "This uses an array that a primitive, or a skipped function, has written into.",
+                "A tape cannot follow that write. Have the function copy its argument first.",
+            )
+        )
+
+    element = look = read = gather = write_element = write = update = _refuse
+
+
 class Borrowed(Storage):
     """The memory of a plain array, seen at a tracked index. Its owner could not follow a write."""
 
@@ -265,7 +286,7 @@ class Borrowed(Storage):
             )
         )
 
-    write_element = write = update = _refuse
+    write_element = write = update = give_up = _refuse
 
 
 def is_transposed(value: Value) -> bool:

@@ -38,7 +38,7 @@ from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.sites import user_site
 from reversediff.tape.columns import Tape
-from reversediff.tracked.array import as_tracked_array
+from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import carries_derivative, peek, snapshot
 
 # With no jvp rule, results up to this size take one plain call of the vjp rule for each element.
@@ -80,7 +80,20 @@ class Opaque(Wrapper):
             raise
         routine = _UserCall(self, structure, varying, form, [spec_of(x) for x in outcome])
         results = record_outcome(routine.primitive, snapshots, {"routine": routine}, tuple(outcome))
+        for index in form.written:
+            self._give_up(leaves[index])
         return form.labelled(results)
+
+    def _give_up(self, written: Value) -> None:
+        """The function changed only a copy, so its caller must not look at the original again."""
+        if type(written) is not TrackedArray:
+            raise LostDerivativeError(
+                at_user_line(
+                    f"{self._name} writes into an array that it is given, which a tape cannot",
+                    "follow. Have it copy that argument first.",
+                )
+            )
+        written._storage.give_up()
 
     def _varying(self, snapshots: Values, kwargs: dict[str, Any]) -> Flags:
         return [False] * len(snapshots)
@@ -154,11 +167,13 @@ class _Form(NamedTuple):
     Attributes:
         key: Equal for results that a recording cannot tell apart.
         wraps: By the position of a leaf that was another library's array, what restores its labels.
+        written: The positions of the operands that the function wrote into.
     """
 
     key: Hashable
     structure: Structure
     wraps: dict[int, Callable[[Value], Any]]
+    written: tuple[int, ...]
 
     def filled_with(self, leaves: Sequence[Any]) -> Any:
         """With bare arrays, as rules have it."""
@@ -186,7 +201,7 @@ def _private(structure: Structure | _Form, leaves: Values) -> Any:
 
 
 def _results(owner: Opaque, structure: Structure, operands: Values) -> tuple[Values, _Form]:
-    args, kwargs = _private(structure, operands)
+    args, kwargs = structure.filled_with(copies := [x.copy() for x in operands])
     found: list[Any] = []
 
     def noted(value: Any, is_named: bool) -> Value:
@@ -197,8 +212,9 @@ def _results(owner: Opaque, structure: Structure, operands: Values) -> tuple[Val
     leaves, tree = flatten(owner._function(*args, **kwargs), noted)
     likes = {i: adapter.like(x) for i, x in enumerate(found) if (adapter := adapter_of(x))}
     objects = [id(setting.value) for setting in tree.objects()]
-    key = tree.key, *objects, *((index, labels) for index, (labels, _) in likes.items())
-    form = _Form(key, tree, {index: wrap for index, (_, wrap) in likes.items()})
+    written = tuple(i for i, x in enumerate(operands) if x.tobytes() != copies[i].tobytes())
+    key = tree.key, written, *objects, *((index, labels) for index, (labels, _) in likes.items())
+    form = _Form(key, tree, {index: wrap for index, (_, wrap) in likes.items()}, written)
     return [np.array(snapshot(leaf))[()] for leaf in leaves], form
 
 
