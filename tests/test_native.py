@@ -218,10 +218,12 @@ def test_an_index_out_of_range_raises(bad):
     assert_close(tape.gradient(x, index - 30), 2.0 * (np.arange(40) >= 10))
 
 
-def test_a_stencil_needs_no_working_memory():
-    f, size = LARGE["stencil"]
-    x = np.ones(size)
-    assert rd.GradientTape(f, x, compile=True).stats.bytes <= x.nbytes * 1.1
+@pytest.mark.parametrize(("g", "arrays"), [(np.square, 0), (np.exp, 1), (np.tanh, 2)])
+def test_a_stencil_stores_only_what_is_costly_to_compute_again(g, arrays):
+    """The slope of tanh takes an exponential of its own, which keeps its digits in the tails."""
+    x = np.ones(400_003)
+    tape = rd.GradientTape(lambda x: np.sum(g(x[1:] - x[:-1]) * x[1:]), x, compile=True)
+    assert tape.stats.bytes <= x.nbytes * (arrays + 0.1)
 
 
 @pytest.mark.parametrize("is_parallel", [False, True])
