@@ -62,6 +62,18 @@ def test_the_loop_over_rows_outlives_its_place_in_the_cache(monkeypatch):
     assert np.all(tape.batch(np.ones((5, 3)))[1] == 2)
 
 
+def test_a_comprehension_may_run_over_an_iterator_that_can_be_called():
+    source = """
+        class Batches:
+            items = iter([2.0, 3.0])
+            __iter__ = lambda self: self
+            __call__ = __next__ = lambda self: next(self.items)
+
+        print(rd.gradient(lambda x: sum(x * b for b in Batches()), 1.0))
+    """
+    assert run_alone(source) == "5.0"
+
+
 def test_a_thread_may_outlive_the_main_one():
     source = """
         import threading

@@ -209,7 +209,7 @@ def test_lstsq_gives_scipys_residues_at_deficient_rank(executor):
     [(scipy.linalg.sqrtm, lambda x: 0.5 / np.sqrt(x)), (scipy.linalg.logm, np.reciprocal)],
     ids=["sqrtm", "logm"],
 )
-@pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning")
+@pytest.mark.filterwarnings("error::reversediff.ReverseDiffWarning")
 def test_the_jacobian_of_a_matrix_function(function, slope, executor):
     x = np.array([0.7, 1.3, 0.9])
     tape = executor(rd.JacobianTape(lambda x: np.diag(function(np.diag(x))), 2 * x))
