@@ -1,4 +1,4 @@
-"""What one small model costs in each form of call. Run as a script, it prints the manual's table."""
+"""What one small model costs in each form of call. As a script, it prints the manual's table."""
 
 import timeit
 from dataclasses import dataclass

@@ -23,7 +23,7 @@ class MissingRuleError(ReverseDiffError):
 
 
 class ImpureFunctionError(ReverseDiffError):
-    """With `verify=True`, a replay gave another value than the function did."""
+    """A replay failed `verify=True`, or the workers of a ShardedTape would repeat random draws."""
 
 
 class PathChangedError(ReverseDiffError):
