@@ -38,13 +38,15 @@ def _exp_of(formula: Formula) -> Formula:
     return lambda *values: np.exp(formula(*values))
 
 
-def log_of_tail(tail: Formula, other: Formula) -> Formula:
-    def logarithm(*values: Value) -> Value:
-        # Near one, a probability has lost the digits that its complement keeps.
-        probability = tail(*values)
-        return where(held(probability) < 0.5, np.log(probability), np.log1p(-other(*values)))
+def _log_of_probability(p: Value, complement: Value) -> Value:
+    # Near one, a probability has lost the digits that its complement keeps. The arm that is not
+    # selected stays clear of its pole, which would otherwise be met throughout the tail.
+    is_small = held(p) < 0.5
+    return np.log(where(is_small, p, 1)) + np.log1p(-where(is_small, 0, complement))
 
-    return logarithm
+
+def log_of_tail(tail: Formula, other: Formula) -> Formula:
+    return lambda *values: _log_of_probability(tail(*values), other(*values))
 
 
 def _from_log_tail(tail: str, logarithm: Formula) -> dict[str, Formula]:
@@ -93,7 +95,7 @@ def _normal_log_mass(a: Value, b: Value) -> Value:
 
 def _log_of_complement(logarithm: Value) -> Value:
     """`log(1 - exp(logarithm))`."""
-    return where(held(logarithm) > -0.7, np.log(-np.expm1(logarithm)), np.log1p(-np.exp(logarithm)))
+    return _log_of_probability(-np.expm1(logarithm), np.exp(logarithm))
 
 
 def _truncated_tails() -> dict[str, Formula]:
@@ -103,14 +105,14 @@ def _truncated_tails() -> dict[str, Formula]:
 
     def log_share(low: Value, high: Value, other: Value, a: Value, b: Value) -> Value:
         logarithm = _normal_log_mass(low, high) - _normal_log_mass(a, b)
-        return where(held(other) < 0.5, np.log1p(-other), logarithm)
+        is_large = held(other) < 0.5
+        return where(is_large, np.log1p(-where(is_large, other, 0)), logarithm)
 
     def quantile(below: Value, above: Value, a: Value, b: Value) -> Value:
         high, gap = _normal_mass(a, b)
         is_mirrored, width = held(a) > 0, -np.expm1(gap)
         below, above = where(is_mirrored, above, below), where(is_mirrored, below, above)
-        is_low = held(below) < 0.5
-        share = where(is_low, np.log(np.exp(gap) + below * width), np.log1p(-above * width))
+        share = _log_of_probability(np.exp(gap) + below * width, above * width)
         return where(is_mirrored, -1, 1) * special.ndtri_exp(high + share)
 
     return {
@@ -126,6 +128,11 @@ def _truncated_tails() -> dict[str, Formula]:
 def _log_of_power(logarithm: Value, exponent: Value) -> Value:
     """Their product, which is zero for `0 ** 0` at the edge of a support."""
     return where((held(exponent) == 0) & np.isinf(logarithm), 0, logarithm) * exponent
+
+
+def _upper_edge(c: Value) -> Value:
+    """Where `1 - c * x` falls to zero as `x` rises, if it does."""
+    return where(held(c) > 0, 1 / where(held(c) > 0, c, 1), np.inf)
 
 
 def _extreme_log_density(x: Value, c: Value) -> Value:
@@ -253,7 +260,9 @@ _declare_symmetric(
     cdf=_laplace_cdf,
     ppf=_laplace_quantile,
     isf=lambda q: -_laplace_quantile(q),
-    logcdf=lambda x: where(held(x) < 0, x - math.log(2), np.log1p(-np.exp(-x) / 2)),
+    logcdf=lambda x: where(
+        held(x) < 0, x - math.log(2), np.log1p(-np.exp(-where(held(x) < 0, 0, x)) / 2)
+    ),
 )
 _declare_symmetric(
     stats.logistic,
@@ -313,7 +322,7 @@ _declare(
     | {"sf": lambda x, c: inverse_boxcox(-x, -c)},
     pdf=lambda x, c: inverse_boxcox(-x, -c, less=1),
     logpdf=lambda x, c: _log_of_power(_log_of_inverse_boxcox(x, c), -1 - c),
-    get_support=lambda c: (np.float64(0), where(held(c) < 0, -1 / c, np.inf)),
+    get_support=lambda c: (np.float64(0), _upper_edge(-c)),
 )
 _declare(
     stats.genextreme,
@@ -321,10 +330,7 @@ _declare(
     **_from_log_tail("cdf", lambda x, c: -np.exp(-_log_of_inverse_boxcox(x, -c))),
     ppf=lambda q, c: -special.boxcox(-np.log(q), c),
     isf=lambda q, c: -special.boxcox(-np.log1p(-q), c),
-    get_support=lambda c: (
-        where(held(c) < 0, 1 / c, -np.inf),
-        where(held(c) > 0, 1 / c, np.inf),
-    ),
+    get_support=lambda c: (-_upper_edge(-c), _upper_edge(c)),
 )
 _declare(
     stats.kappa4,
@@ -333,8 +339,8 @@ _declare(
     ppf=lambda q, h, k: -special.boxcox(-special.boxcox(q, h), k),
     isf=lambda q, h, k: -special.boxcox(-special.boxcox1p(-q, h), k),
     get_support=lambda h, k: (
-        where(held(h) > 0, -special.boxcox(1 / h, k), where(held(k) < 0, 1 / k, -np.inf)),
-        where(held(k) > 0, 1 / k, np.inf),
+        -where(held(h) > 0, special.boxcox(1 / where(held(h) > 0, h, 1), k), _upper_edge(-k)),
+        _upper_edge(k),
     ),
     argcheck=lambda h, k: np.True_,
 )

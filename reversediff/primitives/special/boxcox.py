@@ -15,6 +15,11 @@ from reversediff.primitives.elementwise import scale, where
 from reversediff.primitives.special.densities import with_power
 
 
+def _off_zero(lmbda: Value) -> Value:
+    """At zero the series is selected, and a division by zero beside it would count as a pole."""
+    return where(lmbda == 0, 1, lmbda)
+
+
 @cache
 def boxcox(order: int = 0) -> Composite:
     """`(x ** lmbda - 1) / lmbda` of `(x, log(x), lmbda)`, differentiated in `lmbda`.
@@ -24,10 +29,11 @@ def boxcox(order: int = 0) -> Composite:
 
     def boxcox_(x: Value, logarithm: Value, lmbda: Value) -> Value:
         z = where(lmbda == 0, 0, lmbda * logarithm)
-        result = np.expm1(z) / lmbda
+        divisor = _off_zero(lmbda)
+        result = np.expm1(z) / divisor
         for k in range(1, order + 1):
             end = where(z == -np.inf, 0, logarithm**k * np.exp(z))
-            result = (end - k * result) / lmbda
+            result = (end - k * result) / divisor
         terms = [1 / (math.factorial(k) * (order + k + 1)) for k in range(10 if order else 1)]
         is_small = abs(z) < (0.1 if order else 1e-17)
         return either(
@@ -57,9 +63,10 @@ def log_of_inverse_boxcox(order: int = 0) -> Composite:
 
     def log_of_inverse_boxcox_(y: Value, lmbda: Value) -> Value:
         t = where(lmbda == 0, 0, lmbda * y)
-        result = np.log1p(t) / lmbda
+        divisor = _off_zero(lmbda)
+        result = np.log1p(t) / divisor
         for k in range(1, order + 1):
-            result = (-math.factorial(k - 1) * (-y / (1 + t)) ** k - k * result) / lmbda
+            result = (-math.factorial(k - 1) * (-y / (1 + t)) ** k - k * result) / divisor
         terms = [math.perm(order + k, order) / (order + k + 1) for k in range(10 if order else 1)]
         is_small = abs(t) < (0.02 if order else 1e-17)
         return either(is_small, lambda: y * (-y) ** order * polynomial(-t, terms), lambda: result)

@@ -280,8 +280,9 @@ def ndtr_partial(x: Value, out: Value) -> Value:
 @elementwise(special.log_ndtr)
 def log_ndtr_partial(x: Value, out: Value) -> Value:
     # In the left tail the exponent is a small difference of large numbers.
-    tail = (2 / _ROOT_TWO_PI) / special.erfcx(-math.sqrt(0.5) * x)
-    return where(held(x) < -5, tail, np.exp(-0.5 * x * x - out) / _ROOT_TWO_PI)
+    is_far = held(x) < -5
+    tail = (2 / _ROOT_TWO_PI) / special.erfcx(-math.sqrt(0.5) * where(is_far, x, -5))
+    return where(is_far, tail, np.exp(-0.5 * x * x - out) / _ROOT_TWO_PI)
 
 
 @elementwise(special.ndtri)
