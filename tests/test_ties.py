@@ -80,6 +80,11 @@ def interpolated(x):
     return (1 - share) * table[math.floor(x[0])] + share * table[math.ceil(x[0])]
 
 
+def determinant(x):
+    sign, logarithm = np.linalg.slogdet(np.diag(x))
+    return sign * np.exp(logarithm)
+
+
 def largest(x):
     best = x[0]
     for value in x[1:]:
@@ -111,6 +116,14 @@ SMOOTH = {
     "tolerance": (lambda x: box_cox(0 if abs(x[0]) < 1e-9 else x[0]).sum(), [0], [SLOPE]),
     "isclose": (lambda x: box_cox(0 if np.isclose(x[0], 0) else x[0]).sum(), [1e-13], [SLOPE]),
     "rotation": (rotated, [0, 0, 0], [0, 3, -2]),
+    "relative tolerance": (
+        lambda x: x[0] if math.isclose(*x) else (x[0] - x[1]) / math.log(x[0] / x[1]),
+        [2, 2],
+        [0.5, 0.5],
+    ),
+    "isnan": (lambda x: 1.0 if np.isnan(y := np.expm1(x[0]) / x[0]) else y, [0], [0.5]),
+    "sign of a determinant": (determinant, [0, 1, 2], [2, 0, 0]),
+    "order of a norm": (lambda x: np.linalg.norm(np.ones(4), x[0]), [2], [-math.log(2)]),
     "exception": (by_exception, [0], [0.5]),
     "from inside": (from_inside, [0], [-2]),
     "between bounds": (between_bounds, [0, 1, 0], [1, 2, SLOPE]),
@@ -150,6 +163,10 @@ def matern(distance):
     return (1 + math.sqrt(3) * distance) * np.exp(-math.sqrt(3) * distance)
 
 
+def radial(profile):
+    return lambda x: profile(np.linalg.norm(x))
+
+
 def stepwise(x):
     for _ in range(12):
         x = x + 0.1 * abs(x) * abs(x)
@@ -162,6 +179,19 @@ SECOND_ORDER = {
     "lasso": (lambda w: logistic_loss(w) + np.abs(w).sum(), [0, 0], X.T @ X / 4),
     "matern": (lambda x: matern(abs(x[0])), [0], [[-3]]),
     "matern of a norm": (lambda x: matern(np.linalg.norm(x)), [0, 0], -3 * np.eye(2)),
+    "smoother matern": (radial(lambda r: (1 + r + r * r / 3) * np.exp(-r)), [0, 0], -np.eye(2) / 3),
+    "narrow": (radial(lambda r: r * np.tanh(1e4 * r) / 1e4), [0, 0], 2 * np.eye(2)),
+    "far from zero": (lambda x: matern(np.hypot(*(x - 1e4))), [1e4, 1e4], -3 * np.eye(2)),
+    "fractional power": (radial(lambda r: r**2.5 + r * r), [0, 0], 2 * np.eye(2)),
+    "sinc": (lambda x: np.where(x == 0, 1, np.sin(x) / x)[0], [0], [[-1 / 3]]),
+    "cancelling": (lambda x: np.log(1 + x[0]) / x[0] if x[0] else 1.0, [0], [[2 / 3]]),
+    "odd part": (lambda x: x[0] + np.sin(9 * x[0]) / x[0] if x[0] else 9.0, [0], [[-243]]),
+    "beside a pole": (
+        lambda x: abs(x[0]) * abs(x[0]) + np.sqrt(np.arange(2) * x[1]).sum(),
+        [0, 1],
+        np.diag([2, -0.25]),
+    ),
+    "huber": (lambda x: special.huber(1, abs(x[0])), [0], [[1]]),
     "hypot": (lambda x: np.cos(np.hypot(x[0], x[1])), [0, 0], -np.eye(2)),
     "product": (lambda x: abs(x[0]) * abs(x[0]), [0], [[2]]),
     "halved norm": (lambda x: (np.linalg.norm(x) / 2) ** 2, [0, 0], np.eye(2) / 2),
@@ -190,13 +220,19 @@ def test_a_hessian_at_a_tie(name):
     assert_close(rd.hessian(f, np.array(x, float)), curvature, 1e-8)
 
 
-@pytest.mark.parametrize("name", ["logistic", "matern", "product", "max by min", "box-cox"])
+@pytest.mark.parametrize(
+    "name",
+    ["logistic", "matern", "product", "max by min", "box-cox", "sinc", "beside a pole"],
+)
 def test_a_gradient_of_a_gradient_at_a_tie(name):
     f, x, curvature = SECOND_ORDER[name]
     assert_close(rd.jacobian(rd.grad(f), np.array(x, float)), curvature, 1e-8)
 
 
-@pytest.mark.parametrize("name", ["skipped term", "where", "sign", "tolerance", "kink: opposed"])
+@pytest.mark.parametrize(
+    "name",
+    ["skipped term", "default", "order of a norm", "where", "sign", "tolerance", "kink: opposed"],
+)
 def test_a_replay_that_lands_on_a_tie(name, executor):
     f, x, slopes = FIRST_ORDER[name]
     x = np.array(x, float)
@@ -208,13 +244,18 @@ def test_a_replay_that_lands_on_a_tie(name, executor):
     assert tape.stats.recordings == recordings
 
 
-@pytest.mark.parametrize("name", ["logistic", "loop"])
+@pytest.mark.parametrize("name", ["logistic", "matern", "product", "loop"])
 def test_a_replayed_hessian_that_lands_on_a_tie(name, executor):
     f, x, curvature = SECOND_ORDER[name]
     tape = executor(rd.HessianTape(f, x := np.array(x, float)))
     assert_close(tape.hessian(x), curvature, 1e-9)
     assert_close(tape.hessian(x + 0.25), central_differences(rd.grad(f), x + 0.25), 1e-6)
     assert_close(tape.hessian(x), curvature, 1e-9)
+
+
+def test_an_odd_part_that_only_the_outer_derivative_sees():
+    f, x, curvature = SECOND_ORDER["odd part"]
+    assert_close(rd.jacobian(rd.grad(f), np.array(x, float)), curvature, 1e-6)
 
 
 def test_every_product_at_a_tie():
@@ -263,11 +304,70 @@ def test_params_at_a_tie():
         (lambda x: stats.boxcox_llf(x[0], DATA), [0]),
         (lambda x: stats.genextreme.nnlf(x, DATA), [0, 1, 1]),
         (lambda x: special.i0e(x[0]) * np.exp(abs(x[0])) + x[0], [0]),
+        (lambda x: stats.kappa4.ppf(0.3, 0.5, x[0]), [0]),
     ],
-    ids=["boxcox_llf", "genextreme", "i0e"],
+    ids=["boxcox_llf", "genextreme", "i0e", "kappa4"],
 )
-def test_scipys_own_special_cases(f, x):
-    assert_close(rd.gradient(f, np.array(x, float)), central_differences(f, x), 1e-7)
+def test_scipys_own_special_cases(f, x, executor):
+    slopes = central_differences(f, x := np.array(x, float))
+    assert_close(rd.gradient(f, x), slopes, 1e-7)
+    assert_close(executor(rd.GradientTape(f, x + 0.1)).gradient(x), slopes, 1e-7)
+
+
+def test_a_small_slope_beside_a_huge_one():
+    def f(x):
+        return np.sin(1e9 * x[0]) + (np.expm1(x[1]) / x[1] if x[1] else 1)
+
+    assert_close(rd.gradient(f, np.array([1e-9, 0]))[1], 0.5, 1e-9)
+
+
+@pytest.mark.parametrize("size", [1, 100], ids=["the last point", "every point"])
+def test_a_cache_that_an_earlier_plain_call_filled(size, executor):
+    known = []
+
+    def f(x):
+        for point, result in known:
+            if np.array_equal(point, x):
+                return result
+        known[:] = [(x.copy(), np.sum(x**3)), *known][:size]
+        return known[0][1]
+
+    f(DATA)
+    assert_close(rd.gradient(f, DATA), 3 * DATA**2, 1e-12)
+    assert_close(rd.gradient(f, DATA), 3 * DATA**2, 1e-12)
+    assert_close(executor(rd.GradientTape(f, DATA)).gradient(DATA), 3 * DATA**2, 1e-12)
+
+
+# A function of a scalar, and its first two derivatives at zero.
+ENCLOSED = {
+    "branch": (lambda v: 1.0 if v == 0 else np.expm1(v) / v, 1 / 2, 1 / 3),
+    "kink": (lambda v: np.maximum(v, 0) + np.log1p(np.exp(-abs(v))), 1 / 2, 1 / 4),
+    "where": (lambda v: np.where(v == 0, 1, np.expm1(v) / v), 1 / 2, 1 / 3),
+    "pole": (lambda v: np.cos(np.sqrt(v)), -1 / 2, 1 / 12),
+}
+
+
+@pytest.mark.parametrize("enclose", [rd.subtape, rd.checkpoint, rd.forward])
+@pytest.mark.parametrize("name", ENCLOSED)
+def test_a_tie_inside_one_instruction(name, enclose):
+    (g, slope, curvature), x = ENCLOSED[name], np.array([1.0, 0])
+    g = enclose(g)
+
+    def f(x):
+        return g(x[0]) + g(x[1])
+
+    assert_close(rd.gradient(f, x)[1], slope)
+    assert_close(rd.GradientTape(f, x + 1).gradient(x)[1], slope)
+    assert_close(rd.hessian(f, x)[1, 1], curvature)
+    assert_close(rd.grad(lambda x: rd.grad(f)(x)[1])(x)[1], curvature)
+
+
+def test_a_harmless_tie_inside_a_subtape_is_replayed(executor):
+    ramp = rd.subtape(lambda v: np.where(v > 0, v * v, 0))
+    tape = executor(rd.GradientTape(lambda x: ramp(x[0] * np.arange(3)).sum(), np.ones(1)))
+    for x in DATA:
+        assert_close(tape.gradient(np.array([x])), [10 * x])
+    assert tape.stats.recordings == 1
 
 
 def test_a_special_case_with_no_finite_slope_is_refused():

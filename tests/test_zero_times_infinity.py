@@ -48,6 +48,7 @@ SMOOTH = {
     "a column of zeros": lambda p: np.sqrt(np.outer(p, p) @ LAGS.T).sum(),
     "a masked class": lambda p: special.entr(special.softmax([p[0], p[1], p[0] - np.inf])).sum(),
     "an empty bin": lambda p: stats.entropy(np.array([p[0], 0, p[1]])),
+    "a gamma curve from zero": lambda p: stats.gamma.pdf(DOSES, 2 + p[0], scale=p[1]).sum(),
     "an overflow": lambda p: np.exp(-p[1] * np.exp(-p[0] * np.array([1, -1200]))).sum(),
     "infinite edges": ordered_probit,
     "the log of a dose of zero": lambda p: special.expit(p[0] * np.log(DOSES / p[1])).sum(),

@@ -14,7 +14,7 @@ import numpy as np
 
 from reversediff.derivatives import products
 from reversediff.derivatives.matrices.assembly import DenseMatrix
-from reversediff.engine.singular.detection import may_be_singular, watched
+from reversediff.engine.singular.detection import may_be_singular, watched, watching_masks
 from reversediff.engine.singular.resolution import Derivative, Run, carefully
 from reversediff.engine.singular.roots import with_roots_held
 from reversediff.graph.checkpoints import without_markers
@@ -161,7 +161,8 @@ class Program:
     def _unchecked_graph(self) -> Graph:
         if self._matrix is not None:
             self._cheaper, self._matrix = preaccumulated(self._matrix), None
-        return unchecked(self._cheaper or self.graph, self._primal_outputs)
+        graph = unchecked(self._cheaper or self.graph, self._primal_outputs)
+        return watching_masks(graph, self._moving) if self._has_poles else graph
 
     def _safe_graph(self, structural: Collection[Node]) -> Graph:
         if not self._has_poles:

@@ -128,7 +128,7 @@ def as_numba_function(programs: Sequence[Native]) -> Any:
         if not run((base + end + 63) // 64 * 64, base):
             raise PathChangedError(
                 "x takes a path that was not recorded. Call the tape at such a point from Python, "
-                "then take its .native again."
+                "then take its .native again. At an exact tie, only the tape itself can answer."
             )
         for k in range(size):
             out.flat[k] = gradient[k]

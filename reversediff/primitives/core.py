@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -89,6 +90,7 @@ class Tie(NamedTuple):
         piece: `(choice, *operands, **params)` is the chosen piece alone, continued past the tie.
         nears: `(moving, *operands)` is true where a fixed tolerance holds it at the tie. `moving`
             says which operands have derivatives.
+        needs_branch: Whether it counts only where Python branches on the result itself.
     """
 
     order: int
@@ -96,6 +98,23 @@ class Tie(NamedTuple):
     choose: Rule | None = None
     piece: Rule | None = None
     nears: Rule | None = None
+    needs_branch: bool = False
+
+
+@dataclass(slots=True)
+class Alarm:
+    """What a primitive that encloses other steps has met among them, in any evaluation so far.
+
+    Attributes:
+        order: The lowest order of derivative that a tie or a pole may have spoilt.
+    """
+
+    order: float = math.inf
+
+    def hear(self, level: Value) -> None:
+        """`level` is infinite for the first order, and otherwise positive for the second."""
+        if level:
+            self.order = min(self.order, 1 if level == math.inf else 2)
 
 
 class Primitive:
@@ -113,9 +132,11 @@ class Primitive:
         raises: The exceptions that depend on the operands' values. The user's function may
             catch them, so such a primitive is kept even when its result is unused.
         tie: Where it is not smooth, if there is such a place.
+        alarm: Present if it stands for steps that may have ties and poles of their own.
     """
 
     tie: Tie | None = None
+    alarm: Alarm | None = None
 
     def __init__(
         self,

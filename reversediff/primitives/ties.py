@@ -13,10 +13,11 @@ import numpy as np
 from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
 from reversediff.primitives.core import BOOL, PRIMITIVES, DType, Shape, Tie, Traced, Value, is_float
 from reversediff.primitives.elementwise import where
+from reversediff.primitives.linalg.basic import det_sign
 from reversediff.primitives.reductions import keep_axes, reduce_sum
 
 # Compared with an exact zero, a number this small is a tolerance: `if abs(p) < 1e-9`.
-_TOLERANCE = 2e-6
+_TOLERANCE = 2e-5
 
 # The order of a tie that misleads only along with another.
 NEVER = 3
@@ -44,9 +45,10 @@ def _constant(choice: Value, *operands: Value, **params: Any) -> Value:
 
 
 def _is_within_tolerance(moving: Sequence[bool], x: Value, y: Value) -> Value:
-    value, bound = (x, y) if moving[0] else (y, x)
     if all(moving):
-        return np.False_
+        # The tolerance is a relative one: `abs(a - b) < 1e-9 * a`.
+        return ((x == 0) != (y == 0)) & (abs(x + y) < _TOLERANCE)
+    value, bound = (x, y) if moving[0] else (y, x)
     is_small = (bound != 0) & (abs(bound) < _TOLERANCE)
     return (value == 0) & is_small if isinstance(bound, Traced) or is_small.any() else np.False_
 
@@ -78,7 +80,11 @@ _declare(
     "convert",
 )
 _declare(Tie(1, _is_zero, _result, _constant), "sign", "signbit")
+# Elsewhere these mostly find missing data, and a masked 0 / 0 is put right as a pole.
+_declare(Tie(1, _result, _result, _constant, needs_branch=True), "isnan", "isinf")
+_declare(Tie(1, lambda x, out: ~out, _result, _constant, needs_branch=True), "isfinite")
 _declare(Tie(1, np.equal, _result, _constant), "ceil")
+det_sign.tie = Tie(1, lambda a, out: out == 0, _result, _constant)
 _declare(Tie(NEVER, np.equal, _result, _constant), "floor", "trunc")
 
 

@@ -22,13 +22,18 @@ from reversediff.derivatives.adjoints import dense
 from reversediff.derivatives.batch import batch
 from reversediff.derivatives.forward import push_forward
 from reversediff.engine.calls import Function, array_result, as_graph
+from reversediff.engine.eager import swept
 from reversediff.engine.extending.called_graph import CalledGraph
 from reversediff.engine.programs import optimise
+from reversediff.engine.singular.alarms import with_alarm
+from reversediff.engine.ties.enclosed import is_opened
+from reversediff.engine.ties.function import Subject
+from reversediff.engine.ties.resolution import record_smoothly
 from reversediff.errors import PathChangedError, at_user_line, raise_if_from_signal
 from reversediff.graph.nodes import Graph, building, is_building, trace
 from reversediff.operands.coercion import as_array
 from reversediff.passes.simplify import simplify
-from reversediff.primitives.core import DType, Shape, Value, is_float, spec_of
+from reversediff.primitives.core import Alarm, DType, Shape, Value, is_float, spec_of
 from reversediff.primitives.elementwise import Elementwise, as_dtype
 from reversediff.primitives.guards import guard
 from reversediff.printing.source import as_function
@@ -86,30 +91,41 @@ class _Path:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._function = cache(lambda order: as_function(self.derivative(order)))
+        self._function = cache(lambda order: as_function(self._watched(order)))
+        self._watched = cache(self._with_alarm)
         self.derivative: Callable[[Order], Graph] = cache(self._derivative)
 
     def _derivative(self, order: Order) -> Graph:
         return _partial(self.derivative(order[:-1]), order[-1]) if order else self.graph
 
-    def attempt(self, order: Order, columns: Sequence[Value]) -> tuple[Value, Value]:
-        """Which elements take this path, and a derivative that is right for those."""
-        graph = self.derivative(order)
+    def _with_alarm(self, order: Order) -> Graph:
+        moving = [k in order if order else is_float(x) for k, x in enumerate(self.graph.inputs)]
+        alarmed = with_alarm(self.graph, moving)
+        if not order:
+            return alarmed
+        slope = self.derivative(order)
+        return simplify(trace(lambda *x: [*slope(*x), alarmed(*x)[1]], slope.input_specs))
+
+    def attempt(self, order: Order, columns: Sequence[Value]) -> tuple[Value, Value, Value]:
+        """Which elements take this path, and for those a derivative and the level of its alarm."""
+        graph = self._watched(order)
         if all(effect.primitive is guard for effect in graph.effects):
             tests = [effect.operands[0] for effect in graph.effects]
-            values, *outcomes = _mapped(Graph(graph.inputs, [*graph.outputs, *tests]), columns)
+            values, alarms, *outcomes = _mapped(
+                Graph(graph.inputs, [*graph.outputs, *tests]), columns
+            )
             holds = np.ones(values.shape, bool)
             for effect, outcome in zip(graph.effects, outcomes, strict=True):
                 holds &= (outcome == effect.params["expected"]).reshape(len(holds), -1).all(axis=1)
-            return holds, values
-        holds, values = np.zeros(len(columns[0]), bool), np.zeros(len(columns[0]))
+            return holds, values, alarms
+        holds, (values, alarms) = np.zeros(len(columns[0]), bool), np.zeros((2, len(columns[0])))
         for index, scalars in enumerate(zip(*columns, strict=True)):
             try:
-                (values[index],) = self._function(order)(*scalars)
+                values[index], alarms[index] = self._function(order)(*scalars)
                 holds[index] = True
             except Exception as error:  # If the function itself raises, recording it again will.
                 raise_if_from_signal(error)
-        return holds, values
+        return holds, values, alarms
 
 
 class _Piecewise:
@@ -117,7 +133,7 @@ class _Piecewise:
 
     def __init__(self, function: Function, name: str, first: Graph) -> None:
         self.function, self.name = function, name
-        self.paths = [_Path(first)]
+        self.paths, self.alarm = [_Path(first)], Alarm()
         self.dtype: DType = first.outputs[0].dtype
         self.assumptions = assumptions.snapshot(function)
         self.primitive: Callable[[Order], _Derivative] = cache(partial(_Derivative, self))
@@ -126,21 +142,50 @@ class _Piecewise:
         spread = np.broadcast_arrays(*arrays)
         result = np.empty(spread[0].shape, self.dtype)
         columns, left = [x.reshape(-1) for x in spread], np.arange(result.size)
-        known = list(self.paths)
+        known, doubted = list(self.paths), list[int]()
         with building(None), np.errstate(all="ignore"):
             while left.size:
                 is_new = not known
                 path = self._record([x[left[0]] for x in columns]) if is_new else known.pop(0)
-                holds, values = path.attempt(order, [x[left] for x in columns])
+                holds, values, alarms = path.attempt(order, [x[left] for x in columns])
                 if is_new and not holds[0]:
                     raise PathChangedError(f"{self.name} takes a path that cannot be replayed")
                 result.flat[left[holds]] = values[holds]
+                if alarms.any():
+                    self.alarm.hear(np.max(alarms, initial=0, where=holds))
+                    doubted.extend(left[holds & (alarms >= (1 if order[1:] else np.inf))])
                 left = left[~holds]
+            carefully = cache(partial(self._carefully, order))
+            for index in doubted if order else ():
+                result.flat[index] = carefully(*(x[index] for x in columns))
         return result[()]
 
-    def _record(self, scalars: Sequence[Value]) -> _Path:
+    def _carefully(self, order: Order, *scalars: Value) -> Value:
+        """The derivative at a tie or a pole, found as that of any other function is."""
+
+        def derivative(order: Order, scalars: Sequence[Value]) -> list[Value]:
+            if not order:
+                return _scalar_result(intercepted(self.function)(*scalars))
+            *inner, k = order
+
+            def run(leaves: list[Value]) -> list[Value]:
+                return derivative(tuple(inner), [*scalars[:k], *leaves, *scalars[k + 1 :]])
+
+            recording = record_smoothly(Subject(run, [scalars[k]], 1), 1, keeps_values=True)
+            return swept(recording, self.dtype.type(1), consume=True)
+
+        self._check_assumptions()
+        with sealed():
+            (found,) = derivative(order, scalars)
+        self.assumptions = assumptions.snapshot(self.function)
+        return found
+
+    def _check_assumptions(self) -> None:
         if not self.assumptions.holds():
             raise PathChangedError(f"what {self.name} closes over has changed since it was called")
+
+    def _record(self, scalars: Sequence[Value]) -> _Path:
+        self._check_assumptions()
         with sealed():
             path = _Path(_recorded(self.function, scalars)[0])
         self.assumptions = assumptions.snapshot(self.function)
@@ -173,6 +218,8 @@ class _Derivative(Elementwise):
             builtin=False,
         )
         self.name = f"forward {owner.name}" + "'" * len(order)
+        # With several paths it is never inlined, and sees to its own ties.
+        self.alarm = None if first.effects else owner.alarm
         self._inlined = None if first.effects else partial(owner.paths[0].derivative, order)
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
@@ -205,6 +252,8 @@ class Forward(Wrapper):
                 if captured:
                     return self._with_captured(graph, snapshots, captured)
                 known = tape.memo[key] = _Piecewise(self._function, self._name, graph)
+            if is_opened.get() and not known.paths[0].graph.effects:
+                return _mapped(known.paths[0].graph, arrays)[0]
             outcome = known.evaluate((), *plain)
         except Exception as error:
             raise_if_from_signal(error)
@@ -219,6 +268,8 @@ class Forward(Wrapper):
         """One instruction for a function that closes over tracked values, if one path serves."""
         specs = [spec_of(x) for x in (*arrays, *captured)]
         body = trace(lambda *x: _mapped(graph, x[: len(arrays)], x[len(arrays) :]), specs)
+        if is_opened.get():
+            return body(*map(present, [*arrays, *captured]))[0]
         called = CalledGraph(f"forward {self._name}", simplify(body))
         return present(record(called, [*arrays, *captured], {}))
 

@@ -22,6 +22,7 @@ from reversediff.bounds import current_limits
 from reversediff.engine.calls import as_graph
 from reversediff.engine.extending.called_graph import CalledGraph
 from reversediff.engine.programs import logger, optimise
+from reversediff.engine.ties.enclosed import is_opened
 from reversediff.errors import (
     ReverseDiffError,
     ReverseDiffWarning,
@@ -203,6 +204,8 @@ class Subtape(Wrapper):
         tape = None if is_building() else recording_tape(map(snapshot, leaves))
         if tape is None:
             return function(*args, **kwargs)
+        if is_opened.get():
+            return intercepted(function)(*args, **kwargs)
         if (memo := tape.memo.get(self._identity)) is None:
             memo = tape.memo[self._identity] = _Memo(function)
         memo.latest = None

@@ -9,12 +9,14 @@ import numpy as np
 
 from reversediff.derivatives.adjoints import dense
 from reversediff.derivatives.reverse import linearise
+from reversediff.engine.singular.alarms import has_ties_or_poles, with_alarm
 from reversediff.graph.checkpoints import barrier, marker, without_markers
 from reversediff.graph.nodes import Graph, Node, is_building, trace
 from reversediff.passes.simplify import simplify
-from reversediff.primitives.core import Primitive, Spec, Value, is_float
+from reversediff.primitives.core import Alarm, Primitive, Spec, Value, is_float
 from reversediff.printing.source import as_function
 from reversediff.replay.unrolled import as_unrolled
+from reversediff.tracked.base import current_tape
 
 
 class CalledGraph(Primitive):
@@ -25,13 +27,17 @@ class CalledGraph(Primitive):
 
     Args:
         recomputed: Whether graphs too recompute the body in the reverse sweep, as tapes always do.
+        is_watched: False if no tape will hold it, so that it need raise no alarm.
     """
 
-    def __init__(self, name: str, body: Graph, *, recomputed: bool = False) -> None:
+    def __init__(
+        self, name: str, body: Graph, *, recomputed: bool = False, is_watched: bool = True
+    ) -> None:
         super().__init__(name, self._evaluate, self._infer, builtin=False)
         self.body = body
         self.is_bare = len(body.outputs) == 1
         self.vjp = self._vjp
+        self.alarm = Alarm() if is_watched and has_ties_or_poles(body) else None
         self._recomputed = recomputed
         self._pullbacks: dict[tuple[bool, ...], CalledGraph] = {}
 
@@ -45,12 +51,18 @@ class CalledGraph(Primitive):
 
     @cached_property
     def _function(self) -> Callable[..., tuple[Value, ...]]:
-        graph = without_markers(self.body)
+        graph = self.body
+        if self.alarm:
+            graph = with_alarm(graph, list(map(is_float, graph.inputs)))
+        graph = without_markers(graph)
         general = cache(lambda: as_function(graph))
         return as_unrolled(graph, general) or general()
 
     def _evaluate(self, *operands: Value) -> Value:
         outputs = self._function(*operands)
+        if self.alarm:
+            self.alarm.hear(outputs[-1])
+            outputs = outputs[:-1]
         return outputs[0] if self.is_bare else outputs
 
     def _infer(self, *specs: Spec) -> Any:
@@ -61,13 +73,16 @@ class CalledGraph(Primitive):
     ) -> list[Value]:
         adjoints = [adjoint] if self.is_bare else adjoint
         seeded = [x is not None for x in adjoints]
-        if (pullback := self._pullbacks.get((*wanted, *seeded))) is None:
-            pullback = self._pullbacks[(*wanted, *seeded)] = self._pullback(wanted, seeded)
+        key = (*wanted, *seeded, is_taped := current_tape.get() is not None)
+        if (pullback := self._pullbacks.get(key)) is None:
+            pullback = self._pullbacks[key] = self._pullback(wanted, seeded, is_taped)
         found = pullback(*operands, *compress(adjoints, seeded))
         supply = iter([found] if pullback.is_bare else found)
         return [next(supply) if flag else None for flag in wanted]
 
-    def _pullback(self, wanted: Sequence[bool], seeded: Sequence[bool]) -> "CalledGraph":
+    def _pullback(
+        self, wanted: Sequence[bool], seeded: Sequence[bool], is_taped: bool
+    ) -> "CalledGraph":
         """The graph from the operands and the given adjoints to the wanted ones."""
         specs = self.body.input_specs
 
@@ -78,7 +93,7 @@ class CalledGraph(Primitive):
             return [dense(*pair) for pair in compress(zip(found, specs, strict=True), wanted)]
 
         graph = trace(pull, [*specs, *(x.spec for x in compress(self.body.outputs, seeded))])
-        return CalledGraph(f"{self.name}'s vjp", simplify(graph))
+        return CalledGraph(f"{self.name}'s vjp", simplify(graph), is_watched=is_taped)
 
 
 def _pulled_back(

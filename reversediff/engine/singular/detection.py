@@ -7,18 +7,20 @@ So the infinities are counted, and counted again after a nudge.
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import compress
 
 import numpy as np
 
+from reversediff.derivatives.reverse import passes_derivative
 from reversediff.engine.singular.roots import held
 from reversediff.engine.ties.nudges import Nudge, scale_of
 from reversediff.errors import ReverseDiffError
 from reversediff.graph.checkpoints import barrier
-from reversediff.graph.loops import LOOP, Loop, all_nodes, scan
+from reversediff.graph.loops import LOOP, Loop, all_nodes, scan, spread, spread_through
 from reversediff.graph.nodes import Graph, Node, Visitor, ancestors, reapply, trace
+from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Array, Primitive, Rule, Value, is_float
 from reversediff.primitives.elementwise import (
     Elementwise,
@@ -49,6 +51,9 @@ _STEEP_AT: dict[Primitive, tuple[float, ...]] = {
     for name in names.split()
 } | {log_abs_det: ()}
 
+# Its poles include 0 / 0.
+_DIVIDE = PRIMITIVES["divide"]
+
 _PASSING_ON = {scale, where, silence, convert, stop_gradient, barrier}
 
 
@@ -66,7 +71,7 @@ def singular_elements(node: Node, operands: Sequence[Value], out: Value) -> Valu
         return is_narrow(operands[0])
     if node.primitive is held:
         return operands[0]
-    if node.primitive is PRIMITIVES["divide"]:
+    if node.primitive is _DIVIDE:
         return np.isinf(out) | (operands[1] == 0)
     return np.isinf(out) if has_poles(node.primitive) and is_float(node) else None
 
@@ -82,17 +87,23 @@ def without_guards(node: Node, operands: list[Value]) -> Value:
 def counted(
     graph: Graph, inputs: Sequence[Value], visit: Visitor, mask_of: Rule = singular_elements
 ) -> tuple[list[Value], dict[Node, Value]]:
-    """Apply `graph`, and count the singular elements of each node. A loop counts as one node."""
+    """Apply `graph`, and count the singular elements of each node. A loop counts as one node.
+
+    Args:
+        mask_of: Gives those elements as a mask, or as weights.
+    """
     counts: dict[Node, Value] = {}
 
     def count(node: Node, operands: list[Value]) -> Value:
         if node.primitive is not LOOP:
             out = operands[0] if node.primitive is held else visit(node, operands)
             if (mask := mask_of(node, operands, out)) is not None:
-                counts[node] = np.sum(where(mask, FLOAT.type(1), FLOAT.type(0)))
+                counts[node] = np.sum(
+                    mask if is_float(mask) else where(mask, FLOAT.type(1), FLOAT.type(0))
+                )
             return out
         loop: Loop = node.params["loop"]
-        if not may_be_singular(loop.body):
+        if mask_of is singular_elements and not may_be_singular(loop.body):
             return loop.run(operands, count)
         first, sequences, captured = loop.split_inputs(operands)
 
@@ -152,9 +163,52 @@ def watched(graph: Graph, moving: Sequence[bool], structural: Collection[Node]) 
     return trace(outputs, graph.input_specs)
 
 
+def watching_masks(graph: Graph, moving: Sequence[bool]) -> Graph:
+    """An unchecked graph, whose checksum is also NaN if the function finds a NaN of its own making.
+
+    In forward mode `nan_to_num(sin(x) / x, nan=1)` would mask the NaN derivative with the value.
+    """
+    if not (tests := tests_for_nan(graph, moving)):
+        return graph
+
+    def found(node: Node, operands: Sequence[Value], out: Value) -> Value:
+        tie = node.primitive.tie
+        return tie.meets(*operands, out) if tie and node in tests else None
+
+    def outputs(*inputs: Value) -> list[Value]:
+        (*results, checksum), counts = counted(graph, inputs, reapply, found)
+        return [*results, where(total(counts) > 0, FLOAT.type(np.nan), checksum)]
+
+    return simplify(trace(outputs, graph.input_specs))
+
+
+def tests_for_nan(graph: Graph, moving: Sequence[bool]) -> set[Node]:
+    """The nodes that ask whether a moving value is finite, and bear on the outputs."""
+    tests = {n for n, _ in all_nodes(graph) if n.primitive.tie and n.primitive.tie.needs_branch}
+    if not tests:
+        return tests
+    felt = Graph(graph.inputs, graph.outputs)
+    return {node for node, flags in with_flags(felt, moving) if node in tests and any(flags)}
+
+
+def with_flags(graph: Graph, moving: Sequence[bool]) -> Iterator[tuple[Node, list[bool]]]:
+    """Every node at any depth, and which of its operands have derivatives."""
+    varying = spread(graph, moving, passes_derivative)
+    for node in graph.nodes:
+        flags = [operand in varying for operand in node.operands]
+        if node.primitive is LOOP:
+            loop = node.params["loop"]
+            yield from with_flags(loop.body, spread_through(loop, flags, passes_derivative)[0])
+        else:
+            yield node, flags
+
+
 def has_singular_step(tape: Tape) -> bool:
     """Whether a rule would be singular at the values that a tape has kept."""
-    tests = {kind: test for kind in set(tape.kinds) if (test := _test_of_results(kind))}
+    distinct = set(tape.kinds)
+    if any(kind.primitive.alarm and kind.primitive.alarm.order == 1 for kind in distinct):
+        return True
+    tests = {kind: test for kind in distinct if (test := _test_of_results(kind))}
     if not tests:
         return False
     numbers: dict[Kind, list[int]] = {kind: [] for kind in tests}
@@ -177,23 +231,26 @@ def has_singular_step(tape: Tape) -> bool:
 
 
 def _test_of_results(kind: Kind) -> Callable[[Value], Array] | None:
-    """A cheap test of an instruction's result, which is true at least wherever it is singular."""
     primitive = kind.primitive
     if primitive in (eigh, svd):
-        return lambda results: _has_repeats(peek(results[primitive is svd]), primitive is svd)
+        return lambda results: may_be_steep(primitive, tuple(map(peek, results)))
+    if primitive is inverse_gap or (has_poles(primitive) and is_float(kind.spec)):
+        return lambda out: may_be_steep(primitive, peek(out))
+    return None
+
+
+def may_be_steep(primitive: Primitive, out: Value) -> Value:
+    """A cheap test of a result, true at least where its step is singular. None if it never is."""
+    if primitive in (eigh, svd):
+        return _has_repeats(out[primitive is svd], primitive is svd)
     if primitive is inverse_gap:
-        return lambda out: ~(abs(peek(out)) < np.finfo(out.dtype).eps ** -0.25)
-    if not (has_poles(primitive) and is_float(kind.spec)):
+        return ~(abs(out) < np.finfo(out.dtype).eps ** -0.25)
+    if not (has_poles(primitive) and is_float(out)):
         return None
-
-    def test(out: Value) -> Array:
-        out = peek(out)
-        found: Array = np.isinf(out)
-        for result in _STEEP_AT.get(primitive, (0, 1)):
-            found |= out == result
-        return found
-
-    return test
+    found = ~np.isfinite(out) if primitive is _DIVIDE else np.isinf(out)
+    for result in _STEEP_AT.get(primitive, (0, 1)):
+        found = found | (out == result)
+    return found
 
 
 def _has_repeats(values: Array, counts_zero: bool) -> Array:
@@ -206,6 +263,8 @@ def _is_steep(tape: Tape, kind: Kind, references: Sequence[int], out: Value) -> 
     if not isinstance(kind.primitive, Elementwise) or np.isinf(out := peek(out)).any():
         return True
     operands = [peek(tape.value_of(reference)) for reference in references]
+    if kind.primitive is _DIVIDE:
+        return bool(np.any(operands[1] == 0))
     wanted = [tape.carries_derivative(reference) for reference in references]
     assert kind.primitive.vjp is not None
     try:

@@ -9,13 +9,14 @@ Only the elements that change beside the point are sought. The others stay as th
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from reversediff.engine.singular.trends import heading
-from reversediff.engine.ties.limits import tolerance
+from reversediff.engine.ties.limits import differ, finest_limits, nearest_limits, tolerance
 from reversediff.engine.ties.nudges import scale_of
 from reversediff.primitives.core import Array
 
@@ -37,6 +38,7 @@ class _Side(NamedTuple):
     direction: list[Array]
     steps: Array
     nearest: Array
+    poles: float
 
 
 class Approaches:
@@ -76,6 +78,31 @@ class Approaches:
             return next((other for other in finer if not other[1].any()), found)
         return found
 
+    def quotient_limit(self) -> Array | None:
+        """The derivatives, if three sides clearly agree on them, as they do at a removable 0 / 0.
+
+        Only long steps are taken, since such a formula loses its digits near the point.
+        """
+        random, value = np.random.default_rng(0), self._own[self._is_value]
+        for least in (1, 0):
+            first, other = (
+                [random.uniform(0.5, 1, x.shape) * scale_of(x, least) for x in self._point]
+                for _ in range(2)
+            )
+            found = []
+            for direction in (first, [-d for d in first], other):
+                sample = partial(self._parted, direction, self._is_open)
+                found += (finest_limits(sample, value, self._eps) or [])[1:]
+            if len(found) == 3 and not any(differ(found[0], x, self._eps).any() for x in found):
+                result = self._own.copy()
+                result[self._is_open] = min(found, key=lambda x: x.doubt).value
+                return result
+        return None
+
+    def _parted(self, direction: list[Array], wanted: Array, step: float) -> list[Array]:
+        found = self._at(direction, step)[0]
+        return [found[self._is_value], found[wanted]]
+
     def _limit(self, unit: float) -> tuple[Array, Array]:
         """Likewise, with zeros taken to have the size `unit`."""
         own, random = self._own, np.random.default_rng(0)
@@ -84,10 +111,11 @@ class Approaches:
             self._sides([random.uniform(0.5, 1, size.shape) * size for size in sizes])
             for _ in range(1 + (sum(x.size for x in sizes) > 1))
         ]
-        if not all(lines):
+        # Steps that are too short round back onto the pole, and show no change.
+        if not all(lines) or (unit < 1 and lines[0][0].poles >= self._sample(self._point)[1]):
             return own, self._is_open
         is_sought = self._is_open & np.logical_or.reduce(
-            [self._has_changed(side.nearest) for sides in lines for side in sides]
+            [self._has_changed(side) for sides in lines for side in sides]
         )
         if not is_sought.any():
             return own, is_sought
@@ -124,7 +152,7 @@ class Approaches:
         for share in (1, 2, 4):
             steps = self._steps[: max(len(self._steps) // share, _FEWEST_STEPS)]
             nearest, poles = self._at(direction, steps[-1])
-            sides.setdefault(poles, _Side(direction, steps, nearest))
+            sides.setdefault(poles, _Side(direction, steps, nearest, poles))
             if not poles:
                 break
         return sides[min(sides)]
@@ -168,24 +196,49 @@ class Approaches:
             return True
         # A root comes up to its value slowly, but a jump does not at all.
         further = np.abs(self._at(side.direction, side.steps[-4])[0][self._is_value] - value)
-        return bool(np.all(is_near | (gap <= 0.97 * further)))
+        is_near |= gap <= 0.97 * further
+        return bool(is_near.all() or np.all(is_near | self._is_nearing(side)[self._is_value]))
 
-    def _has_changed(self, nearest: Array) -> Array:
-        own = self._own
+    def _has_changed(self, side: _Side) -> Array:
+        own, nearest = self._own, side.nearest
         is_near = np.isfinite(own) & (np.abs(nearest - own) <= self._eps**0.6 * np.abs(own))
-        has_changed: Array = ~(is_near | (nearest == own) | np.isnan(nearest))
+        is_same = (is_near | (nearest == own)) & (self._is_nearing(side) | ~np.isfinite(own))
+        has_changed: Array = ~(is_same | np.isnan(nearest))
         return has_changed
+
+    def _is_nearing(self, side: _Side) -> Array:
+        """Whether long steps come up to what the rules gave.
+
+        The shortest may have lost every digit, as under `(1 - cos(x)) / x**2`.
+        """
+        far, near = (np.abs(self._at(side.direction, h)[0] - self._own) for h in side.steps[1:5:3])
+        is_nearing: Array = ~(near > 0.3 * far + tolerance(self._eps) * np.abs(self._own))
+        return is_nearing
 
     def _along(self, side: _Side, is_sought: Array) -> tuple[Array, Array]:
         furthest = self._at(side.direction, side.steps[0])[0]
         between = [self._at(side.direction, step)[0][is_sought] for step in side.steps[1:-1]]
         samples = np.array([furthest[is_sought], *between, side.nearest[is_sought]])
         size = np.max(np.abs(furthest), initial=self._largest, where=np.isfinite(furthest))
-        return heading(samples, 1e-3 * size, self._eps)
+        limit, error = heading(samples, float(size), self._eps)
+        is_known = np.isfinite(limit)
+        is_sharp = error <= tolerance(self._eps) * np.abs(limit) + self._eps * size
+        if not (vague := np.flatnonzero(~(is_known & is_sharp))).size:
+            return limit, error
+
+        # A quotient of two zeros loses its digits too soon for that, but goes in whole powers.
+        sample = partial(self._parted, side.direction, np.flatnonzero(is_sought)[vague])
+        if limits := nearest_limits(sample, self._own[self._is_value], self._eps, 1):
+            other, bound = limits[-1][:2]
+            is_better = np.isfinite(other) & (~is_known[vague] | (bound < error[vague]))
+            limit[vague[is_better]], error[vague[is_better]] = other[is_better], bound[is_better]
+        return limit, error
 
     def _agree(self, first: Array, second: Array, strictness: float = 1) -> Array:
         """Each is a row of limits above a row of their errors."""
-        allowed = 4 * (first[1] + second[1]) + strictness * tolerance(self._eps) * np.abs(first[0])
+        size = np.abs(first[0])
+        rounding = 100 * self._eps * np.max(size, initial=0, where=np.isfinite(size))
+        allowed = 4 * (first[1] + second[1]) + strictness * (tolerance(self._eps) * size + rounding)
         is_near = np.isfinite(first[0]) & (np.abs(first[0] - second[0]) <= allowed)
         agree: Array = is_near | (first[0] == second[0])
         return agree

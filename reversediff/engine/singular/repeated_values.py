@@ -17,24 +17,25 @@ from collections.abc import Callable
 import numpy as np
 
 from reversediff.engine.singular.detection import without_guards
-from reversediff.engine.ties.limits import extrapolate, is_found, tolerance
+from reversediff.engine.ties.limits import is_found, nearest_limits, tolerance
 from reversediff.graph.nodes import Node
 from reversediff.primitives.core import Array, Value
-from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.linalg.factorisations import eigh, svd
 from reversediff.primitives.linalg.gaps import inverse_gap, largest
 
 # A function may have a kink, or a scale of its own, within the first of these steps.
-_FIRST_STEPS = 2.0 ** -np.arange(3, 49, 9)
+_FIRST_STEPS = 2.0 ** -np.arange(5, 42, 9)
 
-# A limit is checked, to this share of its size, against a step this much shorter than the first.
-_ROUGHLY, _CHECKING_STEP = 0.02, 2.0**-12
+# Results that a slight spread changes by less than this share owe little to rounding.
+_ROUGHLY = 0.02
 
 
 def spread(step: Value, node: Node, operands: list[Value]) -> Value:
     """A visitor that moves each matrix's values apart, and divides by any gap however narrow."""
     if node.primitive is inverse_gap:
-        return 1 / operands[0]
+        # An infinity would be taken for a pole.
+        return where(operands[0] == 0, np.nan, 1 / operands[0])
     results = without_guards(node, operands)
     if node.primitive not in (eigh, svd):
         return results
@@ -67,17 +68,14 @@ def limit_of_spread(
     if _agree(own, barely, tolerance(eps) / 8):
         # The values that repeat are not used.
         return plain
-    noise = np.max(abs(value[is_finite]), initial=0) * eps**0.25
     for first in _FIRST_STEPS:
-        limits = extrapolate(lambda step: parted(first * step), value[is_finite], eps)  # noqa: B023
+        limits = nearest_limits(parted, value[is_finite], eps, first=first)
         if limits and is_found(limits[-1], eps):
-            check = parted(first * max(_CHECKING_STEP, eps**0.25))[1]
-            if _agree(limits[-1].value, check, _ROUGHLY, noise):
-                return np.concatenate([value, limits[-1].value])
+            return np.concatenate([value, limits[-1].value])
     # A gap may be narrow and yet real.
     return plain if _agree(own, barely, _ROUGHLY) else None
 
 
-def _agree(first: Array, second: Array, share: float, least: float = 0) -> bool:
-    size = abs(first) + 1e-3 * np.max(abs(first), initial=0) + least
+def _agree(first: Array, second: Array, share: float) -> bool:
+    size = abs(first) + 1e-3 * np.max(abs(first), initial=0)
     return bool(np.isfinite(first).all() and np.all(abs(first - second) <= share * size))

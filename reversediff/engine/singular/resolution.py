@@ -17,6 +17,7 @@ from reversediff.engine.singular.detection import (
     moved,
     nudged,
     singular_elements,
+    tests_for_nan,
     total,
     without_guards,
 )
@@ -189,12 +190,17 @@ class Derivative:
 
         point, size = list(compress(inputs, self.moving)), self.graph.outputs[0].size
         ways = Approaches(sample, point, own, size, self._eps, is_value_sure=bool(self.sure))
+        is_masked = bool(tests_for_nan(self.graph, self.moving))
+        if is_masked and (quotient := ways.quotient_limit()) is not None:
+            return quotient
         found, is_lost = ways.limit()
+        # What ordinary products give needs no limit, and has more digits than one.
+        plain = self._flat(self.graph(*inputs, visit=throughout(_plainly)))
+        found = np.where(np.isclose(plain, found, self._eps ** (1 / 3), 0), plain, found)
         if is_lost.any() and (not self.sure or np.isfinite(own[:size]).all()):
-            # What ordinary products give is right as it stands.
-            plain = self._flat(self.graph(*inputs, visit=throughout(_plainly)))
             found = np.where(is_lost, plain, found)
-            if np.isnan(found[is_lost]).any():
+            # Where the function masks its own NaN, it masks that of a derivative too.
+            if np.isnan(found[is_lost]).any() or is_masked:
                 raise _refusal(singular_nodes(self.graph, inputs)[1], _NO_LIMIT_AT_A_POLE)
         return found
 

@@ -59,7 +59,8 @@ def with_roots_held(graph: Graph) -> Graph:
 
 def _at_pole(primitive: Primitive, operands: Sequence[Value]) -> Value:
     """Where a root is at its pole, or None if it has none that a derivative passes through."""
-    x, *exponents = map(unwrapped, operands)
+    x = unwrapped(operands[0])
+    exponents = map(unwrapped, operands[1:] if primitive is PRIMITIVES["power"] else ())
     fractions = [(y > 0) & (y != np.floor(y)) for y in exponents]
     if type(x) is not Node or not is_float(x):
         return None

@@ -22,30 +22,34 @@ _MOST_TERMS = 5
 _STEADY = 4
 
 
-def heading(samples: Array, least: Array | float, eps: float) -> tuple[Array, Array]:
+def heading(samples: Array, size: float, eps: float) -> tuple[Array, Array]:
     """The limit of each column, and a bound on its error. It may be infinite, or NaN for none.
 
     Args:
-        least: A size that counts as negligible beside a limit of zero.
+        size: That of the largest derivative nearby, against which a limit of zero is judged.
     """
     changes = _changes(samples)
     is_shrinking = changes[1:] <= changes[:-1]
-    estimates, errors = [samples[2:]], [np.where(is_shrinking, 4 * changes[1:], np.inf)]
+    # Two samples may agree by luck, and so the error takes in a third.
+    estimates = [samples[2:]]
+    errors = [np.where(is_shrinking, 4 * changes[1:] + changes[:-1], np.inf)]
+    # The table also sums a sequence that diverges, and one that is all rounding errors.
+    is_alive = is_shrinking & (np.diff(samples[1:], axis=0) != 0)
     for column in _even_columns(samples):
         spread = np.abs(np.diff(column, axis=0))
         spread = spread[1:] + spread[:-1] + eps * np.abs(column[2:])
-        # The table also sums a sequence that diverges, and one that rounding has frozen.
-        is_alive = is_shrinking & (np.diff(samples[1:], axis=0) != 0)
+        is_alive = is_alive[:-2] & is_alive[1:-1] & is_alive[2:]
         estimates.append(column[2:])
-        errors.append(np.where(is_alive[len(is_alive) - len(spread) :], spread, np.inf))
+        errors.append(np.where(is_alive, spread, np.inf))
     estimate, error = np.concatenate(estimates), np.concatenate(errors)
     # Steps that are too long for the function's own scale agree on something else.
     is_near = np.abs(estimate - samples[-1]) <= 100 * changes[-3:].max(0) + error
     error = np.where(is_near & np.isfinite(error), error, np.inf)
     best = np.argmin(error, axis=0)[None]
     limit, error = (np.take_along_axis(x, best, 0)[0] for x in (estimate, error))
-    limit = np.where(error <= eps ** (1 / 3) * (np.abs(limit) + least), limit, np.nan)
-    limit = np.where(np.abs(limit) <= 4 * error, 0, limit)
+    is_zero = np.abs(limit) <= 4 * error
+    scale = np.where(is_zero, size, np.abs(limit) + 1e-3 * size)
+    limit = np.where(error <= eps ** (1 / 3) * scale, np.where(is_zero, 0, limit), np.nan)
 
     last = np.diff(samples[-_STEADY - 2 :], axis=0)
     ratios = last[1:] / last[:-1]
@@ -57,10 +61,14 @@ def heading(samples: Array, least: Array | float, eps: float) -> tuple[Array, Ar
 
 
 def _changes(samples: Array) -> Array:
-    """The size of each difference. One of exactly zero may be rounding, and repeats the last."""
+    """The size of each difference.
+
+    One of exactly zero may be rounding, and repeats the last. Leading ones may be of a plateau far
+    from the point, and take the first that follows.
+    """
     changes = np.abs(np.diff(samples, axis=0))
-    rows = np.arange(len(changes))[:, None]
-    return np.take_along_axis(changes, np.maximum.accumulate(rows * (changes != 0)), 0)
+    rows = np.maximum.accumulate(np.arange(len(changes))[:, None] * (changes != 0))
+    return np.take_along_axis(changes, np.maximum(rows, np.argmax(changes != 0, axis=0)), 0)
 
 
 def _even_columns(samples: Array) -> list[Array]:

@@ -4,24 +4,12 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from reversediff.engine.ties.limits import Limit, tolerance
+from reversediff.engine.ties.limits import Limit, differ
 from reversediff.engine.ties.nudges import changed
 from reversediff.engine.ties.sides import Probe, Side, Slopes, place_of
-from reversediff.primitives.core import Array
 
 # Stands for a difference that is not finite, so that two of them still outweigh one.
 _HUGE = 1e100
-
-
-def differ(a: Limit, b: Limit, eps: float) -> Array:
-    """Which elements differ by more than their errors allow. One with no limit always does."""
-    size = np.abs(a.value) + np.abs(b.value)
-    largest = np.max(size, initial=0, where=np.isfinite(size))
-    allowed = 4 * (a.error + b.error) + tolerance(eps) * (size + 1e-3 * largest)
-    is_near = np.isfinite(size) & (np.abs(a.value - b.value) <= allowed)
-    is_exact = not a.doubt and not b.doubt
-    is_alike = (a.value == b.value) | (is_exact & np.isnan(a.value) & np.isnan(b.value))
-    return np.asarray(~(is_near | is_alike))
 
 
 def discord(slopes: Sequence[Slopes], eps: float) -> tuple[float, ...]:

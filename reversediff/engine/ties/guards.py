@@ -80,6 +80,7 @@ class _Reader(NamedTuple):
     ) -> tuple[list[Value], list[Reading]]:
         varying = spread(graph, moving, passes_derivative)
         felt = set(ancestors(graph.outputs, _holds_back_slope))
+        branches = {node.operands[0] for node in graph.nodes if node.primitive is guard}
         readings: list[Reading] = []
 
         def visit(node: Node, operands: list[Value]) -> Value:
@@ -91,6 +92,8 @@ class _Reader(NamedTuple):
             out = reapply(node, operands)
             # A kink that only a comparison sees, as in `abs(step) < tolerance`, does no harm.
             is_felt = node in felt or not passes_derivative(node)
+            if tie and tie.needs_branch:
+                is_felt = node in branches
             if tie and tie.order <= self.order and any(flags) and is_felt:
                 readings.extend(self.use(read(tie, operands, out, node.params, flags)))
             return out

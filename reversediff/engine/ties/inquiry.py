@@ -1,7 +1,9 @@
 """Finding whether a recording's ties matter, and the recordings that hold on each side of them."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import count, repeat
 
 import numpy as np
 
@@ -19,6 +21,9 @@ from reversediff.tape.columns import ELEMENT_BITS
 
 # How many times a nudge is turned away from an edge of the domain.
 _MOST_TURNS = 12
+
+# Shares that never repeat, by which a nudge is lengthened.
+_UNUSED_SHARES = map(math.fmod, count(0.5**0.5, 0.5**0.5), repeat(1))
 
 
 class Inquiry:
@@ -74,7 +79,7 @@ class Inquiry:
             if np.any(np.logical_and.reduce([changed(here, there[n]) for there in surveys]))
         ]
 
-    def side(self, nudge: Nudge) -> Side | Outside:
+    def side(self, nudge: Nudge, tries: int = 3) -> Side | Outside:
         """The function is called only if it would take another path there."""
         point, rerun = self.point_at(nudge), self.rerun
         there = rerun.survey(point)
@@ -83,6 +88,9 @@ class Inquiry:
             if isinstance(found := self.subject.record_near(point), Outside):
                 return found
             rerun, there = found, found.survey(point)
+            if tries and rerun.survey(self.point_at(nudge.scaled(1.01))).stray is not None:
+                # That point is a tie too, as it is for a cache that has been asked about it before.
+                return self.side(nudge.scaled(1 + next(_UNUSED_SHARES)), tries - 1)
         site = None if rerun is self.rerun else last_branch(rerun.recording.tape)
         if there.results is None or there.results[0].shape != self.value.shape:
             return Outside(site)

@@ -60,8 +60,11 @@ class Nudge(NamedTuple):
         pairs = zip(self.direction, factors, strict=True)
         return Nudge(tuple(np.asarray(d * factor, d.dtype) for d, factor in pairs), self.is_wide)
 
+    def scaled(self, factor: float) -> "Nudge":
+        return self.times([factor] * len(self.direction))
+
     def __neg__(self) -> "Nudge":
-        return self.times([-1] * len(self.direction))
+        return self.scaled(-1)
 
     def applied(self, point: Sequence[Value]) -> list[Value]:
         moved = []

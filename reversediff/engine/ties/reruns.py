@@ -67,7 +67,7 @@ class Rerun:
         self.steps: list[Step] = []
         self.ties: dict[int, Step] = {}
         self._last_use = {reference >> ELEMENT_BITS: len(tape) for reference in recording.outputs}
-        felt = set(self._last_use)
+        felt, branches = set(self._last_use), set[int]()
         for number, instruction in reversed(list(enumerate(tape.instructions()))):
             step = Step(number, *instruction)
             primitive = step.kind.primitive
@@ -83,6 +83,10 @@ class Rerun:
                 felt.update(sources)
             # A kink that only a comparison sees, as in `abs(step) < tolerance`, does no harm.
             is_felt = number in felt or not passes
+            if step.is_guard:
+                branches.update(sources)
+            elif primitive.tie and primitive.tie.needs_branch:
+                is_felt = number in branches
             if primitive.tie and is_felt and any(map(tape.carries_derivative, step.references)):
                 self.ties[number] = step
         self.steps.reverse()
@@ -164,6 +168,11 @@ def may_be_tied(recording: Recording, order: int) -> bool:
     """A test that clears most recordings, from the values that they kept, at little cost."""
     tape = recording.tape
     found: dict[Kind, list[list[Value]]] = {kind: [] for kind in kinds_with_ties(recording, order)}
+    for kind in list(found):
+        if alarm := kind.primitive.alarm:
+            if alarm.order <= order:
+                return True
+            del found[kind]
     if not found:
         return False
     end, operands, value_of = 0, tape.operands, tape.value_of
@@ -180,7 +189,11 @@ def may_be_tied(recording: Recording, order: int) -> bool:
 
 def kinds_with_ties(recording: Recording, order: int) -> list[Kind]:
     ties = ((kind, kind.primitive.tie) for kind in set(recording.tape.kinds))
-    return [kind for kind, tie in ties if tie and tie.order <= order and any(kind.are_floats)]
+    return [
+        kind
+        for kind, tie in ties
+        if kind.primitive.alarm or (tie and tie.order <= order and any(kind.are_floats))
+    ]
 
 
 def _has_tie(kind: Kind, rows: list[list[Value]]) -> bool:

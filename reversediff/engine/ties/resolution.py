@@ -15,11 +15,13 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from reversediff.engine.calls import as_graph
-from reversediff.engine.ties.agreement import differ, discord, is_disputed, without_kinks
+from reversediff.engine.singular.detection import has_singular_step
+from reversediff.engine.ties.agreement import discord, is_disputed, without_kinks
+from reversediff.engine.ties.enclosed import is_alarmed, judge_graph, opened
 from reversediff.engine.ties.function import Outside, Subject
 from reversediff.engine.ties.guards import Allowance, guarded
 from reversediff.engine.ties.inquiry import Inquiry
-from reversediff.engine.ties.limits import Limit
+from reversediff.engine.ties.limits import Limit, differ
 from reversediff.engine.ties.nudges import Nudge
 from reversediff.engine.ties.reruns import Step, kinds_with_ties, may_be_tied
 from reversediff.engine.ties.sides import Probe, Side, Slopes, Term, place_of
@@ -35,6 +37,11 @@ def judge_ties(subject: Subject, recording: Recording, order: int) -> tuple[bool
     """Whether a tie keeps replays from serving a recording's own point, and what they may pass."""
     if not may_be_tied(recording, order):
         return False, None
+    if is_alarmed(recording, order):
+        if not (verdict := judge_graph(recording, order))[0]:
+            return verdict
+        subject = opened(subject)
+        recording = subject.record(keeps_values=False)
     inquiry = Inquiry(subject, recording, order)
     if not inquiry.has_ties:
         return False, None
@@ -47,10 +54,15 @@ def judge_ties(subject: Subject, recording: Recording, order: int) -> tuple[bool
 
 def record_smoothly(subject: Subject, order: int, *, keeps_values: bool) -> Recording:
     """Record a call, so that its derivatives up to `order` are right even at a tie."""
-    recording = subject.record(keeps_values=keeps_values)
+    is_nested = order == 1 and current_tape.get() is not None
+    recording = subject.record(keeps_values=keeps_values or is_nested)
+    if is_nested and has_singular_step(recording.tape):
+        # The enclosing recording will see one instruction for all of this, and none of its ties.
+        order = 2
     inquiry = _open_inquiry(subject, recording, order)
     if inquiry is None:
         return recording
+    subject = inquiry.subject
     first, terms = inquiry, None
     if inquiry.survey(inquiry.nudge).stray is not None:
         # If the tie is with the last point in a cache, this evicts it.
@@ -73,9 +85,15 @@ def _open_inquiry(subject: Subject, recording: Recording, order: int) -> Inquiry
     """None unless the recording is at a tie that may spoil its derivatives."""
     inquiry, allowance = None, None
     if may_be_tied(recording, order):
-        inquiry = Inquiry(subject, recording, order)
-        if not inquiry.has_ties or (allowance := inquiry.allowance()):
-            inquiry = None
+        is_tied, seen = True, recording
+        if is_alarmed(recording, order):
+            is_tied, allowance = judge_graph(recording, order)
+            subject = opened(subject)
+            seen = subject.record(keeps_values=False) if is_tied else seen
+        if is_tied:
+            inquiry = Inquiry(subject, seen, order)
+            if not inquiry.has_ties or (allowance := inquiry.allowance()):
+                inquiry = None
     if _is_inside_a_replay() and kinds_with_ties(recording, order):
         _guard_outer_tape(recording, order, allowance, is_tied=inquiry is not None)
     return inquiry
@@ -144,8 +162,12 @@ def _most_accurate(own: list[Limit], slopes: list[Slopes], probe: Probe) -> list
         return best.terms
     if len(slopes) == 2:
         mean = probe.limit(*(side.approaches[0] for side in slopes))
-        best = mean if mean.doubt < best.doubt else best
-    is_wrong = any(differ(*pair, probe.eps).any() for pair in zip(own, best.limits, strict=True))
+        # An odd part cancels at once, and yet a further derivative needs it extrapolated.
+        if mean.doubt < best.doubt and len(mean.terms) >= len(best.terms) - 2:
+            best = mean
+    is_wrong = any(
+        differ(*pair, probe.eps, clearly=False).any() for pair in zip(own, best.limits, strict=True)
+    )
     return best.terms if is_wrong else None
 
 

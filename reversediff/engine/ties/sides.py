@@ -9,7 +9,7 @@ import numpy as np
 from reversediff.derivatives import products
 from reversediff.engine.calls import as_graph
 from reversediff.engine.programs import optimise
-from reversediff.engine.ties.limits import Limit, extrapolate, tolerance
+from reversediff.engine.ties.limits import Limit, finest_limits, tolerance
 from reversediff.engine.ties.nudges import Nudge, Reading, scale_of
 from reversediff.engine.ties.reruns import Point, Rerun, Step
 from reversediff.errors import ReverseDiffError
@@ -120,7 +120,7 @@ class Probe:
             samples = [self.sample(x.graph, x.offset(step)) for x in approaches]
             return [np.mean(blocks, 0) for blocks in zip(*samples, strict=True)]
 
-        limits = extrapolate(sample, self.value, self.eps, len(approaches))
+        limits = finest_limits(sample, self.value, self.eps, len(approaches))
         return Slopes(list(approaches), limits[1:] if limits else [], 0.0 if limits else np.inf)
 
     def gap(self, value: Array) -> float:

@@ -176,7 +176,9 @@ def frexp(x: Any, /) -> tuple[Value, int]:
 def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     a, b = _double(a), _double(b)
     gap, tolerance = abs(a - b), np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
-    return bool((a == b) | (np.isfinite(gap) & (gap <= tolerance)))
+    # Spelt as an exact zero against a tolerance, closeness is known for a tie.
+    is_near = np.maximum(gap - tolerance, 0) < np.finfo(FLOAT).smallest_subnormal
+    return bool((a == b) | (np.isfinite(gap) & is_near))
 
 
 @implements(math.dist)

@@ -158,7 +158,7 @@ implements(special.inv_boxcox)(lambda y, lmbda: inverse_boxcox(y, lmbda))
 def huber(delta: Value, r: Value) -> Value:
     size = np.sign(held(r)) * r
     loss = where(held(size) <= held(delta), r * r / 2, delta * (size - delta / 2))
-    return np.where(held(delta) < 0, np.inf, loss)[()]
+    return where(np.less(held(delta), 0), np.inf, loss)
 
 
 def _pseudo_huber_curvatures(delta: Value, r: Value) -> tuple[Value, Value, Value]:
