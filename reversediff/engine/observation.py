@@ -52,7 +52,9 @@ class Variables:
             return _observe(f, rule, call, observer)
         except (Exception, NotACopy) as error:
             raise_if_from_signal(error)
-            if not (taken := observer.reads.assumptions.inputs):
+            if (taken := observer.reads.assumptions.inputs) or type(error) is NotACopy:
+                observer.undo()
+            if not taken:
                 raise
         # The function may need the plain objects. If it fails with those too, that is its answer.
         observation = _observe(f, rule, call, Observer())

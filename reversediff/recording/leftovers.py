@@ -5,13 +5,15 @@ import sys
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from contextvars import ContextVar
-from types import SimpleNamespace
+from functools import partial
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from reversediff.errors import ReverseDiffError
 from reversediff.operands.wrappers import Wrapper
+from reversediff.primitives.layout import Layout
 from reversediff.recording.structures.atoms import SCALAR_TYPES
 from reversediff.recording.structures.reach import attributes_of
 from reversediff.tape.columns import Tape
@@ -42,10 +44,12 @@ class Leftovers:
 
     Attributes:
         refusal: One of our errors that the function caught, perhaps by `except Exception`.
+        originals: Each tracked copy that it was given, with the plain data that this stood for.
     """
 
     def __init__(self) -> None:
         self.refusal: ReverseDiffError | None = None
+        self.originals: list[tuple[Any, Any]] = []
         self._stores: dict[int, tuple[Any, dict[Hashable, Any]]] = {}
         self._room = _FIRST_PRUNING
 
@@ -70,7 +74,7 @@ class Leftovers:
     def restore(self) -> None:
         """Put plain values in the place of the tracked ones whose recordings have ended."""
         self._prune()
-        restorer = _Restorer()
+        restorer = _Restorer(self.originals)
         for holder, keys in self._stores.values():
             for key in keys.values():
                 restorer.at(holder, key)
@@ -116,8 +120,9 @@ def tidied(tape: Tape) -> Iterator[None]:
 class _Restorer:
     """Restores each value once, so that two names for one array stay so."""
 
-    def __init__(self) -> None:
-        self._done: dict[int, tuple[Any, Any]] = {}
+    def __init__(self, originals: list[tuple[Any, Any]]) -> None:
+        self._done = {id(pair[0]): pair for pair in originals}
+        self._arrays = {id(x._storage): data for x, data in originals if type(x) is TrackedArray}
 
     def at(self, holder: Any, key: Any) -> None:
         # It may have been deleted since, or be nested too deep to follow.
@@ -143,6 +148,9 @@ class _Restorer:
         kind = type(value)
         if kind is TrackedArray and value._is_untracked:
             return value._plain_view()
+        is_view = kind is TrackedArray and id(value._storage) in self._arrays
+        if is_view and (view := _view_like(value, self._arrays[id(value._storage)])) is not None:
+            return view
         if kind in (TrackedReal, TrackedArray) and _has_ended(value):
             plain = peek(value)
             return float(plain) if getattr(value, "_is_python", False) else plain.copy()
@@ -155,6 +163,14 @@ class _Restorer:
         elif issubclass(kind, dict | list | deque | SimpleNamespace | np.ndarray):
             # Any other object was filled in by Python code, whose stores are noted.
             self._inside(value)
+        elif kind is FunctionType:
+            for cell in value.__closure__ or ():
+                self.at(cell, Attribute("cell_contents"))
+            value.__defaults__ = self._plain(value.__defaults__)
+        elif kind is partial:
+            self._inside(value.keywords)
+            if (args := self._plain(value.args)) is not value.args:
+                return partial(value.func, *args, **value.keywords)
         return value
 
     def _inside(self, holder: Any) -> None:
@@ -179,6 +195,18 @@ class _Restorer:
         base: Any = type if isinstance(holder, type) else object
         if (new := self._plain(old := base.__getattribute__(holder, name))) is not old:
             base.__setattr__(holder, name, new)
+
+
+def _view_like(view: Any, original: Any) -> Any:
+    """The same view of the original as this is of its copy, if there is one."""
+    if type(original) is not np.ndarray or view._shift is not None or not view.size:
+        return None
+    indices = np.unravel_index(view._layout.positions(), original.shape or (1,))
+    offsets = sum(map(np.multiply, indices, original.strides or (0,)))
+    if (layout := Layout.fitting(np.asarray(offsets))) is None:
+        return None
+    start: Any = *(slice(index.flat[0], None) for index in indices[: original.ndim]), ...
+    return np.lib.stride_tricks.as_strided(original[start], layout.shape, layout.strides)
 
 
 def _has_ended(value: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from reversediff.recording.assumptions import snapshot
+from reversediff.recording.assumptions import Snapshot
 from reversediff.sites import NUMERICAL_PACKAGES
 from reversediff.tracked.param import Param
 
@@ -81,7 +81,7 @@ class Imports:
         """A test of whether these variables, and all that `others` lead to, are as they are now."""
         # A snapshot alone would not look inside an installed package.
         slots = list(self._slots.values())
-        contents = snapshot(*others, *(value for _, _, value in slots))
+        contents = Snapshot(*others, *(value for _, _, value in slots)).assumptions
         return lambda: all(x.get(name) is value for x, name, value in slots) and contents.holds()
 
     def _parts(self, owner: Any) -> Iterator[tuple[str, str, Any]]:

@@ -1,7 +1,8 @@
 """What the wrappers around a user's function have in common."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,16 @@ def recording_tape(snapshots: Iterable[Value]) -> Tape | None:
     if (tape := current_tape.get()) is not None:
         return tape
     return next((x.tape for x in snapshots if isinstance(x, Recorded)), None)
+
+
+def identity(function: Any) -> Hashable:
+    """The same for the methods and lambdas that each pass of a loop makes anew."""
+    if type(function) is MethodType:
+        return id(function.__self__), identity(function.__func__)
+    if type(function) is FunctionType and not function.__kwdefaults__:
+        parts = *(function.__closure__ or ()), *(function.__defaults__ or ())
+        return id(function.__code__), id(function.__globals__), *map(id, parts)
+    return id(function)
 
 
 def wrong_result(rule: Function, role: str, expected: str, got: object) -> ValueError:

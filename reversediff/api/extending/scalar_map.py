@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from reversediff.api.extending.annotation import (
+    identity,
     record_outcome,
     recording_tape,
     sealed,
 )
-from reversediff.api.extending.subtapes import identity
 from reversediff.api.wrapper import Wrapper
 from reversediff.derivatives.adjoints import dense
 from reversediff.derivatives.batch import batch
@@ -37,7 +37,7 @@ from reversediff.primitives.core import Alarm, DType, Shape, Value, is_float, sp
 from reversediff.primitives.elementwise import Elementwise, as_dtype
 from reversediff.primitives.guards import guard
 from reversediff.printing.source import as_function
-from reversediff.recording import assumptions
+from reversediff.recording.assumptions import Snapshot
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import record_call
 from reversediff.tracked.base import peek, present, record, snapshot
@@ -135,7 +135,7 @@ class _Piecewise:
         self.function, self.name = function, name
         self.paths, self.alarm = [_Path(first)], Alarm()
         self.dtype: DType = first.outputs[0].dtype
-        self.assumptions = assumptions.snapshot(function)
+        self.assumptions = Snapshot(function).assumptions
         self.primitive: Callable[[Order], _Derivative] = cache(partial(_Derivative, self))
 
     def evaluate(self, order: Order, *arrays: Value) -> Value:
@@ -177,7 +177,7 @@ class _Piecewise:
         self._check_assumptions()
         with sealed():
             (found,) = derivative(order, scalars)
-        self.assumptions = assumptions.snapshot(self.function)
+        self.assumptions = Snapshot(self.function).assumptions
         return found
 
     def _check_assumptions(self) -> None:
@@ -188,7 +188,7 @@ class _Piecewise:
         self._check_assumptions()
         with sealed():
             path = _Path(_recorded(self.function, scalars)[0])
-        self.assumptions = assumptions.snapshot(self.function)
+        self.assumptions = Snapshot(self.function).assumptions
         if len(self.paths) < _MOST_PATHS:
             self.paths.append(path)
         return path
@@ -248,7 +248,11 @@ class Forward(Wrapper):
         key = Forward, identity(self._function), *(x.dtype for x in plain)
         try:
             if (known := tape.memo.get(key)) is None or not known.assumptions.holds():
+                draws = Snapshot(self._function).draws
                 graph, captured = _recorded(self._function, [x.flat[0] for x in plain])
+                if draws.has_drawn:
+                    draws.rewind()
+                    return self._one_by_one(arrays, shape)
                 if captured:
                     return self._with_captured(graph, snapshots, captured)
                 known = tape.memo[key] = _Piecewise(self._function, self._name, graph)

@@ -6,13 +6,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from sys import _getframe
-from types import FrameType, FunctionType, MethodType
+from types import FrameType
 from typing import Any, ClassVar
 
 import numpy as np
 
 from reversediff.api.extending.annotation import (
     array_leaf,
+    identity,
     is_narrow_float,
     recording_tape,
     split_arguments,
@@ -156,16 +157,6 @@ class _Memo:
         if isinstance(storage.version, Recorded) and contents is not storage.version:
             self.views[position] = leaf._layout, storage.version, contents
         return contents
-
-
-def identity(function: Any) -> Hashable:
-    """The same for the methods and lambdas that each pass of a loop makes anew."""
-    if type(function) is MethodType:
-        return id(function.__self__), identity(function.__func__)
-    if type(function) is FunctionType and not function.__kwdefaults__:
-        parts = *(function.__closure__ or ()), *(function.__defaults__ or ())
-        return id(function.__code__), id(function.__globals__), *map(id, parts)
-    return id(function)
 
 
 class Subtape(Wrapper):

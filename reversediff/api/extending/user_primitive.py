@@ -4,6 +4,7 @@ import dataclasses
 import dis
 import numbers
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import compress
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 
 from reversediff.api.extending.annotation import (
     array_leaf,
+    identity,
     record_outcome,
     recording_tape,
     sealed,
@@ -39,7 +41,7 @@ from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.sites import user_site
 from reversediff.tape.columns import Tape
 from reversediff.tracked.array import TrackedArray, as_tracked_array
-from reversediff.tracked.base import carries_derivative, peek, snapshot
+from reversediff.tracked.base import Recorded, carries_derivative, peek, snapshot
 
 # With no jvp rule, results up to this size take one plain call of the vjp rule for each element.
 _FEW_RESULTS = 8
@@ -71,7 +73,7 @@ class Opaque(Wrapper):
         for function in (self._function, *self._rules.values()):
             self._check_closure(function, tape)
         try:
-            with sealed():
+            with self._watched(tape, structure, snapshots), sealed():
                 outcome, form = _results(self, structure, [peek(x) for x in snapshots])
         except Exception as error:
             # Recording the failure lets the caller catch it. No result has this routine's form.
@@ -94,6 +96,19 @@ class Opaque(Wrapper):
                 )
             )
         written._storage.give_up()
+
+    def _watched(self, tape: Tape, structure: Structure, snapshots: Values) -> ExitStack:
+        """Tell those who gather a recording's assumptions of the call that is about to be made."""
+        stack = ExitStack()
+        for watcher in tape.watchers:
+            objects = [setting.value for setting in structure.objects()]
+            if any(isinstance(x, Recorded) for x in snapshots):
+                functions = self._function, *self._rules.values()
+                key = *map(identity, functions), *map(id, objects)
+                stack.enter_context(watcher.routines.replayed(key, [*functions, *objects]))
+            else:
+                watcher.routines.constant(self._function, objects)
+        return stack
 
     def _varying(self, snapshots: Values, kwargs: dict[str, Any]) -> Flags:
         return [False] * len(snapshots)
@@ -252,7 +267,8 @@ class _UserCall(Routine):
         specs: Sequence[Spec],
     ) -> None:
         functions = map(id, (owner._function, *owner._rules.values()))
-        key = *functions, arguments.key, tuple(varying), form and form.key
+        objects = [id(setting.value) for setting in arguments.objects()]
+        key = *functions, *objects, arguments.key, tuple(varying), form and form.key
         super().__init__(owner._name, key, specs)
         self.primitive = opaque(self.name, has_derivative=any(varying), may_be_caught=True)
         self._owner, self._arguments, self._varying, self._form = owner, arguments, varying, form

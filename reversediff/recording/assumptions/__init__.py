@@ -3,6 +3,6 @@
 from reversediff.recording.assumptions.claims import Assumptions
 from reversediff.recording.assumptions.copies import NotACopy
 from reversediff.recording.assumptions.following import Observer
-from reversediff.recording.assumptions.watcher import snapshot
+from reversediff.recording.assumptions.snapshots import Snapshot
 
-__all__ = ["Assumptions", "NotACopy", "Observer", "snapshot"]
+__all__ = ["Assumptions", "NotACopy", "Observer", "Snapshot"]

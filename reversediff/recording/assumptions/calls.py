@@ -1,25 +1,29 @@
 """What a call may read of its arguments, beyond what hooks will go on to see."""
 
 import builtins
+import copy
 import functools
 import itertools
 import logging
 import operator
+import pickle
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 
 from reversediff.primitives.registry import IMPLEMENTATIONS
-from reversediff.recording.assumptions.outside import reads_outside
+from reversediff.recording.assumptions.outside import STATE_READERS, reads_outside
 from reversediff.recording.assumptions.reads import Depth
 from reversediff.recording.assumptions.sorts import Sort, sort_of
 from reversediff.recording.assumptions.walks import INERT
 from reversediff.recording.assumptions.watcher import Watcher
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.operators import class_attribute, is_users
+from reversediff.recording.structures.reach import held_by
 from reversediff.tracked.array import TrackedArray
 
 _CACHED = type(functools.cache(len))
@@ -33,24 +37,32 @@ _PASSING = frozenset(map(id, _ITERATING + _ASKING))
 _CALLING_BACK = frozenset(
     map(id, (map, filter, sorted, min, max, functools.reduce, itertools.starmap))
 )
+_COPYING = frozenset(map(id, (copy.copy, copy.deepcopy, pickle.dumps)))
+# These would tell a tracked copy from the data that it stands for.
+_PHYSICAL = frozenset(map(id, (repr, pickle.dumps, pickle.dump, np.nditer, np.result_type)))
 _KEEPING = frozenset({"append", "extend", "insert", "appendleft"})
 
 
-def note_call(watcher: Watcher, callee: Any, arguments: Sequence[Any], *, by_name: bool) -> None:
-    """`arguments` has the values of the keywords too, if `by_name` says that there are any."""
+def note_call(watcher: Watcher, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     while (kind := type(callee)) is MethodType or kind is partial:
         if kind is MethodType:
-            _note_seeding(watcher, callee, arguments)
-            callee, arguments = callee.__func__, (callee.__self__, *arguments)
+            _note_generator(watcher, callee, (*args, *kwargs.values()))
+            callee, args = callee.__func__, (callee.__self__, *args)
         else:
-            by_name = by_name or bool(callee.keywords)
-            callee, arguments = callee.func, (*callee.args, *arguments, *callee.keywords.values())
-    if id(callee) in _PASSING or is_followed(callee):
+            callee, args, kwargs = callee.func, (*callee.args, *args), callee.keywords | kwargs
+    arguments = (*args, *kwargs.values()) if kwargs else args
+    if is_followed(callee) or (id(callee) in _PASSING and (callee is not iter or len(args) < 2)):
         return None
-    if kind is BuiltinMethodType and _note_builtin(watcher, callee, arguments):
+    if id(callee) in _PHYSICAL:
+        watcher.copies.inspected(*arguments)
+    if kind is BuiltinMethodType and _note_builtin(watcher, callee, args, kwargs):
         return None
-    if kind is _CACHED and not by_name:
-        return watcher.cached_call(callee, arguments)
+    if kind is MethodWrapperType and callee.__objclass__ is object:
+        callee, args = getattr(object, callee.__name__), (callee.__self__, *args)
+    if callee is object.__setattr__ and len(args) == 3:
+        return watcher.wrote(args[0], args[1], is_direct=True)
+    if kind is _CACHED:
+        return watcher.cached_call(callee, args, kwargs)
     is_class = isinstance(callee, type)
     if is_class and home_of(callee.__module__) is Home.USER:
         return watcher.construct(callee, arguments)
@@ -60,7 +72,7 @@ def note_call(watcher: Watcher, callee: Any, arguments: Sequence[Any], *, by_nam
     objects = [value for value in arguments if type(value) not in _DATA]
     if id(callee) in _CALLING_BACK and all(map(_runs_with_hooks, filter(callable, objects))):
         return None
-    if is_ours(callee):
+    if is_ours(callee) and not (kind is FunctionType and callee.__name__ == "params"):
         watcher.walks.assume(callee, Depth.DATA)
         return watcher.taken_apart(objects)
     if not objects or not isinstance(objects[0], logging.Logger | logging.LoggerAdapter):
@@ -77,34 +89,50 @@ def _note_library(watcher: Watcher, callee: Any, arguments: Any, objects: Sequen
         primitive = IMPLEMENTATIONS.get(callee)
         if not getattr(primitive, "is_builtin", True):
             watcher.assume_at_end(primitive.partials)  # type: ignore[union-attr]
-    else:
+    if type(callee) is not np.ufunc or callee.__name__.endswith("(vectorized)"):
         watcher.walks.assume(callee, Depth.NAMED)
     for value in objects:
-        if sort_of(value) is Sort.GENERATOR and getattr(callee, "__module__", "") == "copy":
-            watcher.reads.rule_out("copies a random generator")
         watcher.walks.assume(value, Depth.WHOLE)
+    if id(callee) in _COPYING and _holds_generator(objects, is_deep=callee is not copy.copy):
+        watcher.reads.rule_out("copies a random generator")
 
 
-def _note_builtin(watcher: Watcher, callee: Any, arguments: Sequence[Any]) -> bool:
+def _holds_generator(objects: Sequence[Any], *, is_deep: bool) -> bool:
+    pending, seen = list(objects), {}
+    while pending and sort_of(pending[-1]) is not Sort.GENERATOR:
+        if id(value := pending.pop()) not in seen and is_deep and type(value) is not FunctionType:
+            seen[id(value)] = value
+            pending += held_by(value)
+    return bool(pending)
+
+
+def _note_builtin(
+    watcher: Watcher, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> bool:
     """Whether that accounts for all that it does."""
     owner, name = callee.__self__, callee.__name__
-    if owner is builtins and len(arguments) > 1 and type(arguments[1]) is str:
+    if owner is builtins and len(args) > 1 and type(args[1]) is str:
         if name in ("getattr", "hasattr"):
-            watcher.attribute_without_input(arguments[0], arguments[1])
+            watcher.attribute_without_input(args[0], args[1])
             return True
         if name == "setattr":
-            watcher.wrote(arguments[0], arguments[1])
+            watcher.wrote(args[0], args[1])
             return True
+    if callee is id and args and (known := watcher.reads.known.get(id(args[0]))):
+        watcher.reads.pin(known)
     if callee is operator.is_ or callee is operator.is_not:
-        watcher.copies.compared(*arguments)
-    _note_seeding(watcher, callee, arguments)
-    return name in _KEEPING and type(owner) is list
+        watcher.compared(*args)
+    _note_generator(watcher, callee, (*args, *kwargs.values()))
+    return name in _KEEPING and type(owner) in (list, deque)
 
 
-def _note_seeding(watcher: Watcher, method: Any, arguments: Sequence[Any]) -> None:
-    is_seeding = getattr(method, "__name__", None) == "seed" and bool(arguments)
-    if is_seeding and arguments[0] is not None and sort_of(method.__self__) is Sort.GENERATOR:
-        watcher.draws.reseed(method.__self__)
+def _note_generator(watcher: Watcher, method: Any, arguments: Sequence[Any]) -> None:
+    name = getattr(method, "__name__", None)
+    if (name == "seed" or name in STATE_READERS) and sort_of(method.__self__) is Sort.GENERATOR:
+        if name != "seed":
+            watcher.reads.rule_out("reads the state of a random generator")
+        elif arguments and arguments[0] is not None:
+            watcher.draws.reseed(method.__self__)
 
 
 def is_followed(callee: Any) -> bool:

@@ -56,6 +56,10 @@ class Place:
         self.route, self.variable = route, variable
         self.is_lasting = True
 
+    @property
+    def is_root(self) -> bool:
+        return self.expression == "{0}"
+
 
 class Test(NamedTuple):
     """An expression that must be true. Its first operand is the place that it is about."""

@@ -1,5 +1,6 @@
 """Copying what an object holds, and comparing it exactly with that copy later."""
 
+import copyreg
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, MappingView
@@ -66,7 +67,7 @@ def parts_of(value: Any) -> list[Any]:
     """
     if isinstance(value, dict | MappingProxyType):
         factory = getattr(type(value), "default_factory", None) and value.default_factory  # type: ignore[union-attr]
-        return [list(value), list(value.values()), factory]
+        return [[*value.keys()], [*value.values()], factory]
     if isinstance(value, list | tuple | set | frozenset | deque | MappingView):
         return list(value)  # type: ignore[arg-type]
     if isinstance(value, np.ndarray):
@@ -76,12 +77,14 @@ def parts_of(value: Any) -> list[Any]:
     if isinstance(value, weakref.ref):
         return [value()]
     if isinstance(value, ContextVar):
-        return [value.get(None)]
+        # NumPy's own holds its error settings, which a tape deals with apart.
+        return [] if value.name.startswith("numpy.") else [value.get(None)]
     if isinstance(value, memoryview):
         return [value.tobytes()]
     if isinstance(value, Iterator):
         raise NotData
-    reduced = value.__reduce_ex__(4)
+    reduce = copyreg.dispatch_table.get(type(value))
+    reduced: Any = reduce(value) if reduce else value.__reduce_ex__(4)
     if type(reduced) is str:
         return [reduced]
     return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:5]]

@@ -12,6 +12,7 @@ import numpy as np
 
 from reversediff.operands.wrappers import Wrapper, adapter_of
 from reversediff.primitives.core import Value
+from reversediff.recording.leftovers import current_leftovers
 from reversediff.recording.recorder import track_input
 from reversediff.recording.structures.containers import opened
 from reversediff.recording.structures.trees import Structure
@@ -41,6 +42,13 @@ def _parts(value: Any) -> Iterator[tuple[Any, Hashable]]:
         yield value, parts.key
         for item in parts.items:
             yield from _parts(item)
+
+
+def _paired(copy: Any, original: Any) -> Iterator[tuple[Any, Any]]:
+    yield copy, original
+    if not isinstance(copy, Wrapper) and (parts := opened(copy)) and (others := opened(original)):
+        for pair in zip(parts.items, others.items, strict=True):
+            yield from _paired(*pair)
 
 
 class _Copy:
@@ -79,17 +87,20 @@ class Copies:
         self._args: _Copy | None = None
         self._found: list[tuple[_Copy, Sequence[Value], Sequence[Value]]] = []
         self._ids: set[int] = set()
+        self._doubt: NotACopy | None = None
 
     def args(self, args: tuple[Any, ...], leaves: Sequence[Value]) -> None:
         self._args = self._note(args, leaves)
 
-    def input(self, leaves: Sequence[Value], structure: Structure) -> Any:
+    def input(self, original: Any, leaves: Sequence[Value], structure: Structure) -> Any:
         assert self.tape is not None
         tracked = [track_input(self.tape, leaf, differentiated=False) for leaf in leaves]
         recorded = [snapshot(leaf) for leaf in tracked]
         self.inputs += [leaf.reference for leaf in recorded]
         copy = self._note(structure.filled_with(tracked), tracked)
         self._found.append((copy, leaves, [leaf.primal for leaf in recorded]))
+        if (leftovers := current_leftovers.get()) is not None:
+            leftovers.originals += _paired(copy.value, original)
         return copy.value
 
     def _note(self, value: Any, leaves: Sequence[Value]) -> _Copy:
@@ -103,8 +114,20 @@ class Copies:
         if is_copy and a is not b and _plain_type(a) is _plain_type(b):
             raise NotACopy("asks whether two arrays, floats or containers are the same object")
 
+    def inspected(self, *values: Any) -> None:
+        """Before something that answers otherwise for a copy than for the plain data."""
+        if any(x is part for copy, *_ in self._found for part, _ in copy.parts for x in values):
+            raise NotACopy("looks into how data are stored")
+
+    def caught(self, error: BaseException) -> None:
+        """The handler may be one that only a copy would lead to. It must run all the same."""
+        if self._found and type(error) in (TypeError, ValueError, AttributeError, BufferError):
+            self._doubt = NotACopy("catches an error that plain data might not have raised")
+
     def check(self) -> None:
         """At the end of the call. The arrays in `args` alone may serve as scratch space."""
+        if self._doubt is not None:
+            raise self._doubt
         if self._args is not None:
             self.written = self._args.written
             if self._args.is_rearranged:

@@ -1,10 +1,12 @@
 """Calling a function with the hooks that watch."""
 
 from collections.abc import Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from reversediff.recording.assumptions.calls import note_call
+from reversediff.recording.assumptions.reads import Depth
 from reversediff.recording.assumptions.rewrite import WatchingRewriter
 from reversediff.recording.assumptions.watcher import Watcher
 from reversediff.recording.interception.callees import HOOKS, intercepted, plain_follower
@@ -21,16 +23,25 @@ class Observer(Watcher):
         # Logging keeps state, such as the time and its caches, that no result depends on.
         if str(function.__globals__.get("__name__")).partition(".")[0] == "logging":
             return plain_follower.function(function)
+        copy = self.follower.function(function)
         for watcher in self.chain:
-            watcher.enter(function)
-        return self.follower.function(function)
+            defaults, by_name = watcher.enter(function)
+            if defaults is not function.__defaults__ or by_name is not function.__kwdefaults__:
+                copy.__defaults__, copy.__kwdefaults__ = defaults, by_name
+        return copy
 
     def call(self, function: Any, objects: Sequence[Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call the function that is being recorded. `objects` are the settings in its arguments."""
-        self.begin(function, objects, current_tape.get())
+        self.begin(objects, current_tape.get())
+        while type(function) is partial:
+            function, first, keywords = self.unbound(function)
+            args, kwargs = (*first, *args), keywords | kwargs
+        self.reads.root(function)
+        self.walks.assume(function, Depth.DATA)
         for watcher in self.chain:
-            note_call(watcher, function, (*args, *kwargs.values()), by_name=bool(kwargs))
+            note_call(watcher, function, args, kwargs)
         result = intercepted(function)(*args, **kwargs)
         for watcher in self.chain:
             watcher.taken_apart(result)
+        self.routines.check()
         return result

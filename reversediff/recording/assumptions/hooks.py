@@ -9,8 +9,10 @@ import numpy as np
 
 from reversediff.recording.assumptions.calls import note_call
 from reversediff.recording.assumptions.reads import Depth
+from reversediff.recording.assumptions.slots import Use
 from reversediff.recording.assumptions.walks import INERT
-from reversediff.recording.assumptions.watcher import Use, Watcher
+from reversediff.recording.assumptions.watcher import Watcher
+from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.operators import AttributeDetour, Detour
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import current_tape
@@ -75,6 +77,11 @@ def imported(module: Any, name: str) -> None:
         watcher.attribute_without_input(module, name)
 
 
+def found_module(module: Any) -> None:
+    for watcher in watchers():
+        watcher.imported(module)
+
+
 def set_variable(name: str) -> None:
     for watcher in watchers():
         watcher.wrote(sys._getframe(1).f_globals, name)
@@ -113,22 +120,52 @@ def deleted(holder: Any) -> None:
 def compared(a: Any, b: Any) -> None:
     if a is not None and b is not None:
         for watcher in watchers():
-            watcher.copies.compared(a, b)
+            watcher.compared(a, b)
 
 
 def caught(error: BaseException) -> None:
     for watcher in watchers():
         watcher.has_caught |= isinstance(error, ArithmeticError)
+        watcher.copies.caught(error)
     if isinstance(error, NameError):
         for watcher in watchers():
             watcher.reads.rule_out("looks for a variable that is not defined")
 
 
-def called(by_name: bool, callee: Any, *arguments: Any) -> None:
+def inspected(value: Any) -> None:
+    """Before an attribute that tells how an array lies in memory."""
     for watcher in watchers():
-        note_call(watcher, callee, arguments, by_name=by_name)
+        watcher.copies.inspected(value)
+
+
+def inherited(kind: Any, owner: Any, name: str) -> None:
+    for watcher in watchers():
+        watcher.inherited(kind, owner, name)
+
+
+def run_unhooked(callee: Any) -> None:
+    """Python is about to call this by itself: a decorator, or the class in `raise Error`."""
+    if callable(callee) and home_of(getattr(callee, "__module__", None)) is Home.USER:
+        for watcher in watchers():
+            watcher.walks.assume(callee, Depth.NAMED)
+
+
+def yielded(value: Any) -> None:
+    if type(value) not in _DATA:
+        for watcher in watchers():
+            if watcher.walks.has_lent_generator:
+                watcher.walks.assume(value, Depth.WHOLE)
+
+
+def called(names: tuple[str, ...], callee: Any, *arguments: Any) -> None:
+    """The last of the arguments are keywords, with these names."""
+    count = len(arguments) - len(names)
+    kwargs = dict(zip(names, arguments[count:], strict=True)) if names else {}
+    for watcher in watchers():
+        note_call(watcher, callee, arguments[:count], kwargs)
 
 
 def called_with_stars(callee: Any, args: Any, kwargs: Any = None) -> None:
-    given = [*args] if type(args) in (tuple, list) else [args]
-    called(bool(kwargs), callee, *given, *(kwargs.values() if type(kwargs) is dict else ()))
+    given = args if type(args) in (tuple, list) else [args]
+    for watcher in watchers():
+        note_call(watcher, callee, given, kwargs if type(kwargs) is dict else {})

@@ -4,7 +4,7 @@ import io
 import pickle
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -27,8 +27,21 @@ _SEEDED = frozenset(
 )
 _SAMPLERS = frozenset({"Sobol", "Halton", "LatinHypercube", "PoissonDisk"})
 
-# Code that no hook watches may do any of that if it so much as names one of these.
-SUSPECT_NAMES = _SEEDED | _SAMPLERS | {"open", "input", "load", "loadtxt", "perf_counter"}
+# What these give shows a generator's state without advancing it.
+STATE_READERS = frozenset({"state", "get_state", "getstate", "jumped"})
+
+_SUSPECTS = _SEEDED | _SAMPLERS | (_READERS - {"stat", "exists"}) | {"perf_counter", "globals"}
+
+
+def may_read_outside(names: Collection[str]) -> bool:
+    """Code that no hook watches may do any of that if it so much as names it."""
+    return any(name in _SUSPECTS or name.startswith("read_") for name in names)
+
+
+def is_readable(value: Any) -> bool:
+    """Whether this is an open file that a loop could take lines from, with no call to see."""
+    is_log = value is sys.stdout or value is sys.stderr
+    return isinstance(value, io.IOBase) and not (is_log or value.closed) and value.readable()
 
 
 def reads_outside(callee: Any, arguments: Sequence[Any]) -> bool:
@@ -76,6 +89,17 @@ class Draws:
         if (known := self._states.pop(id(generator), None)) is not None:
             self._has_drawn |= _state_of(generator) != known[1]
 
+    def is_seeded(self, generator: Any) -> bool:
+        return id(generator) in self._seeded
+
+    def drawn_from(self) -> list[Any]:
+        return [x for x, old in self._states.values() if _state_of(x) != old]
+
+    def rewind(self) -> None:
+        """Take back what has been drawn."""
+        for generator in self.drawn_from():
+            _set_state(generator, self._states[id(generator)][1])
+
     @property
     def has_drawn(self) -> bool:
         if not self._had_numpy and "numpy.random" in sys.modules:
@@ -84,7 +108,7 @@ class Draws:
             # A generator that has only been seeded stands at the end of its block of words.
             if not is_seen and generator.get_state(legacy=False)["state"]["pos"] < 623:
                 return True
-        return self._has_drawn or any(_state_of(x) != old for x, old in self._states.values())
+        return self._has_drawn or bool(self.drawn_from())
 
 
 def _global_of_numpy() -> Any:
@@ -96,3 +120,15 @@ def _state_of(generator: Any) -> Any:
         return generator.getstate() if hasattr(generator, "getstate") else pickle.dumps(generator)
     except (NotImplementedError, TypeError, AttributeError, pickle.PicklingError):
         return object()  # It equals nothing.
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if type(state) is tuple:
+        generator.setstate(state)
+    elif type(state) is bytes:
+        old = pickle.loads(state)
+        if hasattr(old, "set_state"):
+            generator.set_state(old.get_state(legacy=False))
+        else:
+            bits, old_bits = (getattr(x, "bit_generator", x) for x in (generator, old))
+            bits.state = old_bits.state

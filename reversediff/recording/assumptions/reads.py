@@ -21,6 +21,8 @@ from reversediff.sites import Site, user_site
 # Past this, testing the assumptions would cost about as much as calling the function.
 _MOST_STEPS = 200_000
 
+_KEPT_APART = IDENTIFIED | {Sort.INSTANCE}
+
 
 class Depth(IntEnum):
     """How much of an object has been assumed."""
@@ -144,6 +146,19 @@ class Reads:
         elif state is State.ADDED:
             self.rule_out("changes something that it also reads")
 
+    def absent(self, holder: Known, key: Hashable, test: str, name: Hashable = None) -> None:
+        """Note a lookup that found nothing. `name` is what was looked up, if not `key`."""
+        if (slot := (id(holder.get()), key)) not in self.slots:
+            self.slots[slot] = State.READ
+            self.test(holder.place, test, key if name is None else name)
+
+    def told_apart(self, a: Any, b: Any) -> None:
+        """Before `a is b`. That two places hold one object was assumed when it was met again."""
+        first, second = self.known.get(id(a)), self.known.get(id(b))
+        is_open = first and second and a is not b and type(a) is type(b)
+        if first and second and is_open and first.sort not in _KEPT_APART:
+            self.absent(first, second, "{0} is not {1}", second.place)
+
     def wrote(self, holder: Any, key: Hashable) -> None:
         if (known := self.known.get(id(holder))) is not None:
             known.is_changed = True
@@ -166,9 +181,13 @@ class Reads:
     def finish(self) -> Assumptions:
         """Add that objects which were distinct still are, since `is` may have told them apart."""
         groups: dict[type, list[Place]] = {}
-        for known in list(self.known.values()):
-            if known.sort is Sort.INSTANCE or (known.sort is Sort.DICT and known.is_changed):
-                groups.setdefault(type(known.get()), []).append(known.place)
+        objects = [(known, type(known.get())) for known in list(self.known.values())]
+        # A write into one container must not have become a write into another.
+        written = {kind for known, kind in objects if known.is_changed or known.is_grown}
+        for known, kind in objects:
+            is_container = known.sort in (Sort.DICT, Sort.SEQUENCE) and not known.place.is_root
+            if known.sort is Sort.INSTANCE or (is_container and kind in written):
+                groups.setdefault(kind, []).append(known.place)
         for first, *others in groups.values():
             if len(others) == 1:
                 self.test(first, "{0} is not {1}", *others)

@@ -123,6 +123,10 @@ def _sort_of_instances(kind: type) -> Sort:
     return Sort.INSTANCE if is_followed and is_only_attributes(kind) else Sort.OPAQUE
 
 
+def is_jitted(value: Any) -> bool:
+    return str(type(value).__module__).startswith("numba.") and hasattr(value, "py_func")
+
+
 def is_python_class(kind: type) -> bool:
     is_mutable = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
     is_compiled = type(vars(kind).get("__new__")) is BuiltinMethodType

@@ -1,9 +1,12 @@
 """Assuming all of an object that code with no hooks might read."""
 
+import builtins
 import contextlib
 import functools
-from collections.abc import Iterable
-from types import FunctionType, MethodType, ModuleType
+import gc
+import sys
+from collections.abc import Iterable, Iterator
+from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,18 +14,25 @@ import numpy as np
 from reversediff.errors import raise_if_from_signal
 from reversediff.recording.assumptions.claims import evaluate
 from reversediff.recording.assumptions.contents import NotData, copy_of_data, tracked_state
-from reversediff.recording.assumptions.outside import SUSPECT_NAMES, Draws, is_outside_module
+from reversediff.recording.assumptions.outside import (
+    Draws,
+    is_outside_module,
+    is_readable,
+    may_read_outside,
+)
 from reversediff.recording.assumptions.reads import Depth, Known, Reads, attribute_step
 from reversediff.recording.assumptions.sorts import (
     IMPLICIT_METHODS,
     Sort,
     has_implicit_methods,
     is_editable,
+    is_jitted,
     is_only_attributes,
     names_in,
     sort_of,
 )
 from reversediff.recording.interception.following import Home, home_of
+from reversediff.recording.interception.operators import class_attribute, is_users
 from reversediff.recording.structures.atoms import SCALAR_TYPES
 from reversediff.recording.structures.reach import attributes_of, held_by
 from reversediff.tape.contents import lasting_copy
@@ -38,10 +48,14 @@ SAME = "quickly_same({0}, {1}) or same({0}, {1})"
 _FEW = 4
 _LONG_LIST = 64
 
+# A library's object may lead to thousands of others, as a quantity does to its registry of units.
+_MOST_OPAQUE = 2000
+
 _CACHED = type(functools.cache(len))
 
 # Code that names one of these can reach attributes that it does not name.
 _REFLECTIVE = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "eval"})
+_CONSTRUCTING = "__new__", "__init__"
 
 
 class Walks:
@@ -49,17 +63,20 @@ class Walks:
 
     Attributes:
         gives_up: Whether to stop once it has met something that rules out replays.
+        has_lent_generator: Whether code with no hooks may take whatever a generator yields.
     """
 
     gives_up = True
+    has_lent_generator = False
 
     def __init__(self, reads: Reads, draws: Draws) -> None:
         self._reads, self._draws = reads, draws
         self._pending: list[tuple[Any, Depth]] = []
         # The names in Python code that runs with no hooks, and the objects that it can reach.
         self._names: set[str] = set(IMPLICIT_METHODS)
-        self._exposed: list[Known] = []
+        self._exposed: dict[Known, Depth] = {}
         self._read_code: set[Any] = set()
+        self._opaque_count = 0
 
     def assume(self, value: Any, depth: Depth) -> None:
         reads, pending = self._reads, self._pending
@@ -78,6 +95,26 @@ class Walks:
                 _VISITS[known.sort](self, known, value, is_new)
         pending.clear()
 
+    def assume_class(self, kind: type, depth: Depth) -> None:
+        """What its instances inherit. Unlike `assume`, this does not expect it to be called."""
+        self._class(kind, depth)
+        self.assume(None, depth)
+
+    def close(self) -> None:
+        """Add that no attribute has appeared that code with no hooks would find."""
+        reads, is_reflective = self._reads, not _REFLECTIVE.isdisjoint(self._names)
+        for known, depth in self._exposed.items():
+            holder = known.get()
+            has_slots = known.sort is Sort.INSTANCE and hasattr(type(holder), "__slots__")
+            fields = "attributes_of({0})" if has_slots else "{0}.__dict__"
+            present = evaluate(fields, holder).keys()
+            if is_reflective or depth is Depth.WHOLE:
+                reads.test(known.place, f"len({fields}) == {{1}}", len(present))
+                continue
+            names = self._names if isinstance(holder, type) else self._names - IMPLICIT_METHODS
+            if absent := frozenset(names - present):
+                reads.test(known.place, f"{fields}.keys().isdisjoint({{1}})", absent)
+
     def _later(self, values: Iterable[Any], depth: Depth) -> None:
         self._pending += [(value, depth) for value in values if type(value) not in INERT]
 
@@ -85,7 +122,8 @@ class Walks:
         """An object made during the call is not assumed, but what it refers to may need to be."""
         sort = sort_of(value)
         is_old_function = sort is Sort.FUNCTION and id(value) not in self._reads.fresh
-        if sort is Sort.NAMESPACE or is_old_function or type(value) in (property, _CACHED):
+        is_lasting = sort is Sort.NAMESPACE or type(value) in (property, _CACHED, np.ufunc)
+        if is_lasting or is_old_function:
             self._reads.root(value)
             self._later([value], depth)
         elif sort is Sort.FUNCTION:
@@ -93,6 +131,12 @@ class Walks:
             self._later(held_by((value.__defaults__, value.__kwdefaults__)), depth)
         elif type(value) is MethodType:
             self._later((value.__func__, value.__self__), Depth.NAMED)
+        elif sort is Sort.METHOD and isinstance(value.__self__, type):
+            self._later([value.__self__], depth)
+        elif type(value) is GeneratorType:
+            self.has_lent_generator = True
+        elif isinstance(value, Iterator) and not is_only_attributes(type(value)):
+            self._later(gc.get_referents(value), depth)
         elif sort is Sort.SEQUENCE and len(value) > _LONG_LIST and _is_numeric(value[0]):
             return
         elif sort in (Sort.SEQUENCE, Sort.DICT):
@@ -101,7 +145,8 @@ class Walks:
             self._later(_wrapped_by(value).values(), depth)
         elif home_of(type(value).__module__) is Home.USER:
             # A library's object was made by a call, which assumed all that it was given.
-            self._later([type(value), *held_by(value)], depth)
+            self._class(type(value), depth)
+            self._later(held_by(value), depth)
 
     def _child(self, holder: Known, expression: str, depth: Depth) -> None:
         value = evaluate(expression, holder.get())
@@ -128,6 +173,8 @@ class Walks:
                 return reads.test(known.place, SAME, copy)
         if is_new and is_dict:
             reads.test(known.place, "(*{0},) == {1}", tuple(container))
+            if not {str}.issuperset(kinds := tuple(map(type, container))):
+                reads.test(known.place, "(*map(type, {0}),) == {1}", kinds)
         elif is_new:
             reads.test(known.place, "len({0}) == {1}", len(container))
         for key, item in list(container.items() if is_dict else enumerate(container)):
@@ -165,6 +212,15 @@ class Walks:
             self._later([value.__wrapped__], known.depth)
         elif type(value) is functools.cached_property:
             self._later([value.func], known.depth)
+        elif type(value) is np.ufunc:
+            # One made by `frompyfunc` shows its function only to the garbage collector.
+            self._later(filter(callable, gc.get_referents(value)), known.depth)
+        elif is_readable(value):
+            self._reads.rule_out("may read from an open file")
+        elif (generator := attributes_of(value).get("_random_state")) is not None:
+            self._draws.watch(generator)  # A family of distributions has its own.
+        elif is_jitted(value) and any("random" in names for names in _jitted_names(value, set())):
+            self._reads.rule_out("calls compiled code that may draw random numbers")
 
     def _opaque(self, known: Known, value: Any, is_new: bool) -> None:
         kind = type(value)
@@ -173,7 +229,14 @@ class Walks:
         depth = known.depth if is_passive else Depth.WHOLE
         if not is_new and not is_passive:
             return None
-        is_subclass = home_of(kind.__module__) is Home.USER or isinstance(value, np.ndarray)
+        if is_new and (known.is_changed or known.is_grown):
+            return self._reads.rule_out("changes something that it also reads")
+        self._opaque_count += not is_passive
+        if self._opaque_count > _MOST_OPAQUE:
+            return self._reads.rule_out("reads more objects than are worth comparing at each call")
+        is_subclass = home_of(kind.__module__) is Home.USER or (
+            isinstance(value, np.ndarray | dict) and bool(kind.__dictoffset__)
+        )
         try:
             is_array = isinstance(value, np.ndarray) and not value.dtype.hasobject
             self._child(known, "asarray({0})" if is_array else "parts_of({0})", depth)
@@ -182,9 +245,9 @@ class Walks:
             if not is_only_attributes(kind) or hasattr(kind, "__next__"):
                 return self._reads.rule_out(f"reads a {kind.__name__}, which cannot be compared")
             is_subclass = True
-        if is_subclass:
+        if is_subclass and kind is not np.memmap:  # Its attributes only describe the file.
             self._child(known, "attributes_of({0})", depth)
-            self._later([kind], Depth.NAMED)
+            self._class(kind, Depth.NAMED)
         return None
 
     def _instance(self, known: Known, value: Any, is_new: bool) -> None:
@@ -192,36 +255,46 @@ class Walks:
         if known.depth is Depth.DATA:
             if has_implicit_methods(kind):
                 self._later([value], Depth.NAMED)
+            elif is_users(call := class_attribute(kind, "__call__")):
+                self._reads.slot(self._reads.root(kind), "__call__", call, "{0}.__call__")
             return
         # The names in an installed package's methods are not read, so any may be used.
         if known.depth is Depth.WHOLE or not all(map(is_editable, _own_bases(kind))):
             known.depth = Depth.WHOLE
             if kind.__hash__ is object.__hash__:  # type: ignore[comparison-overlap]
                 self._reads.pin(known)
-            self._reads.test(known.place, "(*attributes_of({0}),) == {1}", (*attributes_of(value),))
-        self._later([kind], known.depth)
-        self._expose(known)
+        self._class(kind, known.depth)
+        self._expose(known, known.depth)
 
     def _namespace(self, known: Known, value: Any, is_new: bool) -> None:
         if known.depth is Depth.DATA:
             return
         if is_outside_module(value):
             self._reads.rule_out(f"may use the module {value.__name__}")
+        elif isinstance(value, type):
+            self._class(value, known.depth)
+            self._class(type(value), Depth.NAMED)
+            constructors = [class_attribute(value, name) for name in _CONSTRUCTING]
+            self._later(constructors if is_editable(value) else (), Depth.NAMED)
         elif is_editable(value):
-            self._expose(known)
-        if isinstance(value, type):
-            self._later(value.__bases__, known.depth)
+            self._expose(known, known.depth)
 
-    def _expose(self, known: Known) -> None:
-        self._exposed.append(known)
-        self._read_names(known, None if known.depth is Depth.WHOLE else self._names)
+    def _class(self, kind: type, depth: Depth) -> None:
+        for base in filter(is_editable, kind.__mro__):
+            self._expose(self._reads.root(base), depth)
+
+    def _expose(self, known: Known, depth: Depth) -> None:
+        if self._exposed.get(known, Depth.TYPE) < depth:
+            self._exposed[known] = depth
+            self._read_names(known, None if depth is Depth.WHOLE else self._names)
 
     def _read_names(self, known: Known, names: set[str] | None) -> None:
         reads, holder, is_instance = self._reads, known.get(), known.sort is Sort.INSTANCE
         fields = attributes_of(holder) if is_instance else dict(vars(holder))
         is_all = names is None or not _REFLECTIVE.isdisjoint(names)
         for name, value in fields.items():
-            is_special = not is_instance and name.startswith("__") and name != "__call__"
+            is_special = not is_instance and name.startswith("__")
+            is_special &= not is_users(value) or name in (*_CONSTRUCTING, "__post_init__")
             if name in (names or self._names) or (is_all and not is_special):
                 if is_instance:
                     reads.slot(known, name, value, *attribute_step(name))
@@ -243,6 +316,8 @@ class Walks:
             self.enter(function)
             self._later((function.__defaults__, function.__kwdefaults__), Depth.NAMED)
             self._read_by(function)
+            if vars(function):
+                self._expose(known, Depth.NAMED)
 
     def enter(self, function: FunctionType) -> None:
         """Assume the parts of a function that are read with no instruction to hook."""
@@ -267,14 +342,21 @@ class Walks:
             return
         self._read_code.add(key)
         names = names_in(code)
-        if not SUSPECT_NAMES.isdisjoint(names):
+        if may_read_outside(names):
             reads.rule_out(f"calls {function.__name__}, which may draw numbers or read a file")
+        holder = reads.root(variables)
         for name in names & variables.keys():
-            reads.slot(reads.root(variables), name, variables[name], "{0}[{1}]", name)
+            reads.slot(holder, name, variables[name], "{0}[{1}]", name)
             self._later([variables[name]], Depth.NAMED)
+        for name in names & vars(builtins).keys() - variables.keys():
+            reads.absent(holder, name, "{1} not in {0}")
+        # It may import a module for itself.
+        package = variables.get("__package__")
+        modules = [sys.modules.get(x) for name in names for x in (name, f"{package}.{name}")]
+        self._later([x for x in modules if type(x) is ModuleType and is_editable(x)], Depth.NAMED)
         if new := names - self._names:
             self._names |= new
-            for known in self._exposed:
+            for known in list(self._exposed):
                 self._read_names(known, new)
 
 
@@ -296,6 +378,15 @@ _VISITS = {
 
 def _is_numeric(value: Any) -> bool:
     return type(value) in INERT or type(value) in (TrackedArray, np.ndarray)
+
+
+def _jitted_names(jitted: Any, seen: set[int]) -> Iterator[set[str]]:
+    """Those in a function that numba compiles, and in the others that it calls."""
+    seen.add(id(jitted))
+    yield (names := names_in(jitted.py_func.__code__))
+    for value in map(jitted.py_func.__globals__.get, names):
+        if is_jitted(value) and id(value) not in seen:
+            yield from _jitted_names(value, seen)
 
 
 def _own_bases(kind: type) -> list[type]:

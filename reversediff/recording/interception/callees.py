@@ -93,7 +93,8 @@ def _for_function(function: FunctionType, tape: Tape) -> Function:
 
 def _for_code(code: CodeType) -> CodeType:
     tape = current_tape.get()
-    follower: Follower = tape.watchers[0].follower if tape and tape.watchers else plain_follower
+    watchers = () if tape is None else tape.watchers
+    follower: Follower = watchers[0].follower if watchers else plain_follower
     return follower.code(code)
 
 

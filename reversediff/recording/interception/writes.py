@@ -163,9 +163,14 @@ def container_method(method: Any) -> Any:
     return method
 
 
-def set_attribute(a: Any, name: str, value: Any, /) -> None:
+def set_attribute(follow: Follow, a: Any, name: str, value: Any, /) -> None:
+    setattr(attribute_target(a, value, name, follow), name, value)
+
+
+def set_directly(a: Any, name: str, value: Any, /) -> None:
+    """As a frozen dataclass fills itself in."""
     note_stored(a, Attribute(name), value)
-    setattr(a, name, value)
+    object.__setattr__(a, name, value)
 
 
 def caught(error: BaseException) -> None:
