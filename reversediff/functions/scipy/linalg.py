@@ -111,14 +111,20 @@ def cholesky(
     return linalg.cholesky(_square(a, check_finite), upper=not lower)
 
 
+def _keeps_other_triangle(overwrite_a: bool) -> bool:
+    """LAPACK does. From 1.18 on, SciPy hands it only one triangle unless it may overwrite."""
+    return bool(scipy.linalg.cho_factor(np.eye(2) + 1, overwrite_a=overwrite_a)[0][1, 0])
+
+
 @implements(scipy.linalg.cho_factor)
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Value, Any]:
     a = _square(a, check_finite)
-    # LAPACK leaves the other triangle as it was.
-    mask = np.tri(a.shape[-1], dtype=bool)
-    factor = where(mask if lower else mask.T, linalg.cholesky(a, upper=not lower), a)
+    factor = linalg.cholesky(a, upper=not lower)
+    if _keeps_other_triangle(overwrite_a):
+        mask = np.tri(a.shape[-1], dtype=bool)
+        factor = where(mask if lower else mask.T, factor, a)
     return factor, np.full(a.shape[:-2], lower) if a.ndim > 2 else lower
 
 
