@@ -172,6 +172,23 @@ def test_a_density_at_the_ends_of_its_support_is_scipys(law):
     np.testing.assert_allclose(rd.vjp(law.pdf, ends)[0], law.pdf(ends), atol=1e-15)
 
 
+def test_the_hessian_of_a_mass_that_vanishes_on_the_bound_of_its_probability(record):
+    def mass(p):
+        return stats.nbinom.pmf(2, *p)  # n (n + 1) / 2 * p ** n * (1 - p) ** 2
+
+    found = record(mass, arr([2, 0.5]), rd.HessianTape).hessian(arr([3, 1]))
+    np.testing.assert_allclose(found, [[0, 0], [0, 12]], 1e-9)
+
+
+def test_a_tail_close_to_the_far_edge_is_no_pole(record):
+    def log_tail(x):
+        return stats.beta.logsf(x, 2, 2)  # 2 log(1 - x) + log(1 + 2 x)
+
+    x = 1 - 2.0**-30
+    found = record(log_tail, 0.3, rd.HessianTape).hessian(x)
+    np.testing.assert_allclose(found, -2 / (1 - x) ** 2 - 4 / (1 + 2 * x) ** 2, 1e-9)
+
+
 def test_a_nested_derivative_beside_a_pole_uses_the_rules_and_not_their_formulas():
     def f(p):
         return special.poch(*p) + np.sqrt(arr([0, 1]) * p[1]).sum()

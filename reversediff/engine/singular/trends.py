@@ -47,7 +47,10 @@ def heading(samples: Array, size: float, eps: float) -> tuple[Array, Array]:
     error = np.where(is_near & np.isfinite(error), error, np.inf)
     best = np.argmin(error, axis=0)[None]
     limit, error = (np.take_along_axis(x, best, 0)[0] for x in (estimate, error))
-    is_zero = np.abs(limit) <= 4 * error
+    # The table's spread can understate the rounding errors of the largest samples.
+    early = np.abs(samples[: len(samples) // 4])
+    rounding = 1e3 * eps * np.max(early, 0, initial=0, where=np.isfinite(early))
+    is_zero = np.abs(limit) <= 4 * error + rounding
     scale = np.where(is_zero, size, np.abs(limit) + 1e-3 * size)
     limit = np.where(error <= eps ** (1 / 3) * scale, np.where(is_zero, 0, limit), np.nan)
 
