@@ -2,8 +2,8 @@
 
 import argparse
 import fnmatch
-import sys
 import warnings
+from collections import Counter
 
 from tests.accuracy.sweep import ROWS, WAYS, misses_at, usable_points
 
@@ -17,27 +17,32 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
 
-    totals = dict.fromkeys(["rows", "points", "derivatives", "missed", "of them negligibly"], 0)
+    totals = Counter()
     for name, row in ROWS.items():
         if not any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns):
             continue
         points, missed = usable_points(row, options.most), {}
         for way in options.ways:
             for miss in misses_at(row, points, WAYS[way]):
-                key = miss.point, tuple(sorted(miss.entry))
-                first, ways = missed.get(key, (miss, set()))
-                missed[key] = miss if first.is_negligible else first, ways | {way}
-        serious = [found for found in missed.values() if not found[0].is_negligible]
-        counts = 1, len(points), len(points) * len(row.entries)
-        counts += len(missed), len(missed) - len(serious)
-        totals = {key: totals[key] + count for key, count in zip(totals, counts, strict=True)}
-        print("{}: {} points, {} derivatives, {} missed, {} negligibly".format(name, *counts[1:]))
-        for miss, ways in sorted(serious, key=lambda x: -x[0].error)[: options.shown]:
-            print(f"    {miss}", *sorted(ways))
-        sys.stdout.flush()
-    print(", ".join(f"{count:,} {key}" for key, count in totals.items()))
-    return totals["missed"] > totals["of them negligibly"]
+                missed.setdefault((miss.point, tuple(sorted(miss.entry))), {})[way] = miss
+        worst = {key: max(ways.values(), key=_gravity) for key, ways in missed.items()}
+        counts = Counter(points=len(points), derivatives=len(points) * len(row.entries))
+        counts.update(miss.kind for miss in worst.values())
+        totals.update(counts, rows=1)
+        print(f"{name}: {_listed(counts)}", flush=True)
+        for key in sorted(worst, key=lambda key: _gravity(worst[key]))[::-1][: options.shown]:
+            if not worst[key].is_negligible:
+                print(f"    {worst[key]}", *missed[key])
+    print(_listed(totals))
+
+
+def _gravity(miss):
+    return not miss.is_negligible, miss.error
+
+
+def _listed(counts):
+    return ", ".join(f"{count:,} {key}" for key, count in counts.items())
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

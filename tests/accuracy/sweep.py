@@ -42,6 +42,14 @@ class Miss(NamedTuple):
         error = abs(self.got - self.want) / (abs(self.want) or 1)
         return math.inf if math.isnan(error) else error
 
+    @property
+    def kind(self):
+        if self.is_negligible:
+            return "negligible"
+        if not math.isfinite(self.got):
+            return "not finite" if self.entry else "refused"
+        return "within 1e-6" if self.error <= 1e-6 else "beyond 1e-6"
+
 
 def usable_points(row, most):
     """A seeded sample of the row's points, at which the plain function is accurate."""
