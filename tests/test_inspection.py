@@ -206,3 +206,14 @@ def test_recordings_are_logged(caplog):
     with caplog.at_level(logging.DEBUG, "reversediff"):
         rd.GradientTape(lambda x: np.sum(rd.subtape(np.sin)(x)), X)
     assert sum("recorded" in message for message in caplog.messages) == 2
+
+
+def test_source_holds_the_data_as_they_are_now():
+    weights = np.ones(3)
+    tape = rd.GradientTape(lambda x: weights @ x, X)
+    weights *= 2
+    with pytest.raises(rd.ReverseDiffError, match="have changed"):
+        tape.source()
+    tape.gradient(X)
+    weights *= 2
+    assert_close(defined_by(tape.source())(X)[1], weights)

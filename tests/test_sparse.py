@@ -243,3 +243,12 @@ def test_any_symmetric_pattern_is_recovered(mask):
     got = rd.hessian(lambda x: x @ (half @ x), np.ones(9), sparse=True)
     assert np.array_equal(got.toarray(), half + half.T)
     assert got.nnz == np.count_nonzero(mask | mask.T)
+
+
+def test_a_matrix_stays_sparse_when_its_indices_change():
+    order, x = np.arange(4), np.arange(1.0, 5)
+    tape = rd.JacobianTape(lambda x: x[order] ** 2, x, sparse=True)
+    for _ in range(3):
+        order[:] = np.roll(order, 1)
+        matrix = tape.jacobian(x)
+        assert matrix.nnz == 4 and np.array_equal(matrix.toarray(), np.diag(2 * x)[order])

@@ -59,6 +59,8 @@ class BaseTape(Inspectable):
     # What a pickle holds beside `compile`, by name. Each is in the attribute `_name`.
     _OPTIONS: ClassVar[tuple[str, ...]] = ("f", "shapes", "container", "verify")
 
+    _sparse = False
+
     _WRAPPED: ClassVar[tuple[str, ...]] = ("_f",)
 
     def __init__(
@@ -107,13 +109,13 @@ class BaseTape(Inspectable):
             return self
         cache = self._cache
         if any(path.key == call.key for path in cache.paths):
-            cache.evaluate(call, Request(products.value))
+            cache.evaluate(call, Request(products.value, is_sparse=self._sparse))
         else:
             cache.record(call, self._order)
         if cache.paths and cache.is_replaying:
             if cache.compile is True or cache.compile == "auto":
                 self._path.program(self._main_product).switch(Tier.NATIVE)
-            self._run(self._main_product, call)
+            cache.evaluate(call, Request(self._main_product, is_sparse=self._sparse))
         return self
 
     def reset(self) -> None:
@@ -195,7 +197,8 @@ class BaseTape(Inspectable):
                 return ()
             return direct_targets(arrays, specs[len(specs) - len(arrays) :], inputs)
 
-        outcome = self._evaluate(call, Request(product, vectors, None if out is None else targets))
+        request = Request(product, vectors, None if out is None else targets, self._sparse)
+        outcome = self._evaluate(call, request)
         outputs = outcome.outputs
         if out is not None:
             arrays = destinations(out, out_shapes(Spec(outputs[0].shape, outputs[0].dtype)))
@@ -206,6 +209,8 @@ class BaseTape(Inspectable):
         outcome = self._cache.evaluate(call, request)
         if self._verify:
             verify_replay(self._f, type(self)._rule, call, outcome)
+        if outcome.writes is not None:
+            outcome.writes.make(outcome.inputs)
         return outcome
 
     def _answer(self, method: str, run: Run, result: Any, **given: Any) -> Any:

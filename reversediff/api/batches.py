@@ -52,8 +52,11 @@ class Batch:
             row = int(pending[0])
             x = self._points.structure.filled_with([leaf[row] for leaf in leaves])
             call = self._tape._call(x, self._args)
-            singles[row], _, path, inputs = self._tape._evaluate(call, Request(products.gradient))
-            if path is not None and not self._tape._verify and len(tried) < current_limits().paths:
+            singles[row], _, path, inputs, writes = self._tape._evaluate(
+                call, Request(products.gradient)
+            )
+            is_alone = self._tape._verify or writes is not None
+            if path is not None and not is_alone and len(tried) < current_limits().paths:
                 # A program that has met a NaN has become NaN-safe, and may now serve more rows.
                 attempt = path, path.program(products.gradient).is_unchecked
                 if attempt not in tried:

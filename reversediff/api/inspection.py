@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from reversediff.derivatives import products
 from reversediff.derivatives.matrices import assembly
 from reversediff.engine.calls import Call
+from reversediff.engine.frozen import as_it_stands
 from reversediff.engine.hessian_blocks import with_hessian_blocks
 from reversediff.engine.inspection.nan_search import NanSource, find_nan
 from reversediff.engine.inspection.timing import Profile, profile
@@ -37,11 +38,10 @@ class Inspectable:
     def source(self) -> str:
         """The derivative as a module of plain NumPy, whose last definition is `derivative`.
 
-        That takes the arrays of `x`, then those of `args`, then any Params, then any data that has
-        changed between recordings. It returns the value and then the derivatives, and raises
-        ValueError at an input that takes another path.
+        That takes the arrays of `x`, then those of `args`, then any Params. It returns the value
+        and then the derivatives, and raises ValueError at an input that takes another path.
         """
-        path = self._path
+        path = as_it_stands(self._path)
         summary = f"The value of {self._function_name}, and then its derivatives."
         graph, product = self._derivative(path), self._main_product
         if isinstance(product, partial) and product.func is assembly.hessian:

@@ -11,6 +11,7 @@ from reversediff.derivatives import products
 from reversediff.derivatives.matrices import assembly
 from reversediff.engine.calls import Function, array_result, fitted, scalar_result
 from reversediff.engine.entries import no_entries
+from reversediff.engine.frozen import require_current
 from reversediff.engine.path import Product
 from reversediff.engine.sparse_blocks import boolean_matrix
 from reversediff.primitives.core import Shape, Spec
@@ -37,7 +38,6 @@ class MatrixTape(BaseTape):
 
     _matrix: ClassVar[type[assembly.Jacobian]]
     _OPTIONS: ClassVar[tuple[str, ...]] = (*BaseTape._OPTIONS, "sparse")
-    _sparse: bool
 
     @property
     def sparsity(self) -> Any:
@@ -45,7 +45,8 @@ class MatrixTape(BaseTape):
 
         Several inputs are laid end to end in it.
         """
-        return boolean_matrix(self._matrix(self._path.graph, self._path.count).pattern())
+        require_current(path := self._path)
+        return boolean_matrix(self._matrix(path.graph, path.count).pattern())
 
     def _prefer_sparse(self) -> None:
         """Give sparse matrices from now on, if the latest path's has few enough non-zeros."""

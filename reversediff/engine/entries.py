@@ -72,7 +72,7 @@ def entry_for(path: Path, method: Hashable, example: Example) -> Entry:
     program, call = path.program(example.product), example.call
     is_plain = all(x is None or type(x) is np.ndarray for x in (example.out, example.v))
     is_plain &= example.out is None or example.out is example.outputs[-1]
-    if (direct := program.direct) is None or path.written or not is_plain:
+    if (direct := program.direct) is None or path.writes or not is_plain:
         return no_entry
     form = method, example.product, example.out is None, *(x.spelling for x in call.structures)
     known, entry = path.entries.get(form, (None, no_entry))

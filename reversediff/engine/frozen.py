@@ -1,4 +1,4 @@
-"""A gradient for callers in compiled code, which can test no assumptions."""
+"""Paths for code that leaves the tape, such as numba's, and so can test no assumptions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +13,7 @@ from reversediff.engine.programs import as_numba_function, optimise
 from reversediff.errors import ReverseDiffError
 from reversediff.graph.nodes import trace
 from reversediff.primitives.core import Array
+from reversediff.recording.assumptions import Assumptions
 from reversediff.tape.contents import same_bits
 
 
@@ -37,17 +38,33 @@ class Frozen(NamedTuple):
         found = ((path, path.assumptions.read(())) for path in paths)
         data = {path: [x.copy() for x in leaves] for path, leaves in found if leaves is not None}
         if not data:
-            raise ReverseDiffError(
-                "the function's data have changed since it was recorded; call prepare(x) first"
-            )
+            raise _outdated()
         if known and known.data.keys() == data.keys():
             pairs = (
                 pair for path in data for pair in zip(data[path], known.data[path], strict=True)
             )
             if all(same_bits(*pair) for pair in pairs):
                 return known
-        programs = [_with_constants(*item).program(products.gradient) for item in data.items()]
+        programs = [with_constants(*item).program(products.gradient) for item in data.items()]
         return Frozen(data, as_numba_function(programs))
+
+
+def as_it_stands(path: Path) -> Path:
+    """The path with its data as constants, unless it takes objects in `args` to find them."""
+    return with_constants(path, [x.copy() for x in require_current(path)])
+
+
+def require_current(path: Path) -> list[Array]:
+    """Raise if the path is known to be out of date. Else give the inputs that it finds."""
+    if (data := [] if path.assumptions.arguments else path.assumptions.read(())) is None:
+        raise _outdated()
+    return data
+
+
+def _outdated() -> ReverseDiffError:
+    return ReverseDiffError(
+        "the function's data have changed since it was recorded; call prepare(x) first"
+    )
 
 
 def _takes_one_array(path: Path) -> bool:
@@ -56,8 +73,9 @@ def _takes_one_array(path: Path) -> bool:
     return path.key == Call(np.broadcast_to(0.0, shape), reads_args=True).key
 
 
-def _with_constants(path: Path, data: Sequence[Array]) -> Path:
+def with_constants(path: Path, data: Sequence[Array]) -> Path:
+    """The path with these for the inputs that its assumptions find."""
     if not data:
         return path
-    graph = trace(lambda x: path.graph(x, *data), path.graph.input_specs[:1])
-    return replace(path, graph=optimise(graph))
+    graph = trace(lambda *x: path.graph(*x, *data), path.graph.input_specs[: -len(data)])
+    return replace(path, graph=optimise(graph), assumptions=Assumptions())

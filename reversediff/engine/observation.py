@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reversediff.engine.calls import Call, Function, ResultRule
+from reversediff.engine.calls import Call, Function, ResultRule, as_graph
 from reversediff.engine.path import Path
+from reversediff.engine.programs import optimise
+from reversediff.engine.writes import Writes
 from reversediff.errors import raise_if_from_signal
 from reversediff.primitives.core import Value
 from reversediff.recording.assumptions import Assumptions, NotACopy, Observer
 from reversediff.recording.recorder import Recording, record_call
 from reversediff.tape.columns import Purpose
+from reversediff.tracked.base import current_tape, peek
 
 
 class Observation(NamedTuple):
@@ -20,30 +23,41 @@ class Observation(NamedTuple):
     Attributes:
         assumptions: None if it stands for the call that made it, and no other.
         obstacle: Then, the line that is to blame and what it does.
-        written, has_caught: As for a path.
+        writes: What it leaves in the arrays of `args`, if it writes to any.
     """
 
     recording: Recording
     assumptions: Assumptions | None
     obstacle: str
-    written: list[int]
-    has_caught: bool
+    writes: Writes | None
+
+    def inputs(self, call: Call) -> list[Value]:
+        """As a path would give them for the call that was recorded."""
+        tape, more = self.recording.tape, self.recording.inputs[len(call.leaves) :]
+        return [*call.leaves, *(peek(tape.value_of(reference)) for reference in more)]
 
 
 class Variables:
     """The places in a function's data whose arrays and floats have been seen to change.
 
     Later recordings take them as inputs, so that a further change costs nothing. A place is known
-    by its route from the function, which is the same in every recording.
+    by its route from the function, which is the same in every recording. For
+    `lambda x: model.rate * x`:
+
+        record at rate = 0.5      assumes that model.rate is 0.5
+        call at rate = 0.6        that fails, so record again with model.rate as an input
+        call at rate = 0.7        assumes only that it is a float, and replays
     """
 
     def __init__(self) -> None:
         self._changed: frozenset[int] = frozenset()
         self._unfit: frozenset[int] = frozenset()
 
-    def learn(self, path: Path, call: Call) -> None:
+    def learn(self, path: Path, call: Call, *, keeps_indices: bool) -> None:
         """Note what has changed since `path` was recorded."""
         failed, _ = path.assumptions.changes(call.objects)
+        if keeps_indices:
+            failed = [place for place in failed if place not in path.assumptions.indices]
         self._changed |= {place.variable for place in failed if place.variable is not None}
 
     def observe(self, f: Function, rule: ResultRule, call: Call) -> Observation:
@@ -67,10 +81,14 @@ def _observe(f: Function, rule: ResultRule, call: Call, observer: Observer) -> O
 
     def run(leaves: list[Value]) -> list[Value]:
         x, args = call.arguments(leaves)
-        observer.copies.args(args, leaves[call.count :])
+        tape = current_tape.get()
+        assert tape is not None
+        tape.has_python_numbers = False  # Merely to be given one changes nothing.
+        observer.copies.args(args, call.leaves[call.count :], leaves[call.count :])
         results = rule(observer.call(f, call.objects, *x, *args))
         observer.copies.check()
         found.append(observer.finish())
+        results += [leaves[call.count + index] for index in observer.copies.written]
         return results
 
     # A path is for calls in which NumPy raises nothing, unless the function itself says so.
@@ -84,14 +102,15 @@ def _observe(f: Function, rule: ResultRule, call: Call, observer: Observer) -> O
             purpose=Purpose.REPLAY,
             watchers=observer.chain,
         )
+    recording, writes = _with_last(recording, observer.copies.inputs), None
+    if written := [call.count + index for index in observer.copies.written]:
+        outputs, count = recording.outputs, len(recording.outputs) - len(written)
+        graph = optimise(as_graph(recording._replace(outputs=outputs[count:]))[0])
+        writes = Writes(written, graph, observer.reads.objects())
+        recording = recording._replace(outputs=outputs[:count])
     obstacle = observer.reads.obstacle
-    return Observation(
-        _with_last(recording, observer.copies.inputs),
-        found[0],
-        "" if obstacle is None else f"{obstacle[0]!r}\nThe function {obstacle[1]}.",
-        [call.count + index for index in observer.copies.written],
-        observer.has_caught,
-    )
+    reason = "" if obstacle is None else f"{obstacle[0]!r}\nThe function {obstacle[1]}."
+    return Observation(recording, found[0], reason, writes)
 
 
 def _with_last(recording: Recording, last: Collection[int]) -> Recording:

@@ -11,6 +11,7 @@ import numpy as np
 from reversediff.engine.calls import Call
 from reversediff.engine.programs import Policy, Program
 from reversediff.engine.ties.guards import Allowance, order_of, with_tie_guards
+from reversediff.engine.writes import Writes
 from reversediff.errors import raise_if_from_signal
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply, throughout
@@ -37,8 +38,8 @@ class Path:
         floats: Which leaves of the recorded call were Python floats.
         count: How many of the graph's inputs are differentiated.
         form: How the function's results were nested, if they were.
-        written: Which of a call's leaves are arrays in `args` that the function writes into.
-        has_caught: Whether the function handled an ArithmeticError on the way.
+        writes: What the function leaves in the arrays of `args`, if it writes to any.
+        has_python_numbers: As for its tape.
         allowance: The ties that its replays may pass, if it was recorded at harmless ones.
         entries: The generated functions that lead into its programs, by the form of call.
     """
@@ -52,8 +53,8 @@ class Path:
     form: Any
     assumptions: Assumptions
     params: Sequence[Param]
-    written: Sequence[int]
-    has_caught: bool
+    writes: Writes | None
+    has_python_numbers: bool
     allowance: Allowance | None
     programs: dict[Product, Program] = field(default_factory=dict, init=False)
     entries: dict[Hashable, Any] = field(default_factory=dict, init=False)
@@ -70,18 +71,17 @@ class Path:
             return None
         if (found := self.assumptions.read(call.objects)) is None:
             return None
-        if self.written and shares_scratch(call, self.written):
-            return None
-        return [*call.leaves, *map(peek, self.params), *found]
+        inputs = [*call.leaves, *map(peek, self.params), *found]
+        return inputs if self.writes is None or self.writes.suits(inputs) else None
 
     def _takes_floats(self, floats: Sequence[bool]) -> bool:
         """A NumPy float may take the place of a Python float, as it does after a first update.
 
-        They differ only where Python's raises, and in meeting a narrower float.
+        They act alike so long as they meet only NumPy's values, and no narrower float.
         """
         if floats == self.floats:
             return True
-        return all(map(le, floats, self.floats)) and self._is_wide and not self.has_caught
+        return all(map(le, floats, self.floats)) and self._is_wide and not self.has_python_numbers
 
     @cached_property
     def _is_wide(self) -> bool:
@@ -122,12 +122,6 @@ class Path:
             raise_if_from_signal(error)
             return sites[0]
         return None
-
-
-def shares_scratch(call: Call, written: Sequence[int]) -> bool:
-    """Whether a write into one argument would change another, as it would not in their copies."""
-    pairs = ((i, j) for i in written for j in range(len(call.leaves)) if i != j)
-    return any(np.shares_memory(call.leaves[i], call.leaves[j]) for i, j in pairs)
 
 
 def interpret(graph: Graph, inputs: Sequence[Value]) -> list[Array]:

@@ -10,19 +10,19 @@ from reversediff.derivatives import products
 from reversediff.engine.calls import Call, Function, ResultRule, as_graph
 from reversediff.engine.eager import Vectors, evaluate_once, product_of
 from reversediff.engine.entries import Entry, no_entries
-from reversediff.engine.observation import Variables
-from reversediff.engine.path import Path, Product, interpret, shares_scratch
+from reversediff.engine.observation import Observation, Variables
+from reversediff.engine.path import Path, Product, interpret
 from reversediff.engine.policy import Misses, outline_of
 from reversediff.engine.programs import Policy, logger, optimise
 from reversediff.engine.ties.function import Subject
 from reversediff.engine.ties.guards import order_of
 from reversediff.engine.ties.resolution import judge_ties
+from reversediff.engine.writes import Writes
 from reversediff.errors import warn_user
 from reversediff.primitives.core import Array, Spec, Value
 from reversediff.recording.assumptions import NotACopy
-from reversediff.recording.recorder import Recording
 from reversediff.tape.numpy_state import raises_float_errors
-from reversediff.tracked.base import current_tape, peek
+from reversediff.tracked.base import current_tape
 
 # Given the Specs of a product's outputs and its inputs, this gives arrays for the last outputs.
 Targets: TypeAlias = Callable[[Sequence[Spec], Sequence[Value]], Sequence[Array | None]]
@@ -32,20 +32,25 @@ _CALLS_WORTH_A_WARNING = 32
 
 
 class Request(NamedTuple):
-    """What is asked of one call."""
+    """What is asked of one call. A sparse matrix needs its function's indices to be constants."""
 
     product: Product
     vectors: Vectors | None = None
     targets: Targets | None = None
+    is_sparse: bool = False
 
 
 class Outcome(NamedTuple):
-    """A product's outputs and the `form` of their recording. If replayed, the path and inputs."""
+    """A product's outputs and the `form` of their recording. If replayed, the path and inputs.
+
+    Its `writes` have still to be made.
+    """
 
     outputs: list[Value]
     form: Any
     path: Path | None = None
     inputs: Sequence[Value] = ()
+    writes: Writes | None = None
 
 
 class PathCache:
@@ -104,31 +109,33 @@ class PathCache:
     def _after_miss(self, call: Call, request: Request) -> Outcome | None:
         previous, had_obstacle = self._latest_like(call), self.passing_obstacle is not None
         # If `f` would raise here, it does so now.
-        recording, path = self.record(call, order_of(request.product))
-        if recording is None:
+        seen, path = self.record(call, order_of(request.product), keeps_indices=request.is_sparse)
+        if seen is None:
             return None
+        recording, inputs = seen.recording, seen.inputs(call)
         self.misses.missed(is_hopeless=path is None and had_obstacle)
         if path is None:
             # The function has had its effects, such as drawing numbers, and must not run again.
             outputs = product_of(recording, request.product, call.count, request.vectors)
-            return Outcome(outputs, recording.form)
+            return Outcome(outputs, recording.form, None, inputs, seen.writes)
         if self.misses.is_thrashing:
             self._warn_of_thrashing(call, previous)
-        inputs = [peek(recording.tape.value_of(reference)) for reference in recording.inputs]
         if (outcome := _replay(path, inputs, request)) is None:
             # A replay may round differently, which matters at the very edge of a branch.
             vectors = request.vectors(path.graph.outputs[0].spec) if request.vectors else ()
             outputs = interpret(path.program(request.product).graph, [*inputs, *vectors])
-            outcome = Outcome(outputs, path.form, path, inputs)
+            outcome = Outcome(outputs, path.form, path, inputs, path.writes)
         return outcome
 
-    def record(self, call: Call, order: int) -> tuple[Recording | None, Path | None]:
+    def record(
+        self, call: Call, order: int, *, keeps_indices: bool = False
+    ) -> tuple[Observation | None, Path | None]:
         """Record `call`, and keep its path if that can serve other calls.
 
-        There is no recording if only an eager call can give derivatives of this order here.
+        There is nothing if only an eager call can give derivatives of this order here.
         """
         if (previous := self._latest_like(call)) is not None:
-            self._variables.learn(previous, call)
+            self._variables.learn(previous, call, keeps_indices=keeps_indices)
         try:
             seen = self._variables.observe(self.f, self.rule, call)
         except NotACopy as error:
@@ -141,10 +148,11 @@ class PathCache:
             self._rule_out(f"{tape.raising!r}\nHere NumPy is set to raise floating-point errors.")
         elif recording.captured:
             self._rule_out("The function closes over a value that is tracked by hand.")
-        is_fit = not (is_tied or self.obstacle or shares_scratch(call, seen.written))
+        is_fit = not (is_tied or self.obstacle)
+        is_fit = is_fit and (seen.writes is None or seen.writes.suits(seen.inputs(call)))
         self.passing_obstacle = seen.obstacle or None
         if seen.assumptions is None or (previous is not None and not is_fit):
-            return recording if is_fit else None, None
+            return seen if is_fit else None, None
         path = Path(
             key=call.key,
             floats=call.floats,
@@ -155,13 +163,13 @@ class PathCache:
             form=recording.form,
             assumptions=seen.assumptions,
             params=list(tape.params),
-            written=seen.written,
-            has_caught=seen.has_caught,
+            writes=seen.writes,
+            has_python_numbers=tape.has_python_numbers,
             allowance=allowance,
         )
         logger.debug("recorded %d instructions of %r", path.instructions, self.f)
         self._put_first(path)
-        return (recording, path) if is_fit else (None, None)
+        return (seen, path) if is_fit else (None, None)
 
     def count_replays(self, count: int) -> None:
         if not self.misses.unpaid:
@@ -225,7 +233,7 @@ class PathCache:
 
 
 def _replay(path: Path, inputs: Sequence[Value], request: Request) -> Outcome | None:
-    product, vectors, targets = request
+    product, vectors, targets, _ = request
     try:
         given = [*inputs, *vectors(path.graph.outputs[0].spec)] if vectors else inputs
         arrays = targets(path.program(product).output_specs, given) if targets else ()
@@ -235,4 +243,4 @@ def _replay(path: Path, inputs: Sequence[Value], request: Request) -> Outcome | 
             return None
         raise
     outputs = path.replay(product, given, arrays)
-    return None if outputs is None else Outcome(outputs, path.form, path, inputs)
+    return None if outputs is None else Outcome(outputs, path.form, path, inputs, path.writes)

@@ -22,6 +22,9 @@ class Misses:
     A call that no path serves is a miss, which replays then pay for. With more unpaid misses than
     it has room for paths, the cache is thrashing, and builds nothing. Once its calls repeat their
     paths, it builds them again on trial. Each failed trial makes the next wait four times as long.
+
+    With room for 16 paths, a miss at every call thrashes at the 17th, and a miss at every tenth
+    call never does. Three calls in a row on known paths then open a trial, which 16 replays pass.
     """
 
     def __init__(self) -> None:

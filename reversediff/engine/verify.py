@@ -15,7 +15,8 @@ def verify_replay(f: Function, rule: ResultRule, call: Call, outcome: Outcome) -
     """Raise unless the plain function gives the value that a path did."""
     if outcome.path is None:
         return
-    plain, replayed = Call(call.x, call.args), outcome.outputs[0]
+    # The replay's own writes into `args` are still to come.
+    plain, replayed = call if outcome.writes else Call(call.x, call.args), outcome.outputs[0]
     expected = np.asarray(rule(plain.invoke(f, [leaf.copy() for leaf in plain.leaves]))[0])
     if _agree(replayed, expected, 0.75):
         return

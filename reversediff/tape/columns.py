@@ -142,6 +142,7 @@ class Tape:
         recent_sites: The last site met at each offset into bytecode, which may be another code's.
         known_kinds: By primitive, the values of its parameters, and each operand's shape and dtype.
         watchers: What learns the assumptions of this recording and those around it, if any does.
+        has_python_numbers: Whether Python's own arithmetic or types have come into it.
         raising: A line that ran while floating-point errors or warnings could steer the function.
     """
 
@@ -158,6 +159,7 @@ class Tape:
         self.memo: dict[Any, Any] = {}
         self.watchers: tuple[Any, ...] = outer.watchers if outer is not None else ()
         self.raising: Site | None = None
+        self.has_python_numbers = False
         self.kinds: list[Kind] = []
         self.sites: list[Site] = []
         self.values: list[Value] = []
@@ -298,6 +300,12 @@ class Tape:
                 self.note_raising(site)
         self.recent_sites[frame.f_lasti] = site
         return site
+
+    def note_python_number(self) -> None:
+        if not self.has_python_numbers:
+            self.has_python_numbers = True
+            if self.outer is not None:
+                self.outer.note_python_number()
 
     def note_raising(self, site: Site) -> None:
         self.raising = site

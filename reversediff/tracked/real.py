@@ -148,7 +148,10 @@ class TrackedReal(Recorded):
         if type(x := chosen(self)) is not TrackedReal:
             return type(x)
         kind: type = x.dtype.type
-        return type(kind(0).item()) if x._is_python else kind
+        if not x._is_python:
+            return kind
+        x.tape.note_python_number()
+        return type(kind(0).item())
 
     @property
     def index(self) -> int | None:
@@ -232,7 +235,10 @@ class TrackedReal(Recorded):
     def __round__(self: Value, ndigits: int | None = None) -> Value:
         if ndigits is None:
             return int(np.rint(self))
-        return _round_decimal(self, ndigits) if self._is_python else np.round(self, ndigits)
+        if not self._is_python:
+            return np.round(self, ndigits)
+        self.tape.note_python_number()
+        return _round_decimal(self, ndigits)
 
     def __trunc__(self) -> int:
         return int(self)
@@ -291,6 +297,7 @@ def as_python_number(x: Value) -> Value:
     result = _new(TrackedReal)
     result.tape, result.reference, result.primal = x.tape, x.reference, x.primal
     result.origin, result._is_python = None, True
+    x.tape.note_python_number()
     return result
 
 

@@ -115,3 +115,17 @@ def test_the_two_kinds_of_float_keep_their_own_arithmetic(record, kinds):
         for kind in (*kinds[::-1], *kinds):
             with np.errstate(divide="ignore"):
                 close(tape.value(x, kind(value)), f(x, kind(value)))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda v: (v > 0) + (v > 1),
+        lambda v: 1 + isinstance(v, np.floating),
+        lambda v: 1 + hasattr(v, "shape"),
+        lambda v: round(v, 2),
+    ],
+)
+def test_a_numpy_float_does_not_replay_what_only_pythons_does(record, use):
+    tape = record(lambda x, v: x[0] * use(v), np.ones(1), args=(2.675,))
+    close(tape.gradient(np.ones(1), np.float64(2.675)), [float(use(np.float64(2.675)))])

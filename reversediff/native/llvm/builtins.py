@@ -36,7 +36,15 @@ def table(
     operands: Sequence[tuple[int, int]],
     checks_last: bool,
 ) -> np.ndarray:
-    """What `run` is to do. Arguments after the first `inputs` are written to."""
+    """What `run` is to do. Arguments after the first `inputs` are written to.
+
+    For the value and the gradient of a vector of three, called as `run(x, gradient)`:
+
+        core, arena, threads, releases, busy, 3, 0      The head: three operands, no overlap test.
+        (0, 0), VALUE, (1, 0)                           Each operand's argument and offset.
+        0, "d", "d", flags, 24, 1, 3                    What `x` must be.
+        0, "d", "d", flags | writeable, 24, 1, 3        What `gradient` must be.
+    """
     words = [*header, len(operands), checks_last, *(word for pair in operands for word in pair)]
     for position, spec in enumerate(arguments):
         # Where `long` has 64 bits, NumPy has two letters for one type.

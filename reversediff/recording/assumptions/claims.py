@@ -100,6 +100,12 @@ class Assumptions:
         self.steps: list[Place | Test] = []
         self.inputs: list[Input] = []
 
+    @cached_property
+    def indices(self) -> set[Place]:
+        """The places of the arrays of integers or truth values that it compares."""
+        tests = (step.operands for step in self.steps if type(step) is Test)
+        return {x[0] for x in tests if type(x[-1]) is np.ndarray and x[-1].dtype.kind in "iub"}
+
     def holds(self, objects: Sequence[Any] = ()) -> bool:
         return self._check(objects) is not None
 

@@ -52,9 +52,15 @@ def _paired(copy: Any, original: Any) -> Iterator[tuple[Any, Any]]:
 
 
 class _Copy:
-    def __init__(self, value: Any, leaves: Sequence[Value]) -> None:
+    def __init__(self, value: Any, originals: Sequence[Value], leaves: Sequence[Value]) -> None:
+        self._originals = originals
         self.value, self.leaves, self.parts = value, leaves, list(_parts(value))
         self._versions = [snapshot(leaf) for leaf in leaves]
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the function has changed an original, having reached it some other way."""
+        return not all(map(same_bits, self._originals, [x.primal for x in self._versions]))
 
     @property
     def is_rearranged(self) -> bool:
@@ -85,26 +91,26 @@ class Copies:
         self.inputs: list[int] = []
         self.written: list[int] = []
         self._args: _Copy | None = None
-        self._found: list[tuple[_Copy, Sequence[Value], Sequence[Value]]] = []
+        self._found: list[_Copy] = []
         self._ids: set[int] = set()
         self._doubt: NotACopy | None = None
 
-    def args(self, args: tuple[Any, ...], leaves: Sequence[Value]) -> None:
-        self._args = self._note(args, leaves)
+    def args(
+        self, args: tuple[Any, ...], originals: Sequence[Value], leaves: Sequence[Value]
+    ) -> None:
+        self._args = self._note(args, originals, leaves)
 
     def input(self, original: Any, leaves: Sequence[Value], structure: Structure) -> Any:
         assert self.tape is not None
         tracked = [track_input(self.tape, leaf, differentiated=False) for leaf in leaves]
-        recorded = [snapshot(leaf) for leaf in tracked]
-        self.inputs += [leaf.reference for leaf in recorded]
-        copy = self._note(structure.filled_with(tracked), tracked)
-        self._found.append((copy, leaves, [leaf.primal for leaf in recorded]))
+        self.inputs += [snapshot(leaf).reference for leaf in tracked]
+        self._found.append(copy := self._note(structure.filled_with(tracked), leaves, tracked))
         if (leftovers := current_leftovers.get()) is not None:
             leftovers.originals += _paired(copy.value, original)
         return copy.value
 
-    def _note(self, value: Any, leaves: Sequence[Value]) -> _Copy:
-        copy = _Copy(value, leaves)
+    def _note(self, value: Any, originals: Sequence[Value], leaves: Sequence[Value]) -> _Copy:
+        copy = _Copy(value, originals, leaves)
         self._ids.update(id(part) for part, key in copy.parts if key or isinstance(part, Tracked))
         return copy
 
@@ -116,7 +122,7 @@ class Copies:
 
     def inspected(self, *values: Any) -> None:
         """Before something that answers otherwise for a copy than for the plain data."""
-        if any(x is part for copy, *_ in self._found for part, _ in copy.parts for x in values):
+        if any(x is part for copy in self._found for part, _ in copy.parts for x in values):
             raise NotACopy("looks into how data are stored")
 
     def caught(self, error: BaseException) -> None:
@@ -125,15 +131,17 @@ class Copies:
             self._doubt = NotACopy("catches an error that plain data might not have raised")
 
     def check(self) -> None:
-        """At the end of the call. The arrays in `args` alone may serve as scratch space."""
+        """At the end of the call. The arrays in `args` alone may be written to."""
         if self._doubt is not None:
             raise self._doubt
         if self._args is not None:
             self.written = self._args.written
             if self._args.is_rearranged:
                 raise NotACopy("calls a function that changes a container among its args")
-        for copy, originals, values in self._found:
-            if copy.written or copy.is_rearranged or not all(map(same_bits, originals, values)):
+            if self._args.is_outdated:
+                raise NotACopy("calls a function that changes one of its args under another name")
+        for copy in self._found:
+            if copy.written or copy.is_rearranged or copy.is_outdated:
                 raise NotACopy("calls a function that changes data which was taken as an input")
 
 

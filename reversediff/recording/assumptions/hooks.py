@@ -125,7 +125,6 @@ def compared(a: Any, b: Any) -> None:
 
 def caught(error: BaseException) -> None:
     for watcher in watchers():
-        watcher.has_caught |= isinstance(error, ArithmeticError)
         watcher.copies.caught(error)
     if isinstance(error, NameError):
         for watcher in watchers():

@@ -122,7 +122,10 @@ class WatchingRewriter(Rewriter):
         return is_stored_back and is_step
 
     def use_of(self, position: int) -> Use:
-        """Follow the value that this instruction loads, up the stack, to the one that takes it."""
+        """Follow the value that this instruction loads, up the stack, to the one that takes it.
+
+        In `data[i] + total`, `data` is a HOLDER, and `i` and `total` are VALUEs.
+        """
         if self._is_counted(position):
             return Use.TOTAL
         following = self.original[position + 1 : position + _FARTHEST]

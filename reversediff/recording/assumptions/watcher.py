@@ -46,10 +46,7 @@ class Watcher(Slots):
 
     Attributes:
         chain: This and those around it.
-        has_caught: Whether the function handled an ArithmeticError.
     """
-
-    has_caught = False
 
     def __init__(
         self, wanted: Collection[int] = (), outer: "Watcher | None" = None, *, pins: bool = False

@@ -93,6 +93,7 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
     left, right = type(a), type(b)
     if (left is TrackedReal and a._is_python) or (right is TrackedReal and b._is_python):
         if is_python(a) and is_python(b):
+            (a if left is TrackedReal else b).tape.note_python_number()
             return PythonOperand(a)
         if is_narrow(a) or is_narrow(b):
             return Detour(partial(with_narrow_array, a))
