@@ -99,7 +99,10 @@ class _Path:
         return _partial(self.derivative(order[:-1]), order[-1]) if order else self.graph
 
     def _with_alarm(self, order: Order) -> Graph:
-        moving = [k in order if order else is_float(x) for k, x in enumerate(self.graph.inputs)]
+        # A function that branches is never inlined, so only its derivatives need the alarm.
+        is_inlined = not (order or self.graph.effects)
+        inputs = enumerate(self.graph.inputs)
+        moving = [k in order or (is_inlined and is_float(x)) for k, x in inputs]
         alarmed = with_alarm(self.graph, moving)
         if not order:
             return alarmed

@@ -39,10 +39,10 @@ def with_alarm(graph: Graph, moving: Sequence[bool]) -> Graph:
         weight = None
         if tie and tie.order <= 2:
             met = read(tie, operands, out, node.params, flags[node]).met
-            weight = where(met, FLOAT.type(np.inf if tie.order == 1 else 1), FLOAT.type(0))
+            weight = where(np.any(met), FLOAT.type(np.inf if tie.order == 1 else 1), FLOAT.type(0))
         if mask is None:
             return weight
-        return where(mask, FLOAT.type(np.inf), FLOAT.type(0) if weight is None else weight)
+        return where(np.any(mask), FLOAT.type(np.inf), FLOAT.type(0) if weight is None else weight)
 
     def outputs(*inputs: Value) -> list[Value]:
         results, counts = counted(graph, inputs, reapply, weight)
