@@ -188,3 +188,8 @@ def test_riemanns_zeta_is_defined_below_one(executor):
 def test_logsumexp_keeps_a_tiny_term(executor):
     tape = executor(rd.GradientTape(special.logsumexp, np.array([1.0, 2.0])))
     assert_allclose(tape.value(np.array([0.0, -50.0])), np.exp(-50), 1e-13)
+
+
+def test_gammaln_has_a_curvature_far_below_zero():
+    # By reflection it is (pi / sin(pi * x)) ** 2, less a term of the order of 1 / x.
+    assert_close(rd.hessian(special.gammaln, -1e13 - 0.25), 2 * np.pi**2)

@@ -121,6 +121,16 @@ SMOOTH = {
         [2, 2],
         [0.5, 0.5],
     ),
+    "tolerance beside one": (lambda x: 0.0 if np.cos(x[0]) > 1 - 1e-12 else np.sin(x[0]), [0], [1]),
+    "the Poisson limit": (
+        lambda x: (
+            stats.nbinom.logpmf(3, 1 / x[0], 1 / (1 + 2 * x[0]))
+            if x[0]
+            else stats.poisson.logpmf(3, 2)
+        ),
+        [0],
+        [-1],
+    ),
     "isnan": (lambda x: 1.0 if np.isnan(y := np.expm1(x[0]) / x[0]) else y, [0], [0.5]),
     "sign of a determinant": (determinant, [0, 1, 2], [2, 0, 0]),
     "order of a norm": (lambda x: np.linalg.norm(np.ones(4), x[0]), [2], [-math.log(2)]),

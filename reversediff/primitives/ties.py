@@ -49,8 +49,14 @@ def _is_within_tolerance(moving: Sequence[bool], x: Value, y: Value) -> Value:
         # The tolerance is a relative one: `abs(a - b) < 1e-9 * a`.
         return ((x == 0) != (y == 0)) & (abs(x + y) < _TOLERANCE)
     value, bound = (x, y) if moving[0] else (y, x)
-    is_small = (bound != 0) & (abs(bound) < _TOLERANCE)
-    return (value == 0) & is_small if isinstance(bound, Traced) or is_small.any() else np.False_
+    if not (is_float(value) and is_float(bound)):
+        return np.False_
+    # It may be spelt beside 1, as in `cosine > 1 - 1e-9`.
+    whole = np.rint(bound)
+    is_small = (bound != whole) & (abs(bound - whole) < _TOLERANCE) & (abs(whole) <= 1)
+    if not isinstance(bound, Traced) and not is_small.any():
+        return np.False_
+    return (abs(value - whole) <= 4 * np.finfo(value.dtype).eps * abs(whole)) & is_small
 
 
 def _has_zero(*values: Value) -> Value:

@@ -14,7 +14,15 @@ from reversediff.primitives.registry import unsupported
 
 
 def _hurwitz_zeta(s: Value, q: Value) -> Value:
-    return special.zeta(s, q)
+    # SciPy adds a term for each whole number from q up to zero, which could take hours.
+    if not np.count_nonzero(is_far := (q < -1e4)):
+        return special.zeta(s, q)
+    is_far = is_far & (q > -np.inf) & (s % 1 == 0)
+    far = np.where(is_far, q, -0.5)
+    part = far - np.floor(far)
+    tail = special.zeta(s, 1 - part) - special.zeta(s, 1 - far)
+    near = special.zeta(s, np.where(is_far, part, q))
+    return np.where(is_far, near + (1 - 2 * (s % 2)) * tail, near).astype(near.dtype)[()]
 
 
 def no_partial(parameter: Value) -> Value:
