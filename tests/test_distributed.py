@@ -225,6 +225,8 @@ def test_each_kind_of_change_is_followed(client):
     check()
     Model.offset = 5.0
     check()
+    model.offset = 7.0
+    check()
     shards[1][0][0] = 4
     check()
     shards[0][1]["w"] = -1.0
