@@ -189,6 +189,16 @@ def test_a_tail_close_to_the_far_edge_is_no_pole(record):
     np.testing.assert_allclose(found, -2 / (1 - x) ** 2 - 4 / (1 + 2 * x) ** 2, 1e-9)
 
 
+@pytest.mark.parametrize("beside", [np.square, lambda x: np.sqrt(x) ** 2], ids=["smooth", "pole"])
+def test_a_quantile_in_the_tail_keeps_its_digits_beside_the_median(beside, record):
+    def f(p):
+        return stats.t.ppf(p[:2], p[2]).sum() + beside(p[3])
+
+    found = record(f, arr([0.2, 0.3, 2, 1]), rd.HessianTape).hessian(arr([0.999, 0.5, 1, 0]))
+    tangent = math.tan(math.pi * 0.499)
+    np.testing.assert_allclose(found[0, 0], 2 * math.pi**2 * tangent * (1 + tangent**2), 1e-10)
+
+
 def test_a_nested_derivative_beside_a_pole_uses_the_rules_and_not_their_formulas():
     def f(p):
         return special.poch(*p) + np.sqrt(arr([0, 1]) * p[1]).sum()

@@ -192,8 +192,9 @@ class Derivative:
         ways = Approaches(sample, point, own, size, self._eps, is_value_sure=bool(self.sure))
         is_masked = bool(tests_for_nan(self.graph, self.moving))
         if is_masked and (quotient := ways.quotient_limit()) is not None:
-            return quotient
-        found, is_lost = ways.limit()
+            found, is_lost = quotient, np.zeros(own.shape, bool)
+        else:
+            found, is_lost = ways.limit()
         # What ordinary products give needs no limit, and has more digits than one.
         plain = self._flat(self.graph(*inputs, visit=throughout(_plainly)))
         found = np.where(np.isclose(plain, found, self._eps ** (1 / 3), 0), plain, found)

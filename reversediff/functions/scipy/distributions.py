@@ -84,7 +84,7 @@ def _normal_mass(a: Value, b: Value) -> tuple[Value, Value]:
     # The interval is reflected into the left tail, where digits are kept.
     ends = where(held(a) > 0, -b, a), where(held(a) > 0, -a, b)
     # An infinite end stays where it is, whatever its slope.
-    low, high = (special.log_ndtr(where(np.isinf(x), held(x), x)) for x in ends)
+    low, high = (special.log_ndtr(where(np.isinf(held(x)), held(x), x)) for x in ends)
     return high, where(held(low) == -np.inf, -np.inf, low - high)
 
 
@@ -127,7 +127,7 @@ def _truncated_tails() -> dict[str, Formula]:
 
 def _log_of_power(logarithm: Value, exponent: Value) -> Value:
     """Their product, which is zero for `0 ** 0` at the edge of a support."""
-    return where((held(exponent) == 0) & np.isinf(logarithm), 0, logarithm) * exponent
+    return where((held(exponent) == 0) & np.isinf(held(logarithm)), 0, logarithm) * exponent
 
 
 def _upper_edge(c: Value) -> Value:
@@ -138,7 +138,7 @@ def _upper_edge(c: Value) -> Value:
 def _extreme_log_density(x: Value, c: Value) -> Value:
     reduced = _log_of_inverse_boxcox(x, -c)
     log_power = _log_of_power(reduced, c - 1)
-    return where(np.isinf(log_power), -np.inf, log_power - np.exp(-reduced))
+    return where(np.isinf(held(log_power)), -np.inf, log_power - np.exp(-reduced))
 
 
 def _kappa_log_cdf(x: Value, h: Value, k: Value) -> Value:
@@ -353,7 +353,7 @@ _declare(
 _declare(
     stats.skewnorm,
     logpdf=lambda x, a: (
-        math.log(2) + _normal_log_density(x) + special.log_ndtr(a * where(np.isinf(x), 0, x))
+        math.log(2) + _normal_log_density(x) + special.log_ndtr(a * where(np.isinf(held(x)), 0, x))
     ),
 )
 _declare(

@@ -247,7 +247,7 @@ def logsumexp(
     shifted = _Shifted(a, axis, where(np.equal(held(b), 0), -np.inf, a))
     terms = np.exp(shifted.gaps)
     total = np.sum(
-        where((held(b) == 0) & ~np.isfinite(terms), 0, b * terms), axis, keepdims=keepdims
+        where((held(b) == 0) & ~np.isfinite(held(terms)), 0, b * terms), axis, keepdims=keepdims
     )
     result = np.log(abs(total) if return_sign else total) + shifted.winner.reshape(total.shape)
     return (result, np.sign(total)) if return_sign else result

@@ -99,7 +99,7 @@ class _Parametrised:
                 valid = valid & (held(shape) > 0)
         else:
             valid = valid & self.formula("argcheck")
-        return _unless(~valid if x is None else ~valid | np.isnan(x), np.nan, result)
+        return _unless(~valid if x is None else ~valid | np.isnan(held(x)), np.nan, result)
 
 
 def _is_exactly(value: Value, number: float) -> bool:

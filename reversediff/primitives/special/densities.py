@@ -47,7 +47,8 @@ _STIRLING_SERIES = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680
 def _from_peak(a: Value, x: Value, log_x: Value) -> Value:
     """`a log(x) - x - gammaln(a)`."""
     gap = x - a
-    fall = a * where(abs(gap) < a / 2, np.log1p(gap / a), np.log(x / a)) - gap
+    is_close = abs(gap) < a / 2
+    fall = a * where(is_close, np.log1p(where(is_close, gap, 0) / a), np.log(x / a)) - gap
     stirling = np.log(a) / 2 - LOG_ROOT_TWO_PI - polynomial(1 / (a * a), _STIRLING_SERIES) / a
     return where(a > 30, fall + stirling, a * log_x - x - special.gammaln(a))
 
@@ -55,7 +56,7 @@ def _from_peak(a: Value, x: Value, log_x: Value) -> Value:
 def _correction(size: Value, better: Callable[[], Value], plain: Value) -> Value:
     def error() -> Value:
         difference = better() - plain
-        return where(np.isfinite(difference), difference, 0)
+        return where(np.isfinite(held(difference)), difference, 0)
 
     return either(size > _LARGE_SHAPE, error, lambda: 0.0)
 
@@ -135,12 +136,15 @@ def student_log_density(order: int = 0) -> Composite:
     """The function of `(t, df)` that is the log density, differentiated in `df`."""
 
     def student_log_density_(t: Value, df: Value) -> Value:
-        logarithm = np.log1p(t * t / df)
+        logarithm = np.log1p(ratio := t * t / df)
         if order:
-            return student_by_df(order, 1 / (1 + df / (t * t)), logarithm, df)
+            share = where(ratio == np.inf, 1, ratio / (1 + ratio))
+            return student_by_df(order, share, logarithm, df)
         constant = np.log(special.poch(df / 2, 0.5) / np.sqrt(np.pi * df))
         normal = -t * t / 2 - LOG_ROOT_TWO_PI
-        return either(np.isinf(df), lambda: normal, lambda: constant - (df + 1) / 2 * logarithm)
+        return either(
+            np.isinf(held(df)), lambda: normal, lambda: constant - (df + 1) / 2 * logarithm
+        )
 
     def by_t(t: Value, df: Value) -> Value:
         if order:
