@@ -118,7 +118,11 @@ def tidied(tape: Tape) -> Iterator[None]:
 
 
 class _Restorer:
-    """Restores each value once, so that two names for one array stay so."""
+    """Restores each value once, so that two names for one array stay so.
+
+    After `self.last = (2 * x, self.data)`, with `data` taken as an input, the tuple is made again.
+    It holds a plain copy of `2 * x`, and the user's own `data` rather than a copy of that.
+    """
 
     def __init__(self, originals: list[tuple[Any, Any]]) -> None:
         self._done = {id(pair[0]): pair for pair in originals}

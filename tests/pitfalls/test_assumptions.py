@@ -364,6 +364,38 @@ def sparse_dictionary():
     return lambda: matrix.sum(), functools.partial(matrix.__setitem__, (0, 1))
 
 
+@case
+def list_sorted_in_place_by_a_key():
+    items = [SimpleNamespace(rank=3.0, rate=1.0), SimpleNamespace(rank=1.0, rate=2.0)]
+
+    def weight():
+        ranked = list(items)
+        ranked.sort(key=lambda item: item.rank)
+        return ranked[0].rate
+
+    return weight, setting(items[1], "rank")
+
+
+@case
+def objects_as_keys():
+    class Site:
+        rate = 1.0
+
+    weights = {(site := Site()): 1.0}
+
+    def weight():
+        return sum(key.rate * value for key, value in weights.items())
+
+    return weight, setting(site, "rate"), functools.partial(weights.__setitem__, site)
+
+
+@case
+def one_of_many_records():
+    records = [{"rate": 1.0, "count": count} for count in range(300)]
+    change = functools.partial(records[7].__setitem__, "rate")
+    return lambda: sum(row["rate"] for row in records), change
+
+
 def compare(record, build):
     """Give a tape and the plain function a set of objects each, and change both alike."""
     (weight, *changes), (plain, *twins) = build(), build()
@@ -409,6 +441,24 @@ def discrete_distribution():
 def lines_of_a_file():
     lines = io.StringIO("\n".join(map(str, range(100))))
     return (lambda: float(next(lines)),)
+
+
+@drawing
+def count_seen_through_a_view():
+    counts = {"calls": 0}
+    view = counts.values()
+
+    def weight():
+        counts["calls"] += 1
+        return sum(view)
+
+    return (weight,)
+
+
+@drawing
+def end_of_a_log():
+    log = [1.0, 1.0, 1.0]
+    return (lambda: (log[-3], log.append(5.0))[0],)
 
 
 @pytest.mark.parametrize("name", DRAWING)
@@ -470,6 +520,17 @@ def write_through_a_custom_setattr():
 def errstate_and_a_pattern():
     data, pattern = np.ones(2), re.compile("a")
     return np.errstate(all="ignore")(lambda: data[0] * len(pattern.findall("aa"))), data.fill
+
+
+@steady
+def dict_that_is_updated():
+    settings, data = {"a": 0.0, "b": 2.0}, np.ones(2)
+
+    def weight():
+        settings.update(zip("a", data, strict=False))
+        return settings["a"] * settings["b"]
+
+    return weight, data.fill
 
 
 @pytest.mark.parametrize("name", STEADY)
@@ -552,3 +613,14 @@ def test_recording_does_not_read_a_half_built_object(record):
             raise AttributeError(name)
 
     close(record(lambda x: Labelled(x).data @ x, X).gradient(X), 2 * X)
+
+
+def test_an_object_in_a_result_is_the_one_of_this_call():
+    passed_on = rd.compile(lambda x, model: (2 * x, model))
+    for model in (SimpleNamespace(), SimpleNamespace()):
+        assert passed_on(X, model)[1] is model
+
+
+def test_filling_a_cached_property_leaves_a_recording():
+    weight, _ = cached_property()
+    assert rd.GradientTape(lambda x: weight() * (x @ x), X).stats.instructions

@@ -98,3 +98,57 @@ def test_a_scalar_map_draws_for_each_element(size):
     noisy = rd.forward(lambda value: value * rng.normal())
     gradient = rd.gradient(lambda x: noisy(x).sum(), np.ones(size))
     close(gradient, np.random.default_rng(0).normal(size=size))
+
+
+def test_a_primitive_in_a_subtape_with_nothing_tracked(record):
+    model = Model(1.0)
+    scaled = rd.subtape(lambda a, b: rate_of(model, a) * b)
+    constant = record(lambda x: scaled(1.0, 2.0) * x[0], X)
+    mixed = record(lambda x: scaled(1.0, x[0]), X)
+    model.rate = 3.0
+    close(constant.gradient(X), [6, 0])
+    close(mixed.gradient(X), [3, 0])
+
+
+def test_what_a_checkpoint_sets_for_a_primitive():
+    model = Model(0.0)
+
+    def f(x):
+        total = 0
+        for model.rate in (1.0, 2.0):
+            total += rate_of(model, x) * x[0]
+        return total
+
+    with pytest.warns(rd.ReverseDiffWarning, match="for a primitive to read"):
+        close(rd.gradient(rd.checkpoint(f), X), [3, 0])
+
+
+def test_a_checkpoint_that_keeps_its_values_has_its_effects_once():
+    model, log, rng = Model(None), [], np.random.default_rng(0)
+
+    @rd.checkpoint
+    def layer(x):
+        model.rate = x * rng.normal()
+        log.append(x)
+        return x**2
+
+    with pytest.warns(rd.ReverseDiffWarning, match="stores tracked values"):
+        gradient = rd.gradient(lambda x: layer(x).sum() + model.rate.sum(), X)
+    close(gradient, 2 * X + np.random.default_rng(0).normal())
+    close(log, [X])
+
+
+scale = 1.0
+
+
+def test_a_global_that_changes_under_a_rule_is_refused(monkeypatch):
+    scaled = rd.primitive(lambda x: scale * x)
+    scaled.vjp(lambda adjoint, out, x: (scale * adjoint,))
+
+    def f(x):
+        first = scaled(x)
+        monkeypatch.setitem(globals(), "scale", 2.0)
+        return first @ scaled(x)
+
+    with pytest.raises(rd.ReverseDiffError, match="`scale`, which changed"):
+        rd.gradient(f, X)

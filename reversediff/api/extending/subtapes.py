@@ -1,5 +1,6 @@
 """Functions that are recorded once and then called, each call being one instruction."""
 
+import itertools
 import operator
 import warnings
 from collections.abc import Hashable, Sequence
@@ -65,6 +66,7 @@ class _Body:
         form: That of its result. The graph's outputs are the leaves, then the `written` operands.
         written: The positions of the operands that it changes in place.
         returned: For each leaf of the result that is one of the operands, that one's position.
+        routines: The user's primitives that it calls, each with the objects that it is given.
     """
 
     graph: CalledGraph
@@ -74,13 +76,22 @@ class _Body:
     form: Structure
     written: list[int]
     returned: dict[int, int]
+    routines: list[tuple[Any, Sequence[Any]]]
 
     def holds(self, objects: Sequence[Any] = ()) -> bool:
         return self.assumptions is not None and self.assumptions.holds(objects)
 
     def call(self, snapshots: Sequence[Value]) -> list[Value]:
+        self.note_constants(snapshots)
         results = present(record(self.graph, [*snapshots, *self.captured], {}))
         return [results] if self.graph.is_bare else list(results)
+
+    def note_constants(self, snapshots: Sequence[Value]) -> None:
+        """A primitive that gets only plain operands is called once, and not at each replay."""
+        is_any_plain = self.routines and not all(isinstance(x, Recorded) for x in snapshots)
+        if is_any_plain and (tape := current_tape.get()) is not None:
+            for watcher, routine in itertools.product(tape.watchers, self.routines):
+                watcher.routines.constant(*routine)
 
     def deliver(self, results: list[Value], leaves: Sequence[Value]) -> Any:
         if type(form := self.form) is Leaf and not (form.is_float or self.written or self.returned):
@@ -135,6 +146,8 @@ class _Memo:
         operands: list[Value] = []
         for x in args:
             operands.append(self.snapshot(len(operands), x) if type(x) is TrackedArray else x)
+        if body.routines:
+            body.note_constants(operands)
         try:
             results = record_again(TrackedArray, tape, kinds, operands + body.captured, caller)
         except Exception as error:
@@ -214,8 +227,9 @@ class Subtape(Wrapper):
                 if not kwargs:
                     memo.note(tape, body, args)
                 return body.deliver(results, leaves)
+        observer = Observer(outer=tape.watchers[0] if tape.watchers else None, pins=True)
         try:
-            body = self._record(tape, memo, key, (args, kwargs), snapshots)
+            body = self._record(observer, memo, key, (args, kwargs), snapshots)
             if not body.accepts(leaves):
                 raise _NotCallable("it writes into an argument that is plain, or shares memory")
             results = body.call(snapshots)
@@ -227,6 +241,7 @@ class Subtape(Wrapper):
         else:
             return body.deliver(results, leaves)
         # Run on the caller's own tape, an error that `f` goes on to catch is guarded as usual.
+        observer.undo()
         result = intercepted(function)(*args, **kwargs)
         memo.inlined.add(key)
         self._warn(memo, reason)
@@ -240,7 +255,12 @@ class Subtape(Wrapper):
             warnings.warn(at_user_line(message), ReverseDiffWarning, stacklevel=4)
 
     def _record(
-        self, tape: Tape, memo: _Memo, key: Hashable, arguments: Any, snapshots: Sequence[Value]
+        self,
+        observer: Observer,
+        memo: _Memo,
+        key: Hashable,
+        arguments: Any,
+        snapshots: Sequence[Value],
     ) -> _Body:
         # Recorded at every call, a checkpoint still saves memory, but a subtape is only slow.
         limit = current_limits().paths
@@ -250,25 +270,37 @@ class Subtape(Wrapper):
                 "closes over keep changing"
             )
         memo.recordings += 1
-        observer = Observer(outer=tape.watchers[0] if tape.watchers else None, pins=True)
         run = _Run(self._function, split_arguments(arguments)[1], observer)
         values, flags = [peek(x) for x in snapshots], [is_float(x) for x in snapshots]
         try:
             recording = record_call(run, values, flags, keeps_values=False, watchers=observer.chain)
         finally:
-            if run.has_escaped():
+            if has_escaped := run.has_escaped():
+                observer.undo()
+            if has_escaped and run.has_escaped():
                 raise _EscapedWrite(
                     at_user_line(
                         f"The {self._label} writes into an array that it closes over, which later",
                         "calls would not. Create the array inside it, or pass it as an argument.",
                     )
                 )
+        if has_escaped:
+            raise _NotCallable("it stores tracked values in an object from outside")
+        if conflict := observer.routines.conflict():
+            raise _NotCallable(f"it {conflict}")
         graph, inputs = as_graph(recording)
         logger.debug("recorded %d instructions of the %s", len(recording.tape), self._label)
         called = CalledGraph(self._label, optimise(graph), recomputed=self._is_recomputed)
         captured = [snapshot(x) for x in inputs[len(snapshots) :]]
         body = _Body(
-            called, captured, run.assumptions, run.arrays, run.form, run.written, run.returned
+            called,
+            captured,
+            run.assumptions,
+            run.arrays,
+            run.form,
+            run.written,
+            run.returned,
+            [*observer.routines.replayed_calls.values()],
         )
         if body.assumptions is not None:
             memo.bodies[key] = [body, *memo.bodies.get(key, ())][:limit]

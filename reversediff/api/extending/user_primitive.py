@@ -5,8 +5,9 @@ import dis
 import numbers
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from itertools import compress
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,7 +106,7 @@ class Opaque(Wrapper):
             if any(isinstance(x, Recorded) for x in snapshots):
                 functions = self._function, *self._rules.values()
                 key = *map(identity, functions), *map(id, objects)
-                stack.enter_context(watcher.routines.replayed(key, [*functions, *objects]))
+                stack.enter_context(watcher.routines.replayed(key, functions, objects))
             else:
                 watcher.routines.constant(self._function, objects)
         return stack
@@ -115,12 +116,16 @@ class Opaque(Wrapper):
 
     def _check_closure(self, function: Function, tape: Tape) -> None:
         """Refuse a variable that changes between calls, since replays would see its last value."""
-        if type(function) is not FunctionType or not function.__closure__:
+        if type(function) is not FunctionType:
             return
-        code = function.__code__
-        for name, cell in zip(code.co_freevars, function.__closure__, strict=True):
-            _, first = tape.memo.setdefault((code, id(cell)), (cell, _contents_of(cell)))
-            if first is not _contents_of(cell) and name not in _assigned_by(function):
+        code, variables = function.__code__, function.__globals__
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        found = [(name, cell, _contents_of(cell)) for name, cell in cells]
+        if function is not self._function:  # A rule runs late even in a single call.
+            found += [(x, variables, variables.get(x)) for x in _named_by(code, "LOAD_GLOBAL")]
+        for name, holder, value in found:
+            _, first = tape.memo.setdefault((code, name, id(holder)), (holder, value))
+            if first is not value and name not in _named_by(code, "STORE_DEREF", "STORE_GLOBAL"):
                 raise ReverseDiffError(
                     at_user_line(
                         f"{code.co_name} closes over `{name}`, which changed between calls.",
@@ -136,8 +141,9 @@ def _contents_of(cell: CellType) -> Any:
         return cell
 
 
-def _assigned_by(function: FunctionType) -> set[str]:
-    return {op.argval for op in dis.get_instructions(function) if op.opname == "STORE_DEREF"}
+@lru_cache(maxsize=256)
+def _named_by(code: CodeType, *opnames: str) -> set[str]:
+    return {op.argval for op in dis.get_instructions(code) if op.opname in opnames}
 
 
 class UserPrimitive(Opaque):

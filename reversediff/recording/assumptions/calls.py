@@ -40,6 +40,7 @@ _CALLING_BACK = frozenset(
 _COPYING = frozenset(map(id, (copy.copy, copy.deepcopy, pickle.dumps)))
 # These would tell a tracked copy from the data that it stands for.
 _PHYSICAL = frozenset(map(id, (repr, pickle.dumps, pickle.dump, np.nditer, np.result_type)))
+_SEARCHING = frozenset({"sort", "index", "count", "remove"})
 _KEEPING = frozenset({"append", "extend", "insert", "appendleft"})
 
 
@@ -74,7 +75,8 @@ def note_call(watcher: Watcher, callee: Any, args: Sequence[Any], kwargs: dict[s
         return None
     if is_ours(callee) and not (kind is FunctionType and callee.__name__ == "params"):
         watcher.walks.assume(callee, Depth.DATA)
-        return watcher.taken_apart(objects)
+        watcher.taken_apart(objects)
+        return None
     if not objects or not isinstance(objects[0], logging.Logger | logging.LoggerAdapter):
         _note_library(watcher, callee, arguments, objects)
     return None
@@ -122,6 +124,8 @@ def _note_builtin(
         watcher.reads.pin(known)
     if callee is operator.is_ or callee is operator.is_not:
         watcher.compared(*args)
+    if name in _SEARCHING and isinstance(owner, list | tuple | deque):
+        watcher.walks.assume(owner, Depth.WHOLE)
     _note_generator(watcher, callee, (*args, *kwargs.values()))
     return name in _KEEPING and type(owner) in (list, deque)
 

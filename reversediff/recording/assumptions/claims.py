@@ -8,6 +8,7 @@ For `lambda x: model.rate * x`, with `model` a global, they come to:
 Each step starts from the function or its arguments, so another Model with the same rate passes.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ VOCABULARY: dict[str, Any] = {
     "asarray": np.asarray,
     "attributes_of": attributes_of,
     "class_attribute": class_attribute,
+    "is_": operator.is_,
     "parts_of": parts_of,
     "quickly_same": lambda value, copy: False,
     "same": same,

@@ -3,9 +3,10 @@
 import copyreg
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, MappingView
+from collections.abc import Callable, Iterator, MappingView, Sequence
 from contextvars import ContextVar
 from functools import partial
+from itertools import chain
 from operator import is_
 from types import MappingProxyType
 from typing import Any
@@ -19,6 +20,7 @@ from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Recorded
 
 _DEEPEST = 20
+_MANY = 8
 
 
 class NotData(Exception):
@@ -55,8 +57,19 @@ def same(value: Any, copy: Any) -> bool:
         return same([*value, *value.values()], [*copy, *copy.values()])
     if kind is list or kind is tuple:
         is_alike = len(value) == len(copy)
-        return is_alike and (all(map(is_, value, copy)) or all(map(same, value, copy)))
+        return is_alike and (all(map(is_, value, copy)) or _same_items(value, copy))
     return same_atom(value, copy)
+
+
+def _same_items(items: Sequence[Any], copies: Sequence[Any]) -> bool:
+    """Many rows or records are compared end to end, with no call for each."""
+    kinds = set(map(type, copies))
+    if len(copies) < _MANY or len(kinds) > 1 or not kinds <= {list, tuple, dict}:
+        return all(map(same, items, copies))
+    if set(map(type, items)) != kinds or [*map(len, items)] != [*map(len, copies)]:
+        return False
+    views: Any = (iter, dict.values) if dict in kinds else (iter,)
+    return all(same(*([*chain(*map(view, x))] for x in (items, copies))) for view in views)
 
 
 def parts_of(value: Any) -> list[Any]:

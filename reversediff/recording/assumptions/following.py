@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any
 
 from reversediff.recording.assumptions.calls import note_call
+from reversediff.recording.assumptions.copies import NotACopy
 from reversediff.recording.assumptions.reads import Depth
 from reversediff.recording.assumptions.rewrite import WatchingRewriter
 from reversediff.recording.assumptions.watcher import Watcher
@@ -42,6 +43,7 @@ class Observer(Watcher):
             note_call(watcher, function, args, kwargs)
         result = intercepted(function)(*args, **kwargs)
         for watcher in self.chain:
-            watcher.taken_apart(result)
-        self.routines.check()
+            watcher.reads.pin_all(watcher.taken_apart(result))
+        if not self.reads.pins and (conflict := self.routines.conflict()):
+            raise NotACopy(f"calls a function that {conflict}")
         return result

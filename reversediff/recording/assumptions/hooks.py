@@ -1,8 +1,10 @@
 """What watched code calls. Each hook tells the watcher of every recording in progress."""
 
+import dis
 import sys
 from collections.abc import Callable
-from types import CellType, FunctionType
+from functools import partial
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from reversediff.recording.assumptions.walks import INERT
 from reversediff.recording.assumptions.watcher import Watcher
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.operators import AttributeDetour, Detour
+from reversediff.recording.leftovers import note_stored
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import current_tape
 
@@ -53,6 +56,8 @@ def closed_over(value: Any, cell: CellType, use: Use) -> Any:
 
 
 def attribute(owner: Any, name: str, use: Use) -> Any:
+    if name == "update" and type(owner) is dict and watchers():
+        return AttributeDetour(_giving(partial(_update, owner)))
     if type(owner) not in _OURS:
         for watcher in watchers():
             if (tracked := watcher.attribute(owner, name, use)) is not None:
@@ -66,6 +71,14 @@ def item(container: Any, key: Any, use: Use) -> Any:
             if (tracked := watcher.item(container, key, use)) is not None:
                 return Detour(_giving(tracked))
     return container
+
+
+def _update(items: dict[Any, Any], /, *args: Any, **kwargs: Any) -> None:
+    """As so many assignments, which read nothing of what the dict holds."""
+    for key, value in dict(*args, **kwargs).items():
+        set_item(items, key)
+        note_stored(items, key, value)
+        items[key] = value
 
 
 def _giving(value: Any) -> Callable[..., Any]:
@@ -151,9 +164,15 @@ def run_unhooked(callee: Any) -> None:
 
 def yielded(value: Any) -> None:
     if type(value) not in _DATA:
+        code = sys._getframe(1).f_code
         for watcher in watchers():
-            if watcher.walks.has_lent_generator:
+            if code in watcher.walks.lent or any(map(_delegates, watcher.walks.lent)):
                 watcher.walks.assume(value, Depth.WHOLE)
+
+
+def _delegates(code: CodeType) -> bool:
+    """Whether it has a `yield from`, through which another generator's items pass with no hook."""
+    return dis.opmap["SEND"] in code.co_code[::2]
 
 
 def called(names: tuple[str, ...], callee: Any, *arguments: Any) -> None:

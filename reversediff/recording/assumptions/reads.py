@@ -6,7 +6,7 @@ on what may go on to read it: see `Depth`.
 """
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum, IntEnum, auto
 from keyword import iskeyword
 from typing import Any
@@ -15,6 +15,8 @@ from reversediff.operands.wrappers import adapter_of
 from reversediff.recording.assumptions.claims import Assumptions, Input, Place, Test, as_input
 from reversediff.recording.assumptions.sorts import IDENTIFIED, Sort, sort_of
 from reversediff.recording.structures.atoms import atom_key
+from reversediff.recording.structures.containers import opened
+from reversediff.recording.structures.reach import held_by
 from reversediff.recording.structures.trees import Structure
 from reversediff.sites import Site, user_site
 
@@ -50,12 +52,12 @@ class Known:
         lookups: How many of its items have places.
     """
 
-    __slots__ = ("depth", "get", "is_changed", "is_grown", "lookups", "place", "sort")
+    __slots__ = ("depth", "get", "is_changed", "is_grown", "is_pinned", "lookups", "place", "sort")
 
     def __init__(self, place: Place, sort: Sort, get: Callable[[], Any]) -> None:
         self.place, self.sort, self.get = place, sort, get
         self.depth, self.lookups = Depth.TYPE, 0
-        self.is_changed = self.is_grown = False
+        self.is_changed = self.is_grown = self.is_pinned = False
 
 
 class Reads:
@@ -128,7 +130,24 @@ class Reads:
                 self.test(place, "type({0}) is {1}", type(value))
 
     def pin(self, known: Known) -> None:
-        self.test(known.place, "{0} is {1}()", known.get)
+        if not known.is_pinned:
+            known.is_pinned = True
+            self.test(known.place, "{0} is {1}()", known.get)
+
+    def pin_all(self, values: Iterable[Any]) -> set[int]:
+        """For objects that replays will use as they are. This gives the ids of the new ones."""
+        pending, made = list(values), set()
+        while pending:
+            if id(value := pending.pop()) in made:
+                continue
+            if (sort := sort_of(value)) is Sort.METHOD:
+                pending += held_by(value) or [value.__self__]
+            elif sort not in IDENTIFIED and (known := self.known.get(id(value))):
+                self.pin(known)
+            elif sort not in IDENTIFIED or id(value) in self.fresh:
+                made.add(id(value))
+                pending += held_by(value)
+        return made
 
     def _holding(self, value: Any, sort: Sort) -> Callable[[], Any]:
         """Holding an object keeps its id its own. But a held array would seem to have an alias."""
@@ -167,8 +186,10 @@ class Reads:
 
     def input(self, place: Place, value: Any) -> tuple[Sequence[Any], Structure] | None:
         """Take the arrays and floats at a place as inputs, if there is nothing else there."""
-        if (found := as_input(value)) is not None:
-            self.assumptions.inputs.append(Input(place, found[1]))
+        # No hook would know an object that came as a key of the copy.
+        if (found := as_input(value)) is None or not _has_plain_keys(value):
+            return None
+        self.assumptions.inputs.append(Input(place, found[1]))
         return found
 
     def objects(self) -> list[Any]:
@@ -199,6 +220,12 @@ class Reads:
         steps = enumerate(self.assumptions.steps)
         self.assumptions.steps = [step for index, step in steps if index not in needless]
         return self.assumptions
+
+
+def _has_plain_keys(value: Any) -> bool:
+    if adapter_of(value) or (parts := opened(value)) is None:
+        return True
+    return None not in map(atom_key, parts.names or ()) and all(map(_has_plain_keys, parts.items))
 
 
 def route_of(holder: Known, expression: str, *keys: Any) -> int:

@@ -9,13 +9,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from types import CellType, ModuleType
 from typing import Any
 
-from reversediff.recording.assumptions.copies import NotACopy
 from reversediff.recording.assumptions.reads import Depth, State
 from reversediff.recording.assumptions.slots import Slots
 from reversediff.recording.assumptions.snapshots import Snapshot
-from reversediff.recording.assumptions.sorts import IDENTIFIED, Sort, sort_of
+from reversediff.recording.assumptions.sorts import Sort
 from reversediff.recording.assumptions.undo import fields_of
-from reversediff.recording.structures.reach import held_by
 
 # A holder's id and a key, which is `_WHOLE` for what is compared with a copy.
 Slot = tuple[int, Hashable]
@@ -52,13 +50,17 @@ class _Reach:
 
 
 class Routines:
-    """Those of one recording."""
+    """Those of one recording.
+
+    Attributes:
+        replayed_calls: Each function that replays will call, with the objects that it is given.
+    """
 
     def __init__(self, slots: Slots) -> None:
         self._reads, self._walks, self._draws = slots.reads, slots.walks, slots.draws
         self._reaches: dict[Hashable, _Reach] = {}
-        self._pinned: set[int] = set()
-        self._conflict: NotACopy | None = None
+        self._conflict: str | None = None
+        self.replayed_calls: dict[Hashable, tuple[Any, Sequence[Any]]] = {}
 
     def constant(self, function: Any, objects: Sequence[Any]) -> None:
         """A call with nothing tracked among its arguments is made once, like a library's."""
@@ -67,13 +69,14 @@ class Routines:
             self._walks.assume(value, Depth.WHOLE)
 
     @contextlib.contextmanager
-    def replayed(self, key: Hashable, values: Sequence[Any]) -> Iterator[None]:
+    def replayed(
+        self, key: Hashable, functions: Sequence[Any], objects: Sequence[Any]
+    ) -> Iterator[None]:
         """Around a call that replays will make again, with these very functions and objects."""
-        if key in self._reaches or self._reads.pins:
-            yield
-            return
-        made = self._pin(values)
-        if len(self._reaches) >= _MOST_WATCHED:
+        is_new, values = key not in self.replayed_calls, [*functions, *objects]
+        self.replayed_calls.setdefault(key, (functions[0], objects))
+        made = self._reads.pin_all(values) if is_new else set()
+        if not is_new or len(self._reaches) >= _MOST_WATCHED:
             yield
             return
         reach = self._reaches[key] = _Reach(values, made)
@@ -84,38 +87,20 @@ class Routines:
             drawn = reach.snapshot.draws.drawn_from()
             is_reset = any(id(x) in made or self._draws.is_seeded(x) for x in drawn)
             if is_reset or any(holder in made for holder, _ in reach.own):
-                self._conflict = NotACopy("gives a primitive some state that each call makes anew")
+                self._conflict = "gives a primitive some state that each call makes anew"
 
-    def _pin(self, values: Sequence[Any]) -> set[int]:
-        """Assume that these are the same objects. Give the ids of those that the call has made."""
-        reads, pending, made = self._reads, list(values), set()
-        while pending:
-            if id(value := pending.pop()) in made or id(value) in self._pinned:
-                continue
-            known, sort = reads.known.get(id(value)), sort_of(value)
-            if sort is Sort.METHOD:
-                pending += held_by(value) or [value.__self__]
-            elif known is not None and sort not in IDENTIFIED:
-                self._pinned.add(id(value))
-                reads.pin(known)
-            elif id(value) in reads.fresh or sort not in IDENTIFIED:
-                made.add(id(value))
-                pending += held_by(value)
-        return made
-
-    def check(self) -> None:
-        """At the end of the call."""
-        if self._conflict is not None:
-            raise self._conflict
+    def conflict(self) -> str | None:
+        """At the end of the call, what it did that no graph of it could do again."""
         slots = self._reads.slots
         for reach in self._reaches.values():
             named = reach.snapshot.reads.slots
             written = (slot for slot, state in slots.items() if state is State.WRITTEN)
             changed = reach.changes().difference(*(x.own for x in self._reaches.values()))
             if any(slot in named or slot[1] is _WHOLE for slot in (*written, *changed)):
-                raise NotACopy("calls a function that sets something for a primitive to read")
+                return "sets something for a primitive to read"
             if any(map(self._is_read, reach.own)):
-                raise NotACopy("calls a function that reads something that a primitive sets")
+                return "reads something that a primitive sets"
+        return self._conflict
 
     def _is_read(self, slot: Slot) -> bool:
         if slot[1] is not _WHOLE:

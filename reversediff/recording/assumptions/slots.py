@@ -38,7 +38,7 @@ _SMALL_ARRAY = 4096
 
 _MAPPINGS = dict, defaultdict, Counter, OrderedDict
 _BUILTINS = frozenset(name for name, x in vars(builtins).items() if sort_of(x) in IDENTIFIED)
-_ABSENT = object()
+_ABSENT, _FROM_THE_END = object(), object()
 
 
 class Use(Enum):
@@ -110,6 +110,8 @@ class Slots:
     def _grow(self, items: list[Any] | deque[Any]) -> None:
         if (known := self.reads.known.get(id(items))) is not None:
             self.undo.keep_length(items)
+            if (id(items), _FROM_THE_END) in self.reads.slots:
+                self.reads.rule_out("appends to a list that it also reads")
             known.is_grown = True
 
     def variable(self, variables: dict[str, Any], name: str, use: Use) -> Any:
@@ -144,6 +146,8 @@ class Slots:
             return self.walks.assume(container, Depth.DATA)
         if sort is Sort.SEQUENCE and type(key) is int and -len(container) <= key < len(container):
             is_direct, slot = not known.is_grown, key
+            if key < 0:
+                self.reads.slots[id(container), _FROM_THE_END] = State.READ
             if key < 0 and (known.is_changed or known.depth is not Depth.TYPE):
                 # It may be a slot that is known by its index from the front.
                 self.reads.absent(known, len, "len({0}) == {1}", len(container))

@@ -79,6 +79,7 @@ IMPLICIT_METHODS = frozenset(
         *("neg", "pos", "abs", "invert", "round", "bool", "int", "float", "index", "len"),
         *("iter", "next", "reversed", "contains", "getitem", "missing", "delitem"),
         *("enter", "exit", "get", "set", "array", "array_ufunc", "array_function"),
+        *("array_interface", "buffer"),
     )
 )
 

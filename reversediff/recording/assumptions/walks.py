@@ -1,12 +1,22 @@
-"""Assuming all of an object that code with no hooks might read."""
+"""Assuming all of an object that code with no hooks might read.
+
+For `quad(model.density, 0, 1)`, where `density` returns `self.rate * shape(t)`:
+
+1. The method is assumed to depth NAMED. Its code names `rate` and `shape`.
+2. The global `shape` is assumed, and the names in its code join the others.
+3. `model` and its class are *exposed*: each attribute that has one of the names is assumed, now or
+   when the name turns up. So `model.rate` is, and `model.history` is not.
+4. At the end, `close` adds that none of the other names has become an attribute.
+"""
 
 import builtins
 import contextlib
 import functools
 import gc
 import sys
-from collections.abc import Iterable, Iterator
-from types import FunctionType, GeneratorType, MethodType, ModuleType
+from collections.abc import Iterable, Iterator, MappingView
+from enum import Enum
+from types import CodeType, FunctionType, GeneratorType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -33,7 +43,7 @@ from reversediff.recording.assumptions.sorts import (
 )
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.operators import class_attribute, is_users
-from reversediff.recording.structures.atoms import SCALAR_TYPES
+from reversediff.recording.structures.atoms import SCALAR_TYPES, atom_key
 from reversediff.recording.structures.reach import attributes_of, held_by
 from reversediff.tape.contents import lasting_copy
 from reversediff.tracked.array import TrackedArray
@@ -63,11 +73,10 @@ class Walks:
 
     Attributes:
         gives_up: Whether to stop once it has met something that rules out replays.
-        has_lent_generator: Whether code with no hooks may take whatever a generator yields.
+        lent: The code of the generators whose items may be taken by code with no hooks.
     """
 
     gives_up = True
-    has_lent_generator = False
 
     def __init__(self, reads: Reads, draws: Draws) -> None:
         self._reads, self._draws = reads, draws
@@ -77,6 +86,7 @@ class Walks:
         self._exposed: dict[Known, Depth] = {}
         self._read_code: set[Any] = set()
         self._opaque_count = 0
+        self.lent: set[CodeType] = set()
 
     def assume(self, value: Any, depth: Depth) -> None:
         reads, pending = self._reads, self._pending
@@ -134,7 +144,7 @@ class Walks:
         elif sort is Sort.METHOD and isinstance(value.__self__, type):
             self._later([value.__self__], depth)
         elif type(value) is GeneratorType:
-            self.has_lent_generator = True
+            self.lent.add(value.gi_code)
         elif isinstance(value, Iterator) and not is_only_attributes(type(value)):
             self._later(gc.get_referents(value), depth)
         elif sort is Sort.SEQUENCE and len(value) > _LONG_LIST and _is_numeric(value[0]):
@@ -172,9 +182,7 @@ class Walks:
                 known.depth = Depth.WHOLE
                 return reads.test(known.place, SAME, copy)
         if is_new and is_dict:
-            reads.test(known.place, "(*{0},) == {1}", tuple(container))
-            if not {str}.issuperset(kinds := tuple(map(type, container))):
-                reads.test(known.place, "(*map(type, {0}),) == {1}", kinds)
+            reads.test(known.place, *_test_of_keys([*container]))
         elif is_new:
             reads.test(known.place, "len({0}) == {1}", len(container))
         for key, item in list(container.items() if is_dict else enumerate(container)):
@@ -215,6 +223,8 @@ class Walks:
         elif type(value) is np.ufunc:
             # One made by `frompyfunc` shows its function only to the garbage collector.
             self._later(filter(callable, gc.get_referents(value)), known.depth)
+        elif isinstance(value, Enum) and atom_key(value._value_) is None:
+            self._child(known, "{0}._value_", Depth.WHOLE)
         elif is_readable(value):
             self._reads.rule_out("may read from an open file")
         elif (generator := attributes_of(value).get("_random_state")) is not None:
@@ -231,6 +241,8 @@ class Walks:
             return None
         if is_new and (known.is_changed or known.is_grown):
             return self._reads.rule_out("changes something that it also reads")
+        if isinstance(value, MappingView | MappingProxyType):
+            self._later(gc.get_referents(value), Depth.DATA)  # It may have been added to.
         self._opaque_count += not is_passive
         if self._opaque_count > _MOST_OPAQUE:
             return self._reads.rule_out("reads more objects than are worth comparing at each call")
@@ -374,6 +386,15 @@ _VISITS = {
     Sort.FIXED: Walks._fixed,
     Sort.OPAQUE: Walks._opaque,
 }
+
+
+def _test_of_keys(keys: list[Any]) -> tuple[str, list[Any]]:
+    """Keys that are equal may yet differ, as 1 and True do."""
+    if {str}.issuperset(map(type, keys)):
+        return "[*{0}] == {1}", keys
+    if None not in map(atom_key, keys):
+        return "same([*{0}], {1})", keys
+    return "len({0}) == len({1}) and all(map(is_, {0}, {1}))", keys
 
 
 def _is_numeric(value: Any) -> bool:

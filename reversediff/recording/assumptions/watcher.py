@@ -9,6 +9,10 @@ from collections.abc import Collection, Hashable, Sequence
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+import numpy as np
+
+from reversediff.operands.coercion import contains_traced
+from reversediff.operands.wrappers import adapter_of
 from reversediff.recording.assumptions.claims import Assumptions
 from reversediff.recording.assumptions.outside import STATE_READERS
 from reversediff.recording.assumptions.reads import (
@@ -177,7 +181,14 @@ class Watcher(Slots):
         if type(class_attribute(kind, "__getattribute__")) is FunctionType:
             return self.walks.assume(owner, Depth.WHOLE)
         if _is_computed(found, is_own):
-            return self._computed(owner, name, found)
+            self._computed(owner, name, found)
+            is_cached = type(found) is functools.cached_property
+            if is_cached and not contains_traced(fields := vars(owner)):
+                # Later calls read what this one leaves, which the user may change in place.
+                with contextlib.suppress(Exception):  # The read itself is about to raise it.
+                    self.reads.slot(known, name, getattr(owner, name), "{0}.__dict__[{1}]", name)
+                    self.walks.assume(fields[name], Depth.DATA)
+            return None
         if not is_own and found is None and hasattr(kind, "__getattr__"):
             self.reads.absent(known, name, "{1} not in attributes_of({0})")
             return self.walks.assume(owner, Depth.WHOLE)
@@ -191,7 +202,8 @@ class Watcher(Slots):
         """Only what it takes from its class can predate the call."""
         kind, is_own = type(owner), name in getattr(owner, "__dict__", ())
         found = class_attribute(kind, name)
-        if _is_computed(found, is_own) or (found is None and not is_own):
+        is_missing = found is None and not is_own
+        if _is_computed(found, is_own) or (is_missing and hasattr(kind, "__getattr__")):
             return self._computed(owner, name, found)
         if is_own or type(found) is MemberDescriptorType or home_of(kind.__module__) is Home.TOOL:
             return None
@@ -207,9 +219,6 @@ class Watcher(Slots):
         if found is not None or hasattr(type(owner), "__getattr__"):
             self.walks.assume(getattr(found, "func", found), Depth.WHOLE)
             is_named = type(found) is functools.cached_property
-            if is_named and (known := self.reads.known.get(id(owner))) and not known.is_changed:
-                # The next recording reads what this one leaves, as the next plain call would.
-                self.reads.absent(known, name, "{1} not in {0}.__dict__")
             self.walks.assume(owner, Depth.NAMED if is_named else Depth.WHOLE)
 
     def _of_class(self, kind: type, name: str, use: Use) -> Any:
@@ -288,9 +297,12 @@ class Watcher(Slots):
             for value in arguments:
                 self.walks.assume(value, Depth.NAMED)
 
-    def taken_apart(self, value: Any) -> None:
-        """Our own code may take a nest apart, and then reads the fields of its dataclasses."""
-        pending, seen = [value], set()
+    def taken_apart(self, value: Any) -> list[Any]:
+        """Our own code may take a nest apart, and then reads the fields of its dataclasses.
+
+        This gives the other objects in it, which that code passes on as they are.
+        """
+        pending, seen, others = [value], set(), []
         while pending:
             if id(value := pending.pop()) in seen:
                 continue
@@ -301,6 +313,9 @@ class Watcher(Slots):
                 self.construct(type(value), ())
             if isinstance(value, list | tuple | dict) or is_dataclass_instance(value):
                 pending += held_by(value)
+            elif type(value) is not np.ndarray and not adapter_of(value):
+                others.append(value)
+        return others
 
     def attribute_without_input(self, owner: Any, name: str) -> None:
         """As `attribute`, where nothing can be put in the value's place."""
