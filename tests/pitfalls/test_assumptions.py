@@ -533,6 +533,33 @@ def dict_that_is_updated():
     return weight, data.fill
 
 
+def settings_with_objects():
+    settings = {"rate": 1.0, "link": np.exp, "model": SimpleNamespace(scale=1.0)}
+
+    def weigh(rate, link, model):
+        return link(rate / 10) * model.scale
+
+    return lambda: weigh(**settings), settings
+
+
+@steady
+def rate_beside_objects():
+    weight, settings = settings_with_objects()
+    return weight, functools.partial(settings.__setitem__, "rate")
+
+
+def test_the_objects_beside_an_input_are_followed(record):
+    def build():
+        weight, settings = settings_with_objects()
+        rate, scale = (
+            lambda value: settings.update(rate=value),
+            lambda value: setattr(settings["model"], "scale", value),
+        )
+        return weight, scale, rate, lambda value: settings.update(link=lambda x: value * x)
+
+    compare(record, build)
+
+
 @pytest.mark.parametrize("name", STEADY)
 def test_one_more_recording_serves_all_changes(record, name):
     assert compare(record, STEADY[name]).stats.recordings == 2

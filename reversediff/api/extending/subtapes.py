@@ -292,16 +292,9 @@ class Subtape(Wrapper):
         logger.debug("recorded %d instructions of the %s", len(recording.tape), self._label)
         called = CalledGraph(self._label, optimise(graph), recomputed=self._is_recomputed)
         captured = [snapshot(x) for x in inputs[len(snapshots) :]]
-        body = _Body(
-            called,
-            captured,
-            run.assumptions,
-            run.arrays,
-            run.form,
-            run.written,
-            run.returned,
-            [*observer.routines.replayed_calls.values()],
-        )
+        results = run.form, run.written, run.returned
+        routines = list(observer.routines.replayed_calls.values())
+        body = _Body(called, captured, run.assumptions, run.arrays, *results, routines)
         if body.assumptions is not None:
             memo.bodies[key] = [body, *memo.bodies.get(key, ())][:limit]
         return body

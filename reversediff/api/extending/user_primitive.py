@@ -106,7 +106,8 @@ class Opaque(Wrapper):
             if any(isinstance(x, Recorded) for x in snapshots):
                 functions = self._function, *self._rules.values()
                 key = *map(identity, functions), *map(id, objects)
-                stack.enter_context(watcher.routines.replayed(key, functions, objects))
+                if key not in watcher.routines.replayed_calls:
+                    stack.enter_context(watcher.routines.replayed(key, functions, objects))
             else:
                 watcher.routines.constant(self._function, objects)
         return stack
@@ -120,7 +121,7 @@ class Opaque(Wrapper):
             return
         code, variables = function.__code__, function.__globals__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        found = [(name, cell, _contents_of(cell)) for name, cell in cells]
+        found: list[Any] = [(name, cell, _contents_of(cell)) for name, cell in cells]
         if function is not self._function:  # A rule runs late even in a single call.
             found += [(x, variables, variables.get(x)) for x in _named_by(code, "LOAD_GLOBAL")]
         for name, holder, value in found:

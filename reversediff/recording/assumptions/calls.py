@@ -5,6 +5,7 @@ import copy
 import functools
 import itertools
 import logging
+import math
 import operator
 import pickle
 from collections import deque
@@ -29,6 +30,9 @@ from reversediff.tracked.array import TrackedArray
 _CACHED = type(functools.cache(len))
 _DATA = INERT | {TrackedArray, np.ndarray}
 
+# The commonest calls in a loop, which read nothing but their numbers.
+_ARITHMETIC = frozenset(map(id, (float, int, min, max, *filter(callable, vars(math).values()))))
+
 # These pass objects on or display them, and run nothing but their implicit methods.
 _ITERATING = range, zip, enumerate, reversed, list, tuple, dict, iter, next, itertools.chain
 _ASKING = len, sum, any, all, abs, isinstance, issubclass, type, super, callable, print, partial
@@ -45,6 +49,8 @@ _KEEPING = frozenset({"append", "extend", "insert", "appendleft"})
 
 
 def note_call(watcher: Watcher, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    if id(callee) in _ARITHMETIC and not kwargs and _DATA.issuperset(map(type, args)):
+        return None
     while (kind := type(callee)) is MethodType or kind is partial:
         if kind is MethodType:
             _note_generator(watcher, callee, (*args, *kwargs.values()))

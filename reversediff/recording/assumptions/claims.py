@@ -173,12 +173,11 @@ _MOST_LEAVES = 256
 
 
 def as_input(value: Any) -> tuple[list[Value], Structure] | None:
-    """A value taken apart, if it is made of plain arrays, floats and atoms alone."""
+    """A value taken apart, if there are a few arrays or floats in it, and all are plain."""
     try:
         leaves, structure = flatten(value, argument_leaf)
     except Exception as error:  # It is nested too deep, or is an array that we cannot read.
         raise_if_from_signal(error)
         return None
     is_plain = all(type(leaf) is np.ndarray or isinstance(leaf, np.generic) for leaf in leaves)
-    is_fit = is_plain and 0 < len(leaves) <= _MOST_LEAVES and not structure.objects()
-    return (leaves, structure) if is_fit else None
+    return (leaves, structure) if is_plain and 0 < len(leaves) <= _MOST_LEAVES else None

@@ -12,7 +12,14 @@ from keyword import iskeyword
 from typing import Any
 
 from reversediff.operands.wrappers import adapter_of
-from reversediff.recording.assumptions.claims import Assumptions, Input, Place, Test, as_input
+from reversediff.recording.assumptions.claims import (
+    Assumptions,
+    Input,
+    Place,
+    Test,
+    as_input,
+    evaluate,
+)
 from reversediff.recording.assumptions.sorts import IDENTIFIED, Sort, sort_of
 from reversediff.recording.structures.atoms import atom_key
 from reversediff.recording.structures.containers import opened
@@ -185,11 +192,19 @@ class Reads:
                 self.slots[slot] = State.WRITTEN
 
     def input(self, place: Place, value: Any) -> tuple[Sequence[Any], Structure] | None:
-        """Take the arrays and floats at a place as inputs, if there is nothing else there."""
+        """Take the arrays and floats at a place as inputs. Other objects there get places."""
         # No hook would know an object that came as a key of the copy.
         if (found := as_input(value)) is None or not _has_plain_keys(value):
             return None
+        objects = found[1].objects()
+        paths = [path for path, part in found[1].walk() if part in objects] if objects else []
+        steps = ["{0}" + path.replace("{", "{{").replace("}", "}}") for path in paths]
+        if not all(_leads_to(step, value, x.value) for step, x in zip(steps, objects, strict=True)):
+            return None
         self.assumptions.inputs.append(Input(place, found[1]))
+        holder = Known(place, sort_of(value), lambda: None)
+        for step, setting in zip(steps, objects, strict=True):
+            self.meet(self.place(holder, step), setting.value)
         return found
 
     def objects(self) -> list[Any]:
@@ -220,6 +235,14 @@ class Reads:
         steps = enumerate(self.assumptions.steps)
         self.assumptions.steps = [step for index, step in steps if index not in needless]
         return self.assumptions
+
+
+def _leads_to(expression: str, start: Any, goal: Any) -> bool:
+    """It may not, since the path into a nest is spelt for people to read."""
+    try:
+        return evaluate(expression, start) is goal
+    except (LookupError, NameError, SyntaxError, TypeError, AttributeError):
+        return False
 
 
 def _has_plain_keys(value: Any) -> bool:

@@ -58,7 +58,7 @@ class Routines:
 
     def __init__(self, slots: Slots) -> None:
         self._reads, self._walks, self._draws = slots.reads, slots.walks, slots.draws
-        self._reaches: dict[Hashable, _Reach] = {}
+        self._reaches: list[_Reach] = []
         self._conflict: str | None = None
         self.replayed_calls: dict[Hashable, tuple[Any, Sequence[Any]]] = {}
 
@@ -72,14 +72,13 @@ class Routines:
     def replayed(
         self, key: Hashable, functions: Sequence[Any], objects: Sequence[Any]
     ) -> Iterator[None]:
-        """Around a call that replays will make again, with these very functions and objects."""
-        is_new, values = key not in self.replayed_calls, [*functions, *objects]
-        self.replayed_calls.setdefault(key, (functions[0], objects))
-        made = self._reads.pin_all(values) if is_new else set()
-        if not is_new or len(self._reaches) >= _MOST_WATCHED:
+        """Around the first of some calls that replays will make, with these very objects."""
+        self.replayed_calls[key] = functions[0], objects
+        made = self._reads.pin_all(values := [*functions, *objects])
+        if len(self._reaches) >= _MOST_WATCHED:
             yield
             return
-        reach = self._reaches[key] = _Reach(values, made)
+        self._reaches.append(reach := _Reach(values, made))
         try:
             yield
         finally:
@@ -92,10 +91,10 @@ class Routines:
     def conflict(self) -> str | None:
         """At the end of the call, what it did that no graph of it could do again."""
         slots = self._reads.slots
-        for reach in self._reaches.values():
+        for reach in self._reaches:
             named = reach.snapshot.reads.slots
             written = (slot for slot, state in slots.items() if state is State.WRITTEN)
-            changed = reach.changes().difference(*(x.own for x in self._reaches.values()))
+            changed = reach.changes().difference(*(x.own for x in self._reaches))
             if any(slot in named or slot[1] is _WHOLE for slot in (*written, *changed)):
                 return "sets something for a primitive to read"
             if any(map(self._is_read, reach.own)):

@@ -97,6 +97,8 @@ class Slots:
             self.reads.test(place, "{0} is {1}", taken[0])
         elif found := self.reads.input(place, value):
             taken = self._taken[id(value)] = place, value, self.copies.input(value, *found)
+            for setting in found[1].objects():
+                self.walks.assume(setting.value, Depth.DATA)
         else:
             return False
         self._inputs[slot] = taken[2]

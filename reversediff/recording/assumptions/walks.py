@@ -59,7 +59,7 @@ _FEW = 4
 _LONG_LIST = 64
 
 # A library's object may lead to thousands of others, as a quantity does to its registry of units.
-_MOST_OPAQUE = 2000
+_MOST_WHOLE = 2000
 
 _CACHED = type(functools.cache(len))
 
@@ -85,7 +85,7 @@ class Walks:
         self._names: set[str] = set(IMPLICIT_METHODS)
         self._exposed: dict[Known, Depth] = {}
         self._read_code: set[Any] = set()
-        self._opaque_count = 0
+        self._whole_count = 0
         self.lent: set[CodeType] = set()
 
     def assume(self, value: Any, depth: Depth) -> None:
@@ -103,7 +103,14 @@ class Walks:
             elif known.depth < depth:
                 is_new, known.depth = known.depth is Depth.TYPE, depth
                 _VISITS[known.sort](self, known, value, is_new)
+                if depth is Depth.WHOLE and known.sort in (Sort.INSTANCE, Sort.OPAQUE):
+                    self._count_whole()
         pending.clear()
+
+    def _count_whole(self) -> None:
+        self._whole_count += 1
+        if self._whole_count > _MOST_WHOLE:
+            self._reads.rule_out("reads more objects than are worth comparing at each call")
 
     def assume_class(self, kind: type, depth: Depth) -> None:
         """What its instances inherit. Unlike `assume`, this does not expect it to be called."""
@@ -243,9 +250,6 @@ class Walks:
             return self._reads.rule_out("changes something that it also reads")
         if isinstance(value, MappingView | MappingProxyType):
             self._later(gc.get_referents(value), Depth.DATA)  # It may have been added to.
-        self._opaque_count += not is_passive
-        if self._opaque_count > _MOST_OPAQUE:
-            return self._reads.rule_out("reads more objects than are worth comparing at each call")
         is_subclass = home_of(kind.__module__) is Home.USER or (
             isinstance(value, np.ndarray | dict) and bool(kind.__dictoffset__)
         )
