@@ -324,6 +324,36 @@ def test_scipys_own_special_cases(f, x, executor):
     assert_close(executor(rd.GradientTape(f, x + 0.1)).gradient(x), slopes, 1e-7)
 
 
+def test_an_iteration_that_converges_exactly_is_no_special_case():
+    times, calls = np.linspace(1, 300, 200), []
+
+    def anomalies(period):
+        calls.append(period)
+        total = 0.0
+        for mean in 2 * math.pi * times / period:
+            anomaly, change = mean, 1.0
+            while abs(change) > 1e-12:
+                change = (anomaly - 0.3 * math.sin(anomaly) - mean) / (1 - 0.3 * math.cos(anomaly))
+                anomaly -= change
+            total += anomaly
+        return total
+
+    slope = rd.grad(anomalies)(11.0)
+    assert len(calls) == 1
+    assert_close(slope, central_differences(anomalies, 11.0, 1e-5))
+
+
+def test_a_series_that_ends_at_a_term_of_zero():
+    def exponential(x):
+        total, term, count = 0.0, 1.0, 0
+        while abs(term) > 1e-15:
+            total, count = total + term, count + 1
+            term = term * x / count
+        return total
+
+    assert_close(rd.grad(exponential)(0.0), 1)
+
+
 def test_a_small_slope_beside_a_huge_one():
     def f(x):
         return np.sin(1e9 * x[0]) + (np.expm1(x[1]) / x[1] if x[1] else 1)

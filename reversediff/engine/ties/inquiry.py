@@ -13,6 +13,7 @@ from reversediff.engine.ties.guards import Allowance
 from reversediff.engine.ties.nudges import Nudge, anywhere, broken, changed
 from reversediff.engine.ties.reruns import Point, Rerun, Step, Survey
 from reversediff.engine.ties.sides import Side
+from reversediff.errors import ReverseDiffError
 from reversediff.primitives.core import BOOL, Value, is_float
 from reversediff.primitives.elementwise import where
 from reversediff.recording.recorder import Recording, record_call
@@ -52,14 +53,39 @@ class Inquiry:
     def allowance(self) -> Allowance | None:
         """Why the ties leave the recording's own derivatives right, if they do."""
         there = self.survey(self.nudge).readings
-        pairs = [(x, there.get(n)) for n, x in self.met.items() if x.order <= self.order]
-        if all(other and not np.any(broken(x, other)) for x, other in pairs):
-            return Allowance(self.nudge, is_one_sided=False)
+        met = {n: x for n, x in self.met.items() if x.order <= self.order}
+        if met.keys() <= there.keys():
+            masks = {n: mask for n, x in met.items() if np.any(mask := broken(x, there[n]))}
+            if not masks or self._have_converged(masks):
+                return Allowance(self.nudge, is_one_sided=False)
         for nudge in (self.nudge, -self.nudge):
             there = there if nudge is self.nudge else self.survey(nudge).readings
             if all(n in there and not np.any(changed(x, there[n])) for n, x in self.met.items()):
                 return Allowance(nudge, is_one_sided=True)
         return None
+
+    def _have_converged(self, masks: dict[int, Value]) -> bool:
+        """Whether these ties are all the ends of iterations, and no special cases.
+
+        What a special case tests grows as the nudge does, or as its square. The last correction
+        of an iteration is zero only to rounding, and grows far more steeply, if at all.
+        """
+        if any(np.any(mask & ~self.met[n].near) for n, mask in masks.items()):
+            return False
+        follow, tested = self.rerun.with_choices({}), {n: list[Value]() for n in masks}
+
+        def visit(step: Step, operands: list[Value]) -> Value:
+            if step.number in tested:
+                tested[step.number].append(operands[0] - operands[1])
+            return follow(step, operands)
+
+        try:
+            for share in (0, 0.25, 1):
+                self.rerun.run(self.point_at(self.nudge.scaled(share)), visit)
+        except (ReverseDiffError, ArithmeticError, ValueError, IndexError):
+            return False
+        steep = {n: 20 * abs(near - x) < abs(far - x) for n, (x, near, far) in tested.items()}
+        return all(np.all(steep[n] | ~mask) for n, mask in masks.items())
 
     def point_at(self, nudge: Nudge) -> Point:
         point = self.rerun.point

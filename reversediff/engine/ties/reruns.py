@@ -166,25 +166,32 @@ class Rerun:
 
 def may_be_tied(recording: Recording, order: int) -> bool:
     """A test that clears most recordings, from the values that they kept, at little cost."""
-    tape = recording.tape
-    found: dict[Kind, list[list[Value]]] = {kind: [] for kind in kinds_with_ties(recording, order)}
-    for kind in list(found):
-        if alarm := kind.primitive.alarm:
-            if alarm.order <= order:
-                return True
-            del found[kind]
-    if not found:
+    tape, kinds = recording.tape, kinds_with_ties(recording, order)
+    if any(kind.primitive.alarm and kind.primitive.alarm.order <= order for kind in kinds):
+        return True
+    found: dict[Kind, list[tuple[Sequence[int], Value]]]
+    if not (found := {kind: [] for kind in kinds if kind.primitive.tie}):
         return False
-    end, operands, value_of = 0, tape.operands, tape.value_of
+    end, operands = 0, tape.operands
     for kind, out in zip(tape.kinds, tape.values, strict=True):
         end += kind.arity
         if kind in found:
-            try:
-                row = [*map(value_of, operands[end - kind.arity : end]), out]
-            except AttributeError:  # An element of an array that was not kept.
-                return True
-            found[kind].append(row)
-    return any(_has_tie(kind, rows) for kind, rows in found.items())
+            found[kind].append((operands[end - kind.arity : end], out))
+
+    def has_tie(kind: Kind, steps: list[tuple[Sequence[int], Value]]) -> bool:
+        try:
+            rows = [[*map(tape.value_of, references), out] for references, out in steps]
+        except AttributeError:  # An element of an array that was not kept.
+            return True
+        return bool(rows) and _has_tie(kind, rows)
+
+    # The guard of `int(x)` is an equality too, but of a value with no derivative. Finding that out
+    # takes a pass over the tape, and so comes second.
+    return any(
+        has_tie(kind, steps)
+        and has_tie(kind, [step for step in steps if any(map(tape.carries_derivative, step[0]))])
+        for kind, steps in found.items()
+    )
 
 
 def kinds_with_ties(recording: Recording, order: int) -> list[Kind]:
