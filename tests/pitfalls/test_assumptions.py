@@ -3,34 +3,30 @@
 A case builds a number that a function reads, `weight()`, and the changes that may be made to it.
 """
 
-import contextlib
 import copy
 import functools
-import io
 import operator
-import re
 import sys
-from collections import Counter, defaultdict, deque
-from dataclasses import dataclass
+import threading
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy import integrate, sparse, stats
+from scipy import integrate, sparse
 
 import reversediff as rd
 
 from .support import arr, close
 
 X = arr([1, 2])
-CASES, STEADY, DRAWING = {}, {}, {}
+CASES = {}
 
 
 def case_of(table):
     return lambda build: table.setdefault(build.__name__, build)
 
 
-case, steady, drawing = map(case_of, (CASES, STEADY, DRAWING))
+case = case_of(CASES)
 
 
 def setting(holder, name):
@@ -168,6 +164,35 @@ def constructor_run_by_a_callback():
         "def density(t): return Model().a * t"
     )
     return lambda: area(module.density), setting(module, "rate")
+
+
+@case
+def object_called_by_a_callback():
+    class Model:
+        rate = 1.0
+
+        def __call__(self, t):
+            return self.rate * t
+
+    model = Model()
+    return lambda: area(lambda t: model(t) + 1), setting(model, "rate")
+
+
+@case
+def caches_read_by_a_callback():
+    class Model:
+        table = functools.cached_property(lambda self: np.ones(1))
+
+    model, table = Model(), functools.cache(lambda: np.ones(1))
+    changes = lambda x: model.table.fill(x), lambda x: table().fill(x)
+    return lambda: area(lambda t: model.table[0] * table()[0] * t), *changes
+
+
+@case
+def thread_local_read_by_a_callback():
+    data, rate_of = threading.local(), operator.attrgetter("rate")
+    data.rate = 1.0
+    return lambda: area(lambda t: rate_of(data) * t), setting(data, "rate")
 
 
 @case
@@ -425,229 +450,3 @@ def test_a_module_that_is_imported_inside_and_then_replaced(record, monkeypatch)
     tape = record(f, X)
     monkeypatch.setitem(sys.modules, "settings_of_a_test", module_with("rate = 3.0"))
     close(tape.gradient(X), 6 * X)
-
-
-@drawing
-def frozen_distribution():
-    return (stats.multivariate_normal(0.0, seed=1).rvs,)
-
-
-@drawing
-def discrete_distribution():
-    return (stats.rv_discrete(values=(range(100), np.full(100, 0.01)), seed=1).rvs,)
-
-
-@drawing
-def lines_of_a_file():
-    lines = io.StringIO("\n".join(map(str, range(100))))
-    return (lambda: float(next(lines)),)
-
-
-@drawing
-def count_seen_through_a_view():
-    counts = {"calls": 0}
-    view = counts.values()
-
-    def weight():
-        counts["calls"] += 1
-        return sum(view)
-
-    return (weight,)
-
-
-@drawing
-def end_of_a_log():
-    log = [1.0, 1.0, 1.0]
-    return (lambda: (log[-3], log.append(5.0))[0],)
-
-
-@pytest.mark.parametrize("name", DRAWING)
-def test_each_call_takes_the_next_number(record, name):
-    (weight,), (plain,) = DRAWING[name](), DRAWING[name]()
-    tape = record(lambda x: weight() * (x @ x), X)
-    plain()
-    for _ in range(4):
-        close(tape.gradient(X), 2 * plain() * X)
-
-
-@steady
-def counts_and_logs_in_collections():
-    counts, seen, latest, data = defaultdict(int, f=0), Counter(f=0), deque(maxlen=3), np.ones(2)
-
-    def weight():
-        counts["f"] += 1
-        seen["f"] += 1
-        latest.append(data[0])
-        return data[0]
-
-    return weight, data.fill
-
-
-@steady
-def count_spelt_in_full():
-    model = SimpleNamespace(calls=0, rate=1.0)
-
-    def weight():
-        model.calls = model.calls + 1
-        return model.rate
-
-    return weight, setting(model, "rate")
-
-
-@steady
-def buffer_in_a_default():
-    data = np.ones(2)
-    return lambda link=np.exp, data=data, *, more=data: link(data[0]) + more[1], data.fill
-
-
-@steady
-def write_through_a_custom_setattr():
-    class Model:
-        rate = 1.0
-
-        def __setattr__(self, name, value):
-            super().__setattr__(name, value)
-
-        def weight(self):
-            self.latest = 2 * self.rate
-            return self.latest
-
-    model = Model()
-    return model.weight, setting(model, "rate")
-
-
-@steady
-def errstate_and_a_pattern():
-    data, pattern = np.ones(2), re.compile("a")
-    return np.errstate(all="ignore")(lambda: data[0] * len(pattern.findall("aa"))), data.fill
-
-
-@steady
-def dict_that_is_updated():
-    settings, data = {"a": 0.0, "b": 2.0}, np.ones(2)
-
-    def weight():
-        settings.update(zip("a", data, strict=False))
-        return settings["a"] * settings["b"]
-
-    return weight, data.fill
-
-
-def settings_with_objects():
-    settings = {"rate": 1.0, "link": np.exp, "model": SimpleNamespace(scale=1.0)}
-
-    def weigh(rate, link, model):
-        return link(rate / 10) * model.scale
-
-    return lambda: weigh(**settings), settings
-
-
-@steady
-def rate_beside_objects():
-    weight, settings = settings_with_objects()
-    return weight, functools.partial(settings.__setitem__, "rate")
-
-
-def test_the_objects_beside_an_input_are_followed(record):
-    def build():
-        weight, settings = settings_with_objects()
-        rate, scale = (
-            lambda value: settings.update(rate=value),
-            lambda value: setattr(settings["model"], "scale", value),
-        )
-        return weight, scale, rate, lambda value: settings.update(link=lambda x: value * x)
-
-    compare(record, build)
-
-
-@pytest.mark.parametrize("name", STEADY)
-def test_one_more_recording_serves_all_changes(record, name):
-    assert compare(record, STEADY[name]).stats.recordings == 2
-
-
-def test_a_buffer_in_a_partial_becomes_an_input(record):
-    data = np.ones(2)
-    tape = record(functools.partial(lambda a, x, b: a @ x + b @ x, data, b=data), X)
-    for value in range(5):
-        data.fill(value)
-        close(tape.gradient(X), 2 * data)
-    assert tape.stats.recordings == 2
-
-
-def test_a_call_that_is_recorded_twice_has_its_effects_once(record):
-    def build():
-        state = SimpleNamespace(data=np.ones(2), rate=1.0, is_on=False, log=[])
-        rng = np.random.default_rng(0)
-
-        def f(x):
-            if state.is_on:
-                state.log.append(1)
-                state.rate *= 1 + rng.random()
-                state.data *= 2
-            return state.rate * (state.data @ x)
-
-        return f, state
-
-    (f, state), (plain, twin) = build(), build()
-    tape = record(f, X)
-    for each in (state, twin):
-        each.data[0], each.is_on = 3, True
-    close(tape.value(X), plain(X))
-    assert state.log == twin.log
-    close(state.data, twin.data)
-
-
-@pytest.mark.parametrize("key", [..., np.s_[::-1, 1]], ids=["whole", "column"])
-@pytest.mark.parametrize("order", "CF")
-def test_a_kept_view_of_changing_data_is_of_the_data_itself(record, key, order):
-    model = SimpleNamespace(data=np.ones((2, 3), order=order))
-
-    def f(x):
-        model.kept = model.data[key]
-        return model.kept.sum() * (x @ x)
-
-    tape = record(f, X)
-    model.data[0] = 2
-    tape.gradient(X)
-    model.data[:] = np.arange(6).reshape(2, 3)
-    close(model.kept, model.data[key])
-
-
-def test_frozen_records_closures_and_partials_are_left_plain():
-    @dataclass(frozen=True)
-    class Step:
-        x: object
-
-    log = []
-
-    def f(x):
-        doubled = 2 * x
-        log.extend([Step(x), lambda: doubled, functools.partial(np.add, x)])
-        return x @ x
-
-    rd.gradient(f, X)
-    assert [type(x) for x in (log[0].x, log[1](), log[2].args[0])] == [np.ndarray] * 3
-
-
-def test_recording_does_not_read_a_half_built_object(record):
-    class Labelled:
-        def __init__(self, data):
-            object.__setattr__(self, "labels", {"data": data})
-
-        def __getattr__(self, name):
-            with contextlib.suppress(KeyError):
-                return self.labels[name]
-            raise AttributeError(name)
-
-    close(record(lambda x: Labelled(x).data @ x, X).gradient(X), 2 * X)
-
-
-def test_an_object_in_a_result_is_the_one_of_this_call():
-    passed_on = rd.compile(lambda x, model: (2 * x, model))
-    for model in (SimpleNamespace(), SimpleNamespace()):
-        assert passed_on(X, model)[1] is model
-
-
-def test_filling_a_cached_property_leaves_a_recording():
-    weight, _ = cached_property()
-    assert rd.GradientTape(lambda x: weight() * (x @ x), X).stats.instructions

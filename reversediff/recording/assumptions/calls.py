@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.primitives.registry import IMPLEMENTATIONS
+from reversediff.recording.assumptions.contents import CACHED
 from reversediff.recording.assumptions.outside import STATE_READERS, reads_outside
 from reversediff.recording.assumptions.reads import Depth
 from reversediff.recording.assumptions.sorts import Sort, sort_of
@@ -27,7 +28,6 @@ from reversediff.recording.interception.operators import class_attribute, is_use
 from reversediff.recording.structures.reach import held_by
 from reversediff.tracked.array import TrackedArray
 
-_CACHED = type(functools.cache(len))
 _DATA = INERT | {TrackedArray, np.ndarray}
 
 # The commonest calls in a loop, which read nothing but their numbers.
@@ -68,7 +68,7 @@ def note_call(watcher: Watcher, callee: Any, args: Sequence[Any], kwargs: dict[s
         callee, args = getattr(object, callee.__name__), (callee.__self__, *args)
     if callee is object.__setattr__ and len(args) == 3:
         return watcher.wrote(args[0], args[1], is_direct=True)
-    if kind is _CACHED:
+    if kind is CACHED:
         return watcher.cached_call(callee, args, kwargs)
     is_class = isinstance(callee, type)
     if is_class and home_of(callee.__module__) is Home.USER:

@@ -1,11 +1,12 @@
 """Copying what an object holds, and comparing it exactly with that copy later."""
 
 import copyreg
+import gc
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, MappingView, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from operator import is_
 from types import MappingProxyType
@@ -18,6 +19,8 @@ from reversediff.recording.structures.atoms import SCALAR_TYPES, same_atom
 from reversediff.tape.contents import lasting_copy, same_bits
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Recorded
+
+CACHED = type(cache(len))
 
 _DEEPEST = 20
 _MANY = 8
@@ -87,6 +90,10 @@ def parts_of(value: Any) -> list[Any]:
         return [value.shape, np.asarray(value).ravel().tolist()]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
+    if type(value) is CACHED:
+        # Only the garbage collector is shown its keys and results.
+        held = [x for x in gc.get_referents(value) if x is not vars(value)]
+        return [x for x in held if not callable(x) and type(x) is not object]
     if isinstance(value, weakref.ref):
         return [value()]
     if isinstance(value, ContextVar):

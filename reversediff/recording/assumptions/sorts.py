@@ -1,5 +1,6 @@
 """The sorts of object that a function can read, each of which is assumed in its own way."""
 
+import dis
 import io
 import logging
 import operator
@@ -160,3 +161,10 @@ def names_in(code: CodeType) -> set[str]:
     """The globals and attributes that this code, or any within it, may look up."""
     nested = (names_in(item) for item in code.co_consts if isinstance(item, CodeType))
     return set(code.co_names).union(*nested)
+
+
+def globals_in(code: CodeType) -> set[str]:
+    """As `names_in`, less the attributes. It is far slower."""
+    nested = (globals_in(item) for item in code.co_consts if isinstance(item, CodeType))
+    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return own.union(*nested)

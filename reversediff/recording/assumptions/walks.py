@@ -13,27 +13,38 @@ import builtins
 import contextlib
 import functools
 import gc
+import operator
 import sys
 from collections.abc import Iterable, Iterator, MappingView
 from enum import Enum
-from types import CodeType, FunctionType, GeneratorType, MappingProxyType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
 from reversediff.errors import raise_if_from_signal
 from reversediff.recording.assumptions.claims import evaluate
-from reversediff.recording.assumptions.contents import NotData, copy_of_data, tracked_state
+from reversediff.recording.assumptions.contents import CACHED, NotData, copy_of_data, tracked_state
 from reversediff.recording.assumptions.outside import (
     Draws,
     is_outside_module,
     is_readable,
     may_read_outside,
+    reads_outside,
 )
 from reversediff.recording.assumptions.reads import Depth, Known, Reads, attribute_step
 from reversediff.recording.assumptions.sorts import (
     IMPLICIT_METHODS,
     Sort,
+    globals_in,
     has_implicit_methods,
     is_editable,
     is_jitted,
@@ -61,10 +72,15 @@ _LONG_LIST = 64
 # A library's object may lead to thousands of others, as a quantity does to its registry of units.
 _MOST_WHOLE = 2000
 
-_CACHED = type(functools.cache(len))
-
 # Code that names one of these can reach attributes that it does not name.
-_REFLECTIVE = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "eval"})
+_REFLECTIVE = frozenset(
+    {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "eval", "format"}
+)
+# Code that has an object may run these without naming them. In watched code, hooks see that.
+_UNNAMED = tuple(
+    f"__{name}__"
+    for name in ("call", "getattr", "getattribute", "setattr", "setitem", "eq", "hash", "str")
+)
 _CONSTRUCTING = "__new__", "__init__"
 
 
@@ -85,6 +101,7 @@ class Walks:
         self._names: set[str] = set(IMPLICIT_METHODS)
         self._exposed: dict[Known, Depth] = {}
         self._read_code: set[Any] = set()
+        self._caches: list[Known] = []
         self._whole_count = 0
         self.lent: set[CodeType] = set()
 
@@ -118,7 +135,16 @@ class Walks:
         self.assume(None, depth)
 
     def close(self) -> None:
-        """Add that no attribute has appeared that code with no hooks would find."""
+        """Add what the call has left in caches, and that no other named attribute will appear."""
+        # A snapshot is taken before the calls that fill a cache.
+        for known in self._caches if self.gives_up else ():
+            self._child(known, "parts_of({0})", Depth.DATA)
+        for known in [x for x in self._exposed if x.sort is Sort.INSTANCE]:
+            for name in attributes_of(holder := known.get()).keys() & self._names:
+                if type(class_attribute(type(holder), name)) is functools.cached_property:
+                    self._reads.slot(known, name, vars(holder)[name], "{0}.__dict__[{1}]", name)
+                    self._later([vars(holder)[name]], Depth.DATA)
+        self.assume(None, Depth.DATA)
         reads, is_reflective = self._reads, not _REFLECTIVE.isdisjoint(self._names)
         for known, depth in self._exposed.items():
             holder = known.get()
@@ -139,7 +165,7 @@ class Walks:
         """An object made during the call is not assumed, but what it refers to may need to be."""
         sort = sort_of(value)
         is_old_function = sort is Sort.FUNCTION and id(value) not in self._reads.fresh
-        is_lasting = sort is Sort.NAMESPACE or type(value) in (property, _CACHED, np.ufunc)
+        is_lasting = sort is Sort.NAMESPACE or type(value) in (property, CACHED, np.ufunc)
         if is_lasting or is_old_function:
             self._reads.root(value)
             self._later([value], depth)
@@ -163,6 +189,7 @@ class Walks:
         elif home_of(type(value).__module__) is Home.USER:
             # A library's object was made by a call, which assumed all that it was given.
             self._class(type(value), depth)
+            self._unnamed(type(value))
             self._later(held_by(value), depth)
 
     def _child(self, holder: Known, expression: str, depth: Depth) -> None:
@@ -223,15 +250,23 @@ class Walks:
     def _fixed(self, known: Known, value: Any, is_new: bool) -> None:
         if type(value) is property:
             self._later((value.fget, value.fset), known.depth)
-        elif type(value) in (classmethod, staticmethod, _CACHED):
+        elif type(value) in (classmethod, staticmethod, CACHED):
             self._later([value.__wrapped__], known.depth)
+            is_own = type(value.__wrapped__) is FunctionType and is_editable(value.__wrapped__)
+            if is_own and type(value) is CACHED and known.depth > Depth.DATA:
+                self._caches.append(known)
         elif type(value) is functools.cached_property:
             self._later([value.func], known.depth)
         elif type(value) is np.ufunc:
             # One made by `frompyfunc` shows its function only to the garbage collector.
             self._later(filter(callable, gc.get_referents(value)), known.depth)
-        elif isinstance(value, Enum) and atom_key(value._value_) is None:
-            self._child(known, "{0}._value_", Depth.WHOLE)
+        elif isinstance(value, Enum):
+            if atom_key(value._value_) is None:
+                self._child(known, "{0}._value_", Depth.WHOLE)
+            if known.depth > Depth.DATA:
+                self._class(type(value), Depth.NAMED)
+        elif type(value) is BuiltinFunctionType:
+            self._routine(known, value)
         elif is_readable(value):
             self._reads.rule_out("may read from an open file")
         elif (generator := attributes_of(value).get("_random_state")) is not None:
@@ -264,23 +299,36 @@ class Walks:
         if is_subclass and kind is not np.memmap:  # Its attributes only describe the file.
             self._child(known, "attributes_of({0})", depth)
             self._class(kind, Depth.NAMED)
+        if kind in (operator.attrgetter, operator.methodcaller):
+            self._add_names({"attrgetter"})
         return None
 
     def _instance(self, known: Known, value: Any, is_new: bool) -> None:
         kind = type(value)
         if known.depth is Depth.DATA:
             if has_implicit_methods(kind):
-                self._later([value], Depth.NAMED)
+                self._open(known, Depth.NAMED)
             elif is_users(call := class_attribute(kind, "__call__")):
                 self._reads.slot(self._reads.root(kind), "__call__", call, "{0}.__call__")
             return
+        self._open(known, known.depth)
+        self._unnamed(kind)
+
+    def _open(self, known: Known, depth: Depth) -> None:
+        kind = type(known.get())
         # The names in an installed package's methods are not read, so any may be used.
-        if known.depth is Depth.WHOLE or not all(map(is_editable, _own_bases(kind))):
-            known.depth = Depth.WHOLE
+        if depth is Depth.WHOLE or not all(map(is_editable, _own_bases(kind))):
+            known.depth = depth = Depth.WHOLE
             if kind.__hash__ is object.__hash__:  # type: ignore[comparison-overlap]
                 self._reads.pin(known)
-        self._class(kind, known.depth)
-        self._expose(known, known.depth)
+        self._class(kind, depth)
+        self._expose(known, depth)
+
+    def _unnamed(self, kind: type) -> None:
+        for name in _UNNAMED:
+            if is_users(method := class_attribute(kind, name)):
+                self._reads.slot(self._reads.root(kind), name, method, "{0}." + name)
+                self._later([method], Depth.NAMED)
 
     def _namespace(self, known: Known, value: Any, is_new: bool) -> None:
         if known.depth is Depth.DATA:
@@ -290,6 +338,7 @@ class Walks:
         elif isinstance(value, type):
             self._class(value, known.depth)
             self._class(type(value), Depth.NAMED)
+            self._unnamed(value)
             constructors = [class_attribute(value, name) for name in _CONSTRUCTING]
             self._later(constructors if is_editable(value) else (), Depth.NAMED)
         elif is_editable(value):
@@ -318,11 +367,12 @@ class Walks:
                     reads.slot(reads.root(vars(holder)), name, value, "{0}[{1}]", name)
                 else:
                     reads.slot(known, name, value, "{0}.__dict__[{1}]", name)
-                self._later([value], known.depth if is_instance else Depth.NAMED)
+                self._later([value], self._exposed[known] if is_instance else Depth.NAMED)
 
     def _function(self, known: Known, function: FunctionType, is_new: bool) -> None:
         reads, module = self._reads, function.__globals__.get("__name__")
         if home_of(module) is not Home.USER:
+            self._routine(known, function)
             # A decorator's wrapper holds what it decorates.
             for cell in function.__closure__ or ():
                 for contents in filter(callable, held_by(cell)):
@@ -334,6 +384,11 @@ class Walks:
             self._read_by(function)
             if vars(function):
                 self._expose(known, Depth.NAMED)
+
+    def _routine(self, known: Known, routine: Any) -> None:
+        """A library's function, whose arguments no hook will see. Any seed is taken on trust."""
+        if known.depth > Depth.DATA and reads_outside(routine, (0, 0)):
+            self._reads.rule_out(f"may call {routine.__name__}")
 
     def enter(self, function: FunctionType) -> None:
         """Assume the parts of a function that are read with no instruction to hook."""
@@ -358,7 +413,7 @@ class Walks:
             return
         self._read_code.add(key)
         names = names_in(code)
-        if may_read_outside(names):
+        if may_read_outside(names) or ("eval" in names and "eval" in globals_in(code)):
             reads.rule_out(f"calls {function.__name__}, which may draw numbers or read a file")
         holder = reads.root(variables)
         for name in names & variables.keys():
@@ -370,6 +425,9 @@ class Walks:
         package = variables.get("__package__")
         modules = [sys.modules.get(x) for name in names for x in (name, f"{package}.{name}")]
         self._later([x for x in modules if type(x) is ModuleType and is_editable(x)], Depth.NAMED)
+        self._add_names(names)
+
+    def _add_names(self, names: set[str]) -> None:
         if new := names - self._names:
             self._names |= new
             for known in list(self._exposed):

@@ -1,5 +1,6 @@
 """Searching an object of any kind for the values that it holds."""
 
+import threading
 from collections import deque
 from collections.abc import Container, Iterator, Mapping, ValuesView
 from contextlib import suppress
@@ -67,6 +68,6 @@ def attributes_of(item: Any) -> dict[str, Any]:
                 if type(member) is MemberDescriptorType:
                     with suppress(AttributeError):  # The slot is not set.
                         found[name] = member.__get__(item)
-    if type(item).__dictoffset__:
+    if type(item).__dictoffset__ or type(item) is threading.local:
         found.update(getattr(item, "__dict__", ()))
     return found
