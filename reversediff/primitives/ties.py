@@ -52,8 +52,8 @@ def _is_within_tolerance(moving: Sequence[bool], x: Value, y: Value) -> Value:
     if not (is_float(value) and is_float(bound)):
         return np.False_
     # It may be spelt beside 1, as in `cosine > 1 - 1e-9`.
-    whole = np.rint(bound)
-    is_small = (bound != whole) & (abs(bound - whole) < _TOLERANCE) & (abs(whole) <= 1)
+    whole = np.rint(np.minimum(np.maximum(bound, -1), 1))
+    is_small = (bound != whole) & (abs(bound - whole) < _TOLERANCE)
     if not isinstance(bound, Traced) and not is_small.any():
         return np.False_
     return (abs(value - whole) <= 4 * np.finfo(value.dtype).eps * abs(whole)) & is_small
