@@ -119,6 +119,9 @@ def test_factors_have_the_signs_and_shapes_of_the_originals(shape, rng):
 )
 @pytest.mark.parametrize("transposed", [False, True])
 def test_solve_reads_the_entries_that_its_structure_implies(structure, transposed, rng):
+    if structure not in ("her", "pos") and scipy.__version__ < "1.15":
+        pytest.skip("SciPy does not know this structure yet")
+
     def f(a):
         return scipy.linalg.solve(a, [1, 2, 3], assume_a=structure, transposed=transposed)
 

@@ -27,7 +27,8 @@ ROWS = {
     "parts of a float": lambda a, v: (*np.modf(v), *np.frexp(v), np.ldexp(v, [1, -2, 3, 0])),
     "bit counts": lambda a, v: (v * np.bitwise_count((3 * v).astype(int)),),
     "powers": lambda a, v: (
-        *(np.array([2.0, 3.0]) ** a.T, [1, 2, 3] ** np.abs(a), v ** np.arange(4), v ** np.int64(2)),
+        *(np.array([2.0, 3.0]) ** a.T, [1, 2, 3] ** np.abs(a), v ** np.arange(4)),
+        np.power(v, np.int64(2)),
         *(np.float_power(v, 3), v ** (v > 0).astype(int), (-1) ** np.argmax(v) * v),
     ),
     "clip and round": lambda a, v: (

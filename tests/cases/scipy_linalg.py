@@ -7,7 +7,7 @@ from scipy.spatial import distance
 from tests.cases import Case, positive, real
 from tests.cases.linalg import joined, spread
 
-STRUCTURES = None, "gen", "sym", "pos"
+STRUCTURES = "gen", "sym", "pos"
 METRICS = "euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "correlation"
 SPARSE = sparse.csr_array(np.array([[0, 2, 0], [1, 0, -3]]))
 REPEATS = sparse.coo_matrix(([1.0, 2.0, 4.0], ([0, 0, 2], [1, 1, 0])), shape=(3, 3))
@@ -15,6 +15,7 @@ REPEATS = sparse.coo_matrix(([1.0, 2.0, 4.0], ([0, 0, 2], [1, 1, 0])), shape=(3,
 
 def solves(a, b):
     return joined(
+        linalg.solve(a, b),
         *(linalg.solve(a, b, assume_a=structure) for structure in STRUCTURES),
         linalg.solve(a, b, lower=True, assume_a="pos"),
         linalg.solve(a, b, transposed=True),

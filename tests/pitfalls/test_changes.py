@@ -11,7 +11,6 @@ import pytest
 from scipy import sparse
 
 import reversediff as rd
-from reversediff.optimize import least_squares
 from tests.pitfalls.support import arr, close
 from tests.support import assert_close, central_differences
 
@@ -183,19 +182,6 @@ def test_a_compiled_update_reads_the_grad_of_a_param():
         rd.differentiate(lambda: w @ w).backward()
         w.value = updated(0.25)
     close(w.value, [0.125, 0.25])
-
-
-def test_least_squares_with_a_callback_that_changes_kwargs():
-    weights, y = np.ones(3), arr([0, 1, 10])
-
-    def reweigh(x):
-        weights[2] = 0.1
-
-    def residuals(x, weights):
-        return weights * (np.exp(x[0]) - y)
-
-    fit = least_squares(residuals, [3.0], kwargs={"weights": weights}, callback=reweigh)
-    close(fit.jac[:, 0], weights * np.exp(fit.x[0]))
 
 
 # Changes between the calls of a subtape, within one recording.

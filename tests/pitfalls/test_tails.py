@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy
 from scipy import special, stats
 
 import reversediff as rd
@@ -142,6 +143,8 @@ CURVATURES = {
 
 @pytest.mark.parametrize("name", SLOPES)
 def test_a_slope(name, record):
+    if name == "Gibrat" and scipy.__version__ < "1.16":
+        pytest.skip("its formula converts to a plain array there, and so is refused")
     f, slope, points = SLOPES[name]
     tape = record(f, float(points[0]))
     for x in map(float, points):
