@@ -2,6 +2,7 @@
 
 import functools
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -52,6 +53,20 @@ def test_ctrl_c_on_the_way_to_a_callback_reaches_the_caller(route, on_alarm, rng
             for _ in range(200):
                 assert np.allclose(values_at(), expected, rtol=1e-10, atol=0)
     assert tape.stats.recordings == 1
+
+
+def test_a_batch_runs_no_code_that_drops_ctrl_c(rng):
+    """NumPy ignores errors in an enum's attributes, and so do a thread's weak references."""
+    points = rng.normal(size=(2, 6000))
+    tape = rd.GradientTape(long_then_calls_back, points[0], compile=True)
+    tape.batch(points)
+    seen = set()
+    sys.setprofile(lambda frame, *_: seen.add((frame.f_globals["__name__"], frame.f_code.co_name)))
+    try:
+        tape.batch(points)
+    finally:
+        sys.setprofile(None)
+    assert not seen & {("enum", "__getattr__"), ("_weakrefset", "_remove"), ("threading", "wait")}
 
 
 @pytest.mark.parametrize("handler", [time_out, Deadline(), functools.partial(time_out)])

@@ -87,4 +87,5 @@ def run_rows(
     run(*own)
     for job in jobs:
         job.result()
-    return outputs, statuses == Status.DONE
+    # Given an enum, NumPy would run its Python code and drop any Ctrl-C that struck there.
+    return outputs, statuses == int(Status.DONE)
