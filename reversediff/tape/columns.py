@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from types import FrameType
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -143,6 +144,7 @@ class Tape:
         known_kinds: By primitive, the values of its parameters, and each operand's shape and dtype.
         watchers: What learns the assumptions of this recording and those around it, if any does.
         has_python_numbers: Whether Python's own arithmetic or types have come into it.
+        lists: The storages of the inputs that were given as lists.
         raising: A line that ran while floating-point errors or warnings could steer the function.
     """
 
@@ -160,6 +162,7 @@ class Tape:
         self.watchers: tuple[Any, ...] = outer.watchers if outer is not None else ()
         self.raising: Site | None = None
         self.has_python_numbers = False
+        self.lists: WeakSet[Any] = WeakSet()
         self.kinds: list[Kind] = []
         self.sites: list[Site] = []
         self.values: list[Value] = []

@@ -325,3 +325,11 @@ def test_a_type_test_in_code_without_hooks(make):
     f(np.ones(2))
     rd.gradient(f, np.ones(2))
     assert seen[0] == seen[1]
+
+
+@pytest.mark.parametrize("join", [lambda x: x + [3.0], lambda x: [3.0] + x[1:]])  # noqa: RUF005
+def test_a_list_input_is_not_added_where_it_would_be_joined(join):
+    with pytest.raises(rd.ReverseDiffError, match="lists join"):
+        rd.gradient(lambda x: sum(item**2 for item in join(x)), [1.0, 2.0])
+    close(rd.gradient(lambda x: sum(item**2 for item in [*x, 3.0]), [1.0, 2.0]), [2, 4])
+    close(rd.gradient(lambda x: np.sum(x * [3.0, 4.0] + [1.0]), [1.0, 2.0]), [3, 4])

@@ -42,6 +42,7 @@ from reversediff.recording.interception.libraries import (
     call_ufunc_method,
 )
 from reversediff.recording.interception.operators import class_attribute, is_users
+from reversediff.recording.interception.searches import call_search, is_search
 from reversediff.recording.interception.stand_ins import Function, call_vectorized, stand_ins
 from reversediff.recording.interception.workers import with_marked_workers
 from reversediff.tape.columns import Tape
@@ -84,6 +85,8 @@ def _for_function(function: FunctionType, tape: Tape) -> Function:
     home = home_of(function.__globals__.get("__name__"))
     if home is not Home.USER and _decorates_users_function(function):
         home = Home.USER
+    if is_search(function):
+        return partial(call_search, _call_numerical, intercepted, function)
     if home is Home.NUMERICAL or function in IMPLEMENTATIONS:
         return MethodType(_call_numerical, function)
     if home is not Home.USER:

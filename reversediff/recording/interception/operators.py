@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.errors import ReverseDiffError, at_user_line
 from reversediff.functions.numpy.shaping import index
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.operands.wrappers import ARITHMETIC, Wrapper, adapter_of
@@ -98,6 +99,8 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
         if is_narrow(a) or is_narrow(b):
             return Detour(partial(with_narrow_array, a))
     if left in _SIMPLE and right in _SIMPLE:
+        if (left is list and _was_list(b)) or (right is list and _was_list(a)):
+            return Detour(partial(_unless_joining, a))
         # NumPy takes twice as long as a Python float does to pass the operation on.
         is_double = left is np.float64 and right is TrackedReal and type(b.primal) is np.float64
         return float(a) if is_double else a
@@ -111,6 +114,23 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
     if Home.USER in (home_of(left.__module__), home_of(right.__module__)):
         return Detour(partial(_dispatch, follow, a))
     return a
+
+
+def _was_list(value: Any) -> bool:
+    """Whether this is an input that was given as a list, or a slice of one."""
+    tape = current_tape.get() if type(value) is TrackedArray else None
+    return tape is not None and value._storage in tape.lists
+
+
+def _unless_joining(a: Any, name: str, b: Any) -> Any:
+    if name in ("add", "iadd"):
+        raise ReverseDiffError(
+            at_user_line(
+                "An input that is a list of numbers is taken for an array, so this + would add",
+                "where lists join. Pass an array to add, or write [*a, *b] to join.",
+            )
+        )
+    return getattr(operator, name)(a, b)
 
 
 def _on_text(text: str, name: str, values: Any) -> Any:

@@ -13,6 +13,7 @@ from reversediff.recording.structures.containers import Opened, opened, spell_op
 from reversediff.recording.structures.generated import FunctionText, as_tuple
 from reversediff.recording.structures.leaves import LeafRule, input_leaf, no_leaf
 from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.base import current_tape
 from reversediff.tracked.real import TrackedReal, as_python_float
 
 _DEEPEST = 100
@@ -100,6 +101,9 @@ class Leaf(Structure):
         value = next(supply)
         if self.is_float and type(value) is TrackedReal and value.dtype == FLOAT:
             return as_python_float(value)
+        is_listed = self._given is list and type(value) is TrackedArray
+        if is_listed and (tape := current_tape.get()) is not None:
+            tape.lists.add(value._storage)
         return self._wrap(value) if self._wrap else value
 
     def floats(self) -> list[bool]:

@@ -1,0 +1,33 @@
+"""The steps of a search have another derivative than the minimum that it finds."""
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import reversediff as rd
+from tests.pitfalls.support import arr, close
+
+SEARCHES = {
+    "golden": optimize.golden,
+    "brent": optimize.brent,
+    "bounded": lambda f: optimize.fminbound(f, 0, 3),
+    "by name": lambda f: optimize.minimize_scalar(fun=f, method="golden").x,
+    "grid": lambda f: optimize.brute(f, [(0, 3)], Ns=301, finish=None),
+    "powell": lambda f: optimize.minimize(f, [0.5], method="Powell").x[0],
+}
+
+
+def objective(p):
+    return lambda z: np.sum(np.exp(z) - p * z)
+
+
+@pytest.mark.parametrize("search", SEARCHES.values(), ids=list(SEARCHES))
+def test_a_search_is_refused_and_the_way_round_is_right(search):
+    with pytest.raises(rd.LostDerivativeError, match=r"test_searches.py:\d+(.|\n)*Newton"):
+        rd.gradient(lambda p: search(lambda z: objective(p[0])(z)), arr([np.e]))
+
+    def best(p):
+        z = search(objective(rd.value(p[0])))
+        return z - (np.exp(z) - p[0]) / np.exp(z)
+
+    close(rd.gradient(best, arr([np.e])), [1 / np.e], 1e-3)
