@@ -217,3 +217,10 @@ def test_source_holds_the_data_as_they_are_now():
     tape.gradient(X)
     weights *= 2
     assert_close(defined_by(tape.source())(X)[1], weights)
+
+
+def test_a_kink_is_reported_and_a_smooth_pole_is_not():
+    x = np.array([0.5, 0.0])
+    found = rd.GradientTape(lambda x: x[0] * np.sqrt(x[1] * x[1]), x + 1).find_nan(x)
+    assert found.sweep == "reverse" and found.infinity.operation == "divide"
+    assert rd.GradientTape(lambda x: x[0] * np.cos(np.sqrt(x[1] * x[1])), x + 1).find_nan(x) is None

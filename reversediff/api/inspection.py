@@ -62,7 +62,7 @@ class Inspectable:
 
     def find_nan(self, x: Any, *args: Any) -> NanSource | None:
         """The line that first makes a NaN which reaches the value or the derivative, if any."""
-        return find_nan(*self._derivative_at(x, args))
+        return find_nan(*self._derivative_at(x, args), self._path.count)
 
     def __str__(self) -> str:
         return "\n".join((self._heading, *self._listing))

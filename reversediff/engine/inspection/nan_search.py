@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from reversediff.engine.inspection.sweeps import forward_nodes
-from reversediff.engine.path import without_guards
+from reversediff.engine.path import interpret, without_guards
+from reversediff.engine.singular.detection import moved, nudged
+from reversediff.engine.singular.resolution import plainly, singular_nodes
 from reversediff.graph.loops import LOOP, Loop
-from reversediff.graph.nodes import Graph, Node, building
+from reversediff.graph.nodes import Graph, Node, Visitor, building
 from reversediff.primitives.core import Update, Value, is_float
 from reversediff.primitives.elementwise import Elementwise, where
 from reversediff.primitives.movement import gather, pack, window
@@ -59,9 +62,9 @@ class _Blamed(NamedTuple):
 
 
 class _Search:
-    def __init__(self, forward: set[Node]) -> None:
+    def __init__(self, forward: set[Node], evaluate: Visitor) -> None:
         self.events: list[NanSource] = []
-        self._forward = forward
+        self._forward, self._evaluate = forward, evaluate
 
     def new_blame(self, value: Value, source: NanSource) -> Value:
         if not is_float(value) or np.isfinite(value).all():
@@ -80,7 +83,7 @@ class _Search:
             operands = [traced(value, node.site, sweep) for value in values]
             if node.primitive is LOOP:
                 return self._loop(node.params["loop"], operands)
-            result = without_guards(node, [x.value for x in operands])
+            result = self._evaluate(node, [x.value for x in operands])
             if node.has_several_results:
                 return [_Blamed(x, self._blame(node, x, operands, sweep)) for x in result]
             return _Blamed(result, self._blame(node, result, operands, sweep))
@@ -103,8 +106,8 @@ class _Search:
         primitive = node.primitive
         if primitive in (window, gather, pack, where) or _only_moves(node):
             # These move elements as they are, so they can move the blame too.
-            moved = [x.blame if is_float(x.value) else x.value for x in operands]
-            return primitive.evaluate(*moved, **node.params)
+            blames = [x.blame if is_float(x.value) else x.value for x in operands]
+            return primitive.evaluate(*blames, **node.params)
 
         def earliest(test: np.ufunc) -> Value:
             blames = [np.where(test(x.value), x.blame, _NOBODY) for x in operands]
@@ -128,9 +131,37 @@ def _only_moves(node: Node) -> bool:
     return isinstance(node.primitive, Update) and not node.primitive.accumulates
 
 
-def find_nan(graph: Graph, primal_outputs: int, inputs: Sequence[Value]) -> NanSource | None:
-    """The earliest source of a NaN that reaches the outputs. One that is discarded is harmless."""
-    search = _Search(forward_nodes(graph, primal_outputs))
+def find_nan(
+    graph: Graph, primal_outputs: int, inputs: Sequence[Value], count: int
+) -> NanSource | None:
+    """The earliest source of a NaN that reaches the outputs. One that is discarded is harmless.
+
+    At a kink, such as that of `sqrt(x * x)`, this includes one that a convention has replaced.
+    """
+    found = _search(graph, primal_outputs, inputs, without_guards)
+    if found is None and _is_kink(graph, inputs, [k < count for k in range(len(inputs))]):
+        return _search(graph, primal_outputs, inputs, plainly)
+    return found
+
+
+def _is_kink(graph: Graph, inputs: Sequence[Value], moving: Sequence[bool]) -> bool:
+    """Whether this is a pole whose two sides stay apart as they are approached."""
+    if not singular_nodes(graph, inputs)[1]:
+        return False
+    pairs = list(compress(zip(inputs, nudged(inputs, moving), strict=True), moving))
+
+    def at(share: float) -> Value:
+        point = moved(inputs, moving, [x + share * (near - x) for x, near in pairs])
+        return np.concatenate(interpret(graph, point), axis=None)
+
+    wide, narrow = (np.abs(at(share) - at(-share)).sum() for share in (1, 0.01))
+    return bool(narrow > wide / 2)
+
+
+def _search(
+    graph: Graph, primal_outputs: int, inputs: Sequence[Value], evaluate: Visitor
+) -> NanSource | None:
+    search = _Search(forward_nodes(graph, primal_outputs), evaluate)
     source = NanSource(None, "input", "forward")
     with building(None), np.errstate(all="ignore"):
         traced = [_Blamed(x, search.new_blame(x, source)) for x in inputs]

@@ -196,7 +196,7 @@ class Derivative:
         else:
             found, is_lost = ways.limit()
         # What ordinary products give needs no limit, and has more digits than one.
-        plain = self._flat(self.graph(*inputs, visit=throughout(_plainly)))
+        plain = self._flat(self.graph(*inputs, visit=throughout(plainly)))
         found = np.where(np.isclose(plain, found, self._eps ** (1 / 3), 0), plain, found)
         if is_lost.any() and (not self.sure or np.isfinite(own[:size]).all()):
             found = np.where(is_lost, plain, found)
@@ -212,7 +212,7 @@ class Derivative:
         return replace(self, source=source, moving=moving, sure=min(self.sure, 1))
 
 
-def _plainly(node: Node, operands: list[Value]) -> Value:
+def plainly(node: Node, operands: list[Value]) -> Value:
     """Evaluate a node with no root held and no zero winning."""
     if node.primitive is held:
         return np.zeros_like(operands[0])[()]
