@@ -61,3 +61,12 @@ def test_a_replay_that_lands_on_a_pole(name, executor):
 
 def test_a_slope_that_is_infinite_stays_so():
     assert rd.gradient(lambda x: np.sqrt(x).sum(), np.array([0.0, 1])).tolist() == [np.inf, 0.5]
+
+
+@pytest.mark.parametrize("exponent", [0.02, 0.05, 0.2])
+def test_a_small_power_of_zero_does_not_depend_on_its_exponent(exponent, executor):
+    def f(p):
+        return -np.expm1(-(p[0] ** p[1]))
+
+    tape, x = executor(rd.HessianTape(f, np.ones(2))), np.array([0, exponent])
+    assert list(tape.gradient(x)) == [np.inf, 0] and tape.hessian(x)[1, 1] == 0

@@ -71,12 +71,30 @@ class Approaches:
 
     def limit(self) -> tuple[Array, Array]:
         """The derivatives, and which of them have no limit. Those are as the rules gave them."""
-        found = self._limit(1)
+        found, is_lost = self._limit(1)
+        if not any(np.any(x == 0) for x in self._point):
+            return found, is_lost
         # A zero has no size of its own, and the function's scale may be that of an atom.
-        if found[1].any() and any(np.any(x == 0) for x in self._point):
+        if is_lost.any():
             finer = (self._limit(self._eps**power) for power in (0.6, 1.2, 1.8))
-            return next((other for other in finer if not other[1].any()), found)
-        return found
+            found, is_lost = next((x for x in finer if not x[1].any()), (found, is_lost))
+        if (np.isfinite(self._own) & (is_lost | (found != self._own))).any():
+            is_slow = self._comes_slowly()
+            return np.where(is_slow, self._own, found), is_lost & ~is_slow
+        return found, is_lost
+
+    def _comes_slowly(self) -> Array:
+        """Whether steps from zero, down to the end of the floats, come up to what the rules gave.
+
+        `x ** 0.05 * log(x)` is still growing at 1e-8, on its way to 0. A formula that has lost its
+        digits this near gives a huge number or an exact one, and so does not pass.
+        """
+        gaps = []
+        for power in (0.3, 0.6, 0.9):
+            near = [np.where(x == 0, np.finfo(x.dtype).tiny ** power, x) for x in self._point]
+            gaps.append(np.abs(self._sample(near)[0] - self._own))
+        far, middle, last = gaps
+        return np.isfinite(far) & (far > 2 * middle) & (middle > 2 * last) & (last > 0)  # type: ignore[no-any-return]
 
     def quotient_limit(self) -> Array | None:
         """The derivatives, if three sides clearly agree on them, as they do at a removable 0 / 0.
