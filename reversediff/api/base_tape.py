@@ -111,7 +111,9 @@ class BaseTape(Inspectable):
         if any(path.key == call.key for path in cache.paths):
             cache.evaluate(call, Request(products.value, is_sparse=self._sparse))
         else:
-            cache.record(call, self._order)
+            seen, path = cache.record(call, self._order)
+            if seen is not None and path is None and cache.obstacle is None:
+                cache.record(call, self._order)  # The first call may only have filled a cache.
         if cache.paths and cache.is_replaying:
             if cache.compile is True or cache.compile == "auto":
                 self._path.program(self._main_product).switch(Tier.NATIVE)

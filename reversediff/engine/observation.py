@@ -1,6 +1,7 @@
 """Recording a function for replay: with its assumptions, and with changing data as inputs."""
 
 from collections.abc import Collection
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from reversediff.engine.programs import optimise
 from reversediff.engine.writes import Writes
 from reversediff.errors import raise_if_from_signal
 from reversediff.primitives.core import Value
-from reversediff.recording.assumptions import Assumptions, NotACopy, Observer
+from reversediff.recording.assumptions import Assumptions, Footprint, NotACopy, Observer
 from reversediff.recording.recorder import Recording, record_call
 from reversediff.tape.columns import Purpose
 from reversediff.tracked.base import current_tape, peek
@@ -30,6 +31,7 @@ class Observation(NamedTuple):
     assumptions: Assumptions | None
     obstacle: str
     writes: Writes | None
+    footprint: Footprint
 
     def inputs(self, call: Call) -> list[Value]:
         """As a path would give them for the call that was recorded."""
@@ -85,6 +87,8 @@ def _observe(f: Function, rule: ResultRule, call: Call, observer: Observer) -> O
         assert tape is not None
         tape.has_python_numbers = False  # Merely to be given one changes nothing.
         observer.copies.args(args, call.leaves[call.count :], leaves[call.count :])
+        if any(type(item.value) is Decimal for form in call.structures for item in form.settings()):
+            observer.reads.decimal_context()
         results = rule(observer.call(f, call.objects, *x, *args))
         observer.copies.check()
         found.append(observer.finish())
@@ -110,7 +114,7 @@ def _observe(f: Function, rule: ResultRule, call: Call, observer: Observer) -> O
         recording = recording._replace(outputs=outputs[:count])
     obstacle = observer.reads.obstacle
     reason = "" if obstacle is None else f"{obstacle[0]!r}\nThe function {obstacle[1]}."
-    return Observation(recording, found[0], reason, writes)
+    return Observation(recording, found[0], reason, writes, Footprint.of(observer.reads))
 
 
 def _with_last(recording: Recording, last: Collection[int]) -> Recording:

@@ -17,7 +17,7 @@ from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply, throughout
 from reversediff.primitives.core import Array, Value
 from reversediff.primitives.guards import GuardFailed, expect_error, guard
-from reversediff.recording.assumptions import Assumptions
+from reversediff.recording.assumptions import Assumptions, Footprint
 from reversediff.sites import Site
 from reversediff.tracked.base import peek
 from reversediff.tracked.param import Param
@@ -52,6 +52,7 @@ class Path:
     compile: Policy
     form: Any
     assumptions: Assumptions
+    footprint: Footprint
     params: Sequence[Param]
     writes: Writes | None
     has_python_numbers: bool

@@ -30,6 +30,11 @@ Targets: TypeAlias = Callable[[Sequence[Spec], Sequence[Value]], Sequence[Array 
 # A function that cannot be replayed is worth a warning once it has been called this often.
 _CALLS_WORTH_A_WARNING = 32
 
+_SHARED_STATE = (
+    "One way through the function reads what another stores. Replays store nothing, so what\n"
+    "it has just read may be out of date."
+)
+
 
 class Request(NamedTuple):
     """What is asked of one call. A sparse matrix needs its function's indices to be constants."""
@@ -151,6 +156,10 @@ class PathCache:
         is_fit = not (is_tied or self.obstacle)
         is_fit = is_fit and (seen.writes is None or seen.writes.suits(seen.inputs(call)))
         self.passing_obstacle = seen.obstacle or None
+        if self._shares_state(seen):
+            self._rule_out(_SHARED_STATE)
+            self._warn_once(_SHARED_STATE, "So from now on the function runs at each call.")
+            return seen if is_fit else None, None
         if seen.assumptions is None or (previous is not None and not is_fit):
             return seen if is_fit else None, None
         path = Path(
@@ -162,6 +171,7 @@ class PathCache:
             compile="auto" if self.compile is True and self.misses.is_on_trial else self.compile,
             form=recording.form,
             assumptions=seen.assumptions,
+            footprint=seen.footprint,
             params=list(tape.params),
             writes=seen.writes,
             has_python_numbers=tape.has_python_numbers,
@@ -170,6 +180,12 @@ class PathCache:
         logger.debug("recorded %d instructions of %r", path.instructions, self.f)
         self._put_first(path)
         return (seen, path) if is_fit else (None, None)
+
+    def _shares_state(self, seen: Observation) -> bool:
+        """Whether this recording reads what a path stores, or would be such a path itself."""
+        new, is_kept = seen.footprint, seen.assumptions is not None
+        others = (path.footprint for path in self.paths)
+        return any(old.feeds(new) or (is_kept and new.feeds(old)) for old in others)
 
     def count_replays(self, count: int) -> None:
         if not self.misses.unpaid:

@@ -245,3 +245,92 @@ def test_an_object_in_a_result_is_the_one_of_this_call():
 def test_filling_a_cached_property_leaves_a_recording():
     weight, _ = cached_property()
     assert rd.GradientTape(lambda x: weight() * (x @ x), X).stats.instructions
+
+
+def test_preparing_gets_past_the_call_that_fills_a_cache():
+    cache = {}
+
+    def f(x):
+        if "data" not in cache:
+            cache["data"] = np.ones(2)
+        return cache["data"] @ x
+
+    assert rd.GradientTape(f, 2, compile=False).prepare(X).stats.instructions
+
+
+def test_compiled_code_draws_at_each_call():
+    numba = pytest.importorskip("numba")
+    draw = numba.njit(lambda: np.random.random())
+    tape = rd.GradientTape(lambda x: draw() * x[0], X)
+    assert len({tape.gradient(X)[0] for _ in range(4)}) == 4
+
+
+def count_in_an_object(x):
+    model = SimpleNamespace(calls=0)
+
+    @rd.subtape
+    def step(x):
+        model.calls += 1
+        return 2 * x
+
+    def per_call(total):
+        return total / model.calls
+
+    return per_call(step(step(step(x))).sum())
+
+
+def count_in_a_cell(x):
+    calls = 0
+
+    @rd.subtape
+    def step(x):
+        nonlocal calls
+        calls += 1
+        return 2 * x
+
+    return step(step(step(x))).sum() / calls
+
+
+def length_of_a_log(x):
+    log = []
+    step = rd.subtape(lambda x: log.append(1) or 2 * x)
+    return step(step(step(x))).sum() / len(log)
+
+
+@pytest.mark.parametrize("f", [count_in_an_object, count_in_a_cell, length_of_a_log])
+def test_a_caller_reads_what_a_subtape_counts(record, f):
+    close(rd.gradient(f, X), [8 / 3] * 2)
+    close(record(f, X).gradient(2 * X), [8 / 3] * 2)
+
+
+def test_a_count_that_no_caller_reads_leaves_a_subtape_recorded_once():
+    model, log = SimpleNamespace(calls=0, rate=2.0), []
+
+    @rd.subtape
+    def step(x):
+        model.calls += 1
+        log.append(1)
+        return model.rate * x
+
+    close(rd.gradient(lambda x: model.rate * step(step(step(x))).sum(), X), [16, 16])
+    assert model.calls == len(log) == 1
+
+
+@pytest.mark.parametrize("first", [1, -1], ids=["stored first", "read first"])
+@pytest.mark.parametrize("kind", ["attribute", "log"])
+def test_one_path_reads_what_another_stores(record, kind, first):
+    model, log = SimpleNamespace(last=1.0), [1.0]
+
+    def f(x):
+        if x[0] < 0:
+            return (log[-1] if kind == "log" else model.last) * x[1]
+        model.last = x[0]
+        log.append(x[0])
+        return x[1]
+
+    tape = record(f, first * X)
+    with pytest.warns(rd.ReverseDiffWarning, match="reads what another stores"):
+        tape.gradient(-first * X)
+    for scale in (2, 3):
+        tape.gradient(scale * X)
+        close(tape.gradient(-X), [0, scale])

@@ -3,6 +3,7 @@
 from reversediff.recording.assumptions.claims import Assumptions
 from reversediff.recording.assumptions.copies import NotACopy
 from reversediff.recording.assumptions.following import Observer
+from reversediff.recording.assumptions.footprints import Footprint
 from reversediff.recording.assumptions.snapshots import Snapshot
 
-__all__ = ["Assumptions", "NotACopy", "Observer", "Snapshot"]
+__all__ = ["Assumptions", "Footprint", "NotACopy", "Observer", "Snapshot"]

@@ -35,7 +35,7 @@ _ARITHMETIC = frozenset(map(id, (float, int, min, max, *filter(callable, vars(ma
 
 # These pass objects on or display them, and run nothing but their implicit methods.
 _ITERATING = range, zip, enumerate, reversed, list, tuple, dict, iter, next, itertools.chain
-_ASKING = len, sum, any, all, abs, isinstance, issubclass, type, super, callable, print, partial
+_ASKING = len, sum, any, all, abs, type, super, callable, print, partial
 _PASSING = frozenset(map(id, _ITERATING + _ASKING))
 # And these follow a function that they are given.
 _CALLING_BACK = frozenset(
@@ -58,6 +58,10 @@ def note_call(watcher: Watcher, callee: Any, args: Sequence[Any], kwargs: dict[s
         else:
             callee, args, kwargs = callee.func, (*callee.args, *args), callee.keywords | kwargs
     arguments = (*args, *kwargs.values()) if kwargs else args
+    if (callee is isinstance or callee is issubclass) and len(args) == 2:
+        return watcher.classified(*args)
+    if callee is type and len(args) == 3:
+        return watcher.reads.rule_out("makes a class, which may run code that is not followed")
     if is_followed(callee) or (id(callee) in _PASSING and (callee is not iter or len(args) < 2)):
         return None
     if id(callee) in _PHYSICAL:

@@ -30,6 +30,7 @@ VOCABULARY: dict[str, Any] = {
     "asarray": np.asarray,
     "attributes_of": attributes_of,
     "class_attribute": class_attribute,
+    "decimal_settings": operator.attrgetter("prec", "rounding", "Emin", "Emax", "clamp"),
     "is_": operator.is_,
     "parts_of": parts_of,
     "quickly_same": lambda value, copy: False,

@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, MappingView, Sequence
 from contextvars import ContextVar
+from decimal import Decimal
 from functools import cache, partial
 from itertools import chain
 from operator import is_
@@ -25,6 +26,9 @@ CACHED = type(cache(len))
 _DEEPEST = 20
 _MANY = 8
 
+# A Decimal must be met by itself, since it brings in the context.
+_PLAIN = SCALAR_TYPES - {Decimal}
+
 
 class NotData(Exception):
     """It holds an object that a copy cannot stand for."""
@@ -33,7 +37,7 @@ class NotData(Exception):
 def copy_of_data(value: Any, is_excluded: Callable[[Any], bool], depth: int = 0) -> Any:
     """A deep copy of lists, tuples and dicts of numbers, strings and arrays."""
     kind = type(value)
-    if kind in SCALAR_TYPES:
+    if kind in _PLAIN:
         return value
     if depth > _DEEPEST or (depth and is_excluded(value)):
         raise NotData
@@ -44,7 +48,7 @@ def copy_of_data(value: Any, is_excluded: Callable[[Any], bool], depth: int = 0)
         return dict(zip(value, items, strict=True))
     if kind is not list and kind is not tuple:
         raise NotData
-    if SCALAR_TYPES.issuperset(map(type, value)):
+    if _PLAIN.issuperset(map(type, value)):
         return value[:]
     return kind([copy_of_data(item, is_excluded, depth + 1) for item in value])
 
@@ -55,7 +59,10 @@ def same(value: Any, copy: Any) -> bool:
     if value is copy or type(value) is not kind:
         return value is copy
     if kind is np.ndarray:
-        return same_bits(value, copy)
+        # The copy has the same order in memory, but none of the gaps.
+        return same_bits(value, copy) and (
+            value.strides == copy.strides or np.empty_like(value).strides == copy.strides
+        )
     if kind is dict:
         return same([*value, *value.values()], [*copy, *copy.values()])
     if kind is list or kind is tuple:

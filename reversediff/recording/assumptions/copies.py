@@ -21,6 +21,7 @@ from reversediff.tape.columns import Tape
 from reversediff.tape.contents import same_bits
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, snapshot
+from reversediff.tracked.plain import has_derivative, traced_in
 from reversediff.tracked.real import TrackedReal
 
 
@@ -124,6 +125,11 @@ class Copies:
         """Before something that answers otherwise for a copy than for the plain data."""
         if any(x is part for copy in self._found for part, _ in copy.parts for x in values):
             raise NotACopy("looks into how data are stored")
+
+    def looked_up(self, keys: Sequence[Any]) -> None:
+        """Before a call through a cache, which a tracked key would go past."""
+        if self._found and any(not has_derivative(key) for key in traced_in(keys)):
+            raise NotACopy("looks in a cache for data that was taken as an input")
 
     def caught(self, error: BaseException) -> None:
         """The handler may be one that only a copy would lead to. It must run all the same."""

@@ -15,7 +15,7 @@ from reversediff.recording.assumptions.slots import Use
 from reversediff.recording.assumptions.walks import INERT
 from reversediff.recording.assumptions.watcher import Watcher
 from reversediff.recording.interception.following import Home, home_of
-from reversediff.recording.interception.operators import AttributeDetour, Detour
+from reversediff.recording.interception.operators import AttributeDetour, Detour, class_attribute
 from reversediff.recording.leftovers import note_stored
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import current_tape
@@ -108,6 +108,8 @@ def set_attribute(owner: Any, name: str | None) -> None:
 
 def set_item(container: Any, key: Any) -> None:
     if type(container) is not TrackedArray:
+        if type(key) not in _DATA and isinstance(container, dict):
+            hashed(key)
         for watcher in watchers():
             watcher.wrote_item(container, key)
 
@@ -125,6 +127,23 @@ def examined(*values: Any) -> None:
                 watcher.walks.assume(value, Depth.WHOLE)
 
 
+def hashed(*keys: Any) -> None:
+    """These are about to go into a set or a dict."""
+    for key in keys:
+        if type(key) not in _DATA and class_attribute(type(key), "__hash__") is not object.__hash__:
+            examined(key)
+
+
+def class_builder(build: Callable[..., Any]) -> Callable[..., Any]:
+    def build_class(*args: Any, **kwargs: Any) -> Any:
+        kind = build(*args, **kwargs)
+        for watcher in watchers() if isinstance(kind, type) else ():
+            watcher.defined(kind)
+        return kind
+
+    return build_class
+
+
 def deleted(holder: Any) -> None:
     for watcher in watchers():
         watcher.walks.assume(holder, Depth.WHOLE)
@@ -138,16 +157,15 @@ def compared(a: Any, b: Any) -> None:
 
 def caught(error: BaseException) -> None:
     for watcher in watchers():
-        watcher.copies.caught(error)
-    if isinstance(error, NameError):
-        for watcher in watchers():
-            watcher.reads.rule_out("looks for a variable that is not defined")
+        watcher.caught(error)
 
 
 def inspected(value: Any) -> None:
     """Before an attribute that tells how an array lies in memory."""
     for watcher in watchers():
         watcher.copies.inspected(value)
+        if type(value) is np.ndarray and id(value) in watcher.reads.known:
+            watcher.reads.setting(value, "{0}.strides")
 
 
 def inherited(kind: Any, owner: Any, name: str) -> None:

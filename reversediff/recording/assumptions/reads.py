@@ -5,6 +5,7 @@ gives it a place, and a test of what lies there. How much more is assumed of tha
 on what may go on to read it: see `Depth`.
 """
 
+import decimal
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum, IntEnum, auto
@@ -20,7 +21,13 @@ from reversediff.recording.assumptions.claims import (
     as_input,
     evaluate,
 )
-from reversediff.recording.assumptions.sorts import IDENTIFIED, Sort, sort_of
+from reversediff.recording.assumptions.sorts import (
+    IDENTIFIED,
+    SPECIAL_METHODS,
+    Sort,
+    is_editable,
+    sort_of,
+)
 from reversediff.recording.structures.atoms import atom_key
 from reversediff.recording.structures.containers import opened
 from reversediff.recording.structures.reach import held_by
@@ -30,7 +37,11 @@ from reversediff.sites import Site, user_site
 # Past this, testing the assumptions would cost about as much as calling the function.
 _MOST_STEPS = 200_000
 
+# The key of a slot that stands for any item of a list that is counted from its end.
+FROM_THE_END = object()
+
 _KEPT_APART = IDENTIFIED | {Sort.INSTANCE}
+_OF_DECIMALS = frozenset(map(id, (decimal, decimal.Decimal, decimal.getcontext)))
 
 
 class Depth(IntEnum):
@@ -77,6 +88,7 @@ class Reads:
         known: By id. An object that is not here was made during the call, or has not been read.
         fresh: The ids of the functions and cells that were made during the call.
         slots: By the holder's id and the key.
+        rewritten: Those that were read before they were written.
         parts: Arrays, each with the steps that compare one part of it.
         obstacle: Where and why no test could stand for what the function read.
     """
@@ -86,6 +98,7 @@ class Reads:
         self.known: dict[int, Known] = {}
         self.fresh: set[int] = set()
         self.slots: dict[tuple[int, Hashable], State] = {}
+        self.rewritten: set[tuple[int, Hashable]] = set()
         self.parts: list[tuple[Known, range]] = []
         self.obstacle: tuple[Site, str] | None = None
         self.pins = pins
@@ -122,6 +135,8 @@ class Reads:
 
     def meet(self, place: Place, value: Any) -> None:
         """Assume what sort of thing lies at a new place."""
+        if type(value) is decimal.Decimal or id(value) in _OF_DECIMALS:
+            self.decimal_context()
         if atom_key(value) is not None:
             self.test(place, "{0} is {1} or same_atom({0}, {1})", value)
         elif (known := self.known.get(id(value))) is not None:
@@ -178,6 +193,26 @@ class Reads:
             self.slots[slot] = State.READ
             self.test(holder.place, test, key if name is None else name)
 
+    def setting(self, value: Any, expression: str) -> None:
+        """Assume what an expression in an object comes to, for state that lies in no slot."""
+        known = self.known.get(id(value)) or self.root(value)
+        if (id(value), expression) not in self.slots:
+            self.absent(known, expression, expression + " == {1}", evaluate(expression, value))
+
+    def decimal_context(self) -> None:
+        self.setting(decimal, "decimal_settings({0}.getcontext())")
+
+    def no_new_methods(self, kind: type) -> None:
+        """Python looks for special methods by itself, so no hook sees that there are none."""
+        if (id(kind), SPECIAL_METHODS) not in self.slots:
+            for base in filter(is_editable, kind.__mro__):
+                test, absent = (
+                    "{1}.isdisjoint({0}.__dict__)",
+                    SPECIAL_METHODS.difference(vars(base)),
+                )
+                self.absent(self.root(base), SPECIAL_METHODS, test, absent)
+            self.slots[id(kind), SPECIAL_METHODS] = State.READ
+
     def told_apart(self, a: Any, b: Any) -> None:
         """Before `a is b`. That two places hold one object was assumed when it was met again."""
         first, second = self.known.get(id(a)), self.known.get(id(b))
@@ -188,7 +223,9 @@ class Reads:
     def wrote(self, holder: Any, key: Hashable) -> None:
         if (known := self.known.get(id(holder))) is not None:
             known.is_changed = True
-            if self.slots.get(slot := (id(holder), key)) is not State.ADDED:
+            if (state := self.slots.get(slot := (id(holder), key))) is State.READ:
+                self.rewritten.add(slot)
+            if state is not State.ADDED:
                 self.slots[slot] = State.WRITTEN
 
     def input(self, place: Place, value: Any) -> tuple[Sequence[Any], Structure] | None:

@@ -54,6 +54,11 @@ class WatchingRewriter(Rewriter):
             yield from self.notify(hooks.deleted, 1 + (name == "DELETE_SUBSCR"))
         elif name in ("COMPARE_OP", "CONTAINS_OP"):
             yield from self.notify(hooks.examined, 1, 2)
+        elif name in ("SET_ADD", "SET_UPDATE", "MAP_ADD"):
+            yield from self.notify(hooks.hashed, 1 + (name == "MAP_ADD"))
+        elif name in ("BUILD_SET", "BUILD_MAP") and argument:
+            step = 1 + (name == "BUILD_MAP")
+            yield from self.notify(hooks.hashed, *range(step, step * argument + 1, step))
         elif name == "MATCH_CLASS":
             yield from self.notify(hooks.examined, 3)
         elif name in _FORMATTING:
@@ -94,6 +99,8 @@ class WatchingRewriter(Rewriter):
             hook = hooks.variable if name == "LOAD_GLOBAL" else hooks.named
             constants = attribute_name(argument), self.use_of(position)
             yield from self.substitute(hook, 1, constants=constants)
+        elif name == "LOAD_BUILD_CLASS":
+            yield from self.substitute(hooks.class_builder, 1)
         elif name == "IMPORT_NAME":
             yield from self.notify(hooks.found_module, 1)
         elif name in _LOADING_CELLS and type(argument) is FreeVar:

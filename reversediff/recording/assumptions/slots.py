@@ -14,6 +14,7 @@ from reversediff.recording.assumptions.claims import Place
 from reversediff.recording.assumptions.copies import Copies
 from reversediff.recording.assumptions.outside import Draws
 from reversediff.recording.assumptions.reads import (
+    FROM_THE_END,
     Depth,
     Known,
     Reads,
@@ -38,7 +39,7 @@ _SMALL_ARRAY = 4096
 
 _MAPPINGS = dict, defaultdict, Counter, OrderedDict
 _BUILTINS = frozenset(name for name, x in vars(builtins).items() if sort_of(x) in IDENTIFIED)
-_ABSENT, _FROM_THE_END = object(), object()
+_ABSENT = object()
 
 
 class Use(Enum):
@@ -112,7 +113,7 @@ class Slots:
     def _grow(self, items: list[Any] | deque[Any]) -> None:
         if (known := self.reads.known.get(id(items))) is not None:
             self.undo.keep_length(items)
-            if (id(items), _FROM_THE_END) in self.reads.slots:
+            if (id(items), FROM_THE_END) in self.reads.slots:
                 self.reads.rule_out("appends to a list that it also reads")
             known.is_grown = True
 
@@ -149,7 +150,7 @@ class Slots:
         if sort is Sort.SEQUENCE and type(key) is int and -len(container) <= key < len(container):
             is_direct, slot = not known.is_grown, key
             if key < 0:
-                self.reads.slots[id(container), _FROM_THE_END] = State.READ
+                self.reads.slots[id(container), FROM_THE_END] = State.READ
             if key < 0 and (known.is_changed or known.depth is not Depth.TYPE):
                 # It may be a slot that is known by its index from the front.
                 self.reads.absent(known, len, "len({0}) == {1}", len(container))

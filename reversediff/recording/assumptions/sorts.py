@@ -7,6 +7,7 @@ import operator
 import sys
 import sysconfig
 import threading
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cached_property
 from types import (
@@ -50,6 +51,7 @@ class Sort(Enum):
 
 # These are known by their identity, and the others by their type and contents.
 IDENTIFIED = frozenset({Sort.FUNCTION, Sort.NAMESPACE, Sort.TRACKED, Sort.OURS, Sort.FIXED})
+CONTAINERS = frozenset({Sort.SEQUENCE, Sort.DICT, Sort.OPAQUE})
 
 _EXACT: dict[type, Sort] = {
     FunctionType: Sort.FUNCTION,
@@ -83,6 +85,14 @@ IMPLICIT_METHODS = frozenset(
         *("array_interface", "buffer"),
     )
 )
+
+# Code that has an object may run these without naming them. In watched code, hooks see that.
+UNNAMED_METHODS = tuple(
+    f"__{name}__"
+    for name in ("call", "getattr", "getattribute", "setattr", "setitem", "eq", "hash", "str")
+)
+CONSTRUCTORS = "__new__", "__init__"
+SPECIAL_METHODS = IMPLICIT_METHODS.union(UNNAMED_METHODS, CONSTRUCTORS)
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -127,6 +137,15 @@ def _sort_of_instances(kind: type) -> Sort:
 
 def is_jitted(value: Any) -> bool:
     return str(type(value).__module__).startswith("numba.") and hasattr(value, "py_func")
+
+
+def jitted_names(jitted: Any, seen: set[int]) -> Iterator[set[str]]:
+    """Those in a function that numba compiles, and in the others that it calls."""
+    seen.add(id(jitted))
+    yield (names := names_in(jitted.py_func.__code__))
+    for value in map(jitted.py_func.__globals__.get, names):
+        if is_jitted(value) and id(value) not in seen:
+            yield from jitted_names(value, seen)
 
 
 def is_python_class(kind: type) -> bool:

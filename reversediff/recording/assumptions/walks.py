@@ -42,13 +42,16 @@ from reversediff.recording.assumptions.outside import (
 )
 from reversediff.recording.assumptions.reads import Depth, Known, Reads, attribute_step
 from reversediff.recording.assumptions.sorts import (
+    CONSTRUCTORS,
     IMPLICIT_METHODS,
+    UNNAMED_METHODS,
     Sort,
     globals_in,
     has_implicit_methods,
     is_editable,
     is_jitted,
     is_only_attributes,
+    jitted_names,
     names_in,
     sort_of,
 )
@@ -76,12 +79,6 @@ _MOST_WHOLE = 2000
 _REFLECTIVE = frozenset(
     {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "eval", "format"}
 )
-# Code that has an object may run these without naming them. In watched code, hooks see that.
-_UNNAMED = tuple(
-    f"__{name}__"
-    for name in ("call", "getattr", "getattribute", "setattr", "setitem", "eq", "hash", "str")
-)
-_CONSTRUCTING = "__new__", "__init__"
 
 
 class Walks:
@@ -102,6 +99,7 @@ class Walks:
         self._exposed: dict[Known, Depth] = {}
         self._read_code: set[Any] = set()
         self._caches: list[Known] = []
+        self._libraries: list[ModuleType] = []
         self._whole_count = 0
         self.lent: set[CodeType] = set()
 
@@ -145,6 +143,8 @@ class Walks:
                     self._reads.slot(known, name, vars(holder)[name], "{0}.__dict__[{1}]", name)
                     self._later([vars(holder)[name]], Depth.DATA)
         self.assume(None, Depth.DATA)
+        for module in self._libraries if self.gives_up else ():
+            self._library(module)
         reads, is_reflective = self._reads, not _REFLECTIVE.isdisjoint(self._names)
         for known, depth in self._exposed.items():
             holder = known.get()
@@ -157,6 +157,17 @@ class Walks:
             names = self._names if isinstance(holder, type) else self._names - IMPLICIT_METHODS
             if absent := frozenset(names - present):
                 reads.test(known.place, f"{fields}.keys().isdisjoint({{1}})", absent)
+
+    def _library(self, module: ModuleType) -> None:
+        """What an installed module defines is taken on trust, but it may be patched."""
+        variables = vars(module)
+        for name in (self._names - IMPLICIT_METHODS) & variables.keys():
+            value = variables[name]
+            self._reads.slot(self._reads.root(variables), name, value, "{0}[{1}]", name)
+            if type(value) is FunctionType and is_editable(value):
+                self.assume(value, Depth.NAMED)
+            elif type(value) is ModuleType and value not in self._libraries:
+                self._libraries.append(value)
 
     def _later(self, values: Iterable[Any], depth: Depth) -> None:
         self._pending += [(value, depth) for value in values if type(value) not in INERT]
@@ -271,7 +282,7 @@ class Walks:
             self._reads.rule_out("may read from an open file")
         elif (generator := attributes_of(value).get("_random_state")) is not None:
             self._draws.watch(generator)  # A family of distributions has its own.
-        elif is_jitted(value) and any("random" in names for names in _jitted_names(value, set())):
+        elif is_jitted(value) and any("random" in names for names in jitted_names(value, set())):
             self._reads.rule_out("calls compiled code that may draw random numbers")
 
     def _opaque(self, known: Known, value: Any, is_new: bool) -> None:
@@ -300,11 +311,12 @@ class Walks:
             self._child(known, "attributes_of({0})", depth)
             self._class(kind, Depth.NAMED)
         if kind in (operator.attrgetter, operator.methodcaller):
-            self._add_names({"attrgetter"})
+            self.add_names({"attrgetter"})
         return None
 
     def _instance(self, known: Known, value: Any, is_new: bool) -> None:
         kind = type(value)
+        self._reads.no_new_methods(kind)
         if known.depth is Depth.DATA:
             if has_implicit_methods(kind):
                 self._open(known, Depth.NAMED)
@@ -325,7 +337,7 @@ class Walks:
         self._expose(known, depth)
 
     def _unnamed(self, kind: type) -> None:
-        for name in _UNNAMED:
+        for name in UNNAMED_METHODS:
             if is_users(method := class_attribute(kind, name)):
                 self._reads.slot(self._reads.root(kind), name, method, "{0}." + name)
                 self._later([method], Depth.NAMED)
@@ -339,10 +351,12 @@ class Walks:
             self._class(value, known.depth)
             self._class(type(value), Depth.NAMED)
             self._unnamed(value)
-            constructors = [class_attribute(value, name) for name in _CONSTRUCTING]
+            constructors = [class_attribute(value, name) for name in CONSTRUCTORS]
             self._later(constructors if is_editable(value) else (), Depth.NAMED)
         elif is_editable(value):
             self._expose(known, known.depth)
+        else:
+            self._libraries.append(value)
 
     def _class(self, kind: type, depth: Depth) -> None:
         for base in filter(is_editable, kind.__mro__):
@@ -359,7 +373,7 @@ class Walks:
         is_all = names is None or not _REFLECTIVE.isdisjoint(names)
         for name, value in fields.items():
             is_special = not is_instance and name.startswith("__")
-            is_special &= not is_users(value) or name in (*_CONSTRUCTING, "__post_init__")
+            is_special &= not is_users(value) or name in (*CONSTRUCTORS, "__post_init__")
             if name in (names or self._names) or (is_all and not is_special):
                 if is_instance:
                     reads.slot(known, name, value, *attribute_step(name))
@@ -425,9 +439,9 @@ class Walks:
         package = variables.get("__package__")
         modules = [sys.modules.get(x) for name in names for x in (name, f"{package}.{name}")]
         self._later([x for x in modules if type(x) is ModuleType and is_editable(x)], Depth.NAMED)
-        self._add_names(names)
+        self.add_names(names)
 
-    def _add_names(self, names: set[str]) -> None:
+    def add_names(self, names: set[str]) -> None:
         if new := names - self._names:
             self._names |= new
             for known in list(self._exposed):
@@ -461,15 +475,6 @@ def _test_of_keys(keys: list[Any]) -> tuple[str, list[Any]]:
 
 def _is_numeric(value: Any) -> bool:
     return type(value) in INERT or type(value) in (TrackedArray, np.ndarray)
-
-
-def _jitted_names(jitted: Any, seen: set[int]) -> Iterator[set[str]]:
-    """Those in a function that numba compiles, and in the others that it calls."""
-    seen.add(id(jitted))
-    yield (names := names_in(jitted.py_func.__code__))
-    for value in map(jitted.py_func.__globals__.get, names):
-        if is_jitted(value) and id(value) not in seen:
-            yield from _jitted_names(value, seen)
 
 
 def _own_bases(kind: type) -> list[type]:

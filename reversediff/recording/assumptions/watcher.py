@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import logging
 import sys
 from collections import deque, namedtuple
 from collections.abc import Collection, Hashable, Sequence
@@ -23,7 +24,14 @@ from reversediff.recording.assumptions.reads import (
 )
 from reversediff.recording.assumptions.routines import Routines
 from reversediff.recording.assumptions.slots import Slots, Use
-from reversediff.recording.assumptions.sorts import Sort, has_implicit_methods, is_editable, sort_of
+from reversediff.recording.assumptions.sorts import (
+    CONSTRUCTORS,
+    Sort,
+    has_implicit_methods,
+    is_editable,
+    sort_of,
+)
+from reversediff.recording.assumptions.tallies import may_be_read
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.operators import class_attribute, is_users
 from reversediff.recording.structures.atoms import atom_key
@@ -34,6 +42,9 @@ from reversediff.tracked.param import Param
 
 _OF_THE_LAYOUT = frozenset({"shape", "ndim", "size", "dtype"})
 _GROWING = frozenset({"append", "extend", "appendleft"})
+_OF_THE_LEVEL = frozenset({"isEnabledFor", "getEffectiveLevel", "level", "disabled"})
+_LEVEL = "({0}.getEffectiveLevel(), {0}.level, {0}.disabled, {0}.manager.disable)"
+_CHECKS = "__instancecheck__", "__subclasscheck__"
 _ABSENT = object()
 _TUPLE_FIELD = type(vars(namedtuple("A", "a"))["a"])
 _PLAIN_DESCRIPTORS = MemberDescriptorType, classmethod, staticmethod, _TUPLE_FIELD
@@ -87,6 +98,8 @@ class Watcher(Slots):
             reads.rule_out("draws random numbers")
         if reads.pins and State.WRITTEN in reads.slots.values():
             reads.rule_out("sets something that its caller may read")
+        if reads.pins and reads.obstacle is None and may_be_read(reads, self.entered):
+            reads.rule_out("keeps a count or a log that its caller may read")
         if reads.obstacle is None:
             failed, inputs = (assumptions := reads.finish()).changes(self._objects)
             if not failed and all(id(value) in self._taken for value in inputs):
@@ -104,6 +117,8 @@ class Watcher(Slots):
         reads = self.reads
         if isinstance(owner, ModuleType):
             return self._of_module(owner, name, use)
+        if name in _OF_THE_LEVEL and isinstance(owner, logging.Logger | logging.LoggerAdapter):
+            return reads.setting(getattr(owner, "logger", owner), _LEVEL)
         known = reads.known.get(id(owner))
         sort = known.sort if known else sort_of(owner)
         if sort is Sort.NAMESPACE:
@@ -214,7 +229,7 @@ class Watcher(Slots):
         if found is not None:
             holder = self.reads.root(type(owner))
             self.reads.slot(holder, name, found, "class_attribute({0}, {1})", name)
-        if type(found) is property and is_users(found.fget):
+        if type(found) is property and is_users(found.fget or found.fset):
             return
         if found is not None or hasattr(type(owner), "__getattr__"):
             self.walks.assume(getattr(found, "func", found), Depth.WHOLE)
@@ -277,6 +292,40 @@ class Watcher(Slots):
             self._defaults[id(function)] = defaults
         return defaults
 
+    @property
+    def entered(self) -> list[FunctionType]:
+        """The functions that predate the call and have run."""
+        return [self.reads.known[key].get() for key in self._defaults]
+
+    def caught(self, error: BaseException) -> None:
+        self.copies.caught(error)
+        if isinstance(error, NameError):
+            self.reads.rule_out("looks for a variable that is not defined")
+        # A call may have failed for want of a default.
+        for function in self.entered if isinstance(error, TypeError) else ():
+            self.reads.setting(function, "({0}.__defaults__ is None, {0}.__kwdefaults__ is None)")
+
+    def defined(self, kind: type) -> None:
+        """After a class statement, in which Python may have called the user's code by itself."""
+        hooks = [vars(base).get("__init_subclass__") for base in kind.__mro__[1:]]
+        hooks += [class_attribute(type(x), "__set_name__") for x in vars(kind).values()]
+        hooks += [class_attribute(type(kind), name) for name in CONSTRUCTORS]
+        functions = [getattr(hook, "__func__", hook) for hook in hooks]
+        if any(type(x) is FunctionType and is_editable(x) for x in functions):
+            self.reads.rule_out("defines a class, and so runs code that is not followed")
+
+    def classified(self, value: Any, kinds: Any) -> None:
+        """Before `isinstance` or `issubclass`, which a protocol or a metaclass may answer."""
+        if type(kinds) is type:
+            return
+        for kind in kinds if type(kinds) is tuple else getattr(kinds, "__args__", [kinds]):
+            checks = [x for name in _CHECKS if is_users(x := class_attribute(type(kind), name))]
+            if type(kind) is tuple:
+                self.classified(value, kind)
+            elif checks or getattr(kind, "_is_protocol", False):
+                for part in (value, kind, *checks):
+                    self.walks.assume(part, Depth.WHOLE)
+
     def unbound(self, bound: functools.partial[Any]) -> tuple[Any, ...]:
         """The parts of a partial that is about to be called."""
         holder = self.reads.root(bound)
@@ -292,6 +341,7 @@ class Watcher(Slots):
         self.special_method(type(kind), "__call__")
         self.special_method(kind, "__new__")
         self.special_method(kind, "__init__")
+        self.reads.no_new_methods(kind)
         if has_implicit_methods(kind):
             self.walks.assume_class(kind, Depth.NAMED)
             for value in arguments:
@@ -324,7 +374,7 @@ class Watcher(Slots):
 
     def cached_call(self, cached: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """What `functools.cache` gives is data like any other, which its key finds again."""
-        given = [*args, *kwargs.values()]
+        self.copies.looked_up(given := [*args, *kwargs.values()])
         keys = [atom_key(x) or self.reads.known.get(id(x)) for x in given]
         if None in keys:
             for value in (cached.__wrapped__, *given):

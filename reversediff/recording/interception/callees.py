@@ -7,6 +7,7 @@ patched, and outside a recording every hook hands back what it was given.
 
 import functools
 from functools import partial
+from queue import Queue
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -45,6 +46,7 @@ from reversediff.recording.interception.operators import class_attribute, is_use
 from reversediff.recording.interception.searches import call_search, is_search
 from reversediff.recording.interception.stand_ins import Function, call_vectorized, stand_ins
 from reversediff.recording.interception.workers import with_marked_workers
+from reversediff.recording.leftovers import WHOLE, note_stored
 from reversediff.tape.columns import Tape
 from reversediff.tracked.base import current_tape
 from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked
@@ -108,6 +110,8 @@ def _decorates_users_function(function: FunctionType) -> bool:
 
 
 def _for_method(method: MethodType) -> Function:
+    if issubclass(type(owner := method.__self__), Queue):
+        note_stored(getattr(owner, "queue", None), WHOLE, method)
     function = intercepted(method.__func__)
     return method if function is method.__func__ else MethodType(function, method.__self__)
 
@@ -122,6 +126,8 @@ def _for_builtin(builtin: BuiltinFunctionType) -> Function:
         return MethodType(call_ufunc_method, builtin)
     if owner is not None and type(owner) is not ModuleType:
         return builtin
+    if builtin in writes.INSERTING:
+        return partial(writes.insert, builtin)
     is_foreign = builtin.__module__ is not None and home_of(builtin.__module__) is not Home.TOOL
     return (
         partial(call_library, None, builtin)

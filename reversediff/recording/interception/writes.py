@@ -4,6 +4,8 @@ A plain array cannot hold a tracked value. Its variable can be given an untracke
 but only if nothing else refers to it, since an alias would go on seeing the old contents.
 """
 
+import bisect
+import heapq
 import operator
 import sys
 from collections import OrderedDict, defaultdict, deque
@@ -37,6 +39,9 @@ _SOLE_REFERENCES = 4 if sys.version_info < (3, 14) else 3
 
 CONTAINERS = frozenset({list, dict, deque, defaultdict, OrderedDict})
 _STORING = frozenset({"update", "setdefault", "insert", "appendleft", "__setitem__"})
+INSERTING = frozenset(
+    {heapq.heappush, heapq.heappushpop, heapq.heapreplace, bisect.insort_left, bisect.insort_right}
+)
 
 _NUMBERS = frozenset({TrackedReal, TrackedArray, float, int, np.float64})
 
@@ -161,6 +166,13 @@ def container_method(method: Any) -> Any:
     elif name in _STORING:
         note_stored(container, WHOLE, method)
     return method
+
+
+def insert(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of `INSERTING`."""
+    if args:
+        note_stored(args[0], WHOLE, function)
+    return function(*args, **kwargs)
 
 
 def set_attribute(follow: Follow, a: Any, name: str, value: Any, /) -> None:

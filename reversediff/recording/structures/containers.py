@@ -36,6 +36,12 @@ def is_dataclass_instance(value: Any) -> bool:
     return hasattr(type(value), "__dataclass_fields__")
 
 
+def kinds_of_keys(value: Any) -> tuple[type, ...]:
+    """What tells apart a dict's keys that are equal, as 1 and True are. Strings need nothing."""
+    is_needed = isinstance(value, dict) and not all(isinstance(key, str) for key in value)
+    return tuple(map(type, value)) if is_needed else ()
+
+
 def opened(value: Any) -> Opened | None:
     kind = type(value)
     if kind is list or kind is tuple:
@@ -106,6 +112,8 @@ def spell_opening(text: FunctionText, name: str, example: Any, parts: Opened) ->
     """Write out `opened` for containers like `example`, and give the names of their items."""
     kind, count = type(example), len(parts.items)
     text.require(f"type({name}) is {text.constant(kind)}")
+    if kinds := kinds_of_keys(example):
+        text.require(f"(*map(type, {name}),) == {text.constant(kinds)}")
     if issubclass(kind, list | tuple):
         return text.unpack(name, count)
     if kind is dict:

@@ -9,7 +9,7 @@ from reversediff.errors import TapeLimitError, at_user_line
 from reversediff.operands.wrappers import adapter_of
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.recording.structures.atoms import atom_key, same_atom
-from reversediff.recording.structures.containers import Opened, opened, spell_opening
+from reversediff.recording.structures.containers import Opened, kinds_of_keys, opened, spell_opening
 from reversediff.recording.structures.generated import FunctionText, as_tuple
 from reversediff.recording.structures.leaves import LeafRule, input_leaf, no_leaf
 from reversediff.tracked.array import TrackedArray
@@ -165,7 +165,8 @@ class Container(Structure):
 
     def __init__(self, value: Any, parts: Opened, children: list[Structure]) -> None:
         self.value, self.parts, self.children = value, parts, children
-        self.key = type(value), parts.names, parts.extras, *[child.key for child in children]
+        own = type(value), parts.names, kinds_of_keys(value), parts.extras
+        self.key = *own, *[child.key for child in children]
 
     def fill(self, supply: Iterator[Value]) -> Any:
         return self.parts.rebuild([child.fill(supply) for child in self.children])
