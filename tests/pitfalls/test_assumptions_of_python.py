@@ -1,5 +1,6 @@
 """What Python and its standard library read by themselves, with no instruction to show it."""
 
+import abc
 import bisect
 import decimal
 import functools
@@ -67,6 +68,12 @@ def protocol():
 
     model = SimpleNamespace()
     return lambda: 1.0 + isinstance(model, (int, Rated)), setting(model, "rate")
+
+
+@case
+def class_that_is_registered():
+    kind, model = abc.ABCMeta("Kind", (), {"__module__": __name__}), SimpleNamespace()
+    return lambda: 1.0 + isinstance(model, kind), lambda _: kind.register(SimpleNamespace)
 
 
 def hashing(display):

@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 import sys
+from abc import ABCMeta
 from collections import deque, namedtuple
 from collections.abc import Collection, Hashable, Sequence
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
@@ -315,7 +316,7 @@ class Watcher(Slots):
             self.reads.rule_out("defines a class, and so runs code that is not followed")
 
     def classified(self, value: Any, kinds: Any) -> None:
-        """Before `isinstance` or `issubclass`, which a protocol or a metaclass may answer."""
+        """Before `isinstance` or `issubclass`, which the class itself may answer."""
         if type(kinds) is type:
             return
         for kind in kinds if type(kinds) is tuple else getattr(kinds, "__args__", [kinds]):
@@ -325,6 +326,11 @@ class Watcher(Slots):
             elif checks or getattr(kind, "_is_protocol", False):
                 for part in (value, kind, *checks):
                     self.walks.assume(part, Depth.WHOLE)
+            elif isinstance(kind, ABCMeta):
+                own = value if isinstance(value, type) else value.__class__
+                if (is_editable(own) or is_editable(kind)) and not issubclass(own, kind):
+                    # It may yet be registered.
+                    self.reads.absent(self.reads.root(own), kind, "not issubclass({0}, {1})")
 
     def unbound(self, bound: functools.partial[Any]) -> tuple[Any, ...]:
         """The parts of a partial that is about to be called."""
