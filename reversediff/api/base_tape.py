@@ -112,7 +112,7 @@ class BaseTape(Inspectable):
             cache.evaluate(call, Request(products.value, is_sparse=self._sparse))
         else:
             seen, path = cache.record(call, self._order)
-            if seen is not None and path is None and cache.obstacle is None:
+            if seen is not None and seen.is_fit and path is None and cache.obstacle is None:
                 cache.record(call, self._order)  # The first call may only have filled a cache.
         if cache.paths and cache.is_replaying:
             if cache.compile is True or cache.compile == "auto":

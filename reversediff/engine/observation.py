@@ -23,6 +23,7 @@ class Observation(NamedTuple):
 
     Attributes:
         assumptions: None if it stands for the call that made it, and no other.
+        is_fit: False if not even its own call may use it, as at a tie.
         obstacle: Then, the line that is to blame and what it does.
         writes: What it leaves in the arrays of `args`, if it writes to any.
     """
@@ -32,6 +33,7 @@ class Observation(NamedTuple):
     obstacle: str
     writes: Writes | None
     footprint: Footprint
+    is_fit: bool = True
 
     def inputs(self, call: Call) -> list[Value]:
         """As a path would give them for the call that was recorded."""

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from reversediff.bounds import current_limits
 from reversediff.derivatives import products
 from reversediff.engine.calls import Call, Function, ResultRule, as_graph
@@ -18,7 +20,7 @@ from reversediff.engine.ties.function import Subject
 from reversediff.engine.ties.guards import order_of
 from reversediff.engine.ties.resolution import judge_ties
 from reversediff.engine.writes import Writes
-from reversediff.errors import warn_user
+from reversediff.errors import ImpureFunctionError, at_user_line, warn_user
 from reversediff.primitives.core import Array, Spec, Value
 from reversediff.recording.assumptions import NotACopy
 from reversediff.tape.numpy_state import raises_float_errors
@@ -109,14 +111,17 @@ class PathCache:
                 self._put_first(path)
                 self.count_replays(1)
                 return outcome
-        return self._after_miss(call, request) or self._eagerly(call, request)
+        return self._after_miss(call, request)
 
-    def _after_miss(self, call: Call, request: Request) -> Outcome | None:
+    def _after_miss(self, call: Call, request: Request) -> Outcome:
         previous, had_obstacle = self._latest_like(call), self.passing_obstacle is not None
         # If `f` would raise here, it does so now.
         seen, path = self.record(call, order_of(request.product), keeps_indices=request.is_sparse)
-        if seen is None:
-            return None
+        if seen is None or not seen.is_fit:
+            again = self._eagerly(call, request)
+            if seen is not None and seen.assumptions is None:
+                _require_same_value(seen, again)
+            return again
         recording, inputs = seen.recording, seen.inputs(call)
         self.misses.missed(is_hopeless=path is None and had_obstacle)
         if path is None:
@@ -137,7 +142,7 @@ class PathCache:
     ) -> tuple[Observation | None, Path | None]:
         """Record `call`, and keep its path if that can serve other calls.
 
-        There is nothing if only an eager call can give derivatives of this order here.
+        The observation is unfit, or None, if only an eager call can give this order of derivative.
         """
         if (previous := self._latest_like(call)) is not None:
             self._variables.learn(previous, call, keeps_indices=keeps_indices)
@@ -155,13 +160,13 @@ class PathCache:
             self._rule_out("The function closes over a value that is tracked by hand.")
         is_fit = not (is_tied or self.obstacle)
         is_fit = is_fit and (seen.writes is None or seen.writes.suits(seen.inputs(call)))
-        self.passing_obstacle = seen.obstacle or None
+        seen, self.passing_obstacle = seen._replace(is_fit=is_fit), seen.obstacle or None
         if self._shares_state(seen):
             self._rule_out(_SHARED_STATE)
             self._warn_once(_SHARED_STATE, "So from now on the function runs at each call.")
-            return seen if is_fit else None, None
+            return seen, None
         if seen.assumptions is None or (previous is not None and not is_fit):
-            return seen if is_fit else None, None
+            return seen, None
         path = Path(
             key=call.key,
             floats=call.floats,
@@ -179,7 +184,7 @@ class PathCache:
         )
         logger.debug("recorded %d instructions of %r", path.instructions, self.f)
         self._put_first(path)
-        return (seen, path) if is_fit else (None, None)
+        return seen, path if is_fit else None
 
     def _shares_state(self, seen: Observation) -> bool:
         """Whether this recording reads what a path stores, or would be such a path itself."""
@@ -246,6 +251,20 @@ class PathCache:
         if not self._has_warned:
             self._has_warned = True
             warn_user(*lines)
+
+
+def _require_same_value(first: Observation, again: Outcome) -> None:
+    """A second run of a function that keeps state stands for the call only if it gives the same."""
+    value = product_of(first.recording, products.value, 0, None)[0]
+    if value.shape != again.outputs[0].shape or not np.allclose(
+        value, again.outputs[0], equal_nan=True
+    ):
+        raise ImpureFunctionError(
+            at_user_line(
+                first.obstacle,
+                "It must run again for its derivative here, and then gives another value.",
+            )
+        )
 
 
 def _replay(path: Path, inputs: Sequence[Value], request: Request) -> Outcome | None:

@@ -14,6 +14,7 @@ import numpy as np
 from reversediff.errors import LostDerivativeError, ReverseDiffError, at_user_line
 from reversediff.operands.operand import Operand
 from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick
+from reversediff.primitives.elementwise import stop_gradient
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.sites import is_library
 from reversediff.tape.columns import Tape
@@ -63,7 +64,7 @@ class Tracked(Operand):
         is_free = current_tape.get() is None and not (
             sealed_level.get() or works_for_recording.get()
         )
-        return peek(self).copy() if is_free else guarded_value(self)
+        return peek(self).copy() if is_free else held_value(self)
 
     @property
     def deriv(self) -> Value:
@@ -271,6 +272,12 @@ def guarded_value(value: Value) -> Value:
             same = same & ((plain != 0) | (np.signbit(recorded) == np.signbit(plain)))
         guard(same, expected=True)
     return plain.copy()
+
+
+def held_value(value: Value) -> Value:
+    """Likewise where the user means to drop the derivative, so that the guard is no tie."""
+    has_slope = is_float(value) and isinstance(snapshot(value), Recorded)
+    return guarded_value(stop_gradient(value) if has_slope else value)
 
 
 def carries_derivative(value: Value) -> bool:

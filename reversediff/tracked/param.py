@@ -23,7 +23,7 @@ from reversediff.tracked.base import (
     Recorded,
     Tracked,
     current_tape,
-    guarded_value,
+    held_value,
     is_foreign_ufunc,
     present,
     sealed_level,
@@ -65,7 +65,7 @@ class Param(Tracked):
             return current
         if is_foreign_ufunc(sys._getframe(1)):
             raise AttributeError("value")
-        return guarded_value(current)
+        return held_value(current)
 
     @value.setter
     def value(self, value: Any) -> None:

@@ -334,3 +334,34 @@ def test_one_path_reads_what_another_stores(record, kind, first):
     for scale in (2, 3):
         tape.gradient(scale * X)
         close(tape.gradient(-X), [0, scale])
+
+
+def test_taking_a_plain_value_runs_the_function_once(record):
+    last = np.array([0.7, 1.3])
+
+    def f(x):
+        before = last.copy()
+        last[:] = rd.value(x)
+        return before @ x
+
+    tape = record(f, np.ones(2))
+    for step in range(2, 5):
+        assert list(tape.gradient(np.full(2, float(step)))) == [step - 1] * 2
+
+
+@pytest.mark.parametrize("arm", [lambda x: x[1], lambda x: 5.0 + x[1]])
+def test_state_at_a_tie_is_that_of_the_call(record, arm):
+    state = {"scale": 1.0}
+
+    def f(x):
+        state["scale"] *= 1 + 1e-3
+        return state["scale"] * (arm(x) if x[0] == 0 else np.abs(x[0]) + x[1])
+
+    tape = record(f, np.ones(2))
+    expected = state["scale"] * (1 + 1e-3)
+    try:
+        gradient = tape.gradient(np.array([0.0, 1.0]))
+    except rd.ReverseDiffError as error:
+        assert "test_assumptions_of_state.py" in str(error)
+    else:
+        assert gradient[1] == expected
