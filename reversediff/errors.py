@@ -23,7 +23,7 @@ class MissingRuleError(ReverseDiffError):
 
 
 class ImpureFunctionError(ReverseDiffError):
-    """A replay failed `verify=True`, or the workers of a ShardedTape would repeat random draws."""
+    """A replay or a second run cannot stand for the function, as when `verify=True` fails."""
 
 
 class PathChangedError(ReverseDiffError):

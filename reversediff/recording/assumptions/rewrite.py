@@ -165,4 +165,7 @@ class WatchingRewriter(Rewriter):
 
 
 def _spelt(item: Any) -> tuple[str, str]:
-    return (item.name, attribute_name(item.arg)) if isinstance(item, Instr) else ("", "")
+    if not isinstance(item, Instr):
+        return "", ""
+    # A constant may be a tuple too, and is no name.
+    return item.name, "" if item.name == "LOAD_CONST" else attribute_name(item.arg)
