@@ -179,3 +179,11 @@ def test_einsum_diagonal_can_be_written_through():
 @pytest.mark.parametrize("function", [np.unique_counts, np.unique_inverse, np.unique_all])
 def test_the_unique_functions_keep_each_nan_apart(function):
     assert_like_numpy(lambda v: list(function(v * [1, np.nan, np.nan, 1])), VECTOR)
+
+
+def test_no_index_is_checked_in_taking_from_no_rows():
+    def f(x):
+        assert np.take(x[:0, None] + x[:0], 0, axis=1).shape == (0,)
+        return x[0]
+
+    assert_close(rd.gradient(f, VECTOR), [1, 0, 0, 0])

@@ -86,10 +86,11 @@ class Program(NamedTuple):
         return np.imag(self.function(complex)(x + 1e-100j * direction.astype(float))) * 1e100
 
     def nudged(self, amount):
-        """The same program, as if it rounded the argument of each sine differently."""
-        return self._replace(
-            source=self.source.replace("np.sin(", f"np.sin({amount} + {1 + amount} * ")
-        )
+        """The same program, as if it rounded the argument of each sine and cosine differently."""
+        source = self.source
+        for call in ("np.sin(", "np.cos("):
+            source = source.replace(call, f"{call}{amount} + {1 + amount} * ")
+        return self._replace(source=source)
 
     def __repr__(self):
         return f"{self.size} of {self.dtype.__name__}:\n{self.source}"

@@ -63,6 +63,9 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
 @implements(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Value:
     a, axis = with_axis(a, axis)
+    if 0 in a.shape[:axis]:
+        # With no row to take from, NumPy checks no index.
+        return a.reshape(np.take(np.empty(a.shape), np.zeros(np.shape(indices), int), axis).shape)
     return fresh(index(a, along(axis, within(indices, a.shape[axis], mode))))
 
 
