@@ -98,4 +98,5 @@ def without_markers(graph: Graph) -> Graph:
     if not any(x is marker or isinstance(x, Composite) for x in primitives):
         return graph
     with np.errstate(all="ignore"):
-        return graph.rebuilt(throughout(visit))
+        # A formula may use other Composites.
+        return without_markers(graph.rebuilt(throughout(visit)))
