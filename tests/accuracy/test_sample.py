@@ -16,9 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 # Compiling is slow, so fewer rows draw it.
 SHARES = {"numpy": 12, "kernels": 3, "nested": 4, "compiled": 1}
 
-# Where the sample meets a shortfall that docs/numerics.md lists.
-SHORTFALLS = {("poisson.logcdf", (1e6, 1.01e6), (1, 1), "within 1e-6")}
-
 
 @pytest.mark.parametrize("name", ROWS)
 def test_a_row_agrees_with_mpmath(name):
@@ -26,7 +23,7 @@ def test_a_row_agrees_with_mpmath(name):
     points = usable_points(ROWS[name], most=2)
     assert points
     misses = misses_at(ROWS[name], points, WAYS[way])
-    assert {(name, x.point, x.entry, x.kind) for x in misses if not x.is_negligible} <= SHORTFALLS
+    assert not [x for x in misses if not x.is_negligible]
 
 
 def test_every_elementwise_rule_has_a_row():

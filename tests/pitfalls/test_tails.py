@@ -210,3 +210,51 @@ def test_a_nested_derivative_beside_a_pole_uses_the_rules_and_not_their_formulas
     step = special.psi(z + m) - special.psi(z)
     mixed = special.poch(z, m) * (step * special.psi(z + m) + special.polygamma(1, z + m))
     np.testing.assert_allclose(rd.gradient(lambda p: rd.gradient(f, p)[0], arr([z, m])), [2, mixed])
+
+
+# The logarithm of a tail, a point far out, and its first three derivatives there.
+FAR_TAILS = {
+    # 3 log(x) - log(6), to within x.
+    "gamma, below": (lambda x: stats.gamma.logcdf(x, 3), 1e-100, (3e100, -3e200, 6e300)),
+    # log(1 + x) - x
+    "gamma, above": (lambda x: stats.gamma.logsf(x, 2), 600, (1 / 601 - 1, -(601**-2), None)),
+    "poisson": (lambda x: stats.poisson.logcdf(1, x), 600, (1 / 601 - 1, -(601**-2), None)),
+    # 2 log(x) + log(3 - 2 x)
+    "beta": (lambda x: stats.beta.logcdf(x, 2, 2), 1e-100, (2e100, -2e200, 4e300)),
+    "binomial": (lambda x: stats.binom.logsf(2, 46, x), 1e-100, (3e100, -3e200, 6e300)),
+    # A constant less 7 log(x), to within 1 / x².
+    "Student": (lambda x: stats.t.logsf(x, 7), 1e40, (-7e-40, 7e-80, -14e-120)),
+    "Student, below": (lambda x: stats.t.logcdf(-x, 7), 1e40, (-7e-40, 7e-80, -14e-120)),
+}
+
+
+@pytest.mark.parametrize("name", FAR_TAILS)
+def test_the_logarithm_of_a_far_tail_has_its_higher_derivatives(name, record):
+    f, x, (first, second, third) = FAR_TAILS[name]
+    tape = record(f, 0.4, rd.HessianTape)
+    np.testing.assert_allclose([tape.gradient(x), tape.hessian(x)], [first, second], 1e-9)
+    if third:
+        np.testing.assert_allclose(record(rd.grad(f), 0.4, rd.HessianTape).hessian(x), third, 1e-9)
+
+
+def test_the_logarithm_of_a_far_tail_has_its_derivatives_in_the_shape(record):
+    def f(p):
+        return stats.gamma.logcdf(*p)  # a log(x) - gammaln(a + 1), to within x
+
+    found = record(f, arr([1, 2]), rd.HessianTape).hessian(arr([1e-100, 3]))
+    np.testing.assert_allclose(found, [[-3e200, 1e100], [1e100, -special.polygamma(1, 4)]], 1e-12)
+
+
+def test_the_far_tail_of_an_extreme_value(record):
+    def f(p):
+        return stats.genextreme.logsf(*p)  # log(1 - c x) / c, to within exp(-x)
+
+    found = record(f, arr([1, 0.1]), rd.HessianTape).hessian(arr([700, 0]))
+    np.testing.assert_allclose(found, [[0, -700], [-700, -2 * 700**3 / 3]], 1e-9, 1e-12)
+
+
+def test_the_slope_of_a_far_tail_needs_no_python():
+    tape = rd.compile(rd.GradientTape(lambda x: stats.gamma.logsf(x, 2).sum(), arr([1, 2])))
+    np.testing.assert_allclose(tape.gradient(arr([1, 600])), [-1 / 2, -600 / 601], 1e-12)
+    (program,) = tape._path.programs.values()
+    assert not program.executor()[0].returns_to_python

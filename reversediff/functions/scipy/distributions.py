@@ -23,6 +23,8 @@ from reversediff.primitives.special.densities import (
     student_log_density,
     with_power,
 )
+from reversediff.primitives.special.families import BETA, GAMMA, STUDENT, Family
+from reversediff.primitives.special.incomplete import log_far_tail
 from reversediff.primitives.special.polygamma import polygamma_step
 
 Formula = Callable[..., Value]
@@ -56,6 +58,48 @@ def _from_log_tail(tail: str, logarithm: Formula) -> dict[str, Formula]:
         tail: _exp_of(logarithm),
         "sf" if tail == "cdf" else "cdf": lambda *values: -np.expm1(logarithm(*values)),
     }
+
+
+def _from_log_log_tail(tail: str, exponent: Formula) -> dict[str, Formula]:
+    """Both tails, where one is `exp(-exp(exponent))`."""
+
+    def log_of_other(*values: Value) -> Value:
+        # Far out the other tail is `exp(exponent)`, which is not worth taking the logarithm of.
+        power = exponent(*values)
+        is_far = held(power) < -20
+        size = np.exp(power)
+        return where(is_far, power - size / 2, _log_of_complement(-where(is_far, 1, size)))
+
+    formulas = _from_log_tail(tail, lambda *values: -np.exp(exponent(*values)))
+    return formulas | {"logsf" if tail == "cdf" else "logcdf": log_of_other}
+
+
+# The lower and the upper tail of each family.
+_TAILS: dict[Family, tuple[Formula, Formula]] = {
+    GAMMA: (lambda x, a: special.gammainc(a, x), lambda x, a: special.gammaincc(a, x)),
+    BETA: (lambda x, a, b: special.betainc(a, b, x), lambda x, a, b: special.betaincc(a, b, x)),
+    STUDENT: (lambda x, df: special.stdtr(df, x), lambda x, df: special.stdtr(df, -x)),
+}
+
+
+def _from_family(
+    family: Family, arguments: Formula = lambda *values: values, *, is_reversed: bool = False
+) -> dict[str, Formula]:
+    """Both tails, as those of a `family` at some `arguments`. A reversed cdf is its upper tail."""
+
+    def formulas(name: str, side: int) -> dict[str, Formula]:
+        tail, other = _TAILS[family][::-side]
+
+        def logarithm(*values: Value) -> Value:
+            values = arguments(*values)
+            p = tail(*values)
+            is_far, far = log_far_tail(family, side, p, *values)
+            return far + _log_of_probability(where(is_far, 1, p), where(is_far, 0, other(*values)))
+
+        return {name: lambda *values: tail(*arguments(*values)), f"log{name}": logarithm}
+
+    side = 1 if is_reversed else -1
+    return formulas("cdf", side) | formulas("sf", -side)
 
 
 def _declare(distribution: Any, **formulas: Formula) -> None:
@@ -240,10 +284,10 @@ _declare_symmetric(
     cdf=special.ndtr,
     logcdf=special.log_ndtr,
 )
-_declare_symmetric(
+_declare(
     stats.t,
     logpdf=student_log_density(0),
-    cdf=lambda x, df: special.stdtr(df, x),
+    **_from_family(STUDENT),
     stats=_student_moments,
     entropy=_student_entropy,
 )
@@ -275,8 +319,7 @@ _declare(
     stats.gamma,
     pdf=gamma_density,
     logpdf=lambda x, a: special.xlogy(a - 1, x) - x - special.gammaln(a),
-    cdf=lambda x, a: special.gammainc(a, x),
-    sf=lambda x, a: special.gammaincc(a, x),
+    **_from_family(GAMMA),
     entropy=_gamma_entropy,
 )
 _declare(
@@ -285,8 +328,7 @@ _declare(
     logpdf=lambda x, a, b: (
         special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
     ),
-    cdf=lambda x, a, b: special.betainc(a, b, x),
-    sf=lambda x, a, b: special.betaincc(a, b, x),
+    **_from_family(BETA),
     ppf=lambda q, a, b: special.betaincinv(a, b, q),
     isf=lambda q, a, b: special.betainccinv(a, b, q),
 )
@@ -327,7 +369,7 @@ _declare(
 _declare(
     stats.genextreme,
     logpdf=_extreme_log_density,
-    **_from_log_tail("cdf", lambda x, c: -np.exp(-_log_of_inverse_boxcox(x, -c))),
+    **_from_log_log_tail("cdf", lambda x, c: -_log_of_inverse_boxcox(x, -c)),
     ppf=lambda q, c: -special.boxcox(-np.log(q), c),
     isf=lambda q, c: -special.boxcox(-np.log1p(-q), c),
     get_support=lambda c: (-_upper_edge(-c), _upper_edge(c)),
@@ -380,8 +422,7 @@ _declare(
     stats.poisson,
     pmf=lambda k, mu: gamma_density(mu, k + 1),
     logpmf=lambda k, mu: special.xlogy(k, mu) - special.gammaln(k + 1) - mu,
-    cdf=lambda k, mu: special.gammaincc(k + 1, mu),
-    sf=lambda k, mu: special.gammainc(k + 1, mu),
+    **_from_family(GAMMA, lambda k, mu: (mu, k + 1), is_reversed=True),
     stats=lambda mu: (mu, mu),
 )
 _declare(
@@ -400,8 +441,7 @@ _declare(
         + special.xlogy(k, p)
         + special.xlog1py(n - k, -p)
     ),
-    cdf=lambda k, n, p: special.betaincc(k + 1, n - k, p),
-    sf=lambda k, n, p: special.betainc(k + 1, n - k, p),
+    **_from_family(BETA, lambda k, n, p: (p, k + 1, n - k), is_reversed=True),
 )
 _declare(
     stats.nbinom,
@@ -409,7 +449,6 @@ _declare(
     logpmf=lambda k, n, p: (
         _log_of_rising(n, k) - special.gammaln(k + 1) + special.xlogy(n, p) + special.xlog1py(k, -p)
     ),
-    cdf=lambda k, n, p: special.betainc(n, k + 1, p),
-    sf=lambda k, n, p: special.betaincc(n, k + 1, p),
+    **_from_family(BETA, lambda k, n, p: (p, n, k + 1)),
     stats=lambda n, p: (n * (1 - p) / p, n * (1 - p) / (p * p)),
 )

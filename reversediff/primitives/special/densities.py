@@ -16,24 +16,32 @@ LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 def with_power(
-    x: Value, exponent: Value, log_power: Value, log_rest: Value, axis: int | None = None
+    x: Value,
+    exponent: Value,
+    log_power: Value,
+    log_rest: Value,
+    axis: int | None = None,
+    correction: Value = 0.0,
 ) -> Value:
     """`x ** exponent * exp(log_rest)`, where `log_power` is the logarithm of the power.
 
-    If there is an `axis`, the powers are multiplied together along it.
+    If there is an `axis`, the powers are multiplied together along it. A `correction` is added to
+    the logarithm last, so that large terms do not round it away.
 
     One exponential stays in range, but it loses the slopes at zero. There `exp(log(x))` is flat,
     and nearby its curvature is a difference of huge terms. So near zero the power stays a power.
     """
     is_near = (held(x) == 0) | ((held(x) < 0.01) & (abs(held(exponent)) <= 4))
     if not isinstance(is_near, Traced) and not np.any(is_near):
-        return np.exp((log_power if axis is None else np.sum(log_power, axis)) + log_rest)
+        return np.exp(
+            (log_power if axis is None else np.sum(log_power, axis)) + log_rest + correction
+        )
     power = where(is_near, x, 1) ** where(is_near, exponent, 1)
     log_power = where(is_near, 0, log_power)
     if axis is not None:
         power, log_power = np.prod(power, axis), np.sum(log_power, axis)
     # A rest that overflowed would make NaN of the zero.
-    logarithm = log_power + log_rest
+    logarithm = log_power + log_rest + correction
     return power * np.exp(where((held(power) == 0) & (held(logarithm) > 700), 700, logarithm))
 
 
@@ -83,8 +91,10 @@ def beta_correction(plain: Value, log_x: Value, log_rest: Value, a: Value, b: Va
 def gamma_density(x: Value, a: Value) -> Value:
     log_x = _log_above_zero(x)
     log_power, log_rest = (a - 1) * log_x, -x - special.gammaln(a)
-    log_rest = log_rest + gamma_correction(log_power + log_rest + log_x, x, a)
-    return where(held(x) == np.inf, 0, with_power(x, a - 1, log_power, log_rest))
+    correction = gamma_correction(log_power + log_rest + log_x, x, a)
+    return where(
+        held(x) == np.inf, 0, with_power(x, a - 1, log_power, log_rest, correction=correction)
+    )
 
 
 def beta_density(x: Value, a: Value, b: Value) -> Value:
@@ -93,8 +103,8 @@ def beta_density(x: Value, a: Value, b: Value) -> Value:
     x, a, b = where(is_low, x, 1 - x), where(is_low, a, b), where(is_low, b, a)
     logs = _log_above_zero(x), np.log1p(-x)
     log_power, log_rest = (a - 1) * logs[0], (b - 1) * logs[1] - special.betaln(a, b)
-    log_rest = log_rest + beta_correction(log_power + log_rest + logs[0] + logs[1], *logs, a, b)
-    return with_power(x, a - 1, log_power, log_rest)
+    correction = beta_correction(log_power + log_rest + logs[0] + logs[1], *logs, a, b)
+    return with_power(x, a - 1, log_power, log_rest, correction=correction)
 
 
 def _log_above_zero(x: Value) -> Value:

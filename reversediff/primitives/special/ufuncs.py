@@ -16,7 +16,8 @@ from reversediff.primitives.elementwise import (
     scale,
     where,
 )
-from reversediff.primitives.special.incomplete import BETA, GAMMA, STUDENT
+from reversediff.primitives.special.families import BETA, GAMMA, STUDENT
+from reversediff.primitives.special.incomplete import by_shapes
 from reversediff.primitives.special.polygamma import no_partial, polygamma_step, to_pole
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -137,14 +138,14 @@ def _negated(partials: Value) -> Value:
 
 def _of_inverse(partials: Value) -> Value:
     """From the partials of a function at `out`, those of its inverse in the last argument."""
-    *by_shapes, by_x = partials
+    *others, by_x = partials
     inverse = 1 / by_x()
-    return *(lambda partial=partial: scale(-partial(), inverse) for partial in by_shapes), inverse
+    return *(lambda partial=partial: scale(-partial(), inverse) for partial in others), inverse
 
 
 @elementwise(special.gammainc)
 def gammainc_partials(a: Value, x: Value, out: Value) -> Value:
-    return lambda: GAMMA.derivative(1)(x, a), lambda: GAMMA.density(x, a)
+    return lambda: by_shapes(GAMMA, 1)(x, a), lambda: GAMMA.density(x, a)
 
 
 @elementwise(special.gammaincc)
@@ -165,8 +166,8 @@ def gammainccinv_partials(a: Value, p: Value, out: Value) -> Value:
 @elementwise(special.betainc)
 def betainc_partials(a: Value, b: Value, x: Value, out: Value) -> Value:
     return (
-        lambda: BETA.derivative(1, 0)(x, a, b),
-        lambda: BETA.derivative(0, 1)(x, a, b),
+        lambda: by_shapes(BETA, 1, 0)(x, a, b),
+        lambda: by_shapes(BETA, 0, 1)(x, a, b),
         lambda: BETA.density(x, a, b),
     )
 
@@ -214,7 +215,7 @@ def betainccinv_partials(a: Value, b: Value, p: Value, out: Value) -> Value:
 
 @elementwise(special.stdtr)
 def stdtr_partials(df: Value, t: Value, out: Value) -> Value:
-    return lambda: STUDENT.derivative(1)(t, df), lambda: STUDENT.density(t, df)
+    return lambda: by_shapes(STUDENT, 1)(t, df), lambda: STUDENT.density(t, df)
 
 
 @elementwise(special.stdtrit)
