@@ -5,6 +5,7 @@ At the edge of a support the slope is the one from inside.
 
 import math
 
+import mpmath as mp
 import numpy as np
 import pytest
 import scipy
@@ -222,6 +223,13 @@ FAR_TAILS = {
     # 2 log(x) + log(3 - 2 x)
     "beta": (lambda x: stats.beta.logcdf(x, 2, 2), 1e-100, (2e100, -2e200, 4e300)),
     "binomial": (lambda x: stats.binom.logsf(2, 46, x), 1e-100, (3e100, -3e200, 6e300)),
+    # 200 log(x), and 1000 log(1 - x), where the probability is subnormal.
+    "beta, subnormal": (lambda x: stats.beta.logcdf(x, 200, 1), 0.025, (8e3, -3.2e5, 2.56e7)),
+    "binomial, subnormal": (
+        lambda x: stats.binom.logcdf(0, 1000, x),
+        0.52,
+        (-1000 / 0.48, -1000 / 0.48**2, None),
+    ),
     # A constant less 7 log(x), to within 1 / x².
     "Student": (lambda x: stats.t.logsf(x, 7), 1e40, (-7e-40, 7e-80, -14e-120)),
     "Student, below": (lambda x: stats.t.logcdf(-x, 7), 1e40, (-7e-40, 7e-80, -14e-120)),
@@ -243,6 +251,39 @@ def test_the_logarithm_of_a_far_tail_has_its_derivatives_in_the_shape(record):
 
     found = record(f, arr([1, 2]), rd.HessianTape).hessian(arr([1e-100, 3]))
     np.testing.assert_allclose(found, [[-3e200, 1e100], [1e100, -special.polygamma(1, 4)]], 1e-12)
+
+
+def test_a_tiny_shape_does_not_round_a_mixed_derivative_away(record):
+    def f(p):
+        return stats.gamma.logsf(*p)
+
+    def hazard(a):
+        return mp.mpf(30) ** (a - 1) * mp.exp(-30) / mp.gammainc(a, 30)
+
+    found = record(f, arr([1, 2]), rd.HessianTape).hessian(arr([30, 1e-17]))
+    np.testing.assert_allclose(found[0, 1], -float(mp.diff(hazard, 1e-17)), 1e-9)
+
+
+def test_students_tail_with_hardly_any_degrees_of_freedom(record):
+    def tail(df):
+        return mp.betainc(df / 2, 0.5, 0, df / (df + 4), regularized=True) / 2
+
+    with mp.workdps(60):
+        want = float(mp.diff(tail, mp.mpf(1e-7)))
+    found = record(lambda df: special.stdtr(df, -2.0), 3.0).gradient(1e-7)
+    np.testing.assert_allclose(found, want, 1e-9)
+
+
+def test_a_nested_derivative_of_a_quantile_in_a_heavy_tail():
+    def slope(df):
+        return rd.gradient(lambda p: special.stdtrit(df, p), 1e-100)
+
+    def exact(df):
+        # The tail is `c * abs(t) ** -df`, to within 1 / t².
+        c = df ** (df / 2 - 1) / mp.beta(df / 2, 0.5)
+        return (c / 1e-100) ** (1 / df) / df / 1e-100
+
+    np.testing.assert_allclose(rd.gradient(slope, 1.0), float(mp.diff(exact, 1)), 1e-9)
 
 
 def test_the_far_tail_of_an_extreme_value(record):

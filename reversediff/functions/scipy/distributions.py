@@ -66,8 +66,8 @@ def _from_log_log_tail(tail: str, exponent: Formula) -> dict[str, Formula]:
     def log_of_other(*values: Value) -> Value:
         # Far out the other tail is `exp(exponent)`, which is not worth taking the logarithm of.
         power = exponent(*values)
-        is_far = held(power) < -20
         size = np.exp(power)
+        is_far = (held(power) < -20) & (held(size) > 0)
         return where(is_far, power - size / 2, _log_of_complement(-where(is_far, 1, size)))
 
     formulas = _from_log_tail(tail, lambda *values: -np.exp(exponent(*values)))

@@ -43,6 +43,10 @@ class Family:
         """The same as a function of `x`."""
         return self.score(orders, self.variable(x), *shapes)
 
+    def statistic(self, orders: Orders, u: Value, *shapes: Value) -> Value:
+        """A first `score` less any constant, which at a tiny shape would round the rest away."""
+        return self.score(orders, u, *shapes)
+
     def slope(self, order: int, orders: Orders, u: Value, *shapes: Value) -> Value:
         """The slope of `log_density` in `u`, differentiated again in `u` and in the shapes."""
         raise NotImplementedError
@@ -53,6 +57,11 @@ def _of_logistic(order: int, m: int, n: int, u: Value) -> Value:
     if not order:
         return special.expit(u) ** m * special.expit(-u) ** n
     return m * _of_logistic(order - 1, m, n + 1, u) - n * _of_logistic(order - 1, m + 1, n, u)
+
+
+def _softplus(v: Value) -> Value:
+    """`-log_expit(-v)`, in NumPy's functions, which are several times as fast over many nodes."""
+    return np.maximum(v, 0) + np.log1p(np.exp(-abs(v)))
 
 
 class _Gamma(Family):
@@ -70,6 +79,9 @@ class _Gamma(Family):
     def score(self, orders: Orders, u: Value, *shapes: Value) -> Value:
         (order,), (a,) = orders, shapes
         return u - special.psi(a) if order == 1 else -polygamma(order - 1, a)
+
+    def statistic(self, orders: Orders, u: Value, *shapes: Value) -> Value:
+        return u
 
     def slope(self, order: int, orders: Orders, u: Value, *shapes: Value) -> Value:
         if any(orders):
@@ -94,7 +106,10 @@ class _Beta(Family):
         if all(orders):
             return polygamma(total - 1, a + b)
         result = polygamma_step(total - 1)(*((a, b) if orders[0] else (b, a)))
-        return result + special.log_expit(u if orders[0] else -u) if total == 1 else result
+        return result + self.statistic(orders, u) if total == 1 else result
+
+    def statistic(self, orders: Orders, u: Value, *shapes: Value) -> Value:
+        return special.log_expit(u if orders[0] else -u)
 
     def slope(self, order: int, orders: Orders, u: Value, *shapes: Value) -> Value:
         # The slope is `a * (1 - x) - b * x`, which is linear in the shapes.
@@ -118,12 +133,13 @@ class _Student(Family):
 
     def log_density(self, u: Value, *shapes: Value) -> Value:
         (df,) = shapes
-        peak = densities.student_log_density(0)(0.0, df) - math.log(2)
-        return peak + u / 2 + (df + 1) / 2 * special.log_expit(np.log(df) - u)
+        v = u - np.log(df)
+        level = densities.student_log_density(0)(0.0, df) + np.log(df / 4) / 2
+        return level - (_softplus(-v) + df * _softplus(v)) / 2
 
     def score(self, orders: Orders, u: Value, *shapes: Value) -> Value:
-        v = u - np.log(shapes[0])
-        return densities.student_by_df(orders[0], special.expit(v), -special.log_expit(-v), *shapes)
+        logarithm = _softplus(u - np.log(shapes[0]))
+        return densities.student_by_df(orders[0], -np.expm1(-logarithm), logarithm, *shapes)
 
     def score_at(self, orders: Orders, x: Value, *shapes: Value) -> Value:
         return densities.student_log_density(orders[0])(x, *shapes)
@@ -132,7 +148,7 @@ class _Student(Family):
         (k,), (df,) = orders, shapes
         v = u - np.log(df)
         if not k:
-            return ((not order) - (df + 1) * _of_logistic(order, 1, 0, v)) / 2
+            return (_of_logistic(order, 0, 1, v) - df * _of_logistic(order, 1, 0, v)) / 2
         terms = _of_logistic(order, 2, k - 1, v) - _of_logistic(order, 1, k, v) / df
         return math.factorial(k) / (-df) ** k * df * terms / 2
 

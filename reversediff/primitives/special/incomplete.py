@@ -24,6 +24,7 @@ Derivatives = Callable[[Orders], Value]
 _BLOCK = 512
 # A tail below this is far. Nearer in, the closed form loses few digits and costs less.
 _FAR = 1e-15
+_LOG_OF_LEAST_NORMAL = math.log(np.finfo(float).tiny)
 
 
 def _stepped(orders: Orders, position: int, step: int) -> Orders:
@@ -155,13 +156,25 @@ def _cumulant(family: Family, orders: Orders, u: Value, *shapes: Value) -> Value
         return family.score(orders[1:], at, *shapes)
 
     def centred(orders: Orders) -> Value:
-        values = score(orders)
-        return values - mean(values) if sum(orders) == 1 else values
+        if sum(orders) > 1:
+            return score(orders)
+        values = score(orders) if orders[0] else family.statistic(orders[1:], at, *shapes)
+        return values - mean(values)
 
     if sum(orders) == 1:
         return mean(score(orders))
     ratio = _ratios(centred)
     return _of_logarithm(lambda orders: mean(ratio(orders)), orders)
+
+
+def _hazard(family: Family, known: Value, u: Value, *shapes: Value) -> Value:
+    """The slope in `u` of a tail's logarithm, which is `known`."""
+    slope, *higher = (family.slope(k, (0,) * len(shapes), u, *shapes) for k in range(4))
+    quotient = np.sign(slope) * np.exp(family.log_density(u, *shapes) - known)
+    # A subnormal tail has lost its digits, but that far out a few integrations by parts suffice.
+    a, b, c = (term / slope**k for k, term in enumerate(higher, 2))
+    series = slope / (1 + a + (3 * a * a - b) + (15 * a * a * a - 10 * a * b + c))
+    return where(known == 0, 0, where(known < _LOG_OF_LEAST_NORMAL, series, quotient))
 
 
 @cache
@@ -177,17 +190,13 @@ def _log_far_tail(family: Family, *orders: int) -> Elementwise:
             result[is_far] = _cumulant(family, orders, *(column[is_far] for column in columns))
         return result
 
-    def hazard(known: Value, u: Value, *shapes: Value) -> Value:
-        side = np.sign(family.slope(0, orders[1:], u, *shapes))
-        return where(known == 0, 0, side * np.exp(family.log_density(u, *shapes) - known))
-
     def partials(*values: Value) -> Sequence[Value]:
         return None, *_next_orders(partial(_log_far_tail, family), orders, values[:-1])
 
     if not any(orders):
         return Composite(lambda known, *_: known, partials)
     if orders[0] == sum(orders) == 1:
-        return Composite(hazard, partials)
+        return Composite(lambda *operands: _hazard(family, *operands), partials)
     return _by_columns(f"log_{family.name}", orders, integrate, partials)
 
 

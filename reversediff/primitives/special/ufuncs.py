@@ -16,6 +16,7 @@ from reversediff.primitives.elementwise import (
     scale,
     where,
 )
+from reversediff.primitives.special.densities import student_log_density
 from reversediff.primitives.special.families import BETA, GAMMA, STUDENT
 from reversediff.primitives.special.incomplete import by_shapes
 from reversediff.primitives.special.polygamma import no_partial, polygamma_step, to_pole
@@ -220,7 +221,9 @@ def stdtr_partials(df: Value, t: Value, out: Value) -> Value:
 
 @elementwise(special.stdtrit)
 def stdtrit_partials(df: Value, p: Value, out: Value) -> Value:
-    return _of_inverse(stdtr_partials(df, out, p))
+    # In a heavy tail the slope of a reciprocal of the density would overflow.
+    inverse = np.exp(-student_log_density(0)(out, df))
+    return lambda: scale(-by_shapes(STUDENT, 1)(out, df), inverse), inverse
 
 
 # The error function and the normal distribution.
