@@ -50,8 +50,9 @@ def composite(partials: Rule | None) -> Callable[[Rule], Composite]:
     return lambda formula: Composite(formula, partials)
 
 
-# Passes on ones and zeros that say which points lie beyond a distribution's support. A derivative
-# on the edge of the support is that from inside, so a limit is not taken from where there are more.
+# Passes on ones and zeros that say which points lie beyond a distribution's support, or the
+# range of its parameters. A derivative on the edge is that from inside, so a limit is not taken
+# from where there are more.
 beyond_support = Composite(lambda flags: flags, None)
 
 

@@ -182,6 +182,8 @@ def test_the_hessian_of_a_mass_that_vanishes_on_the_bound_of_its_probability(rec
 
     found = record(mass, arr([2, 0.5]), rd.HessianTape).hessian(arr([3, 1]))
     np.testing.assert_allclose(found, [[0, 0], [0, 12]], 1e-9)
+    nested = rd.gradient(lambda p: rd.gradient(mass, p)[1], arr([3, 1]))
+    np.testing.assert_allclose(nested, [0, 12], 1e-9)
 
 
 def test_a_tail_close_to_the_far_edge_is_no_pole(record):

@@ -99,7 +99,8 @@ class _Parametrised:
                 valid = valid & (held(shape) > 0)
         else:
             valid = valid & self.formula("argcheck")
-        return _unless(~valid if x is None else ~valid | np.isnan(held(x)), np.nan, result)
+        invalid = _marked_beyond(~valid)
+        return _unless(invalid if x is None else invalid | np.isnan(held(x)), np.nan, result)
 
 
 def _is_exactly(value: Value, number: float) -> bool:
@@ -109,7 +110,10 @@ def _is_exactly(value: Value, number: float) -> bool:
 def _is_beyond(z: Value, edge: Value, compare: np.ufunc) -> Value:
     if _is_exactly(abs(held(edge)), np.inf):
         return np.False_
-    is_beyond = compare(held(z), held(edge))
+    return _marked_beyond(compare(held(z), held(edge)))
+
+
+def _marked_beyond(is_beyond: Value) -> Value:
     if not isinstance(is_beyond, Traced):
         return is_beyond
     return beyond_support(where(is_beyond, 1.0, 0.0)) > 0
