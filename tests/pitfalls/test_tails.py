@@ -232,6 +232,12 @@ FAR_TAILS = {
         0.52,
         (-1000 / 0.48, -1000 / 0.48**2, None),
     ),
+    # n log(x), whose curvature is a tiny part of the square of its slope.
+    "no failures": (
+        lambda x: stats.nbinom.logcdf(0, 1e10, x),
+        1 - 2.0**-30,
+        (1e10 / (1 - 2.0**-30), -1e10 / (1 - 2.0**-30) ** 2, None),
+    ),
     # A constant less 7 log(x), to within 1 / x².
     "Student": (lambda x: stats.t.logsf(x, 7), 1e40, (-7e-40, 7e-80, -14e-120)),
     "Student, below": (lambda x: stats.t.logcdf(-x, 7), 1e40, (-7e-40, 7e-80, -14e-120)),

@@ -102,6 +102,17 @@ def _from_family(
     return formulas("cdf", side) | formulas("sf", -side)
 
 
+def _with_first_mass(log_cdf: Formula, log_mass: Formula) -> Formula:
+    """At a count of zero the two are equal, and the mass has no terms whose curvatures cancel."""
+
+    def formula(k: Value, *shapes: Value) -> Value:
+        result = log_cdf(k, *shapes)
+        is_first = (k == 0) & (held(result) > -np.inf)
+        return where(is_first, log_mass(np.float64(0), *shapes), result)
+
+    return formula
+
+
 def _declare(distribution: Any, **formulas: Formula) -> None:
     """Register formulas, and those that follow from them."""
     density = "pdf" if isinstance(distribution, stats.rv_continuous) else "pmf"
@@ -109,6 +120,8 @@ def _declare(distribution: Any, **formulas: Formula) -> None:
     if "cdf" in formulas:
         formulas.setdefault("logcdf", log_of_tail(formulas["cdf"], formulas["sf"]))
         formulas.setdefault("logsf", log_of_tail(formulas["sf"], formulas["cdf"]))
+        if density == "pmf":
+            formulas["logcdf"] = _with_first_mass(formulas["logcdf"], formulas["logpmf"])
     FORMULAS[type(distribution)] = formulas
 
 
@@ -357,6 +370,8 @@ _declare(
     sf=lambda x, c: where(held(x) < 1, 1, _odds(x, c)) / (1 + _odds(x, c)),
     logcdf=lambda x, c: log_expit(c * np.log(x)),
     logsf=lambda x, c: -c * np.log(where(held(x) < 1, 1, x)) - np.log1p(_odds(x, c)),
+    ppf=lambda q, c: (q / (1 - q)) ** (1 / c),
+    isf=lambda q, c: ((1 - q) / q) ** (1 / c),
 )
 _declare(
     stats.genpareto,
