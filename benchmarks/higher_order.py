@@ -96,7 +96,9 @@ class Sparse:
 
 def best_times(calls: dict[str, Callable], rounds: int = 9) -> dict[str, float]:
     """The least microseconds for each call, over rounds of about 20 ms."""
-    counts = {name: int(0.02 / timeit.timeit(call, number=1)) + 1 for name, call in calls.items()}
+    # An early call may still be setting something up, which would make the rounds too short.
+    once = {name: min(timeit.repeat(call, number=1)) for name, call in calls.items()}
+    counts = {name: int(0.02 / seconds) + 1 for name, seconds in once.items()}
     best = dict.fromkeys(calls, np.inf)
     for _ in range(rounds):
         for name, call in calls.items():
