@@ -47,7 +47,7 @@ def test_a_call_with_nothing_tracked(record):
     close([noisy.gradient(X), noisy.gradient(X)], twin.normal(size=(3, 2))[1:])
 
 
-def test_what_the_function_sets_for_a_primitive(record):
+def setting_rates():
     model = Model(0.0)
 
     def f(x):
@@ -56,7 +56,11 @@ def test_what_the_function_sets_for_a_primitive(record):
             total += rate_of(model, x) * x[0]
         return total
 
-    close(record(f, X).gradient(X), [3, 0])
+    return f
+
+
+def test_what_the_function_sets_for_a_primitive(record):
+    close(record(setting_rates(), X).gradient(X), [3, 0])
 
 
 def test_what_a_primitive_sets_for_the_function(record):
@@ -111,14 +115,7 @@ def test_a_primitive_in_a_subtape_with_nothing_tracked(record):
 
 
 def test_what_a_checkpoint_sets_for_a_primitive():
-    model = Model(0.0)
-
-    def f(x):
-        total = 0
-        for model.rate in (1.0, 2.0):
-            total += rate_of(model, x) * x[0]
-        return total
-
+    f = setting_rates()
     with pytest.warns(rd.ReverseDiffWarning, match="for a primitive to read"):
         close(rd.gradient(rd.checkpoint(f), X), [3, 0])
 

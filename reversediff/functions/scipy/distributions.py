@@ -60,20 +60,6 @@ def _from_log_tail(tail: str, logarithm: Formula) -> dict[str, Formula]:
     }
 
 
-def _from_log_log_tail(tail: str, exponent: Formula) -> dict[str, Formula]:
-    """Both tails, where one is `exp(-exp(exponent))`."""
-
-    def log_of_other(*values: Value) -> Value:
-        # Far out the other tail is `exp(exponent)`, which is not worth taking the logarithm of.
-        power = exponent(*values)
-        size = np.exp(power)
-        is_far = (held(power) < -20) & (held(size) > 0)
-        return where(is_far, power - size / 2, _log_of_complement(-where(is_far, 1, size)))
-
-    formulas = _from_log_tail(tail, lambda *values: -np.exp(exponent(*values)))
-    return formulas | {"logsf" if tail == "cdf" else "logcdf": log_of_other}
-
-
 # The lower and the upper tail of each family.
 _TAILS: dict[Family, tuple[Formula, Formula]] = {
     GAMMA: (lambda x, a: special.gammainc(a, x), lambda x, a: special.gammaincc(a, x)),
@@ -196,6 +182,14 @@ def _extreme_log_density(x: Value, c: Value) -> Value:
     reduced = _log_of_inverse_boxcox(x, -c)
     log_power = _log_of_power(reduced, c - 1)
     return where(np.isinf(held(log_power)), -np.inf, log_power - np.exp(-reduced))
+
+
+def _extreme_log_sf(x: Value, c: Value) -> Value:
+    # Far out the tail is `size`, and the curvature of a logarithm would overflow there.
+    power = -_log_of_inverse_boxcox(x, -c)
+    size = np.exp(power)
+    is_far = (held(power) < -20) & (held(size) > 0)
+    return where(is_far, power - size / 2, _log_of_complement(-where(is_far, 1, size)))
 
 
 def _kappa_log_cdf(x: Value, h: Value, k: Value) -> Value:
@@ -384,7 +378,8 @@ _declare(
 _declare(
     stats.genextreme,
     logpdf=_extreme_log_density,
-    **_from_log_log_tail("cdf", lambda x, c: -_log_of_inverse_boxcox(x, -c)),
+    **_from_log_tail("cdf", lambda x, c: -np.exp(-_log_of_inverse_boxcox(x, -c))),
+    logsf=_extreme_log_sf,
     ppf=lambda q, c: -special.boxcox(-np.log(q), c),
     isf=lambda q, c: -special.boxcox(-np.log1p(-q), c),
     get_support=lambda c: (-_upper_edge(-c), _upper_edge(c)),
