@@ -7,7 +7,7 @@ import traceback
 import warnings
 from types import FrameType
 
-from reversediff.sites import user_frame, user_site
+from reversediff.sites import Site, user_frame, user_site
 
 
 class ReverseDiffError(Exception):
@@ -36,6 +36,20 @@ class TapeLimitError(ReverseDiffError):
 
 class ReverseDiffWarning(UserWarning):
     """Something is slower or less repeatable than the user is likely to expect."""
+
+
+class NoRegion(BaseException):
+    """Why some code must be recorded step by step. No `except Exception` may catch it.
+
+    Inside a region it ends the arm that was running. After one, the function is recorded again.
+    """
+
+    def __init__(self, reason: str, site: Site | None = None) -> None:
+        super().__init__(reason)
+        self.site = site or user_site()
+
+    def __str__(self) -> str:
+        return f"{self.site!r}\nThis {self.args[0]}."
 
 
 def at_user_line(*lines: str) -> str:

@@ -15,10 +15,12 @@ class Site:
     # Holding the code keeps its id, by which tapes look sites up, from being reused.
     __slots__ = ("code", "lineno", "offset")
 
-    def __init__(self, frame: FrameType) -> None:
-        self.code: CodeType = frame.f_code
-        self.lineno: int = frame.f_lineno or frame.f_code.co_firstlineno
-        self.offset: int = frame.f_lasti
+    def __init__(self, code: CodeType, lineno: int | None, offset: int = 0) -> None:
+        self.code, self.lineno, self.offset = code, lineno or code.co_firstlineno, offset
+
+    @staticmethod
+    def of(frame: FrameType) -> "Site":
+        return Site(frame.f_code, frame.f_lineno, frame.f_lasti)
 
     @property
     def filename(self) -> str:
@@ -55,4 +57,4 @@ def user_frame(frame: FrameType) -> FrameType:
 
 def user_site() -> Site:
     """The line of the user's code that is running now."""
-    return Site(user_frame(sys._getframe(1)))
+    return Site.of(user_frame(sys._getframe(1)))

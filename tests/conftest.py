@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from reversediff.engine.regions.recorder import Regions
 from tests.support import EXECUTORS
 
 
@@ -13,3 +14,9 @@ def rng():
 def executor(request):
     """Puts a tape on one executor: a test that asks for this runs once on each."""
     return EXECUTORS[request.param]
+
+
+@pytest.fixture
+def without_regions(monkeypatch):
+    """Every loop is unrolled, as one that holds something which a region cannot would be."""
+    monkeypatch.setattr(Regions, "wants", lambda *args, **kwargs: False)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import operator
 import pickle
 import signal
 import sys
@@ -87,7 +88,7 @@ def test_an_entry_declines_where_it_would_mislead():
 
 
 def test_rare_changes_of_path_never_add_up_to_a_warning(recwarn):
-    tape = rd.GradientTape(lambda x: int(x[0]) * x[1], X, compile=True)
+    tape = rd.GradientTape(lambda x: operator.index(int(x[0])) * x[1], X, compile=True)
     with rd.limits(paths=2):
         for step in np.repeat(np.arange(5), 20):
             assert_close(tape.gradient(X + step), [0, 1 + step, 0])
@@ -155,7 +156,7 @@ def test_a_batch_of_the_wrong_form_is_refused():
 
 
 def test_a_batch_with_more_paths_than_the_cache_holds(executor):
-    tape = executor(rd.GradientTape(lambda x: int(x) * x, ()))
+    tape = executor(rd.GradientTape(lambda x: operator.index(int(x)) * x, ()))
     with rd.limits(paths=2), pytest.warns(rd.ReverseDiffWarning):
         assert_close(tape.batch(np.arange(20) + 0.5)[1], np.arange(20))
 

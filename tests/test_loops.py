@@ -138,7 +138,7 @@ each_loop = pytest.mark.parametrize("f", LOOPS)
 
 
 @each_loop
-def test_loop_is_rolled(f):
+def test_loop_is_rolled(f, without_regions):
     tape = rd.GradientTape(f, RECORDED)
     assert 3 * len(list(all_nodes(tape._path.graph))) < tape.stats.instructions
 

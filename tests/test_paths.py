@@ -18,11 +18,14 @@ X = np.array([1.0, 2.0, 3.0])
 
 
 def branchy(x):
-    total = 0.0
+    """No region can hold the set, so each pattern of signs is a path."""
+    total, signs = 0.0, set()
     for element in x:
         if element > 0:
+            signs.add(1)
             total += element * element
         else:
+            signs.add(-1)
             total -= element
     return total
 
@@ -32,7 +35,7 @@ def check_branchy(tape, x):
 
 
 def unsettle(tape, rng):
-    with pytest.warns(rd.ReverseDiffWarning, match=r"if element > 0(.|\n)*np.where") as caught:
+    with pytest.warns(rd.ReverseDiffWarning, match=r"if element > 0(.|\n)*signs.add") as caught:
         for _ in range(12):
             check_branchy(tape, rng.normal(size=20))
     assert len(caught) == 1

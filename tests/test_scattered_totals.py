@@ -97,7 +97,7 @@ def test_each_total_rounds_as_it_does_in_the_loop(executor):
 
 
 @pytest.mark.parametrize("f", SCATTERED)
-def test_no_loop_is_left(f, rng):
+def test_no_loop_is_left(f, rng, without_regions):
     nodes = [node for node, _ in all_nodes(rd.JacobianTape(f, rng.normal(size=N))._path.graph)]
     assert len(nodes) < 60
     assert not any(node.primitive is LOOP for node in nodes)

@@ -29,4 +29,4 @@ def test_a_longer_loop_makes_no_larger_graph(name):
         f, x, _ = WORKLOADS[name](n=n)
         return len(list(all_nodes(rd.GradientTape(f, x)._path.graph)))
 
-    assert nodes(120) == nodes(40)
+    assert nodes(900) == nodes(300)

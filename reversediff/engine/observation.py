@@ -1,6 +1,7 @@
 """Recording a function for replay: with its assumptions, and with changing data as inputs."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -9,11 +10,15 @@ import numpy as np
 from reversediff.engine.calls import Call, Function, ResultRule, as_graph
 from reversediff.engine.path import Path
 from reversediff.engine.programs import optimise
+from reversediff.engine.regions.observer import RegionObserver
+from reversediff.engine.regions.policy import Habits
 from reversediff.engine.writes import Writes
-from reversediff.errors import raise_if_from_signal
+from reversediff.errors import ImpureFunctionError, NoRegion, TapeLimitError, raise_if_from_signal
 from reversediff.primitives.core import Value
-from reversediff.recording.assumptions import Assumptions, Footprint, NotACopy, Observer
+from reversediff.recording.assumptions import Assumptions, Footprint, NotACopy
 from reversediff.recording.recorder import Recording, record_call
+from reversediff.recording.regions.walk import as_refusal
+from reversediff.sites import user_site
 from reversediff.tape.columns import Purpose
 from reversediff.tracked.base import current_tape, peek
 
@@ -26,6 +31,7 @@ class Observation(NamedTuple):
         is_fit: False if not even its own call may use it, as at a tie.
         obstacle: Then, the line that is to blame and what it does.
         writes: What it leaves in the arrays of `args`, if it writes to any.
+        unrolled: What kept loops and branches from being regions.
     """
 
     recording: Recording
@@ -33,6 +39,7 @@ class Observation(NamedTuple):
     obstacle: str
     writes: Writes | None
     footprint: Footprint
+    unrolled: tuple[str, ...]
     is_fit: bool = True
 
     def inputs(self, call: Call) -> list[Value]:
@@ -64,23 +71,49 @@ class Variables:
             failed = [place for place in failed if place not in path.assumptions.indices]
         self._changed |= {place.variable for place in failed if place.variable is not None}
 
-    def observe(self, f: Function, rule: ResultRule, call: Call) -> Observation:
-        observer = Observer(self._changed - self._unfit)
+    def observe(self, f: Function, rule: ResultRule, call: Call, habits: Habits) -> Observation:
+        return self._observe(f, rule, call, habits, self._changed - self._unfit)
+
+    def _observe(
+        self, f: Function, rule: ResultRule, call: Call, habits: Habits, wanted: Collection[int]
+    ) -> Observation:
+        observer = RegionObserver(wanted, habits)
         try:
             return _observe(f, rule, call, observer)
-        except (Exception, NotACopy) as error:
+        except (Exception, NotACopy, NoRegion) as error:
             raise_if_from_signal(error)
-            if (taken := observer.reads.assumptions.inputs) or type(error) is NotACopy:
+            # A region may leave a value that only nearly stands for the plain function's.
+            is_doubtful = observer.regions.is_used and not isinstance(error, TapeLimitError)
+            if (
+                (taken := observer.reads.assumptions.inputs)
+                or is_doubtful
+                or type(error) is NotACopy
+            ):
                 observer.undo()
-            if not taken:
+            if not (taken or is_doubtful):
                 raise
+            if is_doubtful and observer.reads.finish().changes(call.objects)[0]:
+                raise _unrepeatable(error) from None
+            reason = str(as_refusal(error, user_site())) if is_doubtful else None
+        if reason is not None:
+            observation = self._observe(f, rule, call, replace(habits, obstacle=reason), wanted)
+            habits.obstacle = reason
+            return observation
         # The function may need the plain objects. If it fails with those too, that is its answer.
-        observation = _observe(f, rule, call, Observer())
+        observation = self._observe(f, rule, call, habits, ())
         self._unfit |= {place.route for place, _ in taken}
         return observation
 
 
-def _observe(f: Function, rule: ResultRule, call: Call, observer: Observer) -> Observation:
+def _unrepeatable(error: BaseException) -> BaseException:
+    if not isinstance(error, NoRegion):
+        return error
+    return ImpureFunctionError(
+        f"{error}\nSo the function must run again, but it has changed something that it also reads."
+    )
+
+
+def _observe(f: Function, rule: ResultRule, call: Call, observer: RegionObserver) -> Observation:
     found: list[Assumptions | None] = []
 
     def run(leaves: list[Value]) -> list[Value]:
@@ -93,6 +126,7 @@ def _observe(f: Function, rule: ResultRule, call: Call, observer: Observer) -> O
             observer.reads.decimal_context()
         results = rule(observer.call(f, call.objects, *x, *args))
         observer.copies.check()
+        observer.regions.check()
         found.append(observer.finish())
         results += [leaves[call.count + index] for index in observer.copies.written]
         return results
@@ -116,7 +150,8 @@ def _observe(f: Function, rule: ResultRule, call: Call, observer: Observer) -> O
         recording = recording._replace(outputs=outputs[:count])
     obstacle = observer.reads.obstacle
     reason = "" if obstacle is None else f"{obstacle[0]!r}\nThe function {obstacle[1]}."
-    return Observation(recording, found[0], reason, writes, Footprint.of(observer.reads))
+    footprint, unrolled = Footprint.of(observer.reads), observer.regions.finish(reason)
+    return Observation(recording, found[0], reason, writes, footprint, unrolled)
 
 
 def _with_last(recording: Recording, last: Collection[int]) -> Recording:

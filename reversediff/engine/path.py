@@ -41,6 +41,7 @@ class Path:
         writes: What the function leaves in the arrays of `args`, if it writes to any.
         has_python_numbers: As for its tape.
         allowance: The ties that its replays may pass, if it was recorded at harmless ones.
+        unrolled: What kept loops and branches from being regions.
         entries: The generated functions that lead into its programs, by the form of call.
     """
 
@@ -57,6 +58,7 @@ class Path:
     writes: Writes | None
     has_python_numbers: bool
     allowance: Allowance | None
+    unrolled: tuple[str, ...]
     programs: dict[Product, Program] = field(default_factory=dict, init=False)
     entries: dict[Hashable, Any] = field(default_factory=dict, init=False)
 

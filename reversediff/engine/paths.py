@@ -16,6 +16,7 @@ from reversediff.engine.observation import Observation, Variables
 from reversediff.engine.path import Path, Product, interpret
 from reversediff.engine.policy import Misses, outline_of
 from reversediff.engine.programs import Policy, logger, optimise
+from reversediff.engine.regions.policy import Habits
 from reversediff.engine.ties.function import Subject
 from reversediff.engine.ties.guards import order_of
 from reversediff.engine.ties.resolution import judge_ties
@@ -84,6 +85,7 @@ class PathCache:
         self.obstacle: str | None = None
         self.passing_obstacle: str | None = None
         self._variables = Variables()
+        self._habits = Habits(may_compile=compile is True or compile == "auto")
         self._has_warned = False
 
     @property
@@ -100,6 +102,7 @@ class PathCache:
         twin = PathCache(self.f, self.rule, compile)
         twin.recordings, twin.obstacle = self.recordings, self.obstacle
         twin.paths = tuple(replace(path, compile=compile) for path in self.paths)
+        twin._habits = replace(self._habits, may_compile=twin._habits.may_compile)
         twin._variables, twin._has_warned = copy.copy(self._variables), self._has_warned
         return twin
 
@@ -115,6 +118,9 @@ class PathCache:
 
     def _after_miss(self, call: Call, request: Request) -> Outcome:
         previous, had_obstacle = self._latest_like(call), self.passing_obstacle is not None
+        is_first_fork = not self._habits.merges and previous is not None and previous.inputs(call)
+        self._habits.merges |= bool(is_first_fork)
+        had_regions = self._habits.obstacle is None
         # If `f` would raise here, it does so now.
         seen, path = self.record(call, order_of(request.product), keeps_indices=request.is_sparse)
         if seen is None or not seen.is_fit:
@@ -123,13 +129,17 @@ class PathCache:
                 _require_same_value(seen, again)
             return again
         recording, inputs = seen.recording, seen.inputs(call)
-        self.misses.missed(is_hopeless=path is None and had_obstacle)
+        has_dropped_regions = had_regions and self._habits.obstacle is not None
+        self.misses.missed(is_hopeless=path is None and had_obstacle and not has_dropped_regions)
         if path is None:
             # The function has had its effects, such as drawing numbers, and must not run again.
             outputs = product_of(recording, request.product, call.count, request.vectors)
             return Outcome(outputs, recording.form, None, inputs, seen.writes)
         if self.misses.is_thrashing:
             self._warn_of_thrashing(call, previous)
+        if previous and is_first_fork and (old := previous.programs.get(request.product)):
+            # With its branches merged, it takes over the other's calls.
+            path.program(request.product).switch(old.tier)
         if (outcome := _replay(path, inputs, request)) is None:
             # A replay may round differently, which matters at the very edge of a branch.
             vectors = request.vectors(path.graph.outputs[0].spec) if request.vectors else ()
@@ -147,7 +157,7 @@ class PathCache:
         if (previous := self._latest_like(call)) is not None:
             self._variables.learn(previous, call, keeps_indices=keeps_indices)
         try:
-            seen = self._variables.observe(self.f, self.rule, call)
+            seen = self._variables.observe(self.f, self.rule, call, self._habits)
         except NotACopy as error:
             self._rule_out(str(error))
             return None, None
@@ -181,6 +191,7 @@ class PathCache:
             writes=seen.writes,
             has_python_numbers=tape.has_python_numbers,
             allowance=allowance,
+            unrolled=seen.unrolled,
         )
         logger.debug("recorded %d instructions of %r", path.instructions, self.f)
         self._put_first(path)
@@ -237,9 +248,10 @@ class PathCache:
         inputs = previous and previous.inputs(call)
         if previous and inputs and (site := previous.fork(inputs)):
             cause = (
-                f"{site!r}\nThis goes another way at nearly every call. np.where(condition, a, b) "
-                "in place of a branch\nor a mask would let one recording serve them all."
+                f"{site!r}\nThis goes another way at nearly every call, and no one recording can "
+                "hold all its ways."
             )
+            cause = "\n".join([cause, *previous.unrolled[:1]])
         else:
             cause = (
                 "Shapes or settings, in the arguments or in what the function reads, change at "

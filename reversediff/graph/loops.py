@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -100,6 +101,11 @@ class LoopDraft:
         spec = Spec(sequence.shape[1:], sequence.dtype)
         self._rows.append((placeholder(spec, self.depth), sequence))
         return self._rows[-1][0]
+
+    @cached_property
+    def counter(self) -> Node:
+        """The number of the row."""
+        return self.row_of(np.arange(self.length))
 
     def close(
         self, carried: Sequence[Value], rows: Sequence[Value]

@@ -133,10 +133,12 @@ class Primitive:
             catch them, so such a primitive is kept even when its result is unused.
         tie: Where it is not smooth, if there is such a place.
         alarm: Present if it stands for steps that may have ties and poles of their own.
+        is_graph: Whether a graph takes its place, when a tape is made into one.
     """
 
     tie: Tie | None = None
     alarm: Alarm | None = None
+    is_graph = False
 
     def __init__(
         self,

@@ -157,7 +157,7 @@ class _Restorer:
             return view
         if kind in (TrackedReal, TrackedArray) and _has_ended(value):
             plain = peek(value)
-            return float(plain) if getattr(value, "_is_python", False) else plain.copy()
+            return plain.item() if getattr(value, "_is_python", False) else plain.copy()
         if issubclass(kind, Wrapper) and all(map(_has_ended, value._arrays())):
             return value._example()
         if issubclass(kind, tuple):

@@ -87,7 +87,7 @@ def _compute(op: int, x: Any, y: Any) -> Any:
         return x - y
     if op == Op.multiply_ddd:
         return x * y
-    if op == Op.convert_dd:
+    if op in (Op.convert_dd, Op.stop_gradient_dd):
         return x
     if op == Op.square_dd:
         return x * x
@@ -119,6 +119,10 @@ def _compute(op: int, x: Any, y: Any) -> Any:
         return np.abs(x)
     if op == Op.sign_dd:
         return np.sign(x)
+    if op == Op.fmax_ddd:
+        return np.fmax(x, y)
+    if op == Op.fmin_ddd:
+        return np.fmin(x, y)
     return np.maximum(x, y) if op == Op.maximum_ddd else np.minimum(x, y)
 
 
@@ -132,6 +136,10 @@ def _compare(op: int, x: Any, y: Any) -> Any:
         return x > y
     if op == Op.greater_equal_ddb:
         return x >= y
+    if op == Op.isfinite_db:
+        return np.isfinite(x)
+    if op == Op.isnan_db:
+        return np.isnan(x)
     return (x == y) == (op == Op.equal_ddb)
 
 
@@ -160,6 +168,12 @@ def run_scalars(opcodes: Array, addresses: Array, strides: Array, iterations: in
                 elif op >= Op.numpy_dd:
                     loop, second = addresses[i, 3], addresses[i, 2] if op == Op.numpy_ddd else out
                     call_loop(load_integer(loop), load_integer(loop + 8), first, second, out)
+                elif op == Op.invert_bb:
+                    store_flag(out, load_flag(first) == 0)
+                elif op == Op.bitwise_and_bbb:
+                    store_flag(out, load_flag(first) != 0 and load_flag(addresses[i, 2]) != 0)
+                elif op == Op.bitwise_or_bbb:
+                    store_flag(out, load_flag(first) != 0 or load_flag(addresses[i, 2]) != 0)
                 elif (load_flag(first) != 0) != (op == Op.guard_True_bb):
                     return False
             elif op == Op.where_bddd:

@@ -40,6 +40,7 @@ class Columns:
         self.kind_numbers = numbers
         self.tokens = numbers + len(distinct) * np.unique(site_ids, return_inverse=True)[1]
         self.is_pick = np.array([kind.primitive is pick for kind in distinct], bool)[numbers]
+        self.is_graph = np.array([kind.primitive.is_graph for kind in distinct], bool)[numbers]
         sizes = [0 if type(kind.spec) is list else kind.spec.size for kind in distinct]
         self.sizes = np.array(sizes, np.int64)[numbers]
         arities = np.array([kind.arity for kind in distinct], np.int64)[numbers]

@@ -57,11 +57,13 @@ def find_runs(columns: Columns, bases: Table, start: int, end: int) -> list[Run]
 
 
 def _outermost_runs(columns: Columns, bases: Table, start: int, end: int) -> list[Run]:
-    if end - start < _FEWEST_INSTRUCTIONS:
-        return []
     first = int(bases.flat[0])
+    if end - start < (fewest := _fewest_instructions(columns, first + start, first + end)):
+        return []
     tokens = columns.tokens[first + start : first + end]
-    options = [list(_periodic_stretches(tokens, period, start)) for period in _periods(tokens)]
+    options = [
+        list(_periodic_stretches(tokens, period, start, fewest)) for period in _periods(tokens)
+    ]
     spans = [max((run.end - run.start for run in runs), default=0) for runs in options]
     # Among periods that span about as much, the shortest is the true one.
     longest = max(spans, default=0)
@@ -75,6 +77,11 @@ def _outermost_runs(columns: Columns, bases: Table, start: int, end: int) -> lis
         if runs := [_best_rotation(columns, bases, run) for run in checked if run]:
             return runs
     return []
+
+
+def _fewest_instructions(columns: Columns, start: int, end: int) -> int:
+    """In a loop worth rolling. One that calls a whole graph stands for many."""
+    return _FEWEST_ITERATIONS if columns.is_graph[start:end].any() else _FEWEST_INSTRUCTIONS
 
 
 def _repeats_itself(tokens: Table, run: Run) -> bool:
@@ -118,25 +125,27 @@ def _true_stretches(flags: Any) -> Table:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
-def _periodic_stretches(tokens: Table, period: int, offset: int) -> Iterator[Run]:
+def _periodic_stretches(tokens: Table, period: int, offset: int, fewest: int) -> Iterator[Run]:
     stretches = _true_stretches(tokens[period:] == tokens[:-period])
-    shortest = max(_FEWEST_INSTRUCTIONS, _FEWEST_ITERATIONS * period) - period
+    shortest = max(fewest, _FEWEST_ITERATIONS * period) - period
     free = 0
     for start, end in stretches[stretches[:, 1] - stretches[:, 0] >= shortest].tolist():
         start = max(start, free)
         run = Run(start + offset, period, (end - start) // period + 1, [])
-        if _is_worth_rolling(run):
+        if _is_worth_rolling(run, fewest):
             free = run.end - offset
             yield run
 
 
-def _is_worth_rolling(run: Run) -> bool:
-    return run.length >= _FEWEST_ITERATIONS and run.end - run.start >= _FEWEST_INSTRUCTIONS
+def _is_worth_rolling(run: Run, fewest: int) -> bool:
+    return run.length >= _FEWEST_ITERATIONS and run.end - run.start >= fewest
 
 
 def _regular_part(columns: Columns, bases: Table, run: Run, attempts: int = 4) -> Run | None:
     """The longest part of a periodic stretch whose operands are regular too."""
-    if not attempts or not _is_worth_rolling(run):
+    base = int(bases.flat[0])
+    fewest = _fewest_instructions(columns, base + run.start, base + run.end)
+    if not attempts or not _is_worth_rolling(run, fewest):
         return None
     starts = bases.reshape(-1, 1) + run.start
     steps = run.period * np.arange(run.length)

@@ -13,7 +13,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
@@ -49,7 +49,7 @@ _ALLOWANCE = 2**31
 
 # Results that are dropped count too, at a discount, or an endless loop over large arrays would
 # take hours to reach the limit on instructions.
-_DROPPED_PER_HELD = 64
+DROPPED_PER_HELD = 64
 
 _ARRAY_HEADER = 128
 
@@ -122,6 +122,14 @@ def _is_light(param: Any) -> bool:
     return all(map(_is_light, param)) if type(param) is tuple else isinstance(param, int | np.dtype)
 
 
+class Mark(NamedTuple):
+    """A point that a tape has reached."""
+
+    instructions: int
+    operands: int
+    bytes_left: int
+
+
 class Tape:
     """Instructions in the order they ran.
 
@@ -146,6 +154,8 @@ class Tape:
         has_python_numbers: Whether Python's own arithmetic or types have come into it.
         lists: The storages of the inputs that were given as lists.
         raising: A line that ran while floating-point errors or warnings could steer the function.
+        speculation: The region that is being recorded, if any. Its values are only examples.
+        mixed_types: The types of numbers that a region has merged with those of another type.
     """
 
     def __init__(
@@ -161,6 +171,8 @@ class Tape:
         self.memo: dict[Any, Any] = {}
         self.watchers: tuple[Any, ...] = outer.watchers if outer is not None else ()
         self.raising: Site | None = None
+        self.speculation: Any = None
+        self.mixed_types: frozenset[type] = frozenset()
         self.has_python_numbers = False
         self.lists: WeakSet[Any] = WeakSet()
         self.kinds: list[Kind] = []
@@ -193,6 +205,18 @@ class Tape:
         self.is_open, self.writer, self.outer = False, None, None
         self.squares.clear()
         self.memo.clear()
+
+    def mark(self) -> Mark:
+        return Mark(len(self.kinds), len(self.operands), self._bytes_left)
+
+    def cut(self, mark: Mark) -> None:
+        """Drop the instructions since `mark`. Leaves stay, since the caller may still hold them."""
+        count, operands, self._bytes_left = mark
+        del self.kinds[count:], self.sites[count:], self.values[count:], self.operands[operands:]
+        for reference in [each for each in self.squares if each >> ELEMENT_BITS >= count]:
+            del self.squares[reference]
+        if len(self._varies) > count:
+            self._varies, self._scanned_operands = self._varies[:count], operands
 
     def add_input(self, value: Value, *, differentiated: bool = True) -> int:
         reference = self.add_leaf(value)
@@ -291,14 +315,14 @@ class Tape:
         return kind
 
     def count_result(self, kind: Kind) -> None:
-        self._hold(kind.bytes if self.keeps_values else kind.bytes // _DROPPED_PER_HELD)
+        self._hold(kind.bytes if self.keeps_values else kind.bytes // DROPPED_PER_HELD)
 
     def site_at(self, frame: FrameType) -> Site:
         frame = user_frame(frame)
         # Bytecode lies inside its code object, so this sum is unique to one operation.
         key = id(frame.f_code) + frame.f_lasti
         if (site := self._known_sites.get(key)) is None:
-            site = self._known_sites[key] = Site(frame)
+            site = self._known_sites[key] = Site.of(frame)
             if self.watchers and raises_float_errors():
                 self.note_raising(site)
         self.recent_sites[frame.f_lasti] = site

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from reversediff.errors import LostDerivativeError, ReverseDiffError, at_user_line
+from reversediff.errors import LostDerivativeError, NoRegion, ReverseDiffError, at_user_line
 from reversediff.operands.operand import Operand
-from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick
+from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick, spec_of
 from reversediff.primitives.elementwise import stop_gradient
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.sites import is_library
@@ -238,12 +238,17 @@ def record(
         else:
             values.append(present(operand))
             references.append(tape.add_captured(values[-1]))
+    if tape.speculation is not None:
+        tape.speculation.note(operands)
     try:
         result = (compute or primitive)(*values, **params)
     except primitive.raises as error:
-        failure = {"primitive": primitive, "params": tuple(params.items()), "error": type(error)}
-        tape.append(expect_error, failure, references, values, np.True_)
-        raise
+        if tape.speculation is None:
+            kind = type(error)
+            failure = {"primitive": primitive, "params": tuple(params.items()), "error": kind}
+            tape.append(expect_error, failure, references, values, np.True_)
+            raise
+        result = _example(primitive.infer(*map(spec_of, values), **params))
     reference = tape.append(primitive, params, references, values, result)
     if type(result) is not tuple:
         return Recorded(tape, reference, result)
@@ -251,6 +256,23 @@ def record(
         Recorded(tape, tape.append(pick, {"index": index}, [reference], [result], part), part)
         for index, part in enumerate(result)
     )
+
+
+def _example(spec: Any) -> Value:
+    return tuple(map(_example, spec)) if type(spec) is list else np.zeros(*spec)[()]
+
+
+def is_example(value: Any) -> bool:
+    """Whether a value is being used in a region, where it stands for many or for none."""
+    return isinstance(value, Recorded) and value.tape.speculation is not None
+
+
+def holds(condition: Value) -> bool:
+    """The truth of a condition that fails only in odd cases, which a region leaves to a guard."""
+    if not is_example(condition):
+        return bool(condition)
+    guard(condition, expected=True)
+    return True
 
 
 def peek(value: Value) -> Value:
@@ -263,6 +285,8 @@ def peek(value: Value) -> Value:
 def guarded_value(value: Value) -> Value:
     """The plain value, with a guard that sends any other value down a new path."""
     recorded = snapshot(value)
+    if is_example(recorded):
+        raise NoRegion("needs a plain value, where the value varies")
     plain = peek(recorded)
     if isinstance(recorded, Recorded):
         same = recorded == plain

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import float64
 
+from reversediff.errors import NoRegion
 from reversediff.operands.indexing import View
 from reversediff.operands.operand import Method, Operand
 from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
@@ -151,6 +152,7 @@ class TrackedReal(Recorded):
         if not x._is_python:
             return kind
         x.tape.note_python_number()
+        refuse_if_mixed(x)
         return type(kind(0).item())
 
     @property
@@ -278,6 +280,24 @@ def is_python(value: Any) -> bool:
     return value._is_python if type(value) is TrackedReal else type(value) in _PYTHON_NUMBERS
 
 
+def possible_types(x: Any) -> frozenset[type]:
+    """The types that the plain function might hold in place of `x`, if there are several.
+
+    A region takes `0` on one arm and an np.float64 on the other for a Python float. Python's
+    numbers raise wherever NumPy's do and in more places, so that reading is the cautious one.
+    """
+    if type(x) is not TrackedReal or not x._is_python or not (types := x.tape.mixed_types):
+        return frozenset()
+    kinds = {"b": "b", "i": "i", "f": "fi"}[x.dtype.kind]
+    possible = frozenset(kind for kind in types if np.dtype(kind).kind in kinds)
+    return possible if type(x.dtype.type(0).item()) in possible else frozenset()
+
+
+def refuse_if_mixed(x: Any) -> None:
+    if len(possible_types(x)) > 1:
+        raise NoRegion("depends on the type of a number that a branch or a loop gave")
+
+
 def as_python_float(x: Value) -> Value:
     """A scalar in double precision, which `type` will report to be a float."""
     if not isinstance(x, TrackedReal):
@@ -309,7 +329,10 @@ def as_numpy(x: Value) -> Value:
 
 def _counted(x: TrackedReal) -> Value:
     """A Python number as NumPy's, fit for arithmetic."""
-    return x.astype(INDEX) if x.dtype == BOOL else as_numpy(x)
+    if x.dtype != BOOL:
+        return as_numpy(x)
+    refuse_if_mixed(x)
+    return x.astype(INDEX)
 
 
 def chosen(x: Value) -> Value:

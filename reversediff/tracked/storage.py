@@ -8,12 +8,12 @@ from weakref import WeakSet
 
 import numpy as np
 
-from reversediff.errors import LostDerivativeError, at_user_line
+from reversediff.errors import LostDerivativeError, NoRegion, at_user_line
 from reversediff.primitives.core import INDEX, Update, Value
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import gather, pack, scatter, view, window, write_window
 from reversediff.primitives.registry import unsupported
-from reversediff.tracked.base import Recorded, peek, record, snapshot
+from reversediff.tracked.base import Recorded, current_tape, peek, record, snapshot
 from reversediff.tracked.real import TrackedReal
 
 # Up to this many elements are read and written one by one, so that a loop over short rows
@@ -39,10 +39,11 @@ class Storage:
     """
 
     __slots__ = (
-        *("__weakref__", "_is_in_doubt", "_is_private", "_twins"),
+        *("__weakref__", "_is_in_doubt", "_is_merged", "_is_private", "_twins"),
         *("dtype", "size", "version", "writes"),
     )
     _is_in_doubt: bool
+    _is_merged: bool
     _twins: "WeakSet[Storage]"
 
     def __init__(self, version: Value) -> None:
@@ -73,6 +74,59 @@ class Storage:
         if type(self) is Storage:
             self.__class__, self._twins = _Twin, WeakSet([self])
         self._is_in_doubt = True
+
+    @property
+    def twins(self) -> list["Storage"]:
+        """The others that this may share memory with."""
+        return [x for x in getattr(self, "_twins", ()) if x is not self and type(x) is _Twin]
+
+    def may_be(self, other: "Storage") -> Callable[[], None]:
+        """Note that the plain function may have had one array for both. This gives the undoing."""
+        members = [self, *self.twins, other, *other.twins]
+        before: list[Any] = [
+            (x, type(x), getattr(x, "_twins", WeakSet[Storage]()), getattr(x, "_is_merged", False))
+            for x in members
+        ]
+        group = WeakSet(members)
+        for twin in members:
+            if type(twin) is Storage:
+                twin.__class__, twin._is_in_doubt = _Twin, False
+            twin._twins, twin._is_merged = group, True
+
+        def undo() -> None:
+            for twin, kind, twins, was_merged in before:
+                twin._twins, twin._is_merged = twins, was_merged
+                if type(twin) is _Twin and not twin._is_in_doubt:
+                    twin.__class__ = kind
+
+        return undo
+
+    def restorer(self) -> Callable[[], None]:
+        """A function that undoes whatever is done to this from now on."""
+        kind: Any = type(self)
+        version, writes = self.version, dict(self.writes)
+        twins, self._is_private = self.twins, False
+        if writes and type(version) is np.ndarray:
+            self.version = version.copy()  # Or holding it here would look like an alias.
+
+        def restore() -> None:
+            self.version, self.writes, self._is_private = version, writes, False
+            if type(self) is _Outdated:
+                self.__class__ = kind
+            if twins:
+                group = WeakSet([self, *twins])
+                for twin in group:
+                    twin._twins = group
+
+        return restore
+
+    def replace(self, version: Value) -> None:
+        """Give this new contents, of which nothing is known about the order in memory."""
+        self.version, self.writes, self._is_private = version, {}, False
+
+    def outdate(self) -> None:
+        """Refuse any further use, since a twin of this has been written to."""
+        self.__class__, self.version, self.writes = _Outdated, NotImplemented, {}
 
     def give_up(self) -> None:
         """Refuse any further use, since code that we cannot follow has written to this."""
@@ -186,6 +240,8 @@ class Storage:
     def _settled(self) -> Value:
         """The current contents as one value, with the scalar writes folded in."""
         writes = self.writes
+        if writes and (tape := current_tape.get()) is not None and tape.speculation is not None:
+            tape.speculation.keep(self)
         if writes and self.has_unknown_order:
             self.keep_unknown_order()
         if writes and (self.size <= _FEW or 2 * len(writes) > self.size):
@@ -217,7 +273,7 @@ class Storage:
 
 
 class _Twin(Storage):
-    """A storage that NumPy might share with others, depending on an order that we do not keep.
+    """A storage that NumPy might share with others, depending on an order or on a branch.
 
     That matters only if one of them is written and another is then read, which is refused.
     """
@@ -241,15 +297,18 @@ class _Twin(Storage):
         super().update(update, *operands, **params)
 
     def _outdate_twins(self) -> None:
-        for twin in [twin for twin in self._twins if twin is not self]:
-            self._twins.discard(twin)
-            twin.__class__, twin.version, twin.writes = _Outdated, NotImplemented, {}
+        for twin in self.twins:
+            twin.outdate()
+        if len(self._twins) > 1:
+            self._twins = WeakSet([self])
 
 
 class _Outdated(Storage):
     __slots__ = ()
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        if getattr(self, "_is_merged", False):
+            raise NoRegion("uses an array that may have been written to under another name")
         raise unsupported(
             "reshape, ravel or a change of order",
             "whether it is a view of this array depends on the order in memory of a transposed "

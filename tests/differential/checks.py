@@ -4,6 +4,7 @@ import numpy as np
 
 import reversediff as rd
 from reversediff.derivatives.matrices import directions
+from reversediff.engine.regions import policy
 from reversediff.native import executor
 from reversediff.native.schedule import nests, strips, traffic
 from tests.support import EXECUTORS, assert_close
@@ -18,9 +19,9 @@ def require(condition):
         raise Inconclusive
 
 
-def check(program, rng):
+def expected(program, point, direction):
+    """The value, the slope and the tolerance, if the oracle can vouch for them."""
     f = program.function()
-    recorded, point, direction = rng.uniform(-1, 1, (3, program.size)).astype(program.dtype)
     rounding, tolerance = (1e-7, 1e-3) if program.is_single else (1e-15, 1e-9)
     with np.errstate(all="ignore"):
         value, slope = f(point.copy()), program.slope(point, direction)
@@ -29,6 +30,13 @@ def check(program, rng):
         drift += abs(nudged.slope(point, direction) - slope)
     # A chaotic recurrence magnifies rounding past any tolerance, in plain NumPy too.
     require(abs(value) < 1e5 and abs(slope) < 1e5 and drift < tolerance)
+    return value, slope, tolerance
+
+
+def check(program, rng):
+    f = program.function()
+    recorded, point, direction = rng.uniform(-1, 1, (3, program.size)).astype(program.dtype)
+    value, slope, tolerance = expected(program, point, direction)
     once = rd.gradient(f, point)
     tolerance *= 1 + np.abs(once).sum()
     assert abs(once @ direction - slope) <= tolerance, "one call"
@@ -37,6 +45,28 @@ def check(program, rng):
         got, gradient = move(tape).value_and_gradient(point)
         assert abs(got - value) <= tolerance * (1 + abs(value)), name
         assert np.abs(gradient - once).max() <= tolerance, name
+
+
+def check_decisions(program, rng, executors=tuple(EXECUTORS)):
+    """One tape at several points, so that it merges its branches and then replays them."""
+    f = program.function()
+    recorded, direction, *points = rng.uniform(-1, 1, (5, program.size))
+    answers = [expected(program, point, direction) for point in points]
+    tape = rd.GradientTape(f, recorded, compile=False)
+    for name in executors:
+        tape = EXECUTORS[name](tape)
+        for point, (value, slope, tolerance) in zip(points, answers, strict=True):
+            got, gradient = tape.value_and_gradient(point)
+            tolerance *= 1 + np.abs(gradient).sum()
+            assert abs(got - value) <= tolerance * (1 + abs(value)), name
+            assert abs(gradient @ direction - slope) <= tolerance, name
+    assert not f.__globals__["marks"]
+    return tape
+
+
+def prefer_regions(monkeypatch):
+    """However short a loop is, it is then recorded once."""
+    monkeypatch.setattr(policy, "WORTH_ROLLING", 0)
 
 
 def check_higher_order(program, rng):

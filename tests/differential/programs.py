@@ -7,6 +7,7 @@ so the generator needs no rules of its own about shapes.
 import contextlib
 import math
 import warnings
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,10 @@ FOLDS = [
 ]
 COMPUTED = ["{} + 0.9 * {}", "0.7 * {} - 0.3 * {}", "{} - {} / 3", "np.sin({}) * 0.9 + {}"]
 SOLVED = "np.linalg.solve(9 * np.eye({0}) + np.sin(np.resize({1}, ({0}, {0}))), weights(({0},)))"
+COMPLEX_MATH = SimpleNamespace(
+    **{name: getattr(np, name) for name in ("log", "asin", "sqrt", "cos", "isnan")},
+    floor=lambda z: math.floor(z.real),
+)
 
 
 def log_sum_exp(x, axis):
@@ -60,9 +65,16 @@ def names_for(dtype):
         "single": np.float32,
         "absolute": np.abs,
         "fsum": math.fsum,
+        "math": math,
+        "whole": int,
     }
+    data = np.cos(7.0 * np.arange(12))
+    names |= {"data": data, "listed": data.tolist(), "gaps": np.where(data > 0.4, np.nan, data)}
+    names |= {"order": np.arange(12) * 5 % 7, "inner": np.array([3, 1, 4, 1, 5, 9, 2])}
+    names |= {"marks": [], "Box": type("Box", (), {})}
     if dtype is complex:
         names |= {"single": complex, "absolute": lambda z: z * np.sign(z.real), "fsum": sum}
+        names |= {"math": COMPLEX_MATH, "whole": lambda z: int(z.real)}
     return names | {"log_sum_exp": log_sum_exp, "mean_of_winners": mean_of_winners}
 
 

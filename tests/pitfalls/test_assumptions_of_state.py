@@ -331,9 +331,9 @@ def test_one_path_reads_what_another_stores(record, kind, first):
     tape = record(f, first * X)
     with pytest.warns(rd.ReverseDiffWarning, match="reads what another stores"):
         tape.gradient(-first * X)
-    for scale in (2, 3):
-        tape.gradient(scale * X)
-        close(tape.gradient(-X), [0, scale])
+        for scale in (2, 3, 4):
+            tape.gradient(scale * X)
+            close(tape.gradient(-X), [0, scale])
 
 
 def test_taking_a_plain_value_runs_the_function_once(record):

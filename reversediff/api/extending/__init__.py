@@ -11,6 +11,7 @@ from reversediff.api.extending.user_primitive import Opaque, UserPrimitive
 from reversediff.engine.calls import Function
 from reversediff.primitives.core import Traced
 from reversediff.primitives.elementwise import stop_gradient as _stop_gradient
+from reversediff.recording.regions.purity import harmless
 from reversediff.recording.structures.trees import flatten
 
 __all__ = [
@@ -40,6 +41,7 @@ def skip(g: Function) -> Function:
     return Opaque(g)
 
 
+@harmless
 def stop_gradient(x: Any) -> Any:
     """The value of `x`, or of a nest of arrays, held constant by every derivative being taken."""
     leaves, structure = flatten(x, array_leaf)

@@ -180,6 +180,9 @@ class Subtape(Wrapper):
     def _decorator(self) -> str:
         return "checkpoint" if self._is_recomputed else "subtape"
 
+    def _inlined(self) -> Any:
+        return None if self._is_recomputed else self._function
+
     @property
     def _label(self) -> str:
         return f"{self._decorator()} {self._name}"

@@ -30,6 +30,8 @@ class CalledGraph(Primitive):
         is_watched: False if no tape will hold it, so that it need raise no alarm.
     """
 
+    is_graph = True
+
     def __init__(
         self, name: str, body: Graph, *, recomputed: bool = False, is_watched: bool = True
     ) -> None:

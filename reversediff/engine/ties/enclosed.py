@@ -9,14 +9,13 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 
-import numpy as np
-
+from reversediff.derivatives import products
 from reversediff.engine.calls import as_graph
-from reversediff.engine.programs import optimise
+from reversediff.engine.programs import Program, optimise
 from reversediff.engine.ties.function import Subject
-from reversediff.engine.ties.guards import Allowance, guarded
+from reversediff.engine.ties.guards import Allowance, with_tie_guards
 from reversediff.engine.ties.nudges import Nudge
-from reversediff.graph.nodes import building
+from reversediff.graph.nodes import Graph, building
 from reversediff.primitives.core import Value
 from reversediff.primitives.guards import GuardFailed
 from reversediff.recording.recorder import Recording
@@ -50,12 +49,16 @@ def judge_graph(recording: Recording, order: int) -> tuple[bool, Allowance | Non
     nudge = Nudge.generic(inputs[:count], is_wide=True)
     for allowance in (
         None,
+        Allowance(nudge._replace(is_wide=False), False),
         Allowance(nudge, False),
         Allowance(nudge, True),
         Allowance(-nudge, True),
     ):
         with suppress(GuardFailed, ArithmeticError, ValueError, IndexError):
-            with building(None), np.errstate(all="ignore"):
-                guarded(graph, inputs, count, order, allowance)
+            guards = with_tie_guards(graph, count, order, allowance)
+            with building(None):
+                Program(products.value, Graph(guards.inputs, (), guards.effects), 0, "auto").run(
+                    inputs
+                )
             return False, allowance
     return True, None

@@ -55,6 +55,9 @@ def guarded(
     there = _Reader(order, _keep, has_guards=False).run(graph, nudged, moving)[1]
     for pair in zip(here, there, strict=True):
         guard((changed if allowance.is_one_sided else broken)(*pair), expected=False)
+        if not allowance.nudge.is_wide:
+            # A short nudge would not leave a tolerance, and so cannot vouch for one.
+            guard(pair[0].near, expected=False)
     return outputs
 
 

@@ -17,7 +17,7 @@ from reversediff.primitives.elementwise import where
 from reversediff.primitives.reductions import exact_sum, ordered_sum
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
 from reversediff.tracked.array import TrackedArray
-from reversediff.tracked.base import Tracked, peek
+from reversediff.tracked.base import Tracked, holds, is_example, peek
 from reversediff.tracked.real import TrackedReal, as_python_float, as_python_number, is_python
 
 load_after("statistics", "reversediff.functions.python.statistics")
@@ -52,9 +52,9 @@ def _partial(function: Callable[..., float], compute: Callable[..., Value]) -> C
             is_usual = math.isfinite(function(*values))
         except (ValueError, ArithmeticError):
             is_usual = False
-        if is_usual:
+        if is_usual or any(map(is_example, operands)):
             result = compute(*operands)
-            bool(np.isfinite(result))
+            holds(np.isfinite(result))
             return as_python_float(result)
         with np.errstate(all="ignore"):
             result = compute(*operands)
@@ -145,7 +145,7 @@ def log(x: Any, base: Any = None, /) -> Value:
     if base is None:
         return _natural_log(x)
     numerator, denominator = _natural_log(x), _natural_log(base)
-    if denominator == 0:
+    if not holds(denominator != 0):
         raise ZeroDivisionError("float division by zero")
     return as_python_float(numerator / denominator)
 

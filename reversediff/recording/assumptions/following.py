@@ -1,6 +1,6 @@
 """Calling a function with the hooks that watch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -20,11 +20,17 @@ class Observer(Watcher):
 
     follower = Follower(HOOKS, WatchingRewriter)
 
-    def follow(self, function: FunctionType) -> FunctionType:
+    # What records loops and branches as regions, if anything does.
+    regions: Any = None
+
+    def follow(self, function: FunctionType) -> Callable[..., Any]:
         # Logging keeps state, such as the time and its caches, that no result depends on.
         if str(function.__globals__.get("__name__")).partition(".")[0] == "logging":
             return plain_follower.function(function)
-        copy = self.follower.function(function)
+        return self.with_defaults(self.follower.function(function), function)
+
+    def with_defaults(self, copy: FunctionType, function: FunctionType) -> FunctionType:
+        """Note that `function` is about to run, and give `copy` its defaults as they now stand."""
         for watcher in self.chain:
             defaults, by_name = watcher.enter(function)
             if defaults is not function.__defaults__ or by_name is not function.__kwdefaults__:

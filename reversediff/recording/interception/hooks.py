@@ -12,6 +12,10 @@ class Unhooked:
     # The attributes that hold the user's callables, through which assumptions find them.
     _WRAPPED: ClassVar[tuple[str, ...]] = ()
 
+    def _inlined(self) -> Hook | None:
+        """What a region may call in its place, if anything."""
+        return None
+
 
 class Hooks(NamedTuple):
     """What rewritten code calls. Most return their first argument, or a substitute for it.

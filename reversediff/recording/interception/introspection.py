@@ -5,7 +5,7 @@ from typing import Any
 
 from reversediff.operands.wrappers import Wrapper
 from reversediff.tracked.array import TrackedArray
-from reversediff.tracked.real import TrackedReal
+from reversediff.tracked.real import TrackedReal, possible_types
 
 
 def plain_type(value: Any) -> type:
@@ -24,6 +24,8 @@ def type_of(value: Any, /, *rest: Any, **options: Any) -> type:
 
 
 def is_instance(value: Any, kinds: Any, /) -> bool:
+    if len(answers := {isinstance(kind(0), kinds) for kind in possible_types(value)}) == 1:
+        return answers.pop()
     if (kind := plain_type(value)) is type(value):
         return isinstance(value, kinds)
     # TrackedReal is registered as a `numbers.Real`, which a tracked truth value is not.

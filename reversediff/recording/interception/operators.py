@@ -43,6 +43,7 @@ _SIMPLE = frozenset(
 )
 # Code that asks for these, as `getattr(x, "value", x)` does, expects a plain array's answer.
 _TELLING = frozenset({"__class__", "value", "deriv", "origin", "index"})
+_SEQUENCES = frozenset({list, tuple})
 _SIMPLE_CONTAINERS = frozenset({TrackedArray, list, tuple, dict, str})
 
 
@@ -99,6 +100,8 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
         if is_narrow(a) or is_narrow(b):
             return Detour(partial(with_narrow_array, a))
     if left in _SIMPLE and right in _SIMPLE:
+        if (left in _SEQUENCES and _is_integer(b)) or (right in _SEQUENCES and _is_integer(a)):
+            return Detour(partial(_repeating, a))
         if (left is list and _was_list(b)) or (right is list and _was_list(a)):
             return Detour(partial(_unless_joining, a))
         # NumPy takes twice as long as a Python float does to pass the operation on.
@@ -114,6 +117,17 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
     if Home.USER in (home_of(left.__module__), home_of(right.__module__)):
         return Detour(partial(_dispatch, follow, a))
     return a
+
+
+def _is_integer(value: Any) -> bool:
+    return type(value) is TrackedReal and value.dtype.kind in "iu"
+
+
+def _repeating(a: Any, name: str, b: Any) -> Any:
+    """A sequence times an integer is a longer sequence, and not an array of products."""
+    if name in ("mul", "imul"):
+        a, b = (int(x) if type(x) is TrackedReal else x for x in (a, b))
+    return getattr(operator, f"__{name}__")(a, b)
 
 
 def _was_list(value: Any) -> bool:

@@ -14,10 +14,19 @@ from reversediff.errors import at_user_line
 from reversediff.operands.wrappers import NotRealError
 from reversediff.primitives.core import BOOL, FLOAT, INDEX, Value
 from reversediff.primitives.elementwise import as_dtype
-from reversediff.tracked.base import peek
-from reversediff.tracked.real import TrackedReal, as_python_number, chosen, is_python
+from reversediff.tracked.base import holds, is_example, peek
+from reversediff.tracked.real import (
+    TrackedReal,
+    as_python_number,
+    chosen,
+    is_python,
+    refuse_if_mixed,
+)
 
 Binary = Callable[[Any, Any], Value]
+
+# Below this, an integer is the same as a float, an int64 and a Python int.
+EXACT_INTEGERS = 2**53
 
 _NARROW = (np.dtype(np.float32), np.dtype(np.float16))
 
@@ -34,6 +43,8 @@ def adapted(operands: tuple[Any, ...]) -> tuple[Any, ...]:
     dtypes = [x.dtype for x in operands if not is_python(x) and hasattr(x, "dtype")]
     if not dtypes or (dtype := np.result_type(*dtypes)) not in _NARROW:
         return operands
+    for x in operands:
+        refuse_if_mixed(x)
     return tuple(
         as_dtype(x, dtype) if type(x) is TrackedReal and x._is_python and x.dtype != bool else x
         for x in operands
@@ -64,10 +75,26 @@ def _total(compute: Binary) -> Binary:
     return lambda left, b: as_python_number(compute(_counted(left.number), _counted(b)))
 
 
+def _growing(compute: Binary) -> Binary:
+    """Python's integers do not overflow. A region checks its own, where it knows less of them."""
+
+    def method(left: PythonOperand, b: Any) -> Value:
+        if _is_truth(left.number) and _is_truth(b):
+            refuse_if_mixed(b if type(b) is TrackedReal else left.number)
+        a, b = _counted(left.number), _counted(b)
+        result = compute(a, b)
+        is_sure = result.dtype is FLOAT or result.dtype.kind == "f" or is_example(result)
+        if is_sure or abs(compute(a * 1.0, b * 1.0)) < EXACT_INTEGERS:
+            return as_python_number(result)
+        return compute(int(a), int(b))
+
+    return method
+
+
 def _division(compute: Binary) -> Binary:
     def method(left: PythonOperand, b: Any) -> Value:
         a, b = _counted(left.number), _counted(b)
-        if b == 0:
+        if not holds(b != 0):
             compute(_plain(a), _plain(b))
         return as_python_number(compute(a, b))
 
@@ -81,10 +108,14 @@ def _shift(left: PythonOperand, b: Any) -> int:
 def _power(left: PythonOperand, b: Any) -> Value:
     a, b = _counted(left.number), _counted(b)
     if not _is_float(a) and not _is_float(b):
-        return int(a) ** int(b)  # Python's integers do not overflow.
+        if not (is_example(a) or is_example(b)):
+            return int(a) ** int(b)  # Python's integers do not overflow.
+        result = np.rint((a * 1.0) ** (b * 1.0))
+        holds((b >= 0) & (abs(result) < 2.0**40))
+        return as_python_number(result.astype(INDEX))
     with np.errstate(all="ignore"):
         result = a**b
-    if not np.isfinite(result):
+    if not holds(np.isfinite(result)):
         # Between them, these guards settle whether it raises, and what.
         for test in (a == 0, np.isnan(result), np.isfinite(a), np.isfinite(b)):
             bool(test)
@@ -101,7 +132,8 @@ def _power(left: PythonOperand, b: Any) -> Value:
 _METHODS: dict[str, Binary] = {"pow": _power, "lshift": _shift}
 for _make, _names in (
     (_logic, "and or xor"),
-    (_total, "add sub mul matmul rshift lt le gt ge eq ne"),
+    (_growing, "add sub mul"),
+    (_total, "matmul rshift lt le gt ge eq ne"),
     (_division, "truediv floordiv mod"),
 ):
     _METHODS |= {name: _make(getattr(operator, f"__{name}__")) for name in _names.split()}
@@ -112,6 +144,10 @@ for _name, _method in _METHODS.items():
 def _counted(value: Any) -> Any:
     is_truth = type(value) is TrackedReal and value.primal.dtype is BOOL
     return as_dtype(value, INDEX) if is_truth else value
+
+
+def _is_truth(value: Any) -> bool:
+    return type(value) is bool or (type(value) is TrackedReal and value.primal.dtype is BOOL)
 
 
 def _plain(value: Any) -> Any:

@@ -7,11 +7,11 @@ instruction then runs in the user's frame, on the user's line.
 
 import inspect
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-from bytecode import BinaryOp, Bytecode, Instr, Label
+from bytecode import BinaryOp, Bytecode, Compare, Instr, Label
 from bytecode.instr import CellVar, FreeVar
 
 from reversediff.recording.interception.hooks import Hook, Hooks
@@ -23,17 +23,17 @@ CALLEE_IS_LOWEST = sys.version_info >= (3, 13)
 # From 3.13 a cell is loaded as any local variable is.
 LOAD_CELL = "LOAD_FAST" if sys.version_info >= (3, 13) else "LOAD_CLOSURE"
 
-_CALLS = frozenset({"PRECALL" if _HAS_PRECALL else "CALL", "CALL_KW", "CALL_FUNCTION_EX"})
-_JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _HAS_PRECALL else "POP_JUMP_IF_FALSE"
+CALLS = frozenset({"PRECALL" if _HAS_PRECALL else "CALL", "CALL_KW", "CALL_FUNCTION_EX"})
+JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _HAS_PRECALL else "POP_JUMP_IF_FALSE"
 _COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
 
 
 class Rewriter:
     """Rewrites one code object."""
 
-    def __init__(self, code: CodeType, hooks: Hooks) -> None:
-        self._bytecode = Bytecode.from_code(code)
-        self.original = [part for item in self._bytecode for part in _simplified(item)]
+    def __init__(self, code: CodeType | Bytecode, hooks: Hooks) -> None:
+        self._bytecode = Bytecode.from_code(code) if isinstance(code, CodeType) else code
+        self.original = simplified(self._bytecode)
         self.hooks = hooks
         self.location: Any = None
 
@@ -52,6 +52,7 @@ class Rewriter:
                 yield item
                 continue
             name, argument, self.location = item.name, item.arg, item.location
+            yield from self.at(position)
             if name == "KW_NAMES":
                 # It must come straight before its own call, so it waits for the hook's.
                 keyword_names.append(item)
@@ -69,16 +70,23 @@ class Rewriter:
             elif name.startswith("STORE_"):
                 is_defining = False
             # A decorator and a comprehension find their argument lying where a callee would.
-            if name in _CALLS and not is_defining and previous not in ("GET_ITER", "GET_AITER"):
+            if name in CALLS and not is_defining and previous not in ("GET_ITER", "GET_AITER"):
                 yield from self.before_call(position, name, argument)
             else:
                 yield from self.before(position, name, argument)
-            if name in _CALLS:
+            if name in CALLS:
                 yield from keyword_names
                 keyword_names.clear()
-            yield item
+            yield from self.perform(position, item)
             yield from self.after(position, name, argument)
             previous = name
+
+    def at(self, position: int) -> Iterable[Any]:
+        """What to run on reaching an instruction, before any of its hooks."""
+        return ()
+
+    def perform(self, position: int, item: Instr) -> Iterable[Any]:
+        return (item,)
 
     def above_callee(self, name: str, argument: Any) -> int:
         """How many values a call takes from above its callee and that one's `self` slot."""
@@ -128,7 +136,7 @@ class Rewriter:
             yield self.make("COPY", 2)
             yield self.make(source.name, source.arg)
             yield self.make("IS_OP", 0)
-            yield self.make(_JUMP_IF_FALSE, rebound)
+            yield self.make(JUMP_IF_FALSE, rebound)
             yield from self.substitute(self.hooks.local_target, 2, 1, 3)
             yield self.make("COPY", 2)
             yield self.make(source.name.replace("LOAD", "STORE").removesuffix("_CHECK"), source.arg)
@@ -160,25 +168,29 @@ class Rewriter:
         self, hook: Hook, *depths: int, constants: Sequence[Any] = ()
     ) -> Iterator[Instr]:
         """Pass the values at these depths of the stack to `hook`, and replace the first."""
-        yield from self._call(hook, depths, constants)
+        yield from self.call(hook, depths, constants)
         yield self.make("SWAP", depths[0] + 1)
         yield self.make("POP_TOP")
 
     def notify(self, hook: Hook, *depths: int, constants: Sequence[Any] = ()) -> Iterator[Instr]:
-        yield from self._call(hook, depths, constants)
+        yield from self.call(hook, depths, constants)
         yield self.make("POP_TOP")
 
-    def _call(self, hook: Hook, depths: Sequence[int], constants: Sequence[Any]) -> Iterator[Instr]:
+    def call(self, hook: Hook, depths: Sequence[int], constants: Sequence[Any]) -> Iterator[Instr]:
+        """Push what `hook` gives for the values at these depths, and then the constants."""
         yield self.make("LOAD_CONST", hook)
         for count, depth in enumerate(depths, 1):
             yield self.make("COPY", depth + count)
         for constant in constants:
             yield self.make("LOAD_CONST", constant)
+        yield from self.invoke(len(depths) + len(constants))
+
+    def invoke(self, count: int) -> Iterator[Instr]:
+        """Call what lies under the top `count` values, of which there is at least one."""
         # The first argument lies in the `self` slot, which is spelt alike in every version.
-        count = len(depths) + len(constants) - 1
         if _HAS_PRECALL:
-            yield self.make("PRECALL", count)
-        yield self.make("CALL", count)
+            yield self.make("PRECALL", count - 1)
+        yield self.make("CALL", count - 1)
 
     def make(self, *parts: Any) -> Instr:
         return Instr(*parts, location=self.location)
@@ -199,18 +211,23 @@ def _is_local(instruction: Instr) -> bool:
     return instruction.name in ("LOAD_FAST", "LOAD_FAST_CHECK", "STORE_FAST")
 
 
-def _simplified(item: Any) -> list[Any]:
-    """An instruction as plainer ones that do the same, so that there are fewer kinds to hook."""
+def simplified(code: Iterable[Any]) -> list[Any]:
+    """The instructions as plainer ones that do the same, so that there are fewer kinds to hook."""
+    return [part for item in code for part in _plainer(item)]
+
+
+def _plainer(item: Any) -> list[Any]:
     if not isinstance(item, Instr):
         return [item]
-    name, argument = item.name, item.arg
+    name: str = item.name
+    argument: Any = item.arg
     parts: list[tuple[Any, ...]]
     under_callee = [("PUSH_NULL",)] if CALLEE_IS_LOWEST else [("PUSH_NULL",), ("SWAP", 2)]
     if name == "LOAD_METHOD":
         parts = [("LOAD_ATTR", argument), *under_callee]
     elif name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and type(argument) is tuple and argument[0]:
         parts = [(name, (False, *argument[1:])), *under_callee]
-    elif name == "LOAD_GLOBAL" and argument[0]:  # type: ignore[index]
+    elif name == "LOAD_GLOBAL" and argument[0]:
         load = name, (False, attribute_name(argument))
         parts = [load, ("PUSH_NULL",)] if CALLEE_IS_LOWEST else [("PUSH_NULL",), load]
     elif name in ("BINARY_SLICE", "STORE_SLICE"):
@@ -219,7 +236,9 @@ def _simplified(item: Any) -> list[Any]:
         parts = [("BUILD_SLICE", 2), access]
     elif name.count("_FAST") == 2:
         first, second = name.replace("_BORROW", "").split("_FAST")[:2]
-        parts = [(f"{first}_FAST", argument[0]), (f"{second[1:]}_FAST", argument[1])]  # type: ignore[index]
+        parts = [(f"{first}_FAST", argument[0]), (f"{second[1:]}_FAST", argument[1])]
+    elif name == "COMPARE_OP" and (relation := Compare(argument).name).endswith("_CAST"):
+        parts = [(name, Compare[relation.removesuffix("_CAST")]), ("TO_BOOL",)]
     elif name == "LOAD_FAST_BORROW":
         # The hooks count references, and a borrowed one would be missed.
         parts = [("LOAD_FAST", argument)]

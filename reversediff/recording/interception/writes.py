@@ -64,8 +64,8 @@ def accumulator(a: Any, b: Any) -> Any:
         references = -_in_snapshots(a) + sys.getrefcount(a)
     # What a subscript has just made is held by no variable, and is about to be assigned back.
     is_temporary = references < _SOLE_REFERENCES and a.flags.writeable
-    if is_temporary or (references == _SOLE_REFERENCES and _owns_memory(a)):
-        return _in_its_place(a)
+    if is_temporary or (references == _SOLE_REFERENCES and owns_memory(a)):
+        return untracked_copy(a)
     return _with_plain_values(a, b)
 
 
@@ -75,10 +75,10 @@ def local_target(a: Any, key: Any, value: Any) -> Any:
         return a
     if (references := sys.getrefcount(a)) > _SOLE_REFERENCES:
         references = -_in_snapshots(a) + sys.getrefcount(a)
-    return _in_its_place(a) if references == _SOLE_REFERENCES and _owns_memory(a) else a
+    return untracked_copy(a) if references == _SOLE_REFERENCES and owns_memory(a) else a
 
 
-def _in_its_place(a: Any) -> Any:
+def untracked_copy(a: Any) -> Any:
     return as_tracked_array(a.T).T if a.flags.fnc else as_tracked_array(a)
 
 
@@ -120,7 +120,7 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
     return a
 
 
-def _owns_memory(a: Any) -> bool:
+def owns_memory(a: Any) -> bool:
     """Whether no other array or buffer can see this one's elements."""
     if not (a.flags.writeable and a.flags.forc and a.dtype.isnative) or current_tape.get() is None:
         return False

@@ -1,0 +1,1 @@
+"""Making a traced region into a graph, running it, and putting it on the tape."""

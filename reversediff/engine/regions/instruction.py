@@ -1,0 +1,90 @@
+"""A region with loops as one primitive, and the running of its graphs."""
+
+import zlib
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from reversediff.derivatives import products
+from reversediff.engine.extending.called_graph import CalledGraph
+from reversediff.engine.programs import Policy, Program, optimise
+from reversediff.engine.singular.alarms import with_alarm
+from reversediff.graph.loops import Loop
+from reversediff.graph.nodes import Graph
+from reversediff.primitives.core import Value, compact
+from reversediff.tracked.base import carries_derivative
+
+T = TypeVar("T")
+Run = Callable[..., tuple[Value, ...]]
+
+# The only longer constants in a region's graph are counters.
+_LONGEST_KEPT = 4096
+
+
+def _runner(graph: Graph, moving: Sequence[bool], policy: Policy) -> Run:
+    """Gives the outputs and then the alarm, on whichever executor has become worth its cost."""
+    program = Program(products.value, with_alarm(optimise(graph), moving), 0, policy)
+    return lambda *operands: tuple([x if x.ndim else x[()] for x in program.run(operands)])
+
+
+class Region(CalledGraph):
+    """A tape takes its results from a trial, so only the search for ties ever evaluates it."""
+
+    def __init__(self, graph: Graph, moving: Sequence[bool], policy: Policy) -> None:
+        super().__init__("region", graph)
+        self._moving, self._policy = moving, policy
+
+    @cached_property
+    def _function(self) -> Run:
+        run = _runner(self.body, self._moving, self._policy)
+        return run if self.alarm else lambda *operands: run(*operands)[:-1]
+
+
+class Graphs:
+    """Those of one recording. A loop that is reached again shares its program and its primitive.
+
+    So the instructions are alike, and a Python loop around it can still be rolled up.
+    """
+
+    def __init__(self, *, may_compile: bool) -> None:
+        self._policy: Policy = "auto" if may_compile else False
+        self._known: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def runner(self, graph: Graph, operands: Sequence[Value]) -> Run:
+        return self._shared(_runner, graph, operands)
+
+    def primitive(self, graph: Graph, operands: Sequence[Value]) -> Region:
+        return self._shared(Region, graph, operands)
+
+    def _shared(self, make: Callable[..., T], graph: Graph, operands: Sequence[Value]) -> T:
+        moving = tuple(map(carries_derivative, operands))
+        if (key := (make, moving, _signature(graph))) not in self._known:
+            self._known[key] = make(graph, moving, self._policy)
+        found: T = self._known[key]
+        return found
+
+
+def _signature(graph: Graph) -> Hashable:
+    """Equal for two graphs only if they compute the same."""
+    numbers = {node: k for k, node in enumerate((*graph.inputs, *graph.nodes))}
+    steps = tuple(
+        (node.primitive, *map(_key, node.params.values()), *map(numbers.get, node.operands))
+        for node in graph.nodes
+    )
+    ends = (tuple(map(numbers.get, nodes)) for nodes in (graph.outputs, graph.effects))
+    return tuple(graph.input_specs), steps, *ends
+
+
+def _key(param: Any) -> Hashable:
+    if type(param) is Loop:
+        return _signature(param.body), param.length, param.carried, param.sequences, param.reverse
+    if not isinstance(param, np.ndarray | np.generic):
+        return (param,)
+    contents = np.ascontiguousarray(compact(param))
+    mark = contents.tobytes() if contents.size <= _LONGEST_KEPT else zlib.crc32(contents.data)
+    return param.shape, contents.shape, param.dtype, mark
