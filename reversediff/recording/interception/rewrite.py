@@ -211,9 +211,17 @@ def _is_local(instruction: Instr) -> bool:
     return instruction.name in ("LOAD_FAST", "LOAD_FAST_CHECK", "STORE_FAST")
 
 
-def simplified(code: Iterable[Any]) -> list[Any]:
+def simplified(code: Bytecode) -> list[Any]:
     """The instructions as plainer ones that do the same, so that there are fewer kinds to hook."""
-    return [part for item in code for part in _plainer(item)]
+    return [_with_cell(part, code.cellvars) for item in code for part in _plainer(item)]
+
+
+def _with_cell(item: Any, cells: Sequence[str]) -> Any:
+    """From 3.13, the cell of a parameter may be named as a local variable is."""
+    is_access = isinstance(item, Instr) and (item.name == "LOAD_FAST" or "_DEREF" in item.name)
+    if is_access and type(item.arg) is str and item.arg in cells:
+        return Instr(item.name, CellVar(item.arg), location=item.location)
+    return item
 
 
 def _plainer(item: Any) -> list[Any]:
