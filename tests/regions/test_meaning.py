@@ -174,6 +174,15 @@ def an_alias_that_is_written_early(x):
     return total + u.sum()
 
 
+def an_alias_that_an_inner_loop_makes(x):
+    u, v = np.zeros(4), x * 1.0
+    for y in DATA[:10]:
+        for _ in range(8):
+            u = v
+        u[1] += y * x[0]
+    return u @ x + 2 * v @ x
+
+
 def a_list_of_one_array(x):
     u, history = x * 1.0, []
     for y in DATA[:10]:
@@ -308,7 +317,7 @@ SUBTLE = [
     *(a_plain_array_changed_afterwards, one_list_under_two_names, identity, types),
     *(division_by_a_numpy_zero, sums_of_truths, a_count_that_repeats_a_list, a_named_iterator),
     *(pairs_from_one_iterator, a_list_that_grows_under_its_loop, a_caught_error),
-    *(a_slice_that_runs_out, appended_only_sometimes),
+    *(a_slice_that_runs_out, appended_only_sometimes, an_alias_that_an_inner_loop_makes),
 ]
 
 

@@ -107,7 +107,7 @@ class Body:
         self.current = {key: form.build(iter(self.leaves[key])) for key, form in forms.items()}
         self.alive = present(region.variable(np.True_))
         state, self.span.running = self._install(), self._running()
-        writes = len(heap.written)
+        writes, doubts = len(heap.written), len(heap.outdated)
         self.exits = loop.iteration(Edge(self.span.running, state), present(self.span.counter))
         back = self.exits.pop(loop.header, [])
         if not back and not self.exits:
@@ -117,6 +117,7 @@ class Body:
 
         region.switch(self.span.running)
         self.written = dict.fromkeys(x for x in heap.written[writes:] if type(x) is not Whole)
+        self.outdated = set(heap.outdated[doubts:])
         slots = (place for place in self.written if type(place) is not Contents)
         self.next = {key: self.next_values(key) for key in (*entry.state, *slots, *forms)}
 

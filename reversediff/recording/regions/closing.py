@@ -34,6 +34,7 @@ def _refuse_aliases(body: Body, previous: Body | None) -> None:
     written = [key.holder for key in body.guess.forms if type(key) is Contents]
     passed = body.passed_on
     is_tangled = not set(written).isdisjoint(passed)
+    is_tangled |= previous is not None and not body.outdated.isdisjoint(previous.outdated)
     if body.guess.overwritten:
         assert previous is not None
         count = len(body.storages(body.guess.forms, body.current))

@@ -112,12 +112,14 @@ class Heap:
 
     Attributes:
         written: The places that have been changed, in order.
+        outdated: The storages that a write may have reached under another name, in order.
         held: Plain arrays and containers that may have two names, and so must not change.
     """
 
     def __init__(self, region: Speculation, earlier: Held) -> None:
         self.region = region
         self.written: list[Place] = []
+        self.outdated: list[Storage] = []
         self.held: dict[int, Any] = {}
         self._earlier = earlier
         self._iterated: list[Any] = []
@@ -176,6 +178,8 @@ class Heap:
         for storage in storages:
             self.region.keep(storage)
             storage.outdate()
+            self.outdated.append(storage)
+            self.region.on_undo(self.outdated.pop)
 
     def track_twins(self, storage: Storage) -> None:
         for twin in storage.twins:

@@ -81,7 +81,8 @@ def _rolled(loop: Loop, edge: Edge) -> Arrivals | NoRegion:
             better, new = body.better_guess(), body.new_places
             # What two tries both write is older than either. Anything else, the body has made.
             older = [place for place in new if previous and place in previous.written]
-            is_confirmed = not new or (previous is not None and previous.guess == guess)
+            is_repeat = previous is not None and previous.guess == guess
+            is_confirmed = is_repeat or not (new or body.outdated)
             if better == guess and is_confirmed and not older:
                 return close(body, previous)
             region.roll_back(checkpoint)
