@@ -34,8 +34,8 @@ NEVER = ["raise KeyError", "marks.append(1)", "print(a)", "a = 1 / 0", "a = unkn
 
 
 class Decider:
-    def __init__(self, random):
-        self.random, self.pick = random, random.choice
+    def __init__(self, random, statements):
+        self.random, self.pick, self.statements_left = random, random.choice, statements
         self.lines, self.depth = [], 1
         # Each open loop's counter, or None for a `while`. All lie in range(1, LENGTH - 1).
         self.loops = []
@@ -48,7 +48,7 @@ class Decider:
             self.lines += [f"    if {test}:", f"        return {result}"]
         self.lines += ["    return np.cos(a) * b", "def f(x):", START]
         self.statement(self.pick("llllwb"))
-        for _ in range(self.pick([0, 0, 1, 2])):
+        for _ in range(self.pick([0, 0, 1, 2]) * (self.statements_left > 0)):
             self.statement()
         return Program("\n".join([*self.lines, END]), SIZE)
 
@@ -134,7 +134,8 @@ class Decider:
         self.depth += 1
         for line in first:
             self.emit(line)
-        for _ in range(self.pick([1, 1, 2, 3]) if self.depth > 2 else self.random.randint(2, 4)):
+        count = self.pick([1, 1, 2, 3]) if self.depth > 2 else self.random.randint(2, 4)
+        for _ in range(max(1, min(count, self.statements_left))):
             self.statement()
         for line in last:
             self.emit(line)
@@ -190,10 +191,13 @@ class Decider:
         self.loops.pop()
 
     def statement(self, kind=None):
-        kinds = "aaaaaaabbbt" + "llw" * (len(self.loops) < 2) if self.depth < 4 else "aaaat"
+        self.statements_left -= 1
+        may_nest = self.depth < 4 and self.statements_left > 0
+        kinds = "aaaaaaabbbt" + "llw" * (len(self.loops) < 2) if may_nest else "aaaat"
         methods = self.assignment, self.branch, self.trap, self.loop, self.while_loop
         methods["abtlw".index(kind or self.pick(kinds))]()
 
 
 def deciding_program(random):
-    return Decider(random).program()
+    """Most are small, since a fault shows as well in those and they are quick to check."""
+    return Decider(random, statements=random.choice([3, 4, 4, 5, 5, 6, 6, 8, 12, 40])).program()

@@ -1,5 +1,7 @@
 """A fixed sample of random programs. `long_run.py` goes through many more."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, reject, seed, settings
@@ -9,7 +11,15 @@ import reversediff as rd
 from reversediff.passes.rewrites import core
 from reversediff.primitives.core import PRIMITIVES
 from tests.differential import long_run
-from tests.differential.checks import Inconclusive, check, check_higher_order, compile_as_if_large
+from tests.differential.checks import (
+    Inconclusive,
+    check,
+    check_decisions,
+    check_higher_order,
+    compile_as_if_large,
+    prefer_regions,
+)
+from tests.differential.deciding import deciding_program
 from tests.differential.programs import large_program, random_program
 
 pytestmark = pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning")
@@ -40,6 +50,18 @@ def test_random_programs_agree_everywhere():
 
 def test_random_programs_agree_to_second_order():
     search(40, check_higher_order)
+
+
+def test_random_programs_agree_as_regions(monkeypatch):
+    prefer_regions(monkeypatch)
+    search(15)
+
+
+def test_deciding_programs_agree(monkeypatch):
+    prefer_regions(monkeypatch)
+    search(40, partial(check_decisions, executors=["numpy", "kernels"]), grow=deciding_program)
+    search(6, check_decisions, grow=deciding_program)
+    search(3, check_higher_order, grow=deciding_program)
 
 
 def test_large_random_programs_agree_everywhere():
