@@ -3,6 +3,7 @@
 import logging
 import math
 import traceback
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -76,6 +77,21 @@ def test_an_idle_arm_leaves_no_mark(capsys):
         assert tape.stats.recordings == 1
     assert not (log or box.n or COUNT or table or buffer.any() or capsys.readouterr().out)
     assert next(source) == 0 and generator.normal() == np.random.default_rng(0).normal()
+
+
+def test_only_an_arm_that_is_taken_warns():
+    def f(x):
+        total, nothing = 0.0, np.full(2, np.nan)
+        for y in DATA:
+            total += y * x[0] if x[1] < 1 else np.fmax(np.nanmax(nothing), y * x[2])
+        return total
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        filters = list(warnings.filters)
+        tape = rd.GradientTape(f, X)
+        assert not caught and warnings.filters == filters
+        tape.value(X + 2)
+        assert "All-NaN" in str(caught[0].message)
 
 
 def test_an_arm_with_an_effect_has_it_when_it_is_taken():

@@ -11,6 +11,7 @@ from reversediff.errors import NoRegion
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.recording.regions.conditions import Condition, Conditions, Decision, as_mask
+from reversediff.recording.regions.quiet import warnings_as_errors
 from reversediff.sites import Site
 from reversediff.tape.columns import ELEMENT_BITS, Mark, Tape
 from reversediff.tracked.base import Recorded, current_tape, peek, present, snapshot
@@ -113,7 +114,7 @@ class Speculation:
         # With no short cuts, every operand is noted.
         tape.speculation, tape.writer, tape.keeps_values = self, None, True
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), warnings_as_errors():
                 yield
         finally:
             tape.speculation, (tape.writer, tape.keeps_values) = None, before
