@@ -1,9 +1,6 @@
-"""What `checkpoint` saves in memory and costs in time, and what `subtape` saves in set-up."""
+"""What `checkpoint` saves in memory and costs in time, and what `subtape` saves in time."""
 
-import statistics
-import time
 import tracemalloc
-from functools import partial
 
 import numpy as np
 
@@ -87,33 +84,13 @@ def wrapped_lotka_volterra(n, wrap):
 
 
 class Subtape:
-    """Lotka-Volterra over 20,000 steps. Set-up is recording, compiling and the first gradient."""
+    """A one-call gradient of Lotka-Volterra over 2,000 steps."""
 
     params = (["plain", "subtape"],)
     param_names = ("wrapper",)
-    timeout = 300
 
     def setup(self, wrapper):
-        self.workload = lotka_volterra(20_000)
-        self.f = wrapped_lotka_volterra(20_000, WRAPPERS[wrapper])
-        # The compiler is loaded once for a whole process, which is no part of one tape's set-up.
-        rd.GradientTape(np.sum, self.workload.x, compile=True)
+        self.x, self.f = lotka_volterra(2000).x, wrapped_lotka_volterra(2000, WRAPPERS[wrapper])
 
-    def time_set_up(self, wrapper):
-        rd.GradientTape(self.f, self.workload.x, compile=True).gradient(self.workload.x)
-
-    def track_set_up_in_plain_calls(self, wrapper):
-        # Timing them in turn keeps a drift in the machine's speed out of the ratio.
-        plain, set_up = (
-            partial(self.workload.f, self.workload.x),
-            partial(self.time_set_up, wrapper),
-        )
-        return statistics.median(_seconds(set_up) / _seconds(plain) for _ in range(5))
-
-    track_set_up_in_plain_calls.unit = "plain calls"
-
-
-def _seconds(run):
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+    def time_gradient(self, wrapper):
+        rd.gradient(self.f, self.x)

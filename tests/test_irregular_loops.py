@@ -1,4 +1,4 @@
-"""Recurrences whose iterations differ are padded into regular loops, and stay right."""
+"""Recurrences whose iterations differ become regular loops, and stay right."""
 
 import math
 import os
@@ -170,7 +170,7 @@ def test_a_template_with_a_slot_that_no_iteration_takes(executor):
     assert_close(gradient, central_differences(f, POINT, 1e-4))
 
 
-def test_padding_adds_nothing_to_a_pattern():
+def test_idle_arms_add_nothing_to_a_pattern():
     rows = np.split(np.arange(900) * 7 % STEPS, np.flatnonzero(np.sin(np.arange(900) ** 2) > 0.2))
 
     def f(x):

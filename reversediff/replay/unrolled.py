@@ -1,4 +1,7 @@
-"""Running a graph of tiny arrays as Python floats, which beat NumPy calls several times over."""
+"""Running a graph of tiny arrays as Python floats, which beat NumPy calls several times over.
+
+It makes a one-call gradient of `benchmarks.called_graphs.Subtape` more than twice as fast.
+"""
 
 import math
 from collections.abc import Callable

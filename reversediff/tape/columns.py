@@ -279,23 +279,13 @@ class Tape:
     ) -> int:
         """Record one instruction at the user's running line, and return its reference."""
         kind = self.kind_of(primitive, params, operands, result)
-        return self.append_kind(kind, references, result, sys._getframe(2), result is operands[0])
-
-    def append_kind(
-        self,
-        kind: Kind,
-        references: list[int],
-        result: Value,
-        caller: FrameType,
-        is_in_place: bool = False,
-    ) -> int:
         number = len(self.kinds)
         if number >= self.limit:
             raise self.too_long()
-        if not is_in_place:
+        if result is not operands[0]:
             self.count_result(kind)
         self.kinds.append(kind)
-        self.sites.append(self.site_at(caller))
+        self.sites.append(self.site_at(sys._getframe(2)))
         self.values.append(result if self.keeps_values else None)
         self.operands.fromlist(references)
         return number << ELEMENT_BITS

@@ -6,7 +6,6 @@ with None, having recorded no instruction. `caller` is best the user's own frame
 `TrackedArray`, which is built on this module.
 """
 
-from collections.abc import Sequence
 from math import isfinite
 from threading import get_ident
 from types import FrameType
@@ -125,50 +124,6 @@ def _total(x: Value) -> Value:
         if isfinite(total):  # Otherwise NumPy may have a warning to give.
             return float64(total)
     return add.reduce(x, None)
-
-
-def record_again(
-    face: type[ArrayView],
-    tape: Tape,
-    kinds: Sequence[Kind],
-    operands: Sequence[Value],
-    caller: FrameType,
-) -> list[Value] | None:
-    """Repeat an instruction of `tape` on as many other snapshots, if they have the same specs.
-
-    Args:
-        kinds: That of the instruction, then those that pick its results if it has several.
-    """
-    kind = kinds[0]
-    if tape.writer != get_ident():
-        return None
-    references: list[int] = []
-    values: list[Value] = []
-    is_constant = True
-    for operand in operands:
-        operand_type = type(operand)
-        if operand_type is Recorded or operand_type is TrackedReal:
-            if operand.tape is not tape or type(value := operand.primal) not in _PLAIN:
-                return None
-            reference, is_constant = operand.reference, False
-        elif operand_type is float or operand_type is float64:
-            value, reference = float64(operand), tape.add_number(operand)
-        elif operand_type is ndarray and not operand.dtype.hasobject:
-            value = tape.value_of(reference := tape.add_constant(operand))
-        else:
-            return None
-        if (value.shape, value.dtype) != kind.operand_specs[len(values)]:
-            return None
-        references.append(reference)
-        values.append(value)
-    if is_constant:
-        return None
-    result = kind.primitive.evaluate(*values)
-    if type(result) is not tuple:
-        return [_new_result(face, tape, kind, references, result, caller)]
-    whole = [tape.append_kind(kind, references, result, caller)]
-    pairs = zip(kinds[1:], result, strict=True)
-    return [_new_result(face, tape, pick, whole, part, caller) for pick, part in pairs]
 
 
 def _new_result(

@@ -6,8 +6,6 @@ import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from sys import _getframe
-from types import FrameType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +13,6 @@ import numpy as np
 from reversediff.api.extending.annotation import (
     array_leaf,
     identity,
-    is_narrow_float,
     recording_tape,
     split_arguments,
 )
@@ -40,15 +37,13 @@ from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import record_call
 from reversediff.recording.structures.reach import reachable
 from reversediff.recording.structures.trees import Leaf, Structure, flatten
-from reversediff.tape.columns import Kind, Tape
+from reversediff.tape.columns import Tape
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Recorded, current_tape, peek, present, record, snapshot
-from reversediff.tracked.plain import DECLINED
 from reversediff.tracked.real import TrackedReal
-from reversediff.tracked.shortcut import record_again, whole_contents
+from reversediff.tracked.shortcut import whole_contents
 
 _SIMPLE = frozenset({TrackedArray, TrackedReal, np.float64})
-_OPERANDS = _SIMPLE | {np.ndarray, float}
 
 
 class _NotCallable(Exception):
@@ -82,11 +77,11 @@ class _Body:
         return self.assumptions is not None and self.assumptions.holds(objects)
 
     def call(self, snapshots: Sequence[Value]) -> list[Value]:
-        self.note_constants(snapshots)
+        self._note_constants(snapshots)
         results = present(record(self.graph, [*snapshots, *self.captured], {}))
         return [results] if self.graph.is_bare else list(results)
 
-    def note_constants(self, snapshots: Sequence[Value]) -> None:
+    def _note_constants(self, snapshots: Sequence[Value]) -> None:
         """A primitive that gets only plain operands is called once, and not at each replay."""
         is_any_plain = self.routines and not all(isinstance(x, Recorded) for x in snapshots)
         if is_any_plain and (tape := current_tape.get()) is not None:
@@ -123,37 +118,6 @@ class _Memo:
     inlined: set[Hashable] = field(default_factory=set)
     recordings: int = 0
     views: dict[int, tuple[Layout, Value, Value]] = field(default_factory=dict)
-    latest: tuple[_Body, list[Kind]] | None = None
-
-    def note(self, tape: Tape, body: _Body, args: tuple[Any, ...]) -> None:
-        """Let `repeat` try `body`, if it has just been called with only arrays and floats."""
-        graph = body.graph.body
-        if len(graph.inputs) != len(args) + len(body.captured):
-            return
-        if _OPERANDS.issuperset(map(type, args)) and not any(map(is_narrow_float, graph.inputs)):
-            kinds = tape.kinds[-1 if body.graph.is_bare else -1 - len(graph.outputs) :]
-            self.latest = (body, kinds) if kinds and kinds[0].primitive is body.graph else None
-
-    def repeat(self, tape: Tape, args: tuple[Any, ...], caller: FrameType) -> Any:
-        """The result of a call just like the latest, found by a short cut, or else DECLINED."""
-        if self.latest is None:
-            return DECLINED
-        body, kinds = self.latest
-        if len(args) + len(body.captured) != kinds[0].arity or not body.holds():
-            return DECLINED
-        if body.written and not body.accepts(args):
-            return DECLINED
-        operands: list[Value] = []
-        for x in args:
-            operands.append(self.snapshot(len(operands), x) if type(x) is TrackedArray else x)
-        if body.routines:
-            body.note_constants(operands)
-        try:
-            results = record_again(TrackedArray, tape, kinds, operands + body.captured, caller)
-        except Exception as error:
-            raise_if_from_signal(error)
-            return DECLINED  # It takes another path.
-        return DECLINED if results is None else body.deliver(results, args)
 
     def snapshot(self, position: int, leaf: Value) -> Value:
         """Reading a view records an instruction, so one that is passed again is not read again."""
@@ -192,13 +156,6 @@ class Subtape(Wrapper):
         return type(self), identity(self._function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        tape = None if kwargs or is_building() else current_tape.get()
-        if tape is None or (memo := tape.memo.get(self._identity)) is None:
-            return self._call(args, kwargs)
-        result = memo.repeat(tape, args, _getframe(1))
-        return self._call(args, kwargs) if result is DECLINED else result
-
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, leaves = self._function, args
         key: Hashable
         objects: list[Any] = []
@@ -215,7 +172,6 @@ class Subtape(Wrapper):
             return intercepted(function)(*args, **kwargs)
         if (memo := tape.memo.get(self._identity)) is None:
             memo = tape.memo[self._identity] = _Memo(function)
-        memo.latest = None
         if key in memo.inlined:
             return intercepted(function)(*args, **kwargs)
 
@@ -227,8 +183,6 @@ class Subtape(Wrapper):
                 except Exception as error:
                     raise_if_from_signal(error)
                     continue  # It takes another path. If the function itself raises, it will again.
-                if not kwargs:
-                    memo.note(tape, body, args)
                 return body.deliver(results, leaves)
         observer = Observer(outer=tape.watchers[0] if tape.watchers else None, pins=True)
         try:
@@ -255,7 +209,7 @@ class Subtape(Wrapper):
             message = (
                 f"The {self._label} is recorded like any other code instead, because: {reason}"
             )
-            warnings.warn(at_user_line(message), ReverseDiffWarning, stacklevel=4)
+            warnings.warn(at_user_line(message), ReverseDiffWarning, stacklevel=3)
 
     def _record(
         self,
