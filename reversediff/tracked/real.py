@@ -16,11 +16,11 @@ from reversediff.operands.indexing import View
 from reversediff.operands.operand import Method, Operand
 from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
 from reversediff.primitives.core import BOOL, FLOAT, INDEX, PRIMITIVES, Spec, Value
-from reversediff.primitives.elementwise import Elementwise
+from reversediff.primitives.elementwise import Elementwise, stop_gradient
 from reversediff.primitives.guards import guard
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
-from reversediff.tracked.base import Recorded, guarded_value, plain_value, seen_class
+from reversediff.tracked.base import Recorded, guarded_value, holds, peek, plain_value, seen_class
 
 _SCALAR = Spec((), FLOAT)
 _TRUTH = Spec((), BOOL)
@@ -127,9 +127,11 @@ class TrackedReal(Recorded):
 
     # `_is_python` says that the plain function would hold one of Python's numbers, not NumPy's.
     # `_choose` is set where it would hold one of several objects, as after `max`, and finds which.
-    __slots__ = ("_choose", "_is_python", "_position", "origin")
+    # `_may_be_int` is set on a float that a region has merged with an int.
+    __slots__ = ("_choose", "_is_python", "_may_be_int", "_position", "origin")
     shape = ()
     _choose: Callable[[], Value]
+    _may_be_int: bool
     __match_args__ = ("real",)  # So that `case float(v)` binds the number itself.
     __class__ = property(seen_class)
     ndim = 0
@@ -201,17 +203,19 @@ class TrackedReal(Recorded):
     def __neg__(self) -> Value:
         tape, x = self.tape, self.primal
         if self._is_python:
-            return as_python_number(-_counted(self))
+            return python_result(-_counted(self), self)
         if tape.writer != get_ident() or type(x) is not float64:
             return Operand.__neg__(self)
         tape.operands.append(self.reference)
         return _append(tape, _NEGATIVE, -x)
 
     def __pos__(self) -> Value:
-        return as_python_number(_counted(self)) if self._is_python else Operand.__pos__(self)
+        return python_result(_counted(self), self) if self._is_python else Operand.__pos__(self)
 
     def __abs__(self) -> Value:
-        return as_python_number(abs(_counted(self))) if self._is_python else Operand.__abs__(self)
+        return (
+            python_result(abs(_counted(self)), self) if self._is_python else Operand.__abs__(self)
+        )
 
     def __invert__(self) -> Value:
         return as_python_number(~_counted(self)) if self._is_python else Operand.__invert__(self)
@@ -240,7 +244,7 @@ class TrackedReal(Recorded):
         if not self._is_python:
             return np.round(self, ndigits)
         self.tape.note_python_number()
-        return _round_decimal(self, ndigits)
+        return python_result(_round_decimal(self, ndigits), self)
 
     def __trunc__(self) -> int:
         return int(self)
@@ -303,7 +307,7 @@ def as_python_float(x: Value) -> Value:
     if not isinstance(x, TrackedReal):
         return float(x)
     x = x if x.primal.dtype == FLOAT else x.astype(FLOAT)
-    return as_python_number(x)
+    return as_python_number(as_numpy(x) if x.tape.mixed_types else x)
 
 
 def as_python_number(x: Value) -> Value:
@@ -321,10 +325,43 @@ def as_python_number(x: Value) -> Value:
     return result
 
 
+def may_be_int(x: Any) -> bool:
+    """Whether `x` is a float, in whose place the plain function might hold an int."""
+    return type(x) is TrackedReal and getattr(x, "_may_be_int", False)
+
+
+def doubted(x: Value) -> Value:
+    """`x`, as a float that may be an int."""
+    if type(x) is TrackedReal:
+        x._may_be_int = x.dtype.kind == "f"
+    elif type(x) is float and x.is_integer():
+        raise NoRegion("uses a whole number that a branch or a loop left an int or a float")
+    return x
+
+
+def python_result(result: Value, *operands: Any) -> Value:
+    """That of an operation on Python's numbers, which gives an int if all of them are."""
+    result = as_python_number(result)
+    if type(result) is not TrackedReal or not result.tape.mixed_types:
+        return result
+    floats = [x for x in operands if np.result_type(peek(x)).kind == "f"]
+    return doubted(result) if floats and all(map(may_be_int, floats)) else result
+
+
 def as_numpy(x: Value) -> Value:
     """`x`, as one of NumPy's scalars if it stands for one of Python's."""
     is_number = type(x) is TrackedReal and x._is_python
     return TrackedReal(x.tape, x.reference, x.primal) if is_number else x
+
+
+def fits(values: Value, dtype: np.dtype[Any]) -> bool:
+    """Whether numbers lie in the range of a dtype, if it is one of integers."""
+    if dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
+        return True
+    low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(INDEX).max)
+    values = as_numpy(values)
+    values = np.trunc(stop_gradient(values)) if values.dtype.kind == "f" else values
+    return holds(np.all((values >= np.int64(low)) & (values <= np.int64(high))))
 
 
 def _counted(x: TrackedReal) -> Value:

@@ -20,7 +20,7 @@ from reversediff.tracked.base import (
     present,
     snapshot,
 )
-from reversediff.tracked.real import TrackedReal
+from reversediff.tracked.real import TrackedReal, fits
 from reversediff.tracked.storage import Storage, in_c_order, whole_layout
 
 
@@ -115,6 +115,8 @@ class ArrayView(Tracked):
             if position is not None and self._shift is None and value.primal.dtype == self.dtype:
                 self._storage.write_element(position, value._snapshot())
                 return
+            if value._is_python and not fits(value, self.dtype):
+                np.empty(1, self.dtype)[0] = peek(value).item()  # This raises, as NumPy would.
         elif self._is_untracked and not contains_traced((key, value)):
             self._plain_view()[key] = value
             return

@@ -18,7 +18,14 @@ from reversediff.primitives.reductions import exact_sum, ordered_sum
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, holds, is_example, peek
-from reversediff.tracked.real import TrackedReal, as_python_float, as_python_number, is_python
+from reversediff.tracked.real import (
+    TrackedReal,
+    as_python_float,
+    as_python_number,
+    doubted,
+    is_python,
+    may_be_int,
+)
 
 load_after("statistics", "reversediff.functions.python.statistics")
 
@@ -230,7 +237,7 @@ def _one_of(items: Any, result: Value, choose: Callable[[], Value]) -> Value:
     if all(map(is_python, items)):
         result = as_python_number(result)
     result._choose = choose
-    return result
+    return doubted(result) if any(map(may_be_int, items)) else result
 
 
 def _extreme(

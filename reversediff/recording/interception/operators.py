@@ -18,11 +18,12 @@ from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.operands.wrappers import ARITHMETIC, Wrapper, adapter_of
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.following import Home, home_of
+from reversediff.recording.interception.integers import is_integral
 from reversediff.recording.interception.introspection import plain_type
 from reversediff.recording.interception.python_numbers import (
     PythonOperand,
     is_narrow,
-    with_narrow_array,
+    with_other_dtype,
 )
 from reversediff.tracked.array import TrackedArray, view_of_plain
 from reversediff.tracked.base import current_tape, printed
@@ -97,8 +98,8 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
         if is_python(a) and is_python(b):
             (a if left is TrackedReal else b).tape.note_python_number()
             return PythonOperand(a)
-        if is_narrow(a) or is_narrow(b):
-            return Detour(partial(with_narrow_array, a))
+        if is_narrow(numpy := b if is_python(a) else a) or is_integral(numpy):
+            return Detour(partial(with_other_dtype, a))
     if left in _SIMPLE and right in _SIMPLE:
         if (left in _SEQUENCES and _is_integer(b)) or (right in _SEQUENCES and _is_integer(a)):
             return Detour(partial(_repeating, a))

@@ -14,12 +14,14 @@ from reversediff.errors import at_user_line
 from reversediff.operands.wrappers import NotRealError
 from reversediff.primitives.core import BOOL, FLOAT, INDEX, Value
 from reversediff.primitives.elementwise import as_dtype
+from reversediff.recording.interception.integers import CLOSED, among_integers
 from reversediff.tracked.base import holds, is_example, peek
 from reversediff.tracked.real import (
     TrackedReal,
     as_python_number,
     chosen,
     is_python,
+    python_result,
     refuse_if_mixed,
 )
 
@@ -51,8 +53,11 @@ def adapted(operands: tuple[Any, ...]) -> tuple[Any, ...]:
     )
 
 
-def with_narrow_array(a: Any, name: str, b: Any) -> Value:
-    return getattr(operator, f"__{name}__")(*adapted((a, b)))
+def with_other_dtype(a: Any, name: str, b: Any) -> Value:
+    """An operator between one of Python's numbers, and NumPy's that are not doubles."""
+    is_closed = name in CLOSED or name[1:] in CLOSED
+    operands = among_integers((a, b)) if is_closed else (a, b)
+    return getattr(operator, f"__{name}__")(*adapted(operands))
 
 
 class PythonOperand:
@@ -85,7 +90,7 @@ def _growing(compute: Binary) -> Binary:
         result = compute(a, b)
         is_sure = result.dtype is FLOAT or result.dtype.kind == "f" or is_example(result)
         if is_sure or abs(compute(a * 1.0, b * 1.0)) < EXACT_INTEGERS:
-            return as_python_number(result)
+            return python_result(result, a, b)
         return compute(int(a), int(b))
 
     return method
@@ -96,7 +101,8 @@ def _division(compute: Binary) -> Binary:
         a, b = _counted(left.number), _counted(b)
         if not holds(b != 0):
             compute(_plain(a), _plain(b))
-        return as_python_number(compute(a, b))
+        # With no operands, the result is taken for a float.
+        return python_result(compute(a, b), *() if compute is operator.truediv else (a, b))
 
     return method
 
@@ -126,7 +132,7 @@ def _power(left: PythonOperand, b: Any) -> Value:
                     "cannot be tracked. np.power gives NaN instead.",
                 )
             )
-    return as_python_number(result)
+    return python_result(result, a, b)
 
 
 _METHODS: dict[str, Binary] = {"pow": _power, "lshift": _shift}

@@ -16,7 +16,14 @@ from reversediff.recording.structures.atoms import atom_key
 from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import Recorded, snapshot
 from reversediff.tracked.param import Param
-from reversediff.tracked.real import TrackedReal, as_numpy, as_python_number, is_python
+from reversediff.tracked.real import (
+    TrackedReal,
+    as_numpy,
+    as_python_number,
+    doubted,
+    is_python,
+    may_be_int,
+)
 
 # What a variable holds before it is assigned.
 UNBOUND: Any = type("Unbound", (), {})()
@@ -72,7 +79,14 @@ class Number(Form):
         number = TrackedReal(tape, leaf.reference, leaf.primal)
         if len(self.types) > 1:
             tape.mixed_types |= self.types
-        return number if self.types.isdisjoint((float, int, bool)) else as_python_number(number)
+        return self.typed(number)
+
+    def typed(self, number: Value) -> Value:
+        """One of NumPy's scalars, as the plain function would hold it."""
+        if self.types.isdisjoint((float, int, bool)):
+            return number
+        number = as_python_number(number)
+        return doubted(number) if int in self.types else number
 
 
 @dataclass(frozen=True)
@@ -200,7 +214,7 @@ def _type_of(number: Any) -> type:
 
 
 def _number(values: Sequence[Any]) -> Number:
-    types = frozenset(map(_type_of, values))
+    types = frozenset([*map(_type_of, values), *(int for x in values if may_be_int(x))])
     dtypes = {np.dtype(kind) for kind in types}
     if any(type(x) is int and abs(x) >= EXACT_INTEGERS for x in values):
         raise Mismatch("holds a very large integer")

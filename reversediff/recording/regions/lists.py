@@ -193,7 +193,7 @@ class Lists:
                 self.region.simplest(items.condition, condition) is True and items.mask is None
             )
             if is_sure and len(growth.added) == 1 and depth == len(self.region.loops):
-                self._extend(growth.items, rows_of(items))
+                self._extend(growth.items, rows_of(items, self.heap))
                 self.replace_added(growth, ())
                 Place(growth, "end").set(self.heap, Growth(growth.items).end)
 
@@ -264,10 +264,16 @@ def _columns(form: Form, items: Sequence[Any]) -> Iterator[Value]:
         raise NoRegion("looks up slices of varying length in a list")
 
 
-def rows_of(items: Items) -> list[Any]:
+def rows_of(items: Items, heap: Heap) -> list[Any]:
     """Each of several items. Their numbers and arrays are views, so this records nothing."""
     assert items.form is not None
-    return _rows(items.form, iter(items.columns), len(items.columns[0]), items.example)
+    form = items.form
+    rows = _rows(form, iter(items.columns), len(items.columns[0]), items.example)
+    if any(type(x) in (list, dict) for x in form.shared(items.example)):
+        # The plain function may have one container in several places.
+        for container in (x for row in rows for x in form.shared(row) if type(x) in (list, dict)):
+            heap.hold(container)
+    return rows
 
 
 def _rows(form: Form, columns: Iterator[Value], count: int, example: Any) -> list[Any]:
@@ -279,8 +285,7 @@ def _rows(form: Form, columns: Iterator[Value], count: int, example: Any) -> lis
         return [rebuilt(form.kind, form.keys, [part[k] for part in parts]) for k in range(count)]
     column = next(columns)
     if isinstance(form, Number):
-        is_numpy = form.types.isdisjoint((float, int, bool))
-        return list(column) if is_numpy else list(map(as_python_number, column))
+        return list(map(form.typed, column))
     if not isinstance(form, Array):
         raise NoRegion("appends slices of varying length to a list")
     storage = as_tracked_array(snapshot(column))._storage

@@ -24,12 +24,13 @@ from reversediff.operands.indexing import View
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.guards import checked_index
+from reversediff.recording.interception.integers import among_integers
 from reversediff.recording.interception.python_numbers import adapted
 from reversediff.recording.regions.speculation import speculation
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK
 from reversediff.tracked.array import TrackedArray, view_of_plain
 from reversediff.tracked.base import Recorded, holds, peek
-from reversediff.tracked.real import TrackedReal, as_numpy, as_python_number
+from reversediff.tracked.real import TrackedReal, as_numpy, as_python_number, fits
 
 
 @dataclass(eq=False)
@@ -93,7 +94,7 @@ class Ragged:
         elif np.ndim(values):
             raise NoRegion("assigns an array to a slice whose length varies")
         is_inside = (steps >= 0) & (steps < self.length)
-        return where(is_inside, as_dtype(as_array(values), self.dtype), self.base)
+        return where(is_inside, as_stored(values, self.dtype), self.base)
 
 
 def is_varying(value: Any) -> bool:
@@ -103,6 +104,13 @@ def is_varying(value: Any) -> bool:
 def require(condition: Value) -> None:
     if not holds(condition):
         raise NoRegion("is not in range, or has the wrong length")
+
+
+def as_stored(values: Any, dtype: np.dtype[Any]) -> Value:
+    """As an array would hold them. An integer array raises for a number that it cannot."""
+    values = as_array(values)
+    require(fits(values, dtype))
+    return as_dtype(values, dtype)
 
 
 def as_indexable(array: Value) -> Value:
@@ -211,7 +219,9 @@ def elementwise(function: Callable[..., Value], *operands: Any) -> Ragged:
         raise NoRegion("combines an array with a slice whose length varies")
     capacity = min(x.capacity for x in stretches)
     values = [x.padded(capacity) if type(x) is Ragged else x for x in operands]
-    return Ragged(function(*adapted(tuple(values))), np.int64(0), first.length, is_padded=True)
+    return Ragged(
+        function(*adapted(among_integers(tuple(values)))), np.int64(0), first.length, is_padded=True
+    )
 
 
 def _sum(x: Ragged) -> Value:
@@ -226,14 +236,25 @@ def _of_some(function: Callable[[Value], Value]) -> Callable[[Ragged], Value]:
     return reduce
 
 
-def _extreme(function: Callable[[Value], Value], worst: float) -> Callable[[Ragged], Value]:
-    return _of_some(lambda x: function(x.filled(worst) if x.dtype.kind == "f" else x.padded()))
+def _extreme(function: Callable[[Value], Value]) -> Callable[[Ragged], Value]:
+    def reduce(x: Ragged) -> Value:
+        is_float = x.dtype.kind == "f"
+        # A float's copies of its first element would tie with it.
+        worst = (-np.inf if function is np.max else np.inf) if is_float else x.padded()[0]
+        return function(x.filled(worst))
+
+    return _of_some(reduce)
+
+
+def _builtin_sum(x: Ragged) -> Value:
+    return as_dtype(np.cumsum(x.filled(x.dtype.type(0)))[-1], np.result_type(x.dtype, 0))
 
 
 def dot(a: Any, b: Any) -> Value:
     if type(a) is not Ragged or type(b) is not Ragged:
         raise NoRegion("multiplies an array by a slice whose length varies")
-    return _sum(elementwise(operator.mul, a, b))
+    products = elementwise(operator.mul, a, b)
+    return as_dtype(_sum(products), products.dtype)
 
 
 def _cumsum(x: Ragged) -> Ragged:
@@ -252,12 +273,12 @@ def _copy(x: Ragged) -> Ragged:
 FUNCTIONS: dict[Any, Callable[..., Value]] = {
     len: lambda x: x.size,
     abs: partial(elementwise, abs),
-    sum: _of_some(lambda x: np.cumsum(x.filled(x.dtype.type(0)))[-1]),
+    sum: _of_some(_builtin_sum),
     np.sum: _sum,
     np.prod: lambda x: np.prod(x.filled(x.dtype.type(1))),
     np.mean: _of_some(lambda x: _sum(x) / x.length.astype(np.result_type(x.dtype, 1.0))),
-    np.max: _extreme(np.max, -np.inf),
-    np.min: _extreme(np.min, np.inf),
+    np.max: _extreme(np.max),
+    np.min: _extreme(np.min),
     np.any: lambda x: np.any(x.filled(x.dtype.type(0))),
     np.all: lambda x: np.all(x.filled(x.dtype.type(1))),
     np.dot: dot,

@@ -12,6 +12,7 @@ from reversediff.operands.indexing import flat_nonzero
 from reversediff.primitives.core import Value
 from reversediff.recording.leftovers import Tail, note_stored
 from reversediff.recording.regions.forms import UNBOUND, keys_of, rebuilt
+from reversediff.recording.regions.heap import Heap
 from reversediff.recording.regions.iterables import Rows
 from reversediff.recording.regions.lists import Growth, Items, rows_of
 from reversediff.recording.regions.ragged import Ragged, settled
@@ -19,7 +20,7 @@ from reversediff.recording.regions.sandbox import Sandbox
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Recorded, present
-from reversediff.tracked.real import TrackedReal, as_python_number
+from reversediff.tracked.real import TrackedReal, as_python_number, doubted, may_be_int
 from reversediff.tracked.storage import Storage
 
 
@@ -31,7 +32,7 @@ class Results:
     """
 
     def __init__(self, sandbox: Sandbox, values: Sequence[Any], untouched: Iterable[Any]) -> None:
-        self._region, self._values = sandbox.region, values
+        self._region, self._heap, self._values = sandbox.region, sandbox.heap, values
         self._places = [
             x
             for x in dict.fromkeys(sandbox.heap.written)
@@ -61,7 +62,9 @@ class Results:
         ):
             if is_active:
                 example = added.example if added.form else item
-                _append(items, added._replace(example=example, columns=columns, mask=mask))
+                _append(
+                    items, added._replace(example=example, columns=columns, mask=mask), self._heap
+                )
         return values
 
     def _visit_all(self) -> tuple[list[Any], list[Any]]:
@@ -110,7 +113,8 @@ class Results:
         self.has_python_numbers |= number._is_python and self._region.is_inside(number.reference)
         if (new := self._snapshot(number)) is number:
             return number
-        return as_python_number(present(new)) if number._is_python else present(new)
+        new = as_python_number(present(new)) if number._is_python else present(new)
+        return doubted(new) if may_be_int(number) else new
 
     def _array(self, array: TrackedArray) -> None:
         self._storage(array._storage)
@@ -153,7 +157,7 @@ class Results:
         return self._wholes[number].element(element - 1)
 
 
-def _append(items: list[Any], added: Items) -> None:
+def _append(items: list[Any], added: Items, heap: Heap) -> None:
     note_stored(items, Tail(len(items)), added)
     if added.form is None:
         items.append(added.example)
@@ -161,4 +165,4 @@ def _append(items: list[Any], added: Items) -> None:
     if added.mask is not None:
         chosen = flat_nonzero(added.mask)
         added = added._replace(columns=[column[chosen] for column in added.columns])
-    items += rows_of(added)
+    items += rows_of(added, heap)

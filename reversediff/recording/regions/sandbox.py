@@ -14,8 +14,7 @@ import numpy as np
 
 from reversediff.errors import NoRegion
 from reversediff.operands.coercion import as_array
-from reversediff.primitives.core import Value
-from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.core import FLOAT, INDEX, Value
 from reversediff.recording.assumptions import hooks as watch
 from reversediff.recording.assumptions.calls import is_followed
 from reversediff.recording.assumptions.slots import Use
@@ -25,6 +24,7 @@ from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.interception.hooks import Unhooked
 from reversediff.recording.interception.libraries import DISPATCHER
 from reversediff.recording.interception.operators import class_attribute, is_users
+from reversediff.recording.interception.python_numbers import EXACT_INTEGERS
 from reversediff.recording.regions import purity, ragged
 from reversediff.recording.regions.forms import ARRAYS, is_number, keys_of
 from reversediff.recording.regions.heap import Heap, Place
@@ -133,6 +133,8 @@ class Sandbox:
         self._check(item, tuple(container) if type(container) is dict else container)
         watch.examined(item, container)
         if type(item) is TrackedReal and type(container) in (tuple, list, set, frozenset):
+            if not all(map(_is_found_by_value, container)) or item.dtype not in (FLOAT, INDEX):
+                raise NoRegion("looks for a number among other things")
             found = truth(np.any(as_numpy(item) == as_array(list(container))))
         else:
             found = item in container
@@ -207,7 +209,7 @@ class Sandbox:
     def _write(self, array: TrackedArray, key: Any, value: Any) -> None:
         if type(array._storage) is Borrowed:
             self.store_item(value, array._storage.version, key)
-        region, value = self.region, as_dtype(as_array(self.inert(value)), array.dtype)
+        region, value = self.region, ragged.as_stored(self.inert(value), array.dtype)
         # Each may be read from a twin that the write puts out of date.
         value = value.copy() if type(value) is TrackedArray else as_numpy(value)
         self.heap.before_write(array._storage)
@@ -257,6 +259,7 @@ class Sandbox:
         if _is_python(function) or purity.is_named_tuple(function) or function is isinstance:
             if function is isinstance:
                 _check_classes(args[1])
+                args = _of_its_own_class(args[0]), *args[1:]
             watch.called(tuple(kwargs), function, *args, *kwargs.values())
             is_direct = kind is type and function is not isinstance
             function = function.py_func if is_jitted(function) else function
@@ -282,7 +285,10 @@ class Sandbox:
         if args and type(args[0]) in (Rows, GeneratorType):
             if function not in (sum, min, max, any, all, sorted, tuple, list, math.fsum):
                 raise NoRegion("passes on an iterator")
-            args = list(self.iterable(args[0])), *args[1:]
+            writes, args = len(self.heap.written), (list(self.iterable(args[0])), *args[1:])
+            is_lazy = function in (any, all) or not all(map(is_number, args[0]))
+            if is_lazy and len(self.heap.written) > writes:
+                raise NoRegion("goes through a generator that changes something")
         is_shallow = function in _MEASURING and args and keys_of(args[0]) is not None
         if not is_shallow or self.lists.growth(args[0]):
             self._check(*args, *kwargs.values())
@@ -297,10 +303,10 @@ class Sandbox:
         is_ufunc = type(function) is np.ufunc and not function.signature
         if kwargs or not (is_ufunc or function in ragged.FUNCTIONS):
             raise NoRegion("passes on a slice whose length varies")
-        if not is_ufunc:
-            return ragged.FUNCTIONS[function](*args)
         purity.check_call(function, args, {})
-        return ragged.elementwise(function, *args)
+        return (
+            ragged.elementwise(function, *args) if is_ufunc else ragged.FUNCTIONS[function](*args)
+        )
 
     def _call_container_method(self, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
         if type(owner) is list and name in ("append", "extend") and not kwargs:
@@ -333,6 +339,13 @@ def is_ambiguous(a: Any, b: Any) -> bool:
     return is_nest or (type(a) in ARRAYS and type(b) in ARRAYS)
 
 
+def _is_found_by_value(item: Any) -> bool:
+    """Python finds a NaN by its identity."""
+    if type(item) is TrackedReal:
+        return bool(item.dtype == INDEX)
+    return type(item) in (int, float, np.int64, np.float64) and abs(item) < EXACT_INTEGERS
+
+
 def _has_truth(value: Any) -> bool:
     return callable(value) and any(hasattr(type(value), x) for x in ("__bool__", "__len__"))
 
@@ -359,6 +372,12 @@ def _name_of_method(method: Any) -> str:
     if (name := next(found, None)) is None:
         raise NoRegion("calls a method that may write into its array")
     return name
+
+
+def _of_its_own_class(value: Any) -> Any:
+    if type(value) in (Rows, partial):
+        raise NoRegion("asks for the class of a range, an iterator or a method")
+    return np.empty(0) if type(value) is Ragged else value
 
 
 def _check_classes(kinds: Any) -> None:

@@ -33,7 +33,7 @@ def atom_key(value: Any) -> Hashable:
     if kind in _SPELT:
         return kind, repr(value)
     if kind in _NUMPY_SCALARS:
-        return value.dtype, value.tobytes()
+        return kind, value.dtype, value.tobytes()
     if kind is slice:
         value = value.start, value.stop, value.step
     elif kind is not tuple:
