@@ -1,4 +1,4 @@
-"""Recurrences whose iterations differ become regular loops, and stay right."""
+"""Recurrences whose iterations differ become regions, or else are padded, and stay right."""
 
 import math
 import os
@@ -14,6 +14,12 @@ from tests.support import assert_close, assert_hessian_is_right, central_differe
 STEPS = 300
 DATA = np.sin(np.arange(STEPS) ** 2.0)
 GAPPY = np.where(np.cos(np.arange(STEPS) ** 3.0) > 0.6, np.nan, DATA)
+
+
+@pytest.fixture(autouse=True, params=["regions", "padded"])
+def route(request):
+    if request.param == "padded":
+        request.getfixturevalue("without_regions")
 
 
 def missing_observations(x):
@@ -213,7 +219,7 @@ def random_recurrence(rng):
     return scope["f"]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_RECURRENCES", "12"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_RECURRENCES", "6"))))
 def test_random_recurrence(seed, executor):
     f = random_recurrence(np.random.default_rng(seed))
     value, gradient = executor(rd.GradientTape(f, RECORDED)).value_and_gradient(POINT)

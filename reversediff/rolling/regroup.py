@@ -13,6 +13,7 @@ What remains is the recurrences, each in a stage of its own.
 Each of these three stages has a period of one. Only the last is a recurrence.
 """
 
+import itertools
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -20,12 +21,16 @@ import numpy as np
 
 from reversediff.loading import load_whole
 from reversediff.rolling.instructions import Columns, Table
-from reversediff.rolling.periods import Run, find_runs
+from reversediff.rolling.padding import padded
+from reversediff.rolling.periods import Run, find_runs, rolled_length
 from reversediff.rolling.totals import with_totals_scattered
 from reversediff.tape.columns import ELEMENT_BITS
 
 # Regrouping keeps the values of every iteration alive at once.
 _LARGEST_TOTAL = 1 << 24
+
+# A stage is padded if more instructions than this are left of it once its loops are rolled up.
+_WORTH_PADDING = 150
 
 
 def regrouped(columns: Columns) -> tuple[Columns, list[Run]] | None:
@@ -41,9 +46,20 @@ def regrouped(columns: Columns) -> tuple[Columns, list[Run]] | None:
         chains = _chains(columns, stages)
     order = np.lexsort((chains, stages))
     result, stages = columns.reordered(order), stages[order]
+    by_site = result.tokens
     # Within one stage the site no longer matters: `s += a` and `s += b` are one running total.
     result.tokens = stages * (result.kind_numbers.max() + 1) + result.kind_numbers
-    return result, find_runs(result, np.array(0), 0, len(result))
+    runs = find_runs(result, np.array(0), 0, len(result))
+
+    def left_of(stage: range) -> int:
+        return rolled_length([run for run in runs if run.start in stage], len(stage))
+
+    bounds = np.flatnonzero(np.diff(stages, prepend=-1, append=-1)).tolist()
+    long = (range(*ends) for ends in itertools.pairwise(bounds) if np.ptp(ends) > _WORTH_PADDING)
+    irregular = {stage: left for stage in long if (left := left_of(stage)) > _WORTH_PADDING}
+    if (regular := padded(result, irregular, by_site)) is None:
+        return result, runs
+    return regular, find_runs(regular, np.array(0), 0, len(regular))
 
 
 def _stages(columns: Columns) -> Table:
