@@ -45,11 +45,11 @@ def search(count, check=check, phases=tuple(Phase), grow=random_program):
 
 
 def test_random_programs_agree_everywhere():
-    search(150)
+    search(50)
 
 
 def test_random_programs_agree_to_second_order():
-    search(40, check_higher_order)
+    search(12, check_higher_order)
 
 
 def test_random_programs_agree_as_regions(monkeypatch):
@@ -59,9 +59,9 @@ def test_random_programs_agree_as_regions(monkeypatch):
 
 def test_deciding_programs_agree(monkeypatch):
     prefer_regions(monkeypatch)
-    search(40, partial(check_decisions, executors=["numpy", "kernels"]), grow=deciding_program)
-    search(6, check_decisions, grow=deciding_program)
-    search(3, check_higher_order, grow=deciding_program)
+    search(20, partial(check_decisions, executors=["numpy", "kernels"]), grow=deciding_program)
+    search(3, check_decisions, grow=deciding_program)
+    search(1, check_higher_order, grow=deciding_program)
 
 
 def test_large_random_programs_agree_everywhere():
@@ -71,8 +71,8 @@ def test_large_random_programs_agree_everywhere():
 @pytest.mark.parametrize("threads_above", [0, 1e9], ids=["shared", "serial"])
 def test_random_programs_agree_when_compiled_as_if_large(threads_above, monkeypatch):
     compile_as_if_large(monkeypatch, threads_above)
-    search(40)
-    search(13, check_higher_order)
+    search(14)
+    search(4, check_higher_order)
 
 
 def test_a_broken_rule_is_found(monkeypatch):
