@@ -20,6 +20,10 @@ from reversediff.primitives.movement import scatter_add, window, write_window
 
 # A value that is needed later than this stays in its array.
 _LONGEST_LAG = 16
+
+# A longer read costs more to piece together from several sources than to take from its array.
+_MOST_PIECED = 16
+
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -124,6 +128,8 @@ def sources(
         if lag.max(initial=0, where=which >= 0) > _LONGEST_LAG:
             return None
         groups = np.unique(np.stack([which, lag]), axis=1).T.tolist()
+        if len(groups) > 1 and count > _MOST_PIECED:
+            return None
         members = [np.flatnonzero((which == k) & (lag == n)) for k, n in groups]
         found[read] = [
             Source(updates[k] if k >= 0 else None, n, own, index[own])

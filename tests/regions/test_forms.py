@@ -381,6 +381,17 @@ def test_a_loop_in_a_python_loop_is_one_graph():
     assert tape.stats.recordings == 1 and str(tape).count("where") < 4
 
 
+def test_a_stencil_updates_its_array_in_place():
+    def f(x):
+        u = np.sin(DATA * x[0])
+        for _ in range(200):
+            u[1:-1] += x[1] * (u[2:] - u[:-2])
+        return u @ u
+
+    listing = str(rd.GradientTape(f, X))
+    assert listing.count("write_window") == 1 and "pack" not in listing
+
+
 def test_data_in_args_steer_the_branches(executor):
     def f(x, data):
         total = 0.0

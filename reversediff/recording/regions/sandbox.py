@@ -14,6 +14,7 @@ import numpy as np
 
 from reversediff.errors import NoRegion
 from reversediff.operands.coercion import as_array
+from reversediff.operands.indexing import View, locate
 from reversediff.primitives.core import FLOAT, INDEX, Value
 from reversediff.recording.assumptions import hooks as watch
 from reversediff.recording.assumptions.calls import is_followed
@@ -209,6 +210,12 @@ class Sandbox:
     def _write(self, array: TrackedArray, key: Any, value: Any) -> None:
         if type(array._storage) is Borrowed:
             self.store_item(value, array._storage.version, key)
+        if type(value) is TrackedArray and value._storage is array._storage:
+            array._check_writeable()
+            if type(found := locate(array._layout, key)) is View and array._is_same_view(
+                value, found
+            ):
+                return
         region, value = self.region, ragged.as_stored(self.inert(value), array.dtype)
         # Each may be read from a twin that the write puts out of date.
         value = value.copy() if type(value) is TrackedArray else as_numpy(value)
