@@ -288,7 +288,7 @@ def possible_types(x: Any) -> frozenset[type]:
     """The types that the plain function might hold in place of `x`, if there are several.
 
     A region takes `0` on one arm and an np.float64 on the other for a Python float. Python's
-    numbers raise wherever NumPy's do and in more places, so that reading is the cautious one.
+    numbers raise in more places than NumPy's do, so that reading is the cautious one.
     """
     if type(x) is not TrackedReal or not x._is_python or not (types := x.tape.mixed_types):
         return frozenset()
@@ -330,12 +330,9 @@ def may_be_int(x: Any) -> bool:
     return type(x) is TrackedReal and getattr(x, "_may_be_int", False)
 
 
-def doubted(x: Value) -> Value:
+def doubted(x: TrackedReal) -> TrackedReal:
     """`x`, as a float that may be an int."""
-    if type(x) is TrackedReal:
-        x._may_be_int = x.dtype.kind == "f"
-    elif type(x) is float and x.is_integer():
-        raise NoRegion("uses a whole number that a branch or a loop left an int or a float")
+    x._may_be_int = x.dtype.kind == "f"
     return x
 
 

@@ -4,7 +4,8 @@ A region holds `0` on one arm and `0.5` on the other as a float that *may be an 
 equal, but NumPy would make an integer array of the one, and that truncates what is written into it.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,9 @@ from reversediff.tracked.real import TrackedReal, as_numpy, fits, is_python, may
 # The operators that give an integer for two.
 CLOSED = frozenset({"add", "sub", "mul", "floordiv", "mod", "pow", "and", "or", "xor"})
 CLOSED |= {"lshift", "rshift"}
+
+# These tell -0.0 from 0.0, which an int does not.
+SIGNED = frozenset[Any]({math.atan2, math.copysign, np.arctan2, np.copysign, np.signbit})
 
 
 @cache
@@ -60,6 +64,19 @@ def require_floats(operands: Iterable[Any]) -> None:
         values = stop_gradient(as_array(floats))
         if not holds(np.any(values != np.floor(values))):
             raise NoRegion("gives NumPy a number that a branch or a loop left an int or a float")
+
+
+def check_arguments(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """Those of a library's function or a builtin."""
+    if (tape := current_tape.get()) is None or int not in tape.mixed_types:
+        return
+    if function in SIGNED:
+        if not all(holds(stop_gradient(x) != 0) for x in args if may_be_int(x)):
+            raise NoRegion("takes the sign of a zero that may be an int")
+    elif getattr(function, "__name__", "").endswith("_like"):
+        require_floats((*args[:1], kwargs.get("dtype")))
+    elif getattr(function, "__module__", None) not in ("builtins", "math"):
+        require_floats((args, *kwargs.values()))
 
 
 def _leaves(items: Iterable[Any]) -> Iterator[Any]:

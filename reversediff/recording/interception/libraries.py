@@ -18,7 +18,12 @@ from reversediff.primitives.registry import (
     missing_rule,
     public_name,
 )
-from reversediff.recording.interception.integers import among_integers, is_closed, require_floats
+from reversediff.recording.interception.integers import (
+    SIGNED,
+    among_integers,
+    check_arguments,
+    is_closed,
+)
 from reversediff.recording.interception.python_numbers import adapted
 from reversediff.recording.leftovers import current_leftovers
 from reversediff.recording.structures.reach import reachable
@@ -53,6 +58,8 @@ def call_ufunc(ufunc: Any, /, *args: Any, **kwargs: Any) -> Value:
     """NumPy's dispatch finds tracked operands by itself, unless they lie in lists."""
     if (tape := current_tape.get()) is not None and tape.has_python_numbers and is_closed(ufunc):
         args = among_integers(args)
+    elif ufunc in SIGNED:
+        check_arguments(ufunc, args, kwargs)
     if len(args) == 1 and type(args[0]) in (TrackedReal, TrackedArray) and not kwargs:
         return args[0].__array_ufunc__(ufunc, "__call__", args[0])
     _refuse_absorbing(args)
@@ -112,8 +119,7 @@ def call_library(
             return function(*args, **kwargs)
     if function not in IMPLEMENTATIONS and find_implementation(function) is None:
         return _without_stand_in(follow, function, args, kwargs)
-    if getattr(function, "__module__", None) not in ("builtins", "math"):
-        require_floats((args, *kwargs.values()))
+    check_arguments(function, args, kwargs)
     if function is np.where or function is np.clip:
         args = adapted(args)
     try:

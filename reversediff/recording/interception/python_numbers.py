@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.errors import at_user_line
+from reversediff.errors import NoRegion, at_user_line
 from reversediff.operands.wrappers import NotRealError
 from reversediff.primitives.core import BOOL, FLOAT, INDEX, Value
-from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.elementwise import as_dtype, stop_gradient
 from reversediff.recording.interception.integers import CLOSED, among_integers
 from reversediff.tracked.base import holds, is_example, peek
 from reversediff.tracked.real import (
@@ -21,6 +21,7 @@ from reversediff.tracked.real import (
     as_python_number,
     chosen,
     is_python,
+    may_be_int,
     python_result,
     refuse_if_mixed,
 )
@@ -101,8 +102,11 @@ def _division(compute: Binary) -> Binary:
         a, b = _counted(left.number), _counted(b)
         if not holds(b != 0):
             compute(_plain(a), _plain(b))
-        # With no operands, the result is taken for a float.
-        return python_result(compute(a, b), *() if compute is operator.truediv else (a, b))
+        if compute is operator.truediv:
+            return as_python_number(compute(a, b))
+        if may_be_int(a) and not holds(abs(stop_gradient(a)) < EXACT_INTEGERS):
+            raise NoRegion("divides a number that may be a very large int")
+        return python_result(compute(a, b), a, b)
 
     return method
 
@@ -115,6 +119,9 @@ def _power(left: PythonOperand, b: Any) -> Value:
     a, b = _counted(left.number), _counted(b)
     if not _is_float(a) and not _is_float(b):
         if not (is_example(a) or is_example(b)):
+            if int(b) < 0:  # NumPy's integers would raise.
+                refuse_if_mixed(a)
+                refuse_if_mixed(b)
             return int(a) ** int(b)  # Python's integers do not overflow.
         result = np.rint((a * 1.0) ** (b * 1.0))
         holds((b >= 0) & (abs(result) < 2.0**40))

@@ -20,6 +20,7 @@ from reversediff.operands.coercion import contains_traced
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation
 from reversediff.recording.interception import formatting, introspection, signals, writes
+from reversediff.recording.interception.integers import SIGNED
 from reversediff.recording.interception.libraries import call_library, call_sum
 from reversediff.recording.interception.operators import (
     Follow,
@@ -59,7 +60,7 @@ def stand_ins(follow: Follow, follow_code: Callable[[CodeType], CodeType]) -> di
     of_scalars = {f for f in vars(math).values() if callable(f) and f in IMPLEMENTATIONS}
     return {
         **{f: f for f in _NEEDING_NO_HELP},
-        **{f: _on_tracked(f) for f in of_scalars - {math.dist} | {any, all}},
+        **{f: _on_tracked(f) for f in of_scalars - {math.dist, *SIGNED} | {any, all}},
         **{f: _consuming(follow, f) for f in _CONSUMERS},
         **{f: _calling_back(follow, f, n) for f, n in _CALLING_BACK.items()},
         **{f: _calling_back(follow, partial(_map_over_array, f), n) for f, n in _MAPPING.items()},

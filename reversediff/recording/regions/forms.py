@@ -14,7 +14,7 @@ from reversediff.recording.regions.ragged import Ragged
 from reversediff.recording.regions.speculation import speculation
 from reversediff.recording.structures.atoms import atom_key
 from reversediff.tracked.array import TrackedArray, as_tracked_array
-from reversediff.tracked.base import Recorded, snapshot
+from reversediff.tracked.base import Recorded, current_tape, snapshot
 from reversediff.tracked.param import Param
 from reversediff.tracked.real import (
     TrackedReal,
@@ -29,6 +29,7 @@ from reversediff.tracked.real import (
 UNBOUND: Any = type("Unbound", (), {})()
 
 ARRAYS = frozenset({np.ndarray, TrackedArray, Param})
+_PYTHON = frozenset[type]({float, int, bool})
 _LONGEST_NEST = 256
 
 
@@ -76,17 +77,29 @@ class Number(Form):
     def build(self, leaves: Iterator[Value]) -> Any:
         leaf, tape = snapshot(next(leaves)), speculation().tape
         leaf = leaf if isinstance(leaf, Recorded) else speculation().recorded(leaf)
-        number = TrackedReal(tape, leaf.reference, leaf.primal)
-        if len(self.types) > 1:
-            tape.mixed_types |= self.types
-        return self.typed(number)
+        return self.typed(TrackedReal(tape, leaf.reference, leaf.primal))
 
     def typed(self, number: Value) -> Value:
         """One of NumPy's scalars, as the plain function would hold it."""
-        if self.types.isdisjoint((float, int, bool)):
+        if self.types.isdisjoint(_PYTHON):
             return number
-        number = as_python_number(number)
+        if len(self.types) == 1:
+            return as_python_number(number)
+        number = as_python_number(always_tracked(number))
+        # Comparing it gives Python's truth values or NumPy's.
+        number.tape.mixed_types |= self.types | (
+            {bool, np.bool_} if self.types - _PYTHON else set()
+        )
         return doubted(number) if int in self.types else number
+
+
+def always_tracked(number: Value) -> Value:
+    """A plain number could not refuse a use that depends on its type."""
+    if type(number) is TrackedReal:
+        return number
+    tape = current_tape.get()
+    assert tape is not None
+    return TrackedReal(tape, tape.add_leaf(number), number)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from reversediff.errors import NoRegion
 from reversediff.operands.indexing import flat_nonzero
 from reversediff.primitives.core import Value
 from reversediff.recording.leftovers import Tail, note_stored
-from reversediff.recording.regions.forms import UNBOUND, keys_of, rebuilt
+from reversediff.recording.regions.forms import UNBOUND, always_tracked, keys_of, rebuilt
 from reversediff.recording.regions.heap import Heap
 from reversediff.recording.regions.iterables import Rows
 from reversediff.recording.regions.lists import Growth, Items, rows_of
@@ -20,7 +20,13 @@ from reversediff.recording.regions.sandbox import Sandbox
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Recorded, present
-from reversediff.tracked.real import TrackedReal, as_python_number, doubted, may_be_int
+from reversediff.tracked.real import (
+    TrackedReal,
+    as_python_number,
+    doubted,
+    may_be_int,
+    possible_types,
+)
 from reversediff.tracked.storage import Storage
 
 
@@ -113,7 +119,8 @@ class Results:
         self.has_python_numbers |= number._is_python and self._region.is_inside(number.reference)
         if (new := self._snapshot(number)) is number:
             return number
-        new = as_python_number(present(new)) if number._is_python else present(new)
+        new = always_tracked(present(new)) if len(possible_types(number)) > 1 else present(new)
+        new = as_python_number(new) if number._is_python else new
         return doubted(new) if may_be_int(number) else new
 
     def _array(self, array: TrackedArray) -> None:

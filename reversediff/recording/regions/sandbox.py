@@ -27,7 +27,7 @@ from reversediff.recording.interception.libraries import DISPATCHER
 from reversediff.recording.interception.operators import class_attribute, is_users
 from reversediff.recording.interception.python_numbers import EXACT_INTEGERS
 from reversediff.recording.regions import purity, ragged
-from reversediff.recording.regions.forms import ARRAYS, is_number, keys_of
+from reversediff.recording.regions.forms import ARRAYS, Mismatch, form_of, is_number, keys_of
 from reversediff.recording.regions.heap import Heap, Place
 from reversediff.recording.regions.iterables import MAKERS, Rows, as_rows
 from reversediff.recording.regions.lists import Lists
@@ -300,9 +300,11 @@ class Sandbox:
         if not is_shallow or self.lists.growth(args[0]):
             self._check(*args, *kwargs.values())
         if function in STAND_INS and (result := STAND_INS[function](*args, **kwargs)) is not USUAL:
-            return result
+            return _as_one_of(args, result) if function in (min, max) else result
         watch.called(tuple(kwargs), function, *args, *kwargs.values())
         result = intercepted(function)(*args, **kwargs)
+        if function in (min, max):
+            return _as_one_of(args if len(args) > 1 else args[0], result)
         return self.born(result) if function is list else result
 
     def _call_on_ragged(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -344,6 +346,17 @@ def is_ambiguous(a: Any, b: Any) -> bool:
         return any(type(x) is TrackedReal and x.dtype != bool for x in (a, b))
     is_nest = type(a) is type(b) and keys_of(a) is not None
     return is_nest or (type(a) in ARRAYS and type(b) in ARRAYS)
+
+
+def _as_one_of(items: Any, result: Any) -> Any:
+    """`min` and `max` give one of their items, so its type is merged as a branch would merge it."""
+    if type(result) is not TrackedReal or type(items) not in (tuple, list):
+        return result
+    try:
+        form = form_of(items, is_new=True)
+    except Mismatch:
+        return result
+    return form.build(iter(form.leaves(result)))
 
 
 def _is_found_by_value(item: Any) -> bool:
