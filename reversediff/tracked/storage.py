@@ -251,7 +251,8 @@ class Storage:
             parts = [snapshot(scalar) for scalar in writes.values()]
             values = record(pack, parts, {"shape": (len(parts),)})
             self.writes = {}
-            self.update(scatter, np.array(list(writes), INDEX), values)
+            # This is no new write, so it leaves any twins as they are.
+            Storage.update(self, scatter, np.array(list(writes), INDEX), values)
         version = snapshot(self.version)
         if not isinstance(version, Recorded) and (writes or version is not self.version):
             self.version, self._is_private = np.array(version, order="C"), False

@@ -199,6 +199,15 @@ def an_alias_that_an_inner_loop_makes(x):
     return u @ x + 2 * v @ x
 
 
+def a_row_taken_after_a_write(x):
+    m, v = np.zeros((12, 12)), np.sin(DATA[:12] + x[1])
+    for y in DATA[:10]:
+        if y > x[0]:
+            m[2, 10] = v[2] * x[2]
+            v = m[5]
+    return m.sum() + v.sum()
+
+
 def a_list_of_one_array(x):
     u, history = x * 1.0, []
     for y in DATA[:10]:
@@ -333,6 +342,7 @@ SUBTLE = [
     *(a_plain_array_changed_afterwards, one_list_under_two_names, identity, types),
     *(division_by_a_numpy_zero, sums_of_truths, a_count_that_repeats_a_list, a_named_iterator),
     *(pairs_from_one_iterator, a_list_that_grows_under_its_loop, a_caught_error),
+    a_row_taken_after_a_write,
     *(a_slice_that_runs_out, appended_only_sometimes, an_alias_that_an_inner_loop_makes),
 ]
 
