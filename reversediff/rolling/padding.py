@@ -33,7 +33,7 @@ _LONGEST_LAG = 16
 _MOST_GROWTH = 6
 
 # These can raise, but not for an identity matrix, which is what they get while idle.
-_FACTORISATIONS = (solve, solve_triangular, cholesky, logm, sqrtm)
+FACTORISATIONS = (solve, solve_triangular, cholesky, logm, sqrtm)
 
 
 class _Irregular(Exception):
@@ -123,7 +123,7 @@ class _Loop:
         pairs = zip(table.T, kind.operand_specs, strict=True)
         operands = [self._operand(slot, references, spec, site) for references, spec in pairs]
         if _may_raise(kind.primitive) and not is_real.all():
-            if kind.primitive not in _FACTORISATIONS:
+            if kind.primitive not in FACTORISATIONS:
                 raise _Irregular
             spec = kind.operand_specs[0]
             identity = np.broadcast_to(np.eye(spec.shape[-1], dtype=spec.dtype), spec.shape)
@@ -187,7 +187,7 @@ class _Loop:
 
 def _may_raise(primitive: Primitive) -> bool:
     """Besides those that declare `raises`, some refuse their input, and a user's ufunc may too."""
-    refusing = *_FACTORISATIONS, completion, refuse_nonzero
+    refusing = *FACTORISATIONS, completion, refuse_nonzero
     return bool(primitive.raises) or primitive in refusing or not primitive.is_builtin
 
 

@@ -26,7 +26,7 @@ _SCALAR = Spec((), FLOAT)
 _TRUTH = Spec((), BOOL)
 _GUARDS = [Kind(guard, {"expected": outcome}, [_TRUTH], _TRUTH) for outcome in (False, True)]
 _CONSTANTS = frozenset({float, float64, int})
-_PYTHON_NUMBERS = frozenset({float, int, bool})
+PYTHON_NUMBERS = frozenset[type]({float, int, bool})
 _new = object.__new__
 
 # Up to this power, a float holds the powers of ten exactly.
@@ -281,7 +281,7 @@ _REFLECTIONS = {
 
 def is_python(value: Any) -> bool:
     """Whether `value` is a Python number, or stands for one."""
-    return value._is_python if type(value) is TrackedReal else type(value) in _PYTHON_NUMBERS
+    return value._is_python if type(value) is TrackedReal else type(value) in PYTHON_NUMBERS
 
 
 def possible_types(x: Any) -> frozenset[type]:

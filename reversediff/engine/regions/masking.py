@@ -11,17 +11,17 @@ from reversediff.graph.nodes import Node
 from reversediff.primitives.core import BOOL, FLOAT, INDEX, PRIMITIVES, Primitive, Value, is_float
 from reversediff.primitives.elementwise import Elementwise, where
 from reversediff.primitives.guards import checked_index, guard
-from reversediff.primitives.linalg.basic import cholesky, log_abs_det, solve, solve_triangular
-from reversediff.primitives.linalg.matrix_functions import logm, sqrtm
+from reversediff.primitives.linalg.basic import log_abs_det
 from reversediff.primitives.movement import window, write_window
 from reversediff.recording.interception.python_numbers import EXACT_INTEGERS
+from reversediff.rolling.padding import FACTORISATIONS
 
 _ADD, _SUBTRACT, _DIVIDE = (PRIMITIVES[name] for name in ("add", "subtract", "divide"))
 _AND, _OR, _ARCCOSH = (PRIMITIVES[name] for name in ("bitwise_and", "bitwise_or", "arccosh"))
 _LONGEST_SUM = 8
 
 # These can raise, or have a pole, but not at an identity matrix.
-_FACTORISATIONS = {solve, solve_triangular, cholesky, log_abs_det, logm, sqrtm}
+_SAFE_AT_IDENTITY = {*FACTORISATIONS, log_abs_det}
 
 
 class Masking:
@@ -104,7 +104,7 @@ class Masking:
 
         None of those would be wrong, but each would send every replay a slower way.
         """
-        if type(self.active) is Node and primitive in _FACTORISATIONS:
+        if type(self.active) is Node and primitive in _SAFE_AT_IDENTITY:
             matrix, *others = operands
             identity = np.eye(*matrix.shape[-2:], dtype=matrix.dtype)
             return [where(self.active, matrix, identity), *others]

@@ -78,7 +78,7 @@ class Ranges:
         return self._known[value]
 
     def assume(self, node: Value, bounds: Range) -> None:
-        """For what holds wherever no guard has failed. Only `fitted` makes an index safe."""
+        """For what holds wherever no guard has failed. It does not make an index safe."""
         if type(node) is Node:
             self._known[node] = bounds
 

@@ -17,6 +17,7 @@ from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import Recorded, current_tape, snapshot
 from reversediff.tracked.param import Param
 from reversediff.tracked.real import (
+    PYTHON_NUMBERS,
     TrackedReal,
     as_numpy,
     as_python_number,
@@ -29,7 +30,6 @@ from reversediff.tracked.real import (
 UNBOUND: Any = type("Unbound", (), {})()
 
 ARRAYS = frozenset({np.ndarray, TrackedArray, Param})
-_PYTHON = frozenset[type]({float, int, bool})
 _LONGEST_NEST = 256
 
 
@@ -81,14 +81,14 @@ class Number(Form):
 
     def typed(self, number: Value) -> Value:
         """One of NumPy's scalars, as the plain function would hold it."""
-        if self.types.isdisjoint(_PYTHON):
+        if self.types.isdisjoint(PYTHON_NUMBERS):
             return number
         if len(self.types) == 1:
             return as_python_number(number)
         number = as_python_number(always_tracked(number))
         # Comparing it gives Python's truth values or NumPy's.
         number.tape.mixed_types |= self.types | (
-            {bool, np.bool_} if self.types - _PYTHON else set()
+            {bool, np.bool_} if self.types - PYTHON_NUMBERS else set()
         )
         return doubted(number) if int in self.types else number
 
