@@ -219,7 +219,7 @@ def random_recurrence(rng):
     return scope["f"]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_RECURRENCES", "6"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_RECURRENCES", "12"))))
 def test_random_recurrence(seed, executor):
     f = random_recurrence(np.random.default_rng(seed))
     value, gradient = executor(rd.GradientTape(f, RECORDED)).value_and_gradient(POINT)
