@@ -13,7 +13,7 @@ if sys.implementation.name != "cpython" or not (3, 11) <= sys.version_info[:2] <
         f"This is {sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]}."
     )
 
-from reversediff import loading, migration, pickles
+from reversediff import loading, migration, pickles, solvers  # noqa: F401  (lists the solvers)
 from reversediff.api.base_tape import Stats
 from reversediff.api.by_hand import InstructionTape, is_tracked, track, value
 from reversediff.api.compiling import compile
@@ -35,6 +35,7 @@ from reversediff.api.parameters import differentiate, params, zero_grad
 from reversediff.bounds import limits
 from reversediff.engine.inspection.timing import Profile
 from reversediff.errors import (
+    ConvergenceError,
     ImpureFunctionError,
     LostDerivativeError,
     MissingRuleError,
@@ -50,6 +51,7 @@ from reversediff.tracked.real import TrackedReal
 __version__ = "0.2.0"
 
 __all__ = [
+    "ConvergenceError",
     "GradientTape",
     "HessianTape",
     "ImpureFunctionError",

@@ -34,6 +34,10 @@ class TapeLimitError(ReverseDiffError):
     """A recording or a result would exceed one of the `limits`."""
 
 
+class ConvergenceError(ReverseDiffError):
+    """A solver's result has no derivative that can be trusted, as when it did not converge."""
+
+
 class ReverseDiffWarning(UserWarning):
     """Something is slower or less repeatable than the user is likely to expect."""
 

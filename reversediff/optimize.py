@@ -12,6 +12,7 @@ import numpy as np
 import scipy.optimize
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, OptimizeResult
 
+from reversediff.api.one_call import gradient, hessian
 from reversediff.bounds import current_limits
 from reversediff.drop_ins.constraints import for_slsqp, for_trust_constr
 from reversediff.drop_ins.differences import Box
@@ -44,17 +45,33 @@ def _is_missing(derivative: Any) -> bool:
     return not callable(derivative) and not derivative
 
 
-@drop_in(scipy.optimize.minimize)
+def _with_what_it_needs(call: Arguments) -> None:
+    """The derivatives without which SciPy would refuse the method, as functions to be recorded."""
+    method, jac = _method_of(call), call.get("jac")
+    if _runs_in_scipy(method, _is_missing(jac), _lacks_hessian(call), call.get("hess")):
+        return
+    fun = partial(_value_alone, call["fun"]) if jac is True else call["fun"]
+    if _is_missing(jac):
+        call["jac"] = lambda x, *args: gradient(fun, x, args=args)
+    if _lacks_hessian(call):
+        call["hess"] = lambda x, *args: hessian(fun, x, args=args)
+
+
+def _lacks_hessian(call: Arguments) -> bool:
+    method = _method_of(call)
+    return call.get("hess") is None and (
+        method in _WITH_HESSIAN or (method in _WITH_PRODUCTS and call.get("hessp") is None)
+    )
+
+
+@drop_in(scipy.optimize.minimize, when_recorded=_with_what_it_needs)
 def minimize(call: Arguments) -> Plan | None:
     """`scipy.optimize.minimize`, with the `jac`, `hess` or `hessp` that the method uses.
 
     Constraints get their Jacobians too, and for "trust-constr" their Hessians. A method that uses
     no derivatives runs exactly as in SciPy.
     """
-    method, jac = _method_of(call), call.get("jac")
-    lacks_hessian = call.get("hess") is None and (
-        method in _WITH_HESSIAN or (method in _WITH_PRODUCTS and call.get("hessp") is None)
-    )
+    method, jac, lacks_hessian = _method_of(call), call.get("jac"), _lacks_hessian(call)
     is_optional = _runs_in_scipy(method, _is_missing(jac), lacks_hessian, call.get("hess"))
     if method in _WITHOUT_DERIVATIVES or (is_optional and chooses_step(call.get("options"))):
         return None

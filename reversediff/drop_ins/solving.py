@@ -15,7 +15,10 @@ import numpy as np
 from reversediff.drop_ins.models import Model, NotDifferentiable
 from reversediff.engine.calls import Function
 from reversediff.errors import ReverseDiffError, warn_user
+from reversediff.loading import load_whole
+from reversediff.primitives.registry import solver_module
 from reversediff.sites import user_frame
+from reversediff.tracked.base import current_tape
 
 # The arguments that the caller gave to a solver, by name. Defaults are absent.
 Arguments: TypeAlias = dict[str, Any]
@@ -50,7 +53,9 @@ class Plan(NamedTuple):
 
 
 def drop_in(
-    solver: Function, returned: Function = lambda result: result
+    solver: Function,
+    returned: Function = lambda result: result,
+    when_recorded: Callable[[Arguments], None] = lambda call: None,
 ) -> Callable[[Callable[[Arguments], Plan | None]], Function]:
     """Make a function that is called as `solver` is, and lets the decorated one edit the call.
 
@@ -58,12 +63,19 @@ def drop_in(
 
     Args:
         returned: Turns the solver's result into what the caller gets.
+        when_recorded: Edits the call instead, where its own result is being differentiated.
     """
     signature = inspect.signature(solver)
 
     def decorate(complete: Callable[[Arguments], Plan | None]) -> Function:
         @functools.wraps(complete, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
         def solve(*args: Any, **kwargs: Any) -> Any:
+            if current_tape.get() is None or (module := solver_module(solver)) is None:
+                return plainly(*args, **kwargs)
+            stand_in = getattr(load_whole(module), solver.__name__)
+            return stand_in.run(solver, plainly, args, kwargs, when_recorded)
+
+        def plainly(*args: Any, **kwargs: Any) -> Any:
             given = signature.bind(*args, **kwargs)
             for name in given.arguments.keys() & {"bounds", "constraints"}:
                 if isinstance(given.arguments[name], Iterator):

@@ -125,8 +125,12 @@ class Program:
         if not isinstance(compile, Tier):
             self._calls_before[Tier.KERNELS] = _LOADING_NUMBA / max(overhead, _STEP)
         if compile == "auto":
-            cost = _COMPILING + _COMPILING_A_NODE * len(nodes)
-            self._calls_before[Tier.NATIVE] = cost / max(overhead + _ELEMENT * sizes, _STEP)
+            # Each solver is compiled apart, and needs numba.
+            solvers = len({node.primitive for node, _ in nodes if node.primitive.work})
+            cost = _COMPILING * (1 + solvers) + _COMPILING_A_NODE * len(nodes)
+            cost += _LOADING_NUMBA * bool(solvers)
+            work = _ELEMENT * sizes + sum(node.primitive.work * repeats for node, repeats in nodes)
+            self._calls_before[Tier.NATIVE] = cost / max(overhead + work, _STEP)
 
     @property
     def bytes(self) -> int:

@@ -92,10 +92,12 @@ def without_markers(graph: Graph) -> Graph:
     def visit(node: Node, operands: list[Value]) -> Value:
         if isinstance(node.primitive, Composite):
             return node.primitive.expand(*operands)
+        if node.primitive.is_marker:
+            return operands[0]
         return tuple(operands) if node.primitive is marker else reapply(node, operands)
 
     primitives = (node.primitive for node, _ in all_nodes(graph))
-    if not any(x is marker or isinstance(x, Composite) for x in primitives):
+    if not any(x is marker or x.is_marker or isinstance(x, Composite) for x in primitives):
         return graph
     with np.errstate(all="ignore"):
         # A formula may use other Composites.

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -221,19 +221,17 @@ def evaluation(
     borrow: Borrow = lambda spec: np.empty(*spec),
 ) -> Call:
     """A call that evaluates a node on an executor's arrays: in place, if it has a binder."""
-    bind, evaluate = BINDERS.get(node.primitive), node.primitive.evaluate
-
-    def through_copies() -> None:
-        found = evaluate(*(x if x.ndim else x[()] for x in operands), **node.params)
-        for out, result in zip(outs, found if node.has_several_results else (found,), strict=True):
-            out[...] = result
-
+    bind = BINDERS.get(node.primitive)
     in_place = bind(borrow, *outs, *operands, **node.params) if bind else None
-    return in_place or through_copies
+    return in_place or partial(through_copies, outs, node, operands, node.primitive.evaluate)
 
 
-def evaluate_into(outs: Sequence[Array], node: Node, operands: Sequence[Array]) -> None:
-    evaluation(outs, node, operands)()
+def through_copies(
+    outs: Sequence[Array], node: Node, operands: Sequence[Array], evaluate: Rule
+) -> None:
+    found = evaluate(*(x if x.ndim else x[()] for x in operands), **node.params)
+    for out, result in zip(outs, found if node.has_several_results else (found,), strict=True):
+        out[...] = result
 
 
 class Graph:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import raise_if_from_signal
-from reversediff.graph.nodes import Graph, evaluate_into
+from reversediff.graph.nodes import Graph, evaluation, through_copies
 from reversediff.native.direct_calls import DirectCall
 from reversediff.native.ir.statements import Callback
 from reversediff.native.llvm import entry_points
@@ -36,7 +36,7 @@ class _Callbacks:
         self.listed: Sequence[Callback] = ()
 
     def __call__(self, number: int, table: int) -> Status:
-        node = self.listed[number].node
+        node, compiled = self.listed[number].node, self.listed[number].compiled
         specs = [operand.spec for operand in node.operands]
         specs += node.spec if node.has_several_results else [node.spec]
         pointers = (ctypes.c_void_p * len(specs)).from_address(table)
@@ -44,7 +44,10 @@ class _Callbacks:
         operands, outs = arrays[: len(node.operands)], arrays[len(node.operands) :]
         try:
             with np.errstate(all="ignore"):
-                evaluate_into(outs, node, operands)
+                if compiled:
+                    through_copies(outs, node, operands, compiled.evaluate)
+                else:
+                    evaluation(outs, node, operands)()
         except node.primitive.raises as error:
             raise_if_from_signal(error)
             return Status.LEFT_THE_PATH
@@ -61,7 +64,7 @@ class Native:
 
     Attributes:
         cost: An estimate of one call's work, in simple vector operations.
-        returns_to_python: Whether any primitive had no lowering.
+        returns_to_python: Whether any primitive has neither a lowering nor machine code of its own.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -75,7 +78,7 @@ class Native:
         self._callbacks = _Callbacks()
         module = Module(statements, failed, arena, self._callbacks)
         self._constants, self._callbacks.listed = module.constants, module.callbacks
-        self.returns_to_python = bool(module.callbacks)
+        self.returns_to_python = any(x.compiled is None for x in module.callbacks)
 
         self._graph_inputs = len(graph.inputs)
         self._direct: DirectCall | None = None
@@ -97,7 +100,7 @@ class Native:
                 arena_bytes=self.bytes,
                 threads=self.threads,
                 releases_gil=self.cost > _LONG_CALL,
-                held=(self.code, self._constants),
+                held=(self.code, self._constants, self._callbacks),
             )
         return self._direct
 

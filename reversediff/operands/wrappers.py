@@ -95,6 +95,10 @@ class Adapter:
         """The bare numbers, where NumPy too would take only those."""
         return np.asarray(value)
 
+    def as_wrapper(self, value: Any) -> Any:
+        """A copy into which tracked values can be written, or else the object itself."""
+        return value
+
     def operate(self, left: Any, name: str, right: Any) -> Any:
         """The operator of this name, such as `add` or `iadd`."""
         return python_operator(name)(*self.bare((left, right)))

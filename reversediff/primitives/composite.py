@@ -56,12 +56,22 @@ def composite(partials: Rule | None) -> Callable[[Rule], Composite]:
 beyond_support = Composite(lambda flags: flags, None)
 
 
+def _choosing(x: Value) -> Value:
+    return x
+
+
+# Tells a `held` value from one whose derivative is not wanted. Under an integral, the place at
+# which a choice changes has a derivative too.
+choosing = Elementwise(_choosing, resolve=lambda x: (x, x))
+choosing.is_marker = True
+
+
 def held(x: Value) -> Value:
     """`x`, for choosing between formulas that agree where they meet.
 
     A comparison of `x` itself would count as a tie there, to be settled by recording again.
     """
-    return stop_gradient(x) if isinstance(x, Traced) else x
+    return stop_gradient(choosing(x)) if isinstance(x, Traced) else x
 
 
 def either(condition: Value, rare: Callable[[], Value], usual: Callable[[], Value]) -> Value:

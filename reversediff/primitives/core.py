@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -117,6 +118,27 @@ class Alarm:
             self.order = min(self.order, 1 if level == math.inf else 2)
 
 
+class Compiled(NamedTuple):
+    """How native code runs a primitive that has machine code of its own.
+
+    Attributes:
+        evaluate: Does as the primitive's own does, wherever `routine` is absent or declines.
+        routine: The address of `int32 routine(context, table)`, where the table points to the
+            operands and then the results. It gives an `Outcome`.
+        context: The array that it is given.
+    """
+
+    evaluate: Rule
+    routine: int | None = None
+    context: Value = None
+
+
+class Outcome(IntEnum):
+    DECLINED = 0
+    DONE = 1
+    RAISED = -1  # The exception is pending in the thread.
+
+
 class Primitive:
     """An operation with positional operands and hashable keyword parameters.
 
@@ -134,11 +156,15 @@ class Primitive:
         tie: Where it is not smooth, if there is such a place.
         alarm: Present if it stands for steps that may have ties and poles of their own.
         is_graph: Whether a graph takes its place, when a tape is made into one.
+        is_marker: Whether it only guides differentiation, and gives back its first operand.
+        is_approximate: Whether its result is right only to a tolerance that the user has set.
+        work: If it can be `compiled`, the microseconds that it typically takes without that.
     """
 
     tie: Tie | None = None
     alarm: Alarm | None = None
-    is_graph = False
+    is_graph = is_marker = is_approximate = False
+    work = 0.0
 
     def __init__(
         self,
@@ -180,6 +206,9 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
+
+    def compiled(self) -> Compiled | None:
+        return None
 
     def define_vjp(self, rule: R) -> R:
         self.vjp = rule

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.errors import ConvergenceError
 from reversediff.primitives.core import BOOL, INDEX, Primitive, Spec, Value
 from reversediff.primitives.elementwise import Elementwise
 
@@ -59,4 +60,17 @@ def _checked_index(index: Value, *, length: int, out: Value = None) -> Value:
 # Wraps negative indices and refuses the rest, so that gathers and scatters need not check.
 checked_index = Elementwise(
     _checked_index, resolve=lambda index, *, length: (INDEX, INDEX), raises=(IndexError,)
+)
+
+
+def _vouched(x: Value, is_sound: Value, *, message: str) -> Value:
+    if not is_sound.all():
+        raise ConvergenceError(message)
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, is_sound.shape))[()]
+
+
+# Passes on a derivative that is right only under a condition. Unlike a guard it goes when its
+# result is unused, so that no error comes of a derivative that nobody asked for.
+vouched = Elementwise(
+    _vouched, lambda x, is_sound, out: (1, None), resolve=lambda x, is_sound, **_: (x, BOOL, x)
 )

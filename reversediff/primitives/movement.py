@@ -301,3 +301,11 @@ def _pack_batch(operands: Sequence[Value], batched: Sequence[bool], **params: An
         for part, flag in zip(operands, batched, strict=True)
     ]
     return np.moveaxis(pack(*parts, shape=(*shape, size)), -1, 0)
+
+
+def sparse_product(rows: Value, columns: Value, entries: Value, x: Value, height: int) -> Value:
+    """The product of a matrix, given as triplets, and a dense vector or matrix."""
+    width = x.shape[1] if x.ndim == 2 else 1
+    targets, sources = (k[:, None] * width + np.arange(width) for k in (rows, columns))
+    terms = entries[:, None] * gather(x, sources)
+    return scatter_add(np.zeros((height, *x.shape[1:]), terms.dtype), targets, terms)

@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 from reversediff.errors import MissingRuleError, at_user_line
@@ -11,6 +12,9 @@ from reversediff.loading import load_whole
 from reversediff.primitives.core import R, Rule, Value
 
 IMPLEMENTATIONS: dict[Any, Rule] = {}
+
+# By the name of a function that calls back: its package, and the module that has its stand-in.
+SOLVERS: dict[str, tuple[str, str]] = {}
 
 # Our modules that wait for the user to import the library they cover, since SciPy loads slowly.
 _waiting: dict[tuple[str, str], None] = {}
@@ -58,6 +62,14 @@ def find_implementation(function: Any) -> Rule | None:
     if function not in IMPLEMENTATIONS:
         load_waiting()
     return IMPLEMENTATIONS.get(function)
+
+
+def solver_module(function: Any) -> str | None:
+    """Where the stand-in for `function` is, if it is a solver. It has the same name there."""
+    if type(function) is not FunctionType or function.__qualname__ not in SOLVERS:
+        return None
+    package, module = SOLVERS[function.__qualname__]
+    return module if str(function.__module__).startswith(package) else None
 
 
 def call_implementation(

@@ -26,6 +26,9 @@ current_tape: ContextVar[Tape | None] = ContextVar("current_tape", default=None)
 # While a user's primitive or rule runs, values on tapes below this level are out of its reach.
 sealed_level: ContextVar[int] = ContextVar("sealed_level", default=0)
 
+# What gives substitutes for those values instead, while a solver's callback runs.
+current_enclosure: ContextVar[Any] = ContextVar("current_enclosure", default=None)
+
 # Whether this thread was given its work by a function that is being recorded in another.
 works_for_recording: ContextVar[bool] = ContextVar("works_for_recording", default=False)
 
@@ -137,6 +140,8 @@ class Recorded(Tracked):
     def _snapshot(self) -> Value:
         tape = self.tape
         if tape.level < sealed_level.get():
+            if (enclosure := current_enclosure.get()) is not None:
+                return enclosure.admit(self)
             raise LostDerivativeError(
                 at_user_line(
                     "A primitive or its rule uses a tracked value that is not among its arguments,",
@@ -256,6 +261,21 @@ def record(
         Recorded(tape, tape.append(pick, {"index": index}, [reference], [result], part), part)
         for index, part in enumerate(result)
     )
+
+
+def record_outcome(
+    primitive: Primitive, snapshots: Sequence[Value], params: dict[str, Any], outcome: Any
+) -> Value:
+    """Record, at every level of nesting, a call that has already given `outcome` or raised it."""
+
+    def compute(*values: Value, **_: Any) -> Value:
+        if any(isinstance(value, Traced) for value in values):
+            return record_outcome(primitive, [snapshot(x) for x in values], params, outcome)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    return present(record(primitive, snapshots, params, compute))
 
 
 def _example(spec: Any) -> Value:

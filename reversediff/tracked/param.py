@@ -27,6 +27,7 @@ from reversediff.tracked.base import (
     is_foreign_ufunc,
     present,
     sealed_level,
+    snapshot,
     works_for_recording,
 )
 from reversediff.tracked.storage import Storage
@@ -110,7 +111,7 @@ class Param(Tracked):
                     "would drop its derivative. Read it in the function's own thread.",
                 )
             )
-        return self._seen_by(tape)
+        return snapshot(self._seen_by(tape))
 
     def _seen_by(self, tape: Tape | None) -> Value:
         """This as an input of `tape`, and of every recording around it that takes Params."""

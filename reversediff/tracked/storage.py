@@ -13,7 +13,14 @@ from reversediff.primitives.core import INDEX, Update, Value
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import gather, pack, scatter, view, window, write_window
 from reversediff.primitives.registry import unsupported
-from reversediff.tracked.base import Recorded, current_tape, peek, record, snapshot
+from reversediff.tracked.base import (
+    Recorded,
+    current_enclosure,
+    current_tape,
+    peek,
+    record,
+    snapshot,
+)
 from reversediff.tracked.real import TrackedReal
 
 # Up to this many elements are read and written one by one, so that a loop over short rows
@@ -239,7 +246,12 @@ class Storage:
 
     def _settled(self) -> Value:
         """The current contents as one value, with the scalar writes folded in."""
-        writes = self.writes
+        writes, enclosure = self.writes, current_enclosure.get()
+        if enclosure is not None and enclosure.shuts_out(self.version, *writes.values()):
+            with enclosure.opened():
+                version = self._settled()
+            self._is_private = False
+            return snapshot(version)
         if writes and (tape := current_tape.get()) is not None and tape.speculation is not None:
             tape.speculation.keep(self)
         if writes and self.has_unknown_order:

@@ -1,6 +1,6 @@
 """What the wrappers around a user's function have in common."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, MethodType
 from typing import Any
@@ -10,10 +10,11 @@ import numpy as np
 from reversediff.engine.calls import Function
 from reversediff.graph.nodes import building
 from reversediff.operands.coercion import as_operand, contains_traced
-from reversediff.primitives.core import Primitive, Traced, Value
+from reversediff.primitives.core import Traced, Value
 from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.tape.columns import Tape
-from reversediff.tracked.base import Recorded, current_tape, present, record, sealed_level, snapshot
+from reversediff.tracked.base import Recorded, current_tape
+from reversediff.tracked.enclosures import sealed_off
 
 
 def array_leaf(value: Any, is_named: bool = False) -> Value:
@@ -70,25 +71,5 @@ def wrong_result(rule: Function, role: str, expected: str, got: object) -> Value
 @contextmanager
 def sealed() -> Iterator[None]:
     """Run the user's code as if nothing were being recorded, out of reach of existing tapes."""
-    tokens = current_tape.set(None), sealed_level.set(Tape().level)
-    try:
-        with building(None):
-            yield
-    finally:
-        current_tape.reset(tokens[0])
-        sealed_level.reset(tokens[1])
-
-
-def record_outcome(
-    primitive: Primitive, snapshots: Sequence[Value], params: dict[str, Any], outcome: Any
-) -> Value:
-    """Record, at every level of nesting, a call that has already given `outcome` or raised it."""
-
-    def compute(*values: Value, **_: Any) -> Value:
-        if any(isinstance(value, Traced) for value in values):
-            return record_outcome(primitive, [snapshot(x) for x in values], params, outcome)
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
-
-    return present(record(primitive, snapshots, params, compute))
+    with sealed_off(), building(None):
+        yield

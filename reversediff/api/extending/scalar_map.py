@@ -13,7 +13,6 @@ import numpy as np
 
 from reversediff.api.extending.annotation import (
     identity,
-    record_outcome,
     recording_tape,
     sealed,
 )
@@ -40,7 +39,7 @@ from reversediff.printing.source import as_function
 from reversediff.recording.assumptions import Snapshot
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import record_call
-from reversediff.tracked.base import peek, present, record, snapshot
+from reversediff.tracked.base import peek, present, record, record_outcome, snapshot
 
 # The inputs by which a function has been differentiated, in order.
 Order = tuple[int, ...]

@@ -15,7 +15,6 @@ import numpy as np
 from reversediff.api.extending.annotation import (
     array_leaf,
     identity,
-    record_outcome,
     recording_tape,
     sealed,
     split_arguments,
@@ -42,7 +41,7 @@ from reversediff.recording.structures.trees import Structure, flatten
 from reversediff.sites import user_site
 from reversediff.tape.columns import Tape
 from reversediff.tracked.array import TrackedArray, as_tracked_array
-from reversediff.tracked.base import Recorded, carries_derivative, peek, snapshot
+from reversediff.tracked.base import Recorded, carries_derivative, peek, record_outcome, snapshot
 
 # With no jvp rule, results up to this size take one plain call of the vjp rule for each element.
 _FEW_RESULTS = 8

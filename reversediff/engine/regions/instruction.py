@@ -1,26 +1,20 @@
 """A region with loops as one primitive, and the running of its graphs."""
 
-import zlib
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
-
-import numpy as np
 
 from reversediff.derivatives import products
 from reversediff.engine.extending.called_graph import CalledGraph
 from reversediff.engine.programs import Policy, Program, optimise
 from reversediff.engine.singular.alarms import with_alarm
-from reversediff.graph.loops import Loop
 from reversediff.graph.nodes import Graph
-from reversediff.primitives.core import Value, compact
+from reversediff.graph.signatures import signature
+from reversediff.primitives.core import Value
 from reversediff.tracked.base import carries_derivative
 
 T = TypeVar("T")
 Run = Callable[..., tuple[Value, ...]]
-
-# The only longer constants in a region's graph are counters.
-_LONGEST_KEPT = 4096
 
 
 def _runner(graph: Graph, moving: Sequence[bool], policy: Policy) -> Run:
@@ -63,28 +57,7 @@ class Graphs:
 
     def _shared(self, make: Callable[..., T], graph: Graph, operands: Sequence[Value]) -> T:
         moving = tuple(map(carries_derivative, operands))
-        if (key := (make, moving, _signature(graph))) not in self._known:
+        if (key := (make, moving, signature(graph))) not in self._known:
             self._known[key] = make(graph, moving, self._policy)
         found: T = self._known[key]
         return found
-
-
-def _signature(graph: Graph) -> Hashable:
-    """Equal for two graphs only if they compute the same."""
-    numbers = {node: k for k, node in enumerate((*graph.inputs, *graph.nodes))}
-    steps = tuple(
-        (node.primitive, *map(_key, node.params.values()), *map(numbers.get, node.operands))
-        for node in graph.nodes
-    )
-    ends = (tuple(map(numbers.get, nodes)) for nodes in (graph.outputs, graph.effects))
-    return tuple(graph.input_specs), steps, *ends
-
-
-def _key(param: Any) -> Hashable:
-    if type(param) is Loop:
-        return _signature(param.body), param.length, param.carried, param.sequences, param.reverse
-    if not isinstance(param, np.ndarray | np.generic):
-        return (param,)
-    contents = np.ascontiguousarray(compact(param))
-    mark = contents.tobytes() if contents.size <= _LONGEST_KEPT else zlib.crc32(contents.data)
-    return param.shape, contents.shape, param.dtype, mark

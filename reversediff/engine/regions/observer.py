@@ -42,8 +42,10 @@ _WITH_BRANCHES = Follower(HOOKS._replace(callee=_callee), BranchRewriter)
 class RegionObserver(Observer):
     regions: Regions
 
-    def __init__(self, wanted: Collection[int], habits: Habits) -> None:
-        super().__init__(wanted)
+    def __init__(
+        self, wanted: Collection[int], habits: Habits, outer: Observer | None = None
+    ) -> None:
+        super().__init__(wanted, outer)
         self.regions = Regions(habits)
         if habits.obstacle is None:
             self.follower = _WITH_BRANCHES if habits.merges else _WITH_LOOPS

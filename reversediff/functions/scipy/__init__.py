@@ -4,7 +4,6 @@ from reversediff.primitives.registry import load_after
 
 load_after("scipy.special", f"{__name__}.special")
 load_after("scipy.linalg", f"{__name__}.linalg")
-load_after("scipy.sparse", f"{__name__}.sparse")
 load_after("scipy.spatial.distance", f"{__name__}.distance")
 load_after("scipy.integrate", f"{__name__}.integrate")
 load_after("scipy.stats", f"{__name__}.stats")

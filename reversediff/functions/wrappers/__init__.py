@@ -3,3 +3,5 @@
 from reversediff.primitives.registry import load_after
 
 load_after("pandas", f"{__name__}.pandas")
+load_after("scipy.sparse", f"{__name__}.sparse")
+load_after("scipy.sparse.linalg", f"{__name__}.sparse.solving")

@@ -14,6 +14,7 @@ from reversediff.native.ir.expressions import (
     walk,
 )
 from reversediff.native.ir.indices import Axis, Index
+from reversediff.primitives.core import Compiled
 
 # Sets a place to the sum of a value over the kernel's innermost loop.
 WHOLE_SUM = "whole sum"
@@ -128,12 +129,16 @@ class LibraryCall:
 
 @dataclass(eq=False)
 class Callback:
-    """A primitive with no lowering, evaluated by Python unless a guard has already failed."""
+    """A primitive with no lowering, evaluated by Python unless a guard has already failed.
+
+    If it has a routine of its own, that is tried first.
+    """
 
     node: Node
     operands: Sequence[Buffer]
     results: Sequence[Buffer]
     failed: Buffer
+    compiled: Compiled | None
 
 
 @dataclass(eq=False)

@@ -208,6 +208,11 @@ regain:
   call void @PyEval_RestoreThread(ptr %thread)
   br label %judge
 judge:
+  %has_raised = icmp slt i32 %status, 0
+  br i1 %has_raised, label %raised, label %returned
+raised:
+  ret ptr null
+returned:
 {_require("is_on_path", "icmp eq i32 %status, 0")}
 {field("value", "double", "results", VALUE[1])}
 {field("checksum", "double", "results", CHECKSUM[1])}

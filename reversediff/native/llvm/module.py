@@ -40,6 +40,7 @@ from reversediff.native.llvm.values import (
 )
 from reversediff.native.schedule.arena import Arena
 from reversediff.native.symbols import fortran_integer, linear_algebra_routine
+from reversediff.primitives.core import Outcome
 
 
 class Status(IntEnum):
@@ -311,8 +312,19 @@ class _Function:
         self.module.declarations.add(call_back(self.module.callee))
         number = len(self.module.callbacks)
         self.module.callbacks.append(callback)
+        declined, done = values.fresh(), values.fresh()
+        if (own := callback.compiled) and own.routine:
+            call = (
+                f"inttoptr (i64 {own.routine} to ptr)(i64 {own.context.ctypes.data}, ptr {table})"
+            )
+            outcome = values.line(scope, f"call i32 {call}")
+            has_raised = values.line(scope, f"icmp eq i32 {outcome}, {Outcome.RAISED}")
+            self._return_if(has_raised, Status.RAISED)
+            is_done = values.line(scope, f"icmp eq i32 {outcome}, {Outcome.DONE}")
+            scope.lines += [f"br i1 {is_done}, label %{done}, label %{declined}", f"{declined}:"]
         status = values.line(scope, f"call i32 @call_back(i32 {number}, ptr {table})")
         self._return_if(values.line(scope, f"icmp ne i32 {status}, {Status.DONE}"), status)
+        scope.lines += [f"br label %{done}", f"{done}:"]
 
     def _parallel(self, repeat: Repeat) -> None:
         name, chunk = f"@chunk{len(self.module.functions)}", _Function(self.module)

@@ -1,12 +1,13 @@
 """From a graph to statements, choosing which arrays to store and which to recompute."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from reversediff.graph.checkpoints import barrier
-from reversediff.graph.loops import LOOP, Loop
+from reversediff.graph.loops import LOOP, Loop, all_nodes
 from reversediff.graph.nodes import Graph, Node
 from reversediff.native.ir.block import (
     CACHED_ELEMENTS,
@@ -24,7 +25,7 @@ from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_r
 from reversediff.native.lower.numpy_loops import lower_by_numpy
 from reversediff.primitives.core import BOOL, Primitive, pick
 from reversediff.primitives.elementwise import Elementwise
-from reversediff.primitives.guards import checked_index, guard
+from reversediff.primitives.guards import checked_index, guard, vouched
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import (
     add_window,
@@ -64,10 +65,11 @@ def lower(graph: Graph) -> Lowered:
             arrays.write(node, buffer := Buffer(node.size, node.dtype))
         results.append(buffer)
     # A call that fails must leave the caller's arrays as they were.
-    targets = [Buffer(x.size, x.dtype) for x in results] if graph.effects else results
+    may_fail = graph.effects or any(node.primitive is vouched for node, _ in all_nodes(graph))
+    targets = [Buffer(x.size, x.dtype) for x in results] if may_fail else results
     for slot, target in enumerate(targets, len(graph.inputs)):
         target.slot = slot
-    if graph.effects:
+    if may_fail:
         block.append(Delivery(results, targets, block.failed))
     return Lowered(block.statements, block.failed, block.pool)
 
@@ -101,6 +103,9 @@ class _Lowering:
         elif primitive is barrier:
             _lower_elementwise(arrays, node, lambda x, after: x.apply("after", after))
             arrays.store_now(node)
+        elif primitive is vouched:
+            _fail_where(arrays, node.operands[1], operator.invert)
+            _lower_elementwise(arrays, node, lambda x, is_sound: x)
         elif isinstance(primitive, NumPyLoop):
             lower_by_numpy(arrays, node, primitive.ufunc)
         elif isinstance(primitive, Elementwise) and (form := scalar_form(node)):
@@ -141,7 +146,8 @@ class _Lowering:
         operands = [self.arrays.buffer_of(operand) for operand in node.operands]
         specs = node.spec if node.has_several_results else [node.spec]
         results = self._results[node] = [Buffer(spec.size, spec.dtype) for spec in specs]
-        self.block.append(Callback(node, operands, results, self.block.failed))
+        compiled = node.primitive.compiled()
+        self.block.append(Callback(node, operands, results, self.block.failed, compiled))
         if not node.has_several_results:
             self.arrays.adopt(node, results[0])
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.primitives.registry import IMPLEMENTATIONS
+from reversediff.primitives.registry import IMPLEMENTATIONS, solver_module
 from reversediff.recording.assumptions.contents import CACHED
 from reversediff.recording.assumptions.outside import STATE_READERS, reads_outside
 from reversediff.recording.assumptions.reads import Depth
@@ -64,6 +64,8 @@ def note_call(watcher: Watcher, callee: Any, args: Sequence[Any], kwargs: dict[s
         return watcher.reads.rule_out("makes a class, which may run code that is not followed")
     if is_followed(callee) or (id(callee) in _PASSING and (callee is not iter or len(args) < 2)):
         return None
+    if solver_module(callee):
+        return None  # Its stand-in says what it reads.
     if id(callee) in _PHYSICAL:
         watcher.copies.inspected(*arguments)
     if kind is BuiltinMethodType and _note_builtin(watcher, callee, args, kwargs):

@@ -21,6 +21,7 @@ from reversediff.tape.columns import Tape
 from reversediff.tape.contents import same_bits
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, snapshot
+from reversediff.tracked.enclosures import unsealed
 from reversediff.tracked.plain import has_derivative, traced_in
 from reversediff.tracked.real import TrackedReal
 
@@ -103,9 +104,10 @@ class Copies:
 
     def input(self, original: Any, leaves: Sequence[Value], structure: Structure) -> Any:
         assert self.tape is not None
-        tracked = [track_input(self.tape, leaf, differentiated=False) for leaf in leaves]
-        self.inputs += [snapshot(leaf).reference for leaf in tracked]
-        self._found.append(copy := self._note(structure.filled_with(tracked), leaves, tracked))
+        with unsealed():
+            tracked = [track_input(self.tape, leaf, differentiated=False) for leaf in leaves]
+            self.inputs += [snapshot(leaf).reference for leaf in tracked]
+            self._found.append(copy := self._note(structure.filled_with(tracked), leaves, tracked))
         if (leftovers := current_leftovers.get()) is not None:
             leftovers.originals += _paired(copy.value, original)
         return copy.value

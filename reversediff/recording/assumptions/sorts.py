@@ -116,6 +116,8 @@ def _sort_of_instances(kind: type) -> Sort:
         return Sort.NAMESPACE
     if issubclass(kind, _FIXED) or (names & _FAMILIES and package == "scipy"):
         return Sort.FIXED
+    if "SuperLU" in names:  # Factors cannot be changed.
+        return Sort.FIXED
     if issubclass(kind, Tracked | Wrapper):
         return Sort.TRACKED
     if any(base.__module__.partition(".")[0] == "reversediff" for base in kind.__mro__):

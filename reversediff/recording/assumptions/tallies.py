@@ -1,6 +1,6 @@
-"""Whether the counts and logs that a subtape keeps may be read by the code that calls it.
+"""Whether what a subtape or a solver's callback stores may be read by the code around it.
 
-Its later calls would not add to them. Its caller may be running with no hooks that watch, so the
+Its later calls would store nothing. Its caller may be running with no hooks that watch, so the
 answer comes from what the frames on the stack name, and from all that those things lead to.
 """
 
@@ -21,8 +21,8 @@ from reversediff.tracked.base import Tracked
 
 
 def may_be_read(own: Reads, functions: Collection[FunctionType]) -> bool:
-    """`own` are the subtape's reads, and `functions` those that it has run."""
-    added = {slot for slot, state in own.slots.items() if state is State.ADDED}
+    """`own` are its reads, and `functions` those that it has run."""
+    added = {slot for slot, state in own.slots.items() if state is not State.READ}
     if not added and not any(known.is_grown for known in list(own.known.values())):
         return False
     walks = Walks(reads := Reads(pins=False), Draws())

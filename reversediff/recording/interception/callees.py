@@ -21,10 +21,11 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import MissingRuleError
+from reversediff.loading import load_whole
 from reversediff.operands.coercion import contains_traced
 from reversediff.operands.wrappers import is_unknown_subclass, unknown_subclass
 from reversediff.primitives.core import Value
-from reversediff.primitives.registry import IMPLEMENTATIONS
+from reversediff.primitives.registry import IMPLEMENTATIONS, solver_module
 from reversediff.recording.interception import (
     formatting,
     introspection,
@@ -87,6 +88,8 @@ def _for_function(function: FunctionType, tape: Tape) -> Function:
     home = home_of(function.__globals__.get("__name__"))
     if home is not Home.USER and _decorates_users_function(function):
         home = Home.USER
+    if home is Home.NUMERICAL and (module := solver_module(function)):
+        return partial(getattr(load_whole(module), function.__name__), function)
     if is_search(function):
         return partial(call_search, _call_numerical, intercepted, function)
     if home is Home.NUMERICAL or function in IMPLEMENTATIONS:
@@ -124,6 +127,8 @@ def _for_builtin(builtin: BuiltinFunctionType) -> Function:
         return formatting.for_string_method(builtin)
     if type(owner) is np.ufunc:
         return MethodType(call_ufunc_method, builtin)
+    if type(owner).__name__ == "SuperLU" and builtin.__name__ == "solve":
+        return partial(call_library, None, type(owner).solve, owner)  # type: ignore[attr-defined]
     if owner is not None and type(owner) is not ModuleType:
         return builtin
     if builtin in writes.INSERTING:

@@ -1,4 +1,4 @@
-"""SciPy's minimisers, whose steps cannot be differentiated.
+"""SciPy's minimisers that have no stand-in, and whose steps cannot be differentiated.
 
 They choose each step by comparing values. The derivative of the steps that one took is then not
 that of the minimum which it found, and is often plain zero.
@@ -14,7 +14,7 @@ from reversediff.tracked.plain import has_derivative
 Function = Callable[..., Any]
 
 _NAMES = frozenset(
-    {"golden", "brent", "fminbound", "minimize_scalar", "fmin", "fmin_powell", "minimize"}
+    {"golden", "brent", "fminbound", "fmin", "fmin_powell"}
     | {"brute", "basinhopping", "differential_evolution", "dual_annealing", "direct", "shgo"}
 )
 
@@ -34,9 +34,8 @@ def call_search(
                 raise LostDerivativeError(
                     at_user_line(
                         f"The steps of scipy.optimize.{search.__name__} do not give the derivative",
-                        "of its result. Search with rd.value of the inputs. The objective at the",
-                        "point found then has the right gradient, and one Newton step from there",
-                        "gives that of the point itself.",
+                        "of its result. Call minimize or minimize_scalar instead. After a global",
+                        "search with rd.value of the inputs, start one of those from its result.",
                     )
                 )
             return value

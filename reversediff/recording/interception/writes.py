@@ -44,6 +44,7 @@ INSERTING = frozenset(
 )
 
 _NUMBERS = frozenset({TrackedReal, TrackedArray, float, int, np.float64})
+_SIMPLE = CONTAINERS | {TrackedArray, np.ndarray}
 
 
 def accumulator(a: Any, b: Any) -> Any:
@@ -71,10 +72,13 @@ def accumulator(a: Any, b: Any) -> Any:
 
 def local_target(a: Any, key: Any, value: Any) -> Any:
     is_candidate = type(a) is np.ndarray and a.dtype.kind in "fiub" and is_tracked((key, value))
-    if not is_candidate:
+    is_foreign = type(a) not in _SIMPLE and not isinstance(a, Wrapper) and adapter_of(a) is not None
+    if not is_candidate and not (is_foreign and is_tracked(value)):
         return a
     if (references := sys.getrefcount(a)) > _SOLE_REFERENCES:
         references = -_in_snapshots(a) + sys.getrefcount(a)
+    if is_foreign and (adapter := adapter_of(a)):
+        return adapter.as_wrapper(a) if references == _SOLE_REFERENCES else a
     return untracked_copy(a) if references == _SOLE_REFERENCES and owns_memory(a) else a
 
 

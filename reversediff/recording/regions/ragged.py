@@ -29,7 +29,7 @@ from reversediff.recording.interception.python_numbers import adapted
 from reversediff.recording.regions.speculation import speculation
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK
 from reversediff.tracked.array import TrackedArray, view_of_plain
-from reversediff.tracked.base import Recorded, holds, peek
+from reversediff.tracked.base import Recorded, holds, peek, snapshot
 from reversediff.tracked.real import TrackedReal, as_numpy, as_python_number, fits
 
 
@@ -157,8 +157,8 @@ def _width(item: slice) -> int | None:
     """The length of a slice, if it is the same wherever the slice lies."""
     if item.step is not None or not (is_varying(item.start) and is_varying(item.stop)):
         return None
-    terms = _terms(item.stop.reference)
-    terms.subtract(_terms(item.start.reference))
+    terms = _terms(snapshot(item.stop).reference)
+    terms.subtract(_terms(snapshot(item.start).reference))
     width = terms.pop(None, 0)
     return width if width > 0 and not any(terms.values()) else None
 

@@ -116,7 +116,7 @@ class Results:
         return value
 
     def _number(self, number: TrackedReal) -> Value:
-        self.has_python_numbers |= number._is_python and self._region.is_inside(number.reference)
+        self.has_python_numbers |= number._is_python and self._region.has_made(number)
         if (new := self._snapshot(number)) is number:
             return number
         new = always_tracked(present(new)) if len(possible_types(number)) > 1 else present(new)
@@ -151,7 +151,7 @@ class Results:
             storage.writes = {k: present(x) for k, x in writes.items()}
 
     def _snapshot(self, value: Value) -> Value:
-        if not isinstance(value, Recorded) or not self._region.is_inside(value.reference):
+        if not self._region.has_made(value):
             return value
         number, element = value.reference >> ELEMENT_BITS, value.reference & ELEMENT_MASK
         if self._true is None:

@@ -157,6 +157,10 @@ class Speculation:
         number = reference >> ELEMENT_BITS
         return number >= self.start.tape.instructions or number in self.variables
 
+    def has_made(self, value: Value) -> bool:
+        is_ours = isinstance(value, Recorded) and value.tape is self.tape
+        return is_ours and self.is_inside(value.reference)
+
     def note(self, values: Iterable[Value]) -> None:
         for value in values:
             if not isinstance(value, Recorded):

@@ -1,0 +1,1 @@
+"""The user's functions that solvers call, as graphs."""

@@ -1,0 +1,1 @@
+"""Machine code for the commonest solvers, which calls a compiled callback without Python."""

@@ -1,0 +1,1 @@
+"""Initial value problems, differentiated by forward sensitivities or an adjoint."""

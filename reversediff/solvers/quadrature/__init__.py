@@ -1,0 +1,1 @@
+"""Integrals, differentiated by Leibniz's rule."""

@@ -1,0 +1,101 @@
+"""Integrating a derivative through SciPy, piece by piece between the jumps in it."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+from scipy import integrate
+
+from reversediff.primitives.core import Array
+from reversediff.solvers.core import Failure, Values
+from reversediff.solvers.jumps import MOST_CROSSINGS, Integrand, narrowed
+
+MOST_PANELS = 400
+
+# QUADPACK takes one element at a time, but can extrapolate to a singular end.
+_MOST_APART = 64
+
+# Beside the largest of the integrals, one this small may be nothing but rounding.
+_NOISE = 1e-13
+
+
+class _Samples(dict[float, Array]):
+    def __init__(self, function: Callable[[float], Array]) -> None:
+        self._function = function
+
+    def __missing__(self, x: float) -> Array:
+        return self.setdefault(x, self._function(x))
+
+    def magnitudes(self) -> Array:
+        """The integral of each element's, roughly and from below."""
+        points = sorted(self)
+        sizes = np.nan_to_num(np.abs([self[x] for x in points]), posinf=0)
+        total: Array = np.diff(points) @ np.minimum(sizes[1:], sizes[:-1])
+        return total
+
+
+def integrated_closely(
+    integrand: Integrand, captured: Values, edges: Array, relative: float, natively: bool
+) -> Array:
+    """The first element of the integrand is the value that it is a derivative of."""
+    (lower, upper), size = sorted(edges[[0, -1]].tolist()), integrand.function.spec.size
+    if lower == upper:
+        return np.zeros(size)
+    samples = _Samples(integrand.function.bound(captured, natively))
+    cuts = sorted({lower, upper, *(x for x in edges.tolist() if lower < x < upper)})
+    for piece in pairwise(cuts):
+        integrate.quad(lambda x: samples[x][0], *piece, (), True, 0, relative)
+    magnitudes, total = samples.magnitudes(), np.zeros(size)
+    gaps = [(x, x) for x in cuts[1:-1]]
+    if integrand.pattern and integrand.jump:
+        # QUADPACK's outermost points lie some way inside.
+        points = sorted(samples)
+        ends = (end + 1e-7 * (x - end) for end, x in ((lower, points[0]), (upper, points[-1])))
+        points = sorted([*points, *filter(np.isfinite, ends)])
+        crossings = _crossings(integrand.pattern.bound(captured, natively), points)
+        total = sum((integrand.jump.bound(captured)(*pair) for pair in crossings), total)
+        gaps = sorted(gaps + crossings)
+    for (_, start), (end, _) in pairwise([(lower, lower), *gaps, (upper, upper)]):
+        if start < end:
+            total += _piece(samples, start, end, relative, magnitudes)
+    return total if edges[0] < edges[-1] else -total
+
+
+def _crossings(pattern: Callable[[float], float], points: list[float]) -> list[tuple[float, float]]:
+    found: list[tuple[float, float]] = []
+    for start, end in pairwise(points):
+        while (before := pattern(start)) != pattern(end):
+            found.append(narrowed(lambda x: pattern(x) != before, start, end))
+            start = found[-1][1]
+            if len(found) > MOST_CROSSINGS:
+                raise Failure(f"The integrand has more than {MOST_CROSSINGS:,} steps.")
+    return found
+
+
+def _piece(samples: _Samples, a: float, b: float, relative: float, magnitudes: Array) -> Array:
+    noise = _NOISE * magnitudes.max()
+    if len(magnitudes) > _MOST_APART:
+        units = np.maximum(magnitudes, noise / relative) + np.finfo(float).tiny
+        total, _, report = integrate.quad_vec(
+            lambda x: samples[x] / units, a, b, relative, relative, "max", full_output=True
+        )
+        if not report.success or not np.isfinite(total).all():
+            raise Failure(report.message)
+        return np.asarray(total * units)
+    total = np.empty(len(magnitudes))
+    for k, magnitude in enumerate(magnitudes):
+        total[k], error, _, *trouble = integrate.quad(
+            lambda x, k: samples[x][k],
+            a,
+            b,
+            (k,),
+            True,
+            relative * magnitude,
+            relative,
+            MOST_PANELS,
+        )
+        is_rounding = bool(trouble) and "roundoff" in trouble[0].lower()
+        allowed = max(noise, is_rounding * 1e3 * relative * max(magnitude, abs(total[k])))
+        if not np.isfinite(total[k]) or (trouble and not error <= allowed):
+            raise Failure(" ".join(trouble[0].split()) if trouble else "It is not finite.")
+    return total

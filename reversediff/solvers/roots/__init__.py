@@ -1,0 +1,1 @@
+"""Roots and minima, differentiated by the implicit function theorem."""

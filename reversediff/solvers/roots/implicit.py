@@ -1,0 +1,145 @@
+"""The derivative of a root of `r(x, p) = 0`, which solves `∂r/∂x dx = -∂r/∂p dp`."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from reversediff.derivatives.forward import push_forward
+from reversediff.derivatives.reverse import linearise
+from reversediff.engine.extending.called_graph import CalledGraph
+from reversediff.graph.loops import all_nodes
+from reversediff.graph.nodes import Graph
+from reversediff.operands.coercion import as_array
+from reversediff.primitives.core import FLOAT, Value
+from reversediff.primitives.elementwise import as_dtype, stop_gradient
+from reversediff.primitives.guards import vouched
+from reversediff.solvers.callbacks.function import Closure, Function
+from reversediff.solvers.callbacks.sharing import shared
+from reversediff.solvers.core import Flags, Origin, Solver, Values
+from reversediff.solvers.slopes import Slopes
+from reversediff.solvers.stand_ins import Call
+from reversediff.tracked.base import present
+from reversediff.tracked.real import as_python_number, is_python
+
+# Of a Newton step from the solver's result: how long it may be, and what share of that the next
+# may be. Both are relative to the root. A step under the noise passes anyway.
+_NEAR, _CONTRACTION = 1e-2, 0.25
+_NOISE, _SOLVERS_NOISE = 1e-6, 1e-3
+
+_NOT_A_ROOT = (
+    "The result of {solver} has no derivative that can be trusted. Newton's method does not",
+    "converge from it: it lies at a jump or a kink, the solution is not isolated, or the solver",
+    "stopped far from it. Tighten the tolerance, or rescale the problem.",
+)
+
+
+class Matrix(Protocol):
+    """The Jacobian of a residual by its first input, at the given inputs."""
+
+    def solve(self, inputs: Values, vector: Value, *, transposed: bool = False) -> Value: ...
+
+
+class Implicit(Solver):
+    """Passes on its first operand, which is a root of `residual(x, *others)`.
+
+    A solver stops within its tolerance, and may take a jump for a root. So unless the root
+    `is_exact`, the rule is applied one Newton step further on, and only if those steps converge.
+    """
+
+    is_marker = True
+
+    def __init__(
+        self,
+        origin: Origin,
+        residual: Graph,
+        *,
+        is_exact: bool = False,
+        matrix: Matrix | None = None,
+    ) -> None:
+        super().__init__(origin._replace(work=0), residual.inputs[0].spec)
+        self._residual, self._is_exact, self._given_matrix = residual, is_exact, matrix
+
+    @cached_property
+    def _matrix(self) -> Matrix:
+        return self._given_matrix or Slopes(self._residual)
+
+    @cached_property
+    def _exact(self) -> "Implicit":
+        return Implicit(self.origin, self._residual, is_exact=True, matrix=self._matrix)
+
+    def solve(self, operands: Values, natively: bool) -> Value:
+        return operands[0]
+
+    def push(self, tangents: Values, out: Value, operands: Values) -> Value:
+        inputs, solve = self._at_root(out, operands)
+        (change,) = push_forward(self._residual, inputs, [None, *tangents[1:]])[1]
+        return None if change is None else solve(-change, False).reshape(out.shape)
+
+    def pull(self, adjoint: Value, out: Value, operands: Values, wanted: Flags) -> Values:
+        inputs, solve = self._at_root(out, operands)
+        (residual,), pullback = linearise(self._residual, inputs, [False, *wanted[1:]])
+        return pullback([solve(-adjoint, True).reshape(np.shape(residual))])
+
+    def _at_root(self, out: Value, operands: Values) -> tuple[Values, Callable[..., Value]]:
+        """The residual's inputs there, and what solves with its Jacobian or the transpose."""
+        found, *others = operands
+        inputs, is_sound = [out, *others], np.True_
+        if not self._is_exact:
+            step = stop_gradient(self._newton_step(operands))
+            inputs[0] = self._exact(found - step.reshape(found.shape), *others)
+            is_sound = self._converges(stop_gradient(found).reshape(-1), step, inputs)
+
+        def solve(vector: Value, transposed: bool) -> Value:
+            x = self._matrix.solve(inputs, vector.reshape(-1), transposed=transposed)
+            is_finite = np.all(np.isfinite(x)) | ~np.all(np.isfinite(vector))
+            return vouched(x, is_sound & is_finite, message=self.origin.says(*_NOT_A_ROOT))
+
+        return inputs, solve
+
+    def _newton_step(self, inputs: Values) -> Value:
+        return self._matrix.solve(inputs, np.reshape(self._residual(*inputs)[0], -1))
+
+    def _converges(self, x: Value, step: Value, inputs: Values) -> Value:
+        size = abs(x) + 1e-3 * np.max(abs(x)) + 1e-4
+        first, second = step / size, stop_gradient(self._newton_step(inputs)) / size
+        has_solvers = any(node.primitive.is_approximate for node, _ in all_nodes(self._residual))
+        noise = _SOLVERS_NOISE if has_solvers else _NOISE
+        is_near = np.all(abs(step) <= _NEAR * np.maximum(abs(x), 1))
+        is_sound = is_near & (np.max(abs(second)) <= _CONTRACTION * np.max(abs(first)) + noise)
+        if x.size == 1:
+            return is_sound
+        # Rounding keeps a singular matrix from looking it, but not from losing a vector.
+        probe = size * (1.5 + np.cos(np.arange(x.size)))
+        tangents = [probe.reshape(inputs[0].shape), *[None] * (len(inputs) - 1)]
+        if (image := push_forward(self._residual, inputs, tangents)[1][0]) is None:
+            return np.False_
+        back = self._matrix.solve(inputs, image.reshape(-1))
+        return is_sound & np.all(abs(stop_gradient(back) - probe) <= _NEAR * size)
+
+
+def _of_function(origin: Origin, function: Function) -> Implicit:
+    return Implicit(origin, function.unguarded)
+
+
+def as_root(
+    call: Call,
+    x: Value,
+    closure: Closure,
+    make: Callable[..., Implicit] = _of_function,
+    *key: object,
+) -> Value:
+    """`x`, with the derivative of a root. `make(origin, function, *key)` says of what."""
+    function, captured = closure
+    implicit = call.shared(make, function, *key)
+    point = as_dtype(as_array(x), FLOAT).reshape(function.graph.inputs[0].shape)
+    root = implicit(point, *map(present, captured)).reshape(np.shape(x))
+    return as_python_number(root) if is_python(x) else root
+
+
+def value_at(closure: Closure, x: Value) -> Value:
+    """A callback at a tracked point, as one instruction."""
+    function, captured = closure
+    called = shared((value_at, function), lambda: CalledGraph("callback", function.unguarded))
+    return called(np.reshape(x, function.graph.inputs[0].shape), *map(present, captured))
