@@ -7,6 +7,7 @@ from reversediff.engine.path import interpret
 from reversediff.engine.paths import Outcome
 from reversediff.engine.programs import optimise
 from reversediff.errors import ImpureFunctionError, at_user_line
+from reversediff.graph.loops import all_nodes
 from reversediff.primitives.core import Value
 from reversediff.tape.contents import same_bits
 
@@ -20,8 +21,10 @@ def verify_replay(f: Function, rule: ResultRule, call: Call, outcome: Outcome) -
     expected = np.asarray(rule(plain.invoke(f, [leaf.copy() for leaf in plain.leaves]))[0])
     if _agree(replayed, expected, 0.75):
         return
-    if _agree(replayed, expected, 0.25, least_size=1):
-        # Cancellation magnifies rounding. Two recordings of one function round alike.
+    has_solvers = any(node.primitive.is_approximate for node, _ in all_nodes(outcome.path.graph))
+    if has_solvers or _agree(replayed, expected, 0.25, least_size=1):
+        # Cancellation magnifies rounding, and a solver has its tolerance. Two recordings of one
+        # function err alike.
         graph, inputs = as_graph(call.record(f, rule, keeps_values=False))
         old = interpret(outcome.path.graph, outcome.inputs)[0]
         if _agree(old, interpret(optimise(graph), inputs)[0], 0.75):

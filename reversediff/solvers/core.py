@@ -49,6 +49,10 @@ class Failure(Exception):
     """A solver has given up. The text says why."""
 
 
+class _Diverted(GuardFailed, ConvergenceError):
+    """The user's own call has failed. That ends a replay, and is an error anywhere else."""
+
+
 class Solver(Primitive):
     """A primitive that runs a numerical method, and whose rules are graphs of further ones.
 
@@ -104,13 +108,11 @@ class Solver(Primitive):
             raise
         except Exception as error:
             raise_if_from_signal(error)
-            if self.is_primal:
-                raise GuardFailed from error
-            if isinstance(error, ReverseDiffError):
+            if isinstance(error, ReverseDiffError) and not self.is_primal:
                 raise
             reason = str(error) or "Its callback went a way that was not recorded."
             message = self.origin.says("The derivative of {solver} could not be found.", reason)
-            raise ConvergenceError(message) from error
+            raise (_Diverted if self.is_primal else ConvergenceError)(message) from error
 
     def _vjp(self, adjoint: Value, out: Value, operands: Values, wanted: Flags) -> Values:
         def rule(seeds: Values, out: Value, operands: Values) -> Values:

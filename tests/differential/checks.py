@@ -1,6 +1,7 @@
 """What plain NumPy, the one-call gradient and every executor must agree on."""
 
 import numpy as np
+from scipy import optimize
 
 import reversediff as rd
 from reversediff.derivatives.matrices import directions
@@ -62,6 +63,28 @@ def check_decisions(program, rng, executors=tuple(EXECUTORS)):
             assert abs(gradient @ direction - slope) <= tolerance, name
     assert not f.__globals__["marks"]
     return tape
+
+
+def check_as_callback(program, rng):
+    """The same function, as a root: once of what closes over the input, and once of the unknowns."""
+    require(not program.is_single)
+    f = program.function()
+    recorded, point, direction = rng.uniform(-1, 1, (3, program.size))
+    value, slope, tolerance = expected(program, point, direction)
+
+    def closing_over(x):
+        return optimize.newton(lambda z: z - f(x.copy()), 0.0, lambda z: 1.0)
+
+    def of_unknowns(x):
+        return optimize.fixed_point(
+            lambda z: np.append(x, f(z[:-1].copy())), np.append(x, 0), method="iteration"
+        )[-1]
+
+    for root in closing_over, of_unknowns:
+        got, gradient = rd.GradientTape(root, recorded, compile=False).value_and_gradient(point)
+        allowed = tolerance * (1 + np.abs(gradient).sum())
+        assert abs(got - value) <= allowed * (1 + abs(value)), root.__name__
+        assert abs(gradient @ direction - slope) <= allowed, root.__name__
 
 
 def prefer_regions(monkeypatch):

@@ -14,6 +14,7 @@ from tests.differential import long_run
 from tests.differential.checks import (
     Inconclusive,
     check,
+    check_as_callback,
     check_decisions,
     check_higher_order,
     compile_as_if_large,
@@ -62,6 +63,12 @@ def test_deciding_programs_agree(monkeypatch):
     search(20, partial(check_decisions, executors=["numpy", "kernels"]), grow=deciding_program)
     search(3, check_decisions, grow=deciding_program)
     search(1, check_higher_order, grow=deciding_program)
+
+
+def test_programs_agree_as_callbacks(monkeypatch):
+    prefer_regions(monkeypatch)
+    search(4, check_as_callback)
+    search(4, check_as_callback, grow=deciding_program)
 
 
 def test_large_random_programs_agree_everywhere():

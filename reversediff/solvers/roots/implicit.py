@@ -6,13 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
+from reversediff.derivatives.adjoints import dense
 from reversediff.derivatives.forward import push_forward
 from reversediff.derivatives.reverse import linearise
 from reversediff.engine.extending.called_graph import CalledGraph
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph
 from reversediff.operands.coercion import as_array
-from reversediff.primitives.core import FLOAT, Value
+from reversediff.primitives.core import FLOAT, Value, spec_of
 from reversediff.primitives.elementwise import as_dtype, stop_gradient
 from reversediff.primitives.guards import vouched
 from reversediff.solvers.callbacks.function import Closure, Function
@@ -73,30 +74,37 @@ class Implicit(Solver):
         return operands[0]
 
     def push(self, tangents: Values, out: Value, operands: Values) -> Value:
-        inputs, solve = self._at_root(out, operands)
-        (change,) = push_forward(self._residual, inputs, [None, *tangents[1:]])[1]
-        return None if change is None else solve(-change, False).reshape(out.shape)
+        inputs, is_sound = self._at_root(out, operands)
+        (residual,), (change,) = push_forward(self._residual, inputs, [None, *tangents[1:]])
+        x, is_solved = self._solved(inputs, -dense(change, spec_of(residual)), transposed=False)
+        return self._vouched(x.reshape(out.shape), is_sound & is_solved)
 
     def pull(self, adjoint: Value, out: Value, operands: Values, wanted: Flags) -> Values:
-        inputs, solve = self._at_root(out, operands)
+        inputs, is_sound = self._at_root(out, operands)
         (residual,), pullback = linearise(self._residual, inputs, [False, *wanted[1:]])
-        return pullback([solve(-adjoint, True).reshape(np.shape(residual))])
+        x, is_solved = self._solved(inputs, -adjoint, transposed=True)
+        found = zip(pullback([x.reshape(np.shape(residual))]), operands, wanted, strict=True)
+        # A parameter that the residual only compares with has no slope, but may move a jump.
+        return [
+            self._vouched(dense(g, spec_of(operand)), is_sound & is_solved) if flag else None
+            for g, operand, flag in found
+        ]
 
-    def _at_root(self, out: Value, operands: Values) -> tuple[Values, Callable[..., Value]]:
-        """The residual's inputs there, and what solves with its Jacobian or the transpose."""
+    def _at_root(self, out: Value, operands: Values) -> tuple[Values, Value]:
+        """The residual's inputs there, and whether it is one."""
         found, *others = operands
-        inputs, is_sound = [out, *others], np.True_
-        if not self._is_exact:
-            step = stop_gradient(self._newton_step(operands))
-            inputs[0] = self._exact(found - step.reshape(found.shape), *others)
-            is_sound = self._converges(stop_gradient(found).reshape(-1), step, inputs)
+        if self._is_exact:
+            return [out, *others], np.True_
+        step = stop_gradient(self._newton_step(operands))
+        inputs = [self._exact(found - step.reshape(found.shape), *others), *others]
+        return inputs, self._converges(stop_gradient(found).reshape(-1), step, inputs)
 
-        def solve(vector: Value, transposed: bool) -> Value:
-            x = self._matrix.solve(inputs, vector.reshape(-1), transposed=transposed)
-            is_finite = np.all(np.isfinite(x)) | ~np.all(np.isfinite(vector))
-            return vouched(x, is_sound & is_finite, message=self.origin.says(*_NOT_A_ROOT))
+    def _solved(self, inputs: Values, vector: Value, *, transposed: bool) -> tuple[Value, Value]:
+        x = self._matrix.solve(inputs, vector := np.reshape(vector, -1), transposed=transposed)
+        return x, np.all(np.isfinite(x)) | ~np.all(np.isfinite(vector))
 
-        return inputs, solve
+    def _vouched(self, derivative: Value, is_sound: Value) -> Value:
+        return vouched(derivative, is_sound, message=self.origin.says(*_NOT_A_ROOT))
 
     def _newton_step(self, inputs: Values) -> Value:
         return self._matrix.solve(inputs, np.reshape(self._residual(*inputs)[0], -1))

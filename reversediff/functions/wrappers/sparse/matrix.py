@@ -7,14 +7,14 @@ that come out say where each has gone.
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
 
 from reversediff.errors import MissingRuleError
 from reversediff.operands.coercion import as_array, promoted
-from reversediff.operands.wrappers import ARITHMETIC, Wrapper, adapter_of
+from reversediff.operands.wrappers import ARITHMETIC, COMPARISONS, Wrapper, adapter_of
 from reversediff.primitives.core import FLOAT, INDEX, Array, Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.movement import scatter_add, take_positions
@@ -265,7 +265,7 @@ for _name in ARITHMETIC:
     setattr(Sparse, f"__{_name}__", _operator(_name))
     setattr(Sparse, f"__r{_name}__", _operator(_name, reflected=True))
     setattr(Sparse, f"__i{_name}__", _operator(f"i{_name}"))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+for _name in COMPARISONS:
     setattr(Sparse, f"__{_name}__", _operator(_name))
 
 
@@ -364,6 +364,14 @@ class Matrix(Wrapper):
 
 def not_an_array() -> MissingRuleError:
     return not_covered("this uses an np.matrix that it gave; convert that by np.asarray() first")
+
+
+def _refuse(*_: Any) -> NoReturn:
+    raise not_an_array()
+
+
+for _name in (*ARITHMETIC, *(f"r{x}" for x in ARITHMETIC), *COMPARISONS, "neg", "getitem"):
+    setattr(Matrix, f"__{_name}__", _refuse)
 
 
 def as_dense(array: Value, is_matrix: bool) -> Any:
