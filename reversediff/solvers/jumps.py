@@ -5,9 +5,10 @@ If `f` goes from `f⁻` to `f⁺` at the time `τ`, then a derivative of its int
 its own, and their derivatives are found in the same way.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,10 +21,14 @@ from reversediff.primitives.core import FLOAT, Spec, Value, is_float, spec_of
 from reversediff.primitives.elementwise import as_dtype, stop_gradient, where
 from reversediff.primitives.guards import vouched
 from reversediff.solvers.callbacks.function import Function
-from reversediff.solvers.core import Flags, Origin, Values
-from reversediff.solvers.switches import gauges, steps_of, with_choices_exposed
+from reversediff.solvers.core import Failure, Flags, Origin, Values
+from reversediff.solvers.switches import fingerprint, gauges, steps_of, with_choices_exposed
 
-MOST_CROSSINGS = 10_000
+MOST_CROSSINGS = 100_000
+TOO_MANY = f"The function switches from one formula to another over {MOST_CROSSINGS:,} times."
+
+# The times just before one and just after.
+Crossing = tuple[float, float]
 
 # How closely a crossing is bracketed, relative to its time, and a relative change that is no jump.
 _WIDTH, _NO_JUMP = 1e-11, 1e-8
@@ -69,8 +74,20 @@ class Integrand:
         return with_choices_exposed(self.graph)
 
     @cached_property
-    def has_steps_in_time(self) -> bool:
-        return bool(steps_of(self.exposed, [not k for k in range(len(self.graph.inputs))]))
+    def timetable(self) -> Function | None:
+        """Of the same inputs: a number that changes at each step or kink in the time alone."""
+        graph = self.exposed
+        in_time, in_state = (
+            steps_of(graph, [k in places for k in range(len(graph.inputs))], with_kinks=True)
+            for places in (range(1), range(1, self.own))
+        )
+        if not (steps := in_time - in_state):
+            return None
+        sides, owners = gauges(graph, steps)
+        counted = [True] * len(owners)
+        return Function(
+            simplify(trace(lambda *x: [fingerprint(sides(*x)[0], counted)], graph.input_specs))
+        )
 
     def derived(
         self, moving: Flags, origin: Origin, specs: list[Spec], derive: Callable[..., Value]
@@ -138,12 +155,9 @@ class _Crossing:
             self._gauges, self._owners = gauges(graph, steps)
 
     def pattern(self, inputs: Values) -> Value:
-        """A sum of whole numbers, so that rounding cannot change it."""
-        weights = np.random.default_rng(0).integers(1, 2**20, len(self._owners))
-        weights *= [node in self._mobile for node in self._owners]
-        sides = self._gauges(*inputs)[0]
+        own = fingerprint(self._gauges(*inputs)[0], [x in self._mobile for x in self._owners])
         earlier = self._integrand.pattern.graph(*inputs)[0] if self._integrand.pattern else 0.0
-        return np.sum(where(np.isfinite(sides), sides, 0) * weights) + earlier
+        return own + earlier
 
     @cached_property
     def gain(self) -> Graph:
@@ -158,12 +172,8 @@ class _Crossing:
     def _gain(self, *inputs: Value) -> list[Value]:
         graph, own, jump = self._integrand.graph, self._integrand.own, self._integrand.jump
         end = own + len(graph.inputs)
-        before, after, fixed, live = (
-            inputs[:own],
-            inputs[own : 2 * own],
-            inputs[2 * own : end],
-            inputs[end:],
-        )
+        before, after = inputs[:own], inputs[own : 2 * own]
+        fixed, live = inputs[2 * own : end], inputs[end:]
         landed = [after[0], *(z + jump.graph(*inputs[:end])[0] if jump else z for z in after[1:])]
         sides = [[*before, *fixed], [*landed, *fixed]]
         early, late = (graph(*side)[0] for side in sides)
@@ -220,10 +230,22 @@ class _Crossing:
         ]
 
 
-def narrowed(is_past: Callable[[float], bool], before: float, after: float) -> tuple[float, float]:
+def narrowed(is_past: Callable[[float], bool], before: float, after: float) -> Crossing:
     """Two times, close together, between which `is_past` becomes true."""
     width = _WIDTH * 1e-3 * abs(after - before)
     while abs(after - before) > max(width, _WIDTH * abs(before)):
         middle = (before + after) / 2
         before, after = (before, middle) if is_past(middle) else (middle, after)
     return before, after
+
+
+def crossings(pattern: Callable[[float], float], points: Iterable[float]) -> list[Crossing]:
+    """Wherever the pattern is found to change, going through these points."""
+    found: list[Crossing] = []
+    for start, end in pairwise(points):
+        while (before := pattern(start)) != pattern(end):
+            found.append(narrowed(lambda x: pattern(x) != before, start, end))
+            start = found[-1][1]
+            if len(found) > MOST_CROSSINGS:
+                raise Failure(TOO_MANY)
+    return found

@@ -155,6 +155,7 @@ class Tape:
         lists: The storages of the inputs that were given as lists.
         raising: A line that ran while floating-point errors or warnings could steer the function.
         speculation: The region that is being recorded, if any. Its values are only examples.
+        is_sample: Whether it records one of many calls of a solver's callback.
         mixed_types: The types of numbers that a region has merged with those of another type.
     """
 
@@ -173,7 +174,7 @@ class Tape:
         self.raising: Site | None = None
         self.speculation: Any = None
         self.mixed_types: frozenset[type] = frozenset()
-        self.has_python_numbers = False
+        self.has_python_numbers = self.is_sample = False
         self.lists: WeakSet[Any] = WeakSet()
         self.kinds: list[Kind] = []
         self.sites: list[Site] = []

@@ -292,6 +292,13 @@ def as_tracked_array(contents: Value) -> TrackedArray:
     return TrackedArray._holding(contents)
 
 
+def as_twin(source: Value, copy: Value) -> Value:
+    """A copy that stands for a view. A write into either then makes the other unusable."""
+    if type(source) is TrackedArray and type(copy) is TrackedArray:
+        source._storage.may_share_with(copy._storage)
+    return copy
+
+
 def view_of_plain(array: Value) -> TrackedArray | None:
     """A tracked view of a plain array's memory, if that can be addressed as one block."""
     owner = array if array.flags.forc or type(array.base) is not np.ndarray else array.base

@@ -152,7 +152,8 @@ class Recorded(Tracked):
             if tape.is_replayed:
                 self.primal = self._primal()
             return self
-        if current_tape.get() is not None and tape.carries_derivative(self.reference):
+        is_recording = current_tape.get() is not None
+        if is_recording and (tape.is_sample or tape.carries_derivative(self.reference)):
             raise LostDerivativeError(
                 at_user_line(
                     "This uses a tracked value left over from a recording that has ended, so its",

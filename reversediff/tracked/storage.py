@@ -323,9 +323,9 @@ class _Outdated(Storage):
         if getattr(self, "_is_merged", False):
             raise NoRegion("uses an array that may have been written to under another name")
         raise unsupported(
-            "reshape, ravel or a change of order",
-            "whether it is a view of this array depends on the order in memory of a transposed "
-            "result, and one of the two has been written to; use flatten() or copy() first",
+            "An array that may share its memory",
+            "another has been written to that may be a view of it, as a reshape or ravel of a "
+            "transposed result may, or the data of a sparse matrix; use flatten() or copy() first",
         )
 
     element = look = read = gather = write_element = write = update = _refuse

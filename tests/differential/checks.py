@@ -66,7 +66,7 @@ def check_decisions(program, rng, executors=tuple(EXECUTORS)):
 
 
 def check_as_callback(program, rng):
-    """The same function, as a root: once of what closes over the input, and once of the unknowns."""
+    """The same function as a root: of what closes over the input, then of the unknowns."""
     require(not program.is_single)
     f = program.function()
     recorded, point, direction = rng.uniform(-1, 1, (3, program.size))

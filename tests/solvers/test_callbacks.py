@@ -62,7 +62,7 @@ def test_a_tracked_global():
 def test_params():
     weight = rd.Param([2.0])
     run = rd.differentiate(lambda: optimize.brentq(lambda z: z * z - weight[0], 0, 9))
-    assert_close(run.gradient(weight), [0.5 / math.sqrt(2)])
+    assert_close(run.grad(weight), [0.5 / math.sqrt(2)])
 
 
 def test_data_that_changes_becomes_an_input(executor):
@@ -106,11 +106,11 @@ def test_a_path_that_is_first_taken_in_a_replay(executor):
     assert_close(tape.gradient(np.array([2.0, 4.0])), [-0.5, 0.5])
 
 
-def test_a_special_case_of_a_parameter():
+def test_a_special_case_of_a_parameter_is_not_taken_for_a_constant():
     def f(p):
-        return integrate.quad(lambda t: t if p[0] == 0 else np.expm1(p[0] * t) / p[0], 0, 1)[0]
+        return integrate.quad(lambda t: t if p[0] == 0 else t * np.exp(p[0] * t), 0, 1)[0]
 
-    assert_close(rd.gradient(f, np.zeros(1)), [1 / 6], 1e-5)
+    assert_close(rd.gradient(f, np.zeros(1)), [1 / 3])
 
 
 def test_many_numbers_are_passed_as_one_array():
@@ -190,7 +190,9 @@ def test_a_plain_callback_that_changes_is_noticed():
 
 
 def test_an_error_in_a_callback_is_its_own(executor):
-    tape = executor(rd.GradientTape(lambda p: integrate.quad(lambda t: math.sqrt(p[0] - t), 0, 1)[0], POINT))
+    tape = executor(
+        rd.GradientTape(lambda p: integrate.quad(lambda t: math.sqrt(p[0] - t), 0, 1)[0], POINT)
+    )
     with pytest.raises(ValueError, match=r"math domain|nonnegative"):
         tape.gradient(np.array([0.5, 0]))
 
@@ -199,7 +201,11 @@ def test_batches_subtapes_and_numba():
     def f(p):
         return rd.subtape(through(lambda p: p[0] ** 2 * p[1]))(p)
 
-    tape, points, out = rd.GradientTape(f, RECORDED, compile=True), np.array([RECORDED, POINT]), np.empty(2)
+    tape, points, out = (
+        rd.GradientTape(f, RECORDED, compile=True),
+        np.array([RECORDED, POINT]),
+        np.empty(2),
+    )
     slopes = np.stack([2 * points.prod(1), points[:, 0] ** 2], axis=1)
     assert_close(tape.batch(points)[1], slopes)
     tape.native(POINT, out)

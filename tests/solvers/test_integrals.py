@@ -7,7 +7,14 @@ import pytest
 from scipy import integrate, special, stats
 
 import reversediff as rd
-from tests.solvers.support import POINT, RECORDED, check_one_call, check_replays, each, names_this_line
+from tests.solvers.support import (
+    POINT,
+    RECORDED,
+    check_one_call,
+    check_replays,
+    each,
+    names_this_line,
+)
 from tests.support import assert_close, central_differences
 
 RATES = np.linspace(1, 2, 70)
@@ -34,7 +41,10 @@ CASES = {
         lambda p: quad(lambda t: t * np.exp(-p[0] * (t - p[1]) ** 2), -np.inf, np.inf),
         lambda p: p[1] * np.sqrt(np.pi / p[0]),
     ),
-    "a singular end": (lambda p: quad(lambda t: p[0] * t ** (p[1] - 1), 0, 1), lambda p: p[0] / p[1]),
+    "a singular end": (
+        lambda p: quad(lambda t: p[0] * t ** (p[1] - 1), 0, 1),
+        lambda p: p[0] / p[1],
+    ),
     "a moving jump": (
         lambda p: quad(lambda t: p[0] * t if t < p[1] ** 2 else 3.0, 0, 2),
         lambda p: p[0] * p[1] ** 4 / 2 + 3 * (2 - p[1] ** 2),
@@ -47,18 +57,28 @@ CASES = {
         lambda p: quad(lambda t: p[0] * t if t < p[1] else 0.0, 0, p[1]),
         lambda p: p[0] * p[1] ** 2 / 2,
     ),
-    "stairs": (lambda p: quad(lambda t: math.floor(t * p[0]) * t * p[1], 0, 2), lambda p: p[1] * (4 - 2.5 / p[0] ** 2)),
+    "stairs": (
+        lambda p: quad(lambda t: math.floor(t * p[0]) * t * p[1], 0, 2),
+        lambda p: p[1] * (4 - 2.5 / p[0] ** 2),
+    ),
     "the edge of a distribution": (
-        lambda p: quad(lambda t: t * stats.uniform.pdf(t, p[1], p[0]), 0, 3, points=[p[1], p[0] + p[1]]),
+        lambda p: quad(
+            lambda t: t * stats.uniform.pdf(t, p[1], p[0]), 0, 3, points=[p[1], p[0] + p[1]]
+        ),
         lambda p: p[1] + p[0] / 2,
     ),
     "quad_vec": (
         lambda p: np.sum(integrate.quad_vec(lambda t: np.exp(-p[0] * t * RATES), 0, p[1])[0] ** 2),
         lambda p: np.sum(decayed(p, RATES) ** 2),
     ),
-    "fixed_quad": (lambda p: integrate.fixed_quad(lambda t: np.exp(-p[0] * t), 0, p[1], n=8)[0], decayed),
+    "fixed_quad": (
+        lambda p: integrate.fixed_quad(lambda t: np.exp(-p[0] * t), 0, p[1], n=8)[0],
+        decayed,
+    ),
     "dblquad": (
-        lambda p: integrate.dblquad(lambda y, x, k: k * x * y * y, 0, p[1], 0, lambda x: p[0] * x, (p[0],))[0],
+        lambda p: integrate.dblquad(
+            lambda y, x, k: k * x * y * y, 0, p[1], 0, lambda x: p[0] * x, (p[0],)
+        )[0],
         lambda p: p[0] ** 4 * p[1] ** 5 / 15,
     ),
 }
@@ -79,7 +99,9 @@ def test_tplquad_takes_its_variables_in_scipys_order():
         bounds = 0, p[1], 0, lambda x: x, 0, lambda x, y: x + 2 * y
         return integrate.tplquad(lambda z, y, x: p[0] * y * y * z, *bounds)[0]
 
-    assert_close(rd.gradient(f, POINT), central_differences(lambda p: p[0] * p[1] ** 6 * 32 / 180, POINT))
+    assert_close(
+        rd.gradient(f, POINT), central_differences(lambda p: p[0] * p[1] ** 6 * 32 / 180, POINT)
+    )
 
 
 @pytest.mark.parametrize("compile", [False, True])

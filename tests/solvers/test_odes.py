@@ -7,7 +7,14 @@ import pytest
 from scipy import integrate, linalg, optimize
 
 import reversediff as rd
-from tests.solvers.support import POINT, RECORDED, check_one_call, check_replays, each, names_this_line
+from tests.solvers.support import (
+    POINT,
+    RECORDED,
+    check_one_call,
+    check_replays,
+    each,
+    names_this_line,
+)
 from tests.support import assert_close, central_differences
 
 TIMES = np.array([0.4, 1.1, 2.0])
@@ -28,7 +35,9 @@ def grown(p, times=TIMES):
 
 
 def by_method(method, **options):
-    return lambda p: np.sum(solve(logistic, (0, 3), p[1:], method, TIMES, args=(p[0],), **options).y)
+    return lambda p: np.sum(
+        solve(logistic, (0, 3), p[1:], method, TIMES, args=(p[0],), **options).y
+    )
 
 
 def event(function, **attributes):
@@ -52,10 +61,14 @@ def many(method, start=0):
 
     def f(p):
         rates, span = MANY * p[0], (start * p[1], 3)
-        return np.sum(solve(lambda t, y: -rates * y, span, MANY * p[1], method, TIMES * p[0]).y ** 2)
+        return np.sum(
+            solve(lambda t, y: -rates * y, span, MANY * p[1], method, TIMES * p[0]).y ** 2
+        )
 
     def exact(p):
-        return np.sum((MANY * p[1] * np.exp(-np.outer(TIMES * p[0] - start * p[1], MANY * p[0]))) ** 2)
+        return np.sum(
+            (MANY * p[1] * np.exp(-np.outer(TIMES * p[0] - start * p[1], MANY * p[0]))) ** 2
+        )
 
     return f, exact
 
@@ -75,7 +88,11 @@ CASES = {
     "RK45": (by_method("RK45"), grown),
     "BDF": (by_method("BDF", jac=lambda t, y, rate: [rate * (1 - 2 * y)]), grown),
     "odeint, by its times too": (
-        lambda p: np.sum(integrate.odeint(lambda y, t: logistic(t, y, 1), p[1], p[0] * (1 + np.r_[0, TIMES]), **TIGHT)[1:]),
+        lambda p: np.sum(
+            integrate.odeint(
+                lambda y, t: logistic(t, y, 1), p[1], p[0] * (1 + np.r_[0, TIMES]), **TIGHT
+            )[1:]
+        ),
         grown,
     ),
     "backwards, with no t_eval": (
@@ -83,7 +100,9 @@ CASES = {
         lambda p: grown(p, -2),
     ),
     "dense output": (
-        lambda p: np.sum(solve(logistic, (0, 3), [p[1]], args=(p[0],), dense_output=True).sol([2, p[1]])),
+        lambda p: np.sum(
+            solve(logistic, (0, 3), [p[1]], args=(p[0],), dense_output=True).sol([2, p[1]])
+        ),
         lambda p: grown(p, [2, p[1]]),
     ),
     "events": (falling, fallen),
@@ -100,7 +119,12 @@ CASES = {
     "an adjoint across a switch": switched(MANY),
     "shooting": (
         lambda p: optimize.brentq(
-            lambda v: integrate.odeint(lambda y, t: [y[1], -p[0] * y[0]], [0, v], [0, 1], **TIGHT)[1, 0] - p[1], 0, 3
+            lambda v: (
+                integrate.odeint(lambda y, t: [y[1], -p[0] * y[0]], [0, v], [0, 1], **TIGHT)[1, 0]
+                - p[1]
+            ),
+            0,
+            3,
         ),
         lambda p: p[1] * np.sqrt(p[0]) / np.sin(np.sqrt(p[0])),
     ),
@@ -138,7 +162,9 @@ def test_a_stiff_system_in_native_code(method):
         return solve(lambda t, y: rates @ y, (0, 2), [1, 0], method, rtol=1e-8).y[1, -1]
 
     gradient = rd.GradientTape(f, RECORDED, compile=True).gradient(POINT)
-    assert_close(gradient, central_differences(lambda p: linalg.expm(2 * matrix(p))[1, 0], POINT, 0.03), 1e-6)
+    assert_close(
+        gradient, central_differences(lambda p: linalg.expm(2 * matrix(p))[1, 0], POINT, 0.03), 1e-6
+    )
 
 
 def test_native_code_takes_the_steps_of_rk45():
@@ -148,7 +174,9 @@ def test_native_code_takes_the_steps_of_rk45():
 
 def test_verify_allows_for_the_tolerance():
     f = by_method("BDF", rtol=1e-3)
-    assert_close(rd.GradientTape(f, RECORDED, compile=True, verify=True).value(POINT), f(POINT), 1e-2)
+    assert_close(
+        rd.GradientTape(f, RECORDED, compile=True, verify=True).value(POINT), f(POINT), 1e-2
+    )
 
 
 @pytest.mark.parametrize("size", [1, 20])
@@ -181,7 +209,9 @@ def test_a_failed_solve_has_its_status_and_no_derivative(executor):
     def run(p):
         return integrate.solve_ivp(lambda t, y: y * y, (0, 1), p, t_eval=[0.1], rtol=1e-8)
 
-    tape = executor(rd.GradientTape(lambda p: run(p).y[0, 0] if run(p).success else 7 * p[0], np.array([0.5])))
+    tape = executor(
+        rd.GradientTape(lambda p: run(p).y[0, 0] if run(p).success else 7 * p[0], np.array([0.5]))
+    )
     assert_close(tape.gradient(np.array([0.8])), [1 / 0.92**2], 1e-5)
     assert_close(tape.gradient(np.array([2.0])), [7])
     with names_this_line(rd.ConvergenceError, "did not converge"):
@@ -196,7 +226,9 @@ def test_times_that_leave_the_span_raise_as_in_scipy(executor):
 
 def test_another_number_of_events_is_recorded():
     def f(p):
-        run = solve(lambda t, y: [y[1], -p[0] ** 2 * y[0]], (0, 5), [1, 0], events=lambda t, y: y[0])
+        run = solve(
+            lambda t, y: [y[1], -(p[0] ** 2) * y[0]], (0, 5), [1, 0], events=lambda t, y: y[0]
+        )
         return np.sum(run.t_events[0])
 
     tape = rd.GradientTape(f, np.ones(1))
@@ -214,7 +246,9 @@ def test_the_steps_between_have_values_but_no_derivative():
 
 def test_sliding_along_a_switch_is_an_error():
     def f(p):
-        return integrate.solve_ivp(lambda t, y: [-p[0] * np.sign(y[0])], (0, 1), p[1:], atol=1e-3).y[0, -1]
+        return integrate.solve_ivp(
+            lambda t, y: [-p[0] * np.sign(y[0])], (0, 1), p[1:], atol=1e-3
+        ).y[0, -1]
 
     with names_this_line(rd.ConvergenceError, "slides"):
         rd.gradient(f, POINT)
@@ -222,7 +256,9 @@ def test_sliding_along_a_switch_is_an_error():
 
 def test_an_unsettled_solution_is_an_error():
     def f(p):
-        return integrate.solve_ivp(lambda t, y: [y[1], -np.sin(y[0])], (0, 300), [0, p[0]], "RK23", rtol=0.01 / 30).y[0, -1]
+        return integrate.solve_ivp(
+            lambda t, y: [y[1], -np.sin(y[0])], (0, 300), [0, p[0]], "RK23", rtol=0.01 / 30
+        ).y[0, -1]
 
     with names_this_line(rd.ConvergenceError, "Tighten"):
         rd.gradient(f, np.array([1.99]))

@@ -48,7 +48,9 @@ def best_line(p):
 
 
 def fitted_line(p):
-    fit = optimize.least_squares(lambda z: z[0] + z[1] * TIMES * p[1] - np.sqrt(TIMES + p[0]), [0, 0])
+    fit = optimize.least_squares(
+        lambda z: z[0] + z[1] * TIMES * p[1] - np.sqrt(TIMES + p[0]), [0, 0]
+    )
     return fit.x[1] + fit.cost
 
 
@@ -70,7 +72,9 @@ CASES = {
     "root_scalar": (lambda p: optimize.root_scalar(growth(p), bracket=[0, 5]).root, rate),
     "root_scalar with its slope": (
         lambda p: (
-            optimize.root_scalar(lambda z: (z**3 * p[1] - p[0], 3 * z * z * p[1]), x0=1, fprime=True).root
+            optimize.root_scalar(
+                lambda z: (z**3 * p[1] - p[0], 3 * z * z * p[1]), x0=1, fprime=True
+            ).root
         ),
         crossed,
     ),
@@ -103,7 +107,9 @@ CASES = {
     "least_squares": (fitted_line, best_line),
     "a robust loss": (robust_centre, lambda p: p[0] + 0.05 + p[1] / 2),
     "a root in a root": (
-        lambda p: optimize.brentq(lambda a: optimize.ridder(growth([a, p[1]]), 0, 9) - p[0], 0.5, 3),
+        lambda p: optimize.brentq(
+            lambda a: optimize.ridder(growth([a, p[1]]), 0, 9) - p[0], 0.5, 3
+        ),
         rate,
     ),
 }
@@ -233,7 +239,9 @@ def test_counts_are_those_of_the_call_in_hand(executor):
 
 
 @pytest.mark.parametrize(
-    "option", [{"callback": print}, {"constraints": {"type": "eq", "fun": sum}}], ids=lambda x: next(iter(x))
+    "option",
+    [{"callback": print}, {"constraints": {"type": "eq", "fun": sum}}],
+    ids=lambda x: next(iter(x)),
 )
 def test_an_option_is_refused_by_name(option):
     with names_this_line(rd.MissingRuleError, f"{next(iter(option))}="):

@@ -6,7 +6,14 @@ from scipy import integrate, sparse
 from scipy.sparse import linalg
 
 import reversediff as rd
-from tests.solvers.support import POINT, RECORDED, check_one_call, check_replays, each, names_this_line
+from tests.solvers.support import (
+    POINT,
+    RECORDED,
+    check_one_call,
+    check_replays,
+    each,
+    names_this_line,
+)
 from tests.support import assert_close, central_differences
 
 N = 5
@@ -57,10 +64,16 @@ MATRICES = {
     "from dense": lambda p: sparse.csc_matrix(np.outer(LOAD, p - RECORDED)),
     "sums": lambda p: 2 * matrix(p).T - STIFFNESS + sum([matrix(p) / p[0], -STIFFNESS * p[1]]),
     "products": lambda p: matrix(p) * STIFFNESS @ matrix(p, sparse.csc_matrix),
-    "entry by entry": lambda p: matrix(p, sparse.csr_array) * definite(p) + STIFFNESS.multiply(p[0] * LOAD),
+    "entry by entry": lambda p: (
+        matrix(p, sparse.csr_array) * definite(p) + STIFFNESS.multiply(p[0] * LOAD)
+    ),
     "powers": lambda p: matrix(p).power(2) + abs(matrix(p)),
-    "diagonals": lambda p: sparse.diags([p[0] * LOAD[1:], 2.0, p[1] * LOAD[2:]], [-1, 0, 2], (N, N)),
-    "constant diagonals": lambda p: sparse.diags_array([p[0], -2, p[1]], offsets=[-1, 0, 1], shape=(N, N)),
+    "diagonals": lambda p: sparse.diags(
+        [p[0] * LOAD[1:], 2.0, p[1] * LOAD[2:]], [-1, 0, 2], (N, N)
+    ),
+    "constant diagonals": lambda p: sparse.diags_array(
+        [p[0], -2, p[1]], offsets=[-1, 0, 1], shape=(N, N)
+    ),
     "a Laplacian": lambda p: sparse.diags(np.asarray(matrix(p).sum(axis=1)).ravel()) - matrix(p),
     "blocks": lambda p: sparse.bmat([[matrix(p), None], [STIFFNESS, sparse.triu(matrix(p))]]),
     "kron": lambda p: sparse.kron(sparse.eye(2), matrix(p), "csr"),
@@ -73,7 +86,8 @@ MATRICES = {
 @pytest.mark.parametrize("make", MATRICES.values(), ids=list(MATRICES))
 def test_a_matrix_has_scipys_class_and_entries(make):
     def f(p):
-        assert type(made := make(p)) is expected and sparse.issparse(made)
+        made = make(p)
+        assert type(made) is expected and sparse.issparse(made)
         return made.toarray()
 
     expected = type(make(POINT))
@@ -87,7 +101,9 @@ def test_what_is_read_from_a_matrix(executor):
     def f(p):
         old, new = matrix(p), matrix(p, sparse.csr_array)
         vectors = LOAD @ old, new @ LOAD, old.sum(0).A1, new.mean(1), new.diagonal(), old.data[-N:]
-        return np.concatenate([*vectors, [new[3, 1], new[0, 1], old.trace(), np.asarray(old.todense())[0, 2]]])
+        return np.concatenate(
+            [*vectors, [new[3, 1], new[0, 1], old.trace(), np.asarray(old.todense())[0, 2]]]
+        )
 
     tape = executor(rd.JacobianTape(f, RECORDED))
     assert_close(tape.value(POINT), f(POINT), 1e-12)
@@ -116,7 +132,9 @@ def matrix_free(p):
 
 def in_an_equation(p):
     rates = -definite(p)
-    return integrate.solve_ivp(lambda t, y: rates @ y, (0, 1), LOAD, rtol=1e-10, atol=1e-12).y[0, -1]
+    return integrate.solve_ivp(lambda t, y: rates @ y, (0, 1), LOAD, rtol=1e-10, atol=1e-12).y[
+        0, -1
+    ]
 
 
 SOLVES = {
@@ -135,7 +153,10 @@ SOLVES = {
     "factorized": (stepped, stepped),
     "cg": (by_iterating(linalg.cg), dense),
     "minres": (by_iterating(linalg.minres), dense),
-    "preconditioned": (by_iterating(linalg.gmres, M=linalg.LinearOperator((N, N), FACTORS.solve)), dense),
+    "preconditioned": (
+        by_iterating(linalg.gmres, M=linalg.LinearOperator((N, N), FACTORS.solve)),
+        dense,
+    ),
     "gmres": (
         lambda p: linalg.gmres(matrix(p), LOAD, rtol=1e-12)[0][1],
         lambda p: np.linalg.solve(matrix(p).toarray(), LOAD)[1],

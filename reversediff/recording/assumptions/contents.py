@@ -19,7 +19,7 @@ from reversediff.operands.wrappers import Wrapper
 from reversediff.recording.structures.atoms import SCALAR_TYPES, same_atom
 from reversediff.tape.contents import lasting_copy, same_bits
 from reversediff.tracked.array import TrackedArray
-from reversediff.tracked.base import Recorded
+from reversediff.tracked.base import Recorded, current_enclosure, peek
 
 CACHED = type(cache(len))
 
@@ -124,6 +124,11 @@ def tracked_state(value: Any) -> Any:
     if type(value) is TrackedArray:
         storage = value._storage
         parts = storage.version, *storage.writes.values()
+        if any(
+            isinstance(x, Recorded) and x.tape.is_sample and current_enclosure.get() for x in parts
+        ):
+            # A callback's buffer. Its next call may fill it again, but cannot read it.
+            return value._layout, peek(value).tobytes()
         return value._layout, *storage.writes, *map(tracked_state, parts)
     if isinstance(value, Recorded):
         return value.tape.level, value.reference

@@ -14,7 +14,7 @@ from reversediff.tracked.plain import has_derivative
 Function = Callable[..., Any]
 
 _NAMES = frozenset(
-    {"golden", "brent", "fminbound", "fmin", "fmin_powell"}
+    {"golden", "brent", "fminbound", "fmin", "fmin_powell", "leastsq"}
     | {"brute", "basinhopping", "differential_evolution", "dual_annealing", "direct", "shgo"}
 )
 
@@ -34,8 +34,9 @@ def call_search(
                 raise LostDerivativeError(
                     at_user_line(
                         f"The steps of scipy.optimize.{search.__name__} do not give the derivative",
-                        "of its result. Call minimize or minimize_scalar instead. After a global",
-                        "search with rd.value of the inputs, start one of those from its result.",
+                        "of its result. Call minimize, minimize_scalar or least_squares instead.",
+                        "To search globally, pass rd.value of the inputs, and then start one of",
+                        "those from the point that is found.",
                     )
                 )
             return value

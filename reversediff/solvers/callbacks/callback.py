@@ -51,6 +51,8 @@ class Callback:
 
     def __call__(self, *own: Value) -> Value:
         self.calls += 1
+        if any(map(np.iscomplexobj, own)):
+            raise unsupported("This solver", "it calls its function with complex numbers")
         if self._run is not None:
             if [np.shape(x) for x in own] != self._shapes:
                 raise unsupported("This solver", "it calls its function with several shapes")
@@ -61,7 +63,8 @@ class Callback:
         self._learn([np.array(x, FLOAT)[()] for x in own])
         assert self._run is not None
         try:
-            return self._run(*own)
+            with np.errstate(all="ignore"):
+                return self._run(*own)
         except Exception as error:
             raise_if_from_signal(error)
             reason = "its function goes several ways, and a step of one raises on another"
@@ -86,7 +89,10 @@ class Callback:
                     "as a key or for compiled code? For a table, use np.interp or index an array.",
                 )
             )
-        self._paths.insert(0, as_closure(*capture(self._invocation, own, self._habits)))
+        path = as_closure(*capture(self._invocation, own, self._habits))
+        if any(path.function is x.function and _keys(path) == _keys(x) for x in self._paths):
+            return  # Only an idle arm has met a floating-point error.
+        self._paths.insert(0, path)
         self._closure = function, captured = _packed(_merged(self._paths, len(own)), len(own))
         self._run = function.bound(list(map(peek, captured)))
         self._shapes = [x.shape for x in own]
@@ -97,6 +103,12 @@ def python_float(x: Value) -> tuple[Value]:
     return (as_python_number(x),)
 
 
+def _keys(path: Closure) -> list[Any]:
+    return [
+        (x.tape.level, x.reference) if isinstance(x, Recorded) else id(x) for x in path.captured
+    ]
+
+
 def _merged(paths: Sequence[Closure], own: int) -> Closure:
     """A function that runs every path, and gives the result of the first whose guards hold."""
     if len(paths) == 1:
@@ -104,12 +116,9 @@ def _merged(paths: Sequence[Closure], own: int) -> Closure:
     if len({path.function.spec for path in paths}) > 1:
         raise unsupported("This solver", "its function gives results of several shapes")
 
-    def key(x: Value) -> Any:
-        return (x.tape.level, x.reference) if isinstance(x, Recorded) else id(x)
-
-    captured = {key(x): x for path in paths for x in path.captured}
+    captured = {k: x for path in paths for k, x in zip(_keys(path), path.captured, strict=True)}
     numbers = {name: own + k for k, name in enumerate(captured)}
-    parts = tuple((x.function, tuple(numbers[key(v)] for v in x.captured)) for x in paths)
+    parts = tuple((x.function, tuple(numbers[k] for k in _keys(x))) for x in paths)
 
     def outputs(*inputs: Value) -> list[Value]:
         result, is_covered = None, np.False_

@@ -12,12 +12,14 @@ from reversediff.errors import ImpureFunctionError, NoRegion, at_user_line, rais
 from reversediff.graph.nodes import Graph, Node, ancestors
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import BOOL, FLOAT, Value
-from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.elementwise import as_dtype, stop_gradient
 from reversediff.primitives.guards import guard
+from reversediff.primitives.registry import unsupported
 from reversediff.recording.assumptions.tallies import may_be_read
 from reversediff.recording.assumptions.walks import INERT
 from reversediff.recording.recorder import record_call
 from reversediff.solvers.core import Values
+from reversediff.solvers.switches import is_switch
 from reversediff.tape.columns import Tape
 from reversediff.tracked.base import (
     Recorded,
@@ -67,7 +69,7 @@ def capture(invocation: Invocation, own: Values, habits: Habits) -> tuple[Graph,
     """The graph of the path that this call takes, and the values of its inputs after `own`."""
     outer = current_tape.get()
     assert outer is not None
-    # A first call may fill a cache or settle an array, and then a second changes nothing.
+    # A first call may fill a cache or a buffer, and then a second changes nothing.
     tries = 2
     while tries:
         observer = RegionObserver((), habits, outer.watchers[0] if outer.watchers else None)
@@ -104,8 +106,12 @@ def _record(
     def run(inputs: list[Value]) -> list[Value]:
         tape = current_tape.get()
         assert tape is not None
-        lifter.tape, tape.mixed_types = tape, outer.mixed_types
+        lifter.tape, tape.mixed_types, tape.is_sample = tape, outer.mixed_types, True
+        before = list(map(snapshot, inputs))
         result = observer.call(function, objects, *arrange(*inputs), *args, **kwargs)
+        for now, then in zip(inputs, before, strict=True):
+            if snapshot(now) is not then and not np.all(stop_gradient(now) == stop_gradient(then)):
+                raise unsupported("This solver", "its function changes the array that it is given")
         result = as_dtype(as_array(finish(result)), FLOAT)
         observer.regions.check()
         observer.finish()
@@ -122,9 +128,10 @@ def _record(
 
 
 def _with_tests_hoisted(graph: Graph, own: int, values: Values) -> tuple[Graph, list[Value]]:
-    """Put the tests of outer values alone on the outer tape, which looks for ties among them.
+    """Put the tests and kinks of outer values alone on the outer tape.
 
-    Inputs that are then unused go too.
+    There they are seen by the search for ties, and by any solver around this one. Inputs that are
+    then unused go too.
     """
     varying = set(graph.inputs[:own])
     for node in graph.nodes:
@@ -132,8 +139,8 @@ def _with_tests_hoisted(graph: Graph, own: int, values: Values) -> tuple[Graph, 
             varying.add(node)
 
     def is_fixed_test(node: Node) -> bool:
-        is_test = not node.has_several_results and node.dtype == BOOL and bool(node.operands)
-        return is_test and node not in varying
+        is_test = not node.has_several_results and (node.dtype == BOOL or is_switch(node))
+        return is_test and bool(node.operands) and node not in varying
 
     guards = {
         node: None for node in graph.effects if node.primitive is guard and node not in varying

@@ -13,6 +13,7 @@ from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply, throughout
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Spec, Value
+from reversediff.primitives.elementwise import convert
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.printing.source import as_function
 from reversediff.replay.unrolled import as_unrolled
@@ -73,6 +74,12 @@ class Function:
 
     def bound(self, captured: Values, natively: bool = False) -> Callable[..., Any]:
         """The first output as a function of the solver's own arguments. It gives new arrays."""
+        run, result = self._bound(captured, natively), self.graph.outputs[0]
+        # SciPy chooses its steps for differences by the precision of what it is given.
+        is_single = result.primitive is convert and result.operands[0].dtype == np.float32
+        return (lambda *own: np.float32(run(*own))) if is_single else run
+
+    def _bound(self, captured: Values, natively: bool) -> Callable[..., Any]:
         shape = self.spec.shape
 
         def in_python(*own: Value) -> Value:

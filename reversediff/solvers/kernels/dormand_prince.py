@@ -30,7 +30,7 @@ from reversediff.solvers.kernels.calling import (
 # All that a solve consists of. Arrays are given by their addresses.
 RUN = np.dtype(
     CALLBACK
-    + [(name, np.float64) for name in ("rtol", "max_step", "t", "step", "end")]
+    + [(name, np.float64) for name in ("rtol", "max_step", "longest_share", "t", "step", "end")]
     + [
         (name, np.int64)
         for name in ("leg", "operands", "size", "coupled", "y", "atol", "may_be_stiff")
@@ -232,6 +232,7 @@ def _solve(states: Any, table: Any, memory: Any) -> Any:
     state = states[0]
     state.t, state.end = floats(table[0], 1)[0], floats(table[1], 1)[0]
     state.times, state.atol, state.operands = table[2], table[4], address_of(table) + 40
+    state.max_step = min(state.max_step, state.longest_share * abs(state.end - state.t))
     state.outputs, state.knots = table[-1], address_of(memory)
     state.y, state.curve = state.knots + 16, state.knots + 16 + 8 * state.size
     for i in range(state.size):

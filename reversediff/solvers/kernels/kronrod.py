@@ -32,15 +32,34 @@ _CONTEXT = np.dtype(
     + [(name, np.float64) for name in ("absolute", "relative")]
 )
 
-# From the end of the panel to its middle: the points that Kronrod adds, and all the weights.
-_ADDED = (0.9956571630258081, 0.9301574913557082, 0.7808177265864169, 0.5627571346686047,
-          0.2943928627014602, 0.0)  # fmt: skip
-_HALF = (0.011694638867371874, 0.032558162307964725, 0.054755896574351995, 0.07503967481091996,
-         0.0931254545836976, 0.10938715880229764, 0.12349197626206584, 0.13470921731147334,
-         0.14277593857706009, 0.14773910490133849, 0.1494455540029169)  # fmt: skip
-_POINTS, _GAUSS, _KRONROD = np.zeros(21), np.zeros(21), np.array(_HALF + _HALF[-2::-1])
-_POINTS[1::2], _GAUSS[1::2] = np.polynomial.legendre.leggauss(10)
-_POINTS[::2] = [-x for x in _ADDED] + list(_ADDED[-2::-1])
+
+def _rule(added: tuple[float, ...], weights: tuple[float, ...]) -> Array:
+    """Rows of points, of Gauss's weights and of Kronrod's.
+
+    Args:
+        added: The points that Kronrod adds, from the end of the panel to its middle.
+        weights: His for all the points, likewise.
+    """
+    rule = np.zeros((3, 2 * len(weights) - 1))
+    rule[:2, 1::2] = np.polynomial.legendre.leggauss(len(weights) - 1)
+    rule[0, ::2], rule[2] = np.unique(np.r_[added, np.negative(added)]), weights + weights[-2::-1]
+    return rule
+
+
+# fmt: off
+_FINITE = _rule(
+    (0.9956571630258081, 0.9301574913557082, 0.7808177265864169, 0.5627571346686047,
+     0.2943928627014602, 0.0),
+    (0.011694638867371874, 0.032558162307964725, 0.054755896574351995, 0.07503967481091996,
+     0.0931254545836976, 0.10938715880229764, 0.12349197626206584, 0.13470921731147334,
+     0.14277593857706009, 0.14773910490133849, 0.1494455540029169),
+)
+_INFINITE = _rule(
+    (0.9914553711208126, 0.8648644233597691, 0.5860872354676911, 0.20778495500789848),
+    (0.022935322010529224, 0.06309209262997856, 0.10479001032225019, 0.14065325971552592,
+     0.1690047266392679, 0.19035057806478542, 0.20443294007529889, 0.20948214108472782),
+)
+# fmt: on
 
 _ROUNDING = 50 * np.finfo(float).eps
 
@@ -48,42 +67,44 @@ _ROUNDING = 50 * np.finfo(float).eps
 _SUM, _ERROR, _MAGNITUDE = range(3)
 
 
-@part
-def _mapped(u: Any, a: Any, b: Any) -> Any:
-    """The point that `u` stands for, and its weight. An infinite range is taken from (-1, 1)."""
-    if np.isfinite(a) and np.isfinite(b):
-        return u, 1.0
-    origin = a if np.isfinite(a) else b if np.isfinite(b) else 0.0
-    return origin + np.copysign(1 / abs(u) - 1, u), 1 / u**2
+# The last rows of the working array: the callback's result, and its argument.
+_VALUE, _POINT, _ROWS = 21, 22, 23
 
 
 @part
-def _sums(values: Any) -> Any:
+def _sums(rule: Any, values: Any) -> Any:
     total, coarse, magnitude, spread = 0.0, 0.0, 0.0, 0.0
-    for k in range(len(_POINTS)):
-        total += _KRONROD[k] * values[k]
-        coarse += _GAUSS[k] * values[k]
-        magnitude += _KRONROD[k] * abs(values[k])
-    for k in range(len(_POINTS)):
-        spread += _KRONROD[k] * abs(values[k] - total / 2)
+    for k in range(rule.shape[1]):
+        total += rule[2, k] * values[k]
+        coarse += rule[1, k] * values[k]
+        magnitude += rule[2, k] * abs(values[k])
+    for k in range(rule.shape[1]):
+        spread += rule[2, k] * abs(values[k] - total / 2)
     ratio = min(1.0, 200 * abs(total - coarse) / spread) if spread > 0 else 0.0
     return total, max(spread * ratio * np.sqrt(ratio), _ROUNDING * magnitude), magnitude
 
 
 @part
-def _panel(context: Any, frame: Any, work: Any, a: Any, b: Any, span: Any, kept: Any) -> Any:
-    """`work` has a row of values for each point, and then the point itself."""
-    half, count, size = (span[1] - span[0]) / 2, len(_POINTS), context.size
-    for k in range(count):
-        work[count, 0], weight = _mapped(span[0] + half + half * _POINTS[k], a, b)
-        frame[TABLE + 1 + context.captured] = address_of(work) + 8 * k * size
-        outcome = run(frame)
-        if outcome != DONE:
-            return outcome
-        for i in range(size):
-            work[k, i] *= weight * half
-    for i in range(size):
-        kept[_SUM, i], kept[_ERROR, i], kept[_MAGNITUDE, i] = _sums(work[:, i])
+def _panel(frame: Any, work: Any, a: Any, b: Any, span: Any, kept: Any) -> Any:
+    """An infinite range is taken from (0, 1], with both ways folded into one if it has two."""
+    is_finite, half = np.isfinite(a) and np.isfinite(b), (span[1] - span[0]) / 2
+    rule, origin = (
+        _FINITE if is_finite else _INFINITE,
+        a if a > -np.inf else b if b < np.inf else 0.0,
+    )
+    for k in range(rule.shape[1]):
+        u = span[0] + half + half * rule[0, k]
+        for i in range(work.shape[1]):
+            work[k, i] = 0
+        for way in range(-1 if a == -np.inf else 1, 2 if is_finite or b == np.inf else 0, 2):
+            work[_POINT, 0] = u if is_finite else origin + way * (1 - u) / u
+            outcome = run(frame)
+            if outcome != DONE:
+                return outcome
+            for i in range(work.shape[1]):
+                work[k, i] += work[_VALUE, i] * (half if is_finite else half / u / u)
+    for i in range(work.shape[1]):
+        kept[_SUM, i], kept[_ERROR, i], kept[_MAGNITUDE, i] = _sums(rule, work[:, i])
         if not np.isfinite(kept[_MAGNITUDE, i]):
             return DECLINED
     return DONE
@@ -116,23 +137,21 @@ def _integrate(context: Any, table: Any, frame: Any, work: Any, spans: Any, pane
     a, b, value = min(edges[0], edges[1]), max(edges[0], edges[1]), floats(table[-2], context.size)
     if not a < b:
         return DECLINED
-    frame[TABLE] = address_of(work) + 8 * 21 * context.size
-    spans[0, 0], spans[0, 1] = a, b
-    if np.isinf(a) or np.isinf(b):
-        spans[0, 0], spans[0, 1] = -1.0 * np.isinf(a), 1.0 * np.isinf(b)
-    count, worst, error = 1, 0, 0.0
-    if not (np.isinf(a) and np.isinf(b)):
-        outcome = _panel(context, frame, work, a, b, spans[0], panels[0])
-        if outcome != DONE:
-            return outcome
-        worst, error = _worst(context, panels[:1], value)
+    frame[TABLE] = address_of(work[_POINT])
+    frame[TABLE + 1 + context.captured] = address_of(work[_VALUE])
+    spans[0, 0], spans[0, 1] = (a, b) if np.isfinite(b - a) else (0.0, 1.0)
+    outcome = _panel(frame, work, a, b, spans[0], panels[0])
+    if outcome != DONE:
+        return outcome
+    count = 1
+    worst, error = _worst(context, panels[:1], value)
     while worst >= 0:
         if count >= context.limit:
             return DECLINED
         middle = (spans[worst, 0] + spans[worst, 1]) / 2
         spans[count, 0], spans[count, 1], spans[worst, 1] = middle, spans[worst, 1], middle
         for k in worst, count:
-            outcome = _panel(context, frame, work, a, b, spans[k], panels[k])
+            outcome = _panel(frame, work, a, b, spans[k], panels[k])
             if outcome != DONE:
                 return outcome
         count += 1
@@ -148,7 +167,7 @@ def _routine(address: Any, operands: Any) -> Any:
     context = numba.carray(pointer(address), 1, _CONTEXT)[0]
     table, frame = words(operands, context.captured + 3), new_frame(context, 1, operands + 8)
     spans, panels = np.empty((context.limit, 2)), np.empty((context.limit, 3, context.size))
-    return _integrate(context, table, frame, np.empty((22, context.size)), spans, panels)
+    return _integrate(context, table, frame, np.empty((_ROWS, context.size)), spans, panels)
 
 
 def routine_for(

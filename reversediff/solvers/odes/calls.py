@@ -18,6 +18,7 @@ from reversediff.solvers.odes.trajectories import DenseOutput, Trajectory, float
 from reversediff.solvers.roots.search import searched
 from reversediff.solvers.slopes import Slopes
 from reversediff.solvers.stand_ins import Attempt, Call, stand_in, watchers
+from reversediff.tracked.array import as_twin
 from reversediff.tracked.base import held_value, holds, peek
 from reversediff.tracked.plain import mapped
 from reversediff.tracked.real import as_python_number
@@ -162,7 +163,8 @@ def solve_ivp(call: Call) -> Any:
 def _steps(call: Call, attempt: Attempt, example: Value, ends: Value) -> Steps:
     def whole() -> Value:
         between = call.unfounded(example[..., 1:-1], attempt.operands, _BETWEEN)
-        return np.concatenate([ends[..., :1], between, ends[..., 1:]], axis=-1)
+        joined = np.concatenate([ends[..., :1], between, ends[..., 1:]], axis=-1)
+        return as_twin(ends, joined)
 
     return Steps(example, ends, example.ndim - 1, whole)
 

@@ -27,6 +27,9 @@ from reversediff.solvers.odes.systems import Backward, System
 # Sensitivities are found for up to this many numbers, or for as many as keep the system this small.
 _FEW_DIRECTIONS, _SMALL_SYSTEM = 12, 256
 
+# An adjoint costs several solves as it is, so its tolerance is looser than that of sensitivities.
+_LOOSEST_ADJOINT = 1e-5
+
 # In elements times steps. A longer solve returns to Python now and then, so that Ctrl-C works.
 _UNBROKEN_WORK = 30_000_000
 
@@ -55,10 +58,10 @@ class Flow(Solver):
         self._with_tangents = cache(self._tangent_flow)
 
     def solve(self, operands: Values, natively: bool) -> Value:
-        (t0, end, times, y0, atol), system, method = operands[:PARAMETERS], self.system, self.method
+        (t0, end, times, y0), system, method = operands[:ATOL], self.system, self.method
         # A time that was found as a root may lie a rounding beyond the end.
         end = float(max(end, times[-1], key=lambda t: abs(t - t0)))
-        equation = method.equation(system, operands[PARAMETERS:], atol, natively)
+        equation = method.equation(system, [t0, end, *operands[TIMES:]], natively)
 
         def by_steps(start: Start) -> Array:
             outputs = Outputs(times, system.size)
@@ -69,9 +72,9 @@ class Flow(Solver):
         def attempts() -> Iterator[Callable[[], Array]]:
             starts = method.steppers(system, natively)
             if natively and method.kernel_settings(system):
-                # The routine has already declined, which only these two would explain away.
+                # Otherwise the routine has already found it stiff.
                 start = next(starts)
-                if system.integrand.pattern or method.is_explicit:
+                if system.integrand.pattern or self._has_breaks or method.is_explicit:
                     yield partial(by_steps, start)
             if method.wants_odeint(system, natively):
                 yield partial(method.by_odeint, equation, t0, end, times, y0)
@@ -80,11 +83,17 @@ class Flow(Solver):
         return first_to_succeed(attempts())
 
     def routine(self) -> tuple[int, Value] | None:
-        if not (settings := self.method.kernel_settings(self.system)) or not kernel().routine:
+        settings = self.method.kernel_settings(self.system)
+        if not settings or self._has_breaks or not kernel().routine:
             return None
         context = run_of(self.system, *settings)
         context["count"], context["budget"] = self._count, _UNBROKEN_WORK // self.system.size + 1
+        context["longest_share"] = self.method.longest_share(self.system)
         return kernel().routine, context
+
+    @property
+    def _has_breaks(self) -> bool:
+        return not self.method.is_as_written and bool(self.system.base.integrand.timetable)
 
     def push(self, tangents: Values, out: Value, operands: Values) -> Value:
         of_start, _, of_times, of_state, _, *given = tangents
@@ -143,7 +152,9 @@ class Flow(Solver):
         # A tangent is held to what a change of its parameters by their own size would do.
         shares = [abs(d / np.maximum(abs(x), 1)).reshape(count, -1) for x, d in pairs]
         share = stop_gradient(as_dtype(np.max(np.concatenate(shares, axis=1), axis=1), FLOAT))
-        atol = np.maximum(stop_gradient(atol) * self.method.tightening, 1e-30)
+        atol = np.maximum(
+            stop_gradient(atol) * self.method.tightening(self.method.tight_rtol), 1e-30
+        )
         atols = np.concatenate([atol[None], where(share > 0, share, 1)[:, None] * atol])
         first = dense(directions[0], Spec((count, y0.size), FLOAT))
         flow = self._with_tangents(tuple(x is not None for x in directions[1:]), count)
@@ -171,7 +182,7 @@ class Flow(Solver):
 
     def _tangent_flow(self, moving: Flags, count: int) -> "Flow":
         system = self.system.with_tangents(moving, count, self.origin)
-        return Flow(self.origin, system, self.method.for_derivatives(tightened=True), self._count)
+        return Flow(self.origin, system, self.method.for_derivatives(), self._count)
 
 
 class Adjoint(Solver):
@@ -184,14 +195,16 @@ class Adjoint(Solver):
     def __init__(self, flow: Flow, moving: Flags, operands: Values) -> None:
         self._flow, self._moving, self._specs = flow.secondary, moving, list(map(spec_of, operands))
         self._system = Backward(flow.system, moving, flow.origin)
-        self._method = flow.method.for_derivatives(tightened=False)
+        self._method = flow.method.for_derivatives(_LOOSEST_ADJOINT)
         super().__init__(flow.origin, Spec((self._system.size,), FLOAT))
 
     def solve(self, operands: Values, natively: bool) -> Value:
         t0, _, times, y0, atol, *captured, seeds = operands
         if not seeds.any() or not np.isfinite(seeds).all():
             return np.full(self._system.size, 0 * seeds.sum())
-        equation = self._method.equation(self._flow.system, captured, atol, natively)
+        atol = atol * self._flow.method.tightening(self._method.rtol)
+        given = t0, times[-1], times, y0, atol, *captured
+        equation = self._method.equation(self._flow.system, given, natively)
         scales = np.maximum(abs(joined([[], *compress(captured, self._moving)])), 1)
         return first_to_succeed(
             partial(pull_back, start, equation, self._system, float(t0), times, y0, seeds, scales)

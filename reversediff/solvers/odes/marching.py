@@ -10,7 +10,7 @@ import numpy as np
 
 from reversediff.primitives.core import Array
 from reversediff.solvers.core import Failure
-from reversediff.solvers.jumps import MOST_CROSSINGS, Integrand, narrowed
+from reversediff.solvers.jumps import MOST_CROSSINGS, TOO_MANY, Crossing, narrowed
 from reversediff.solvers.odes.steppers import Equation, Leg, Outputs, Stepper
 from reversediff.solvers.odes.systems import Backward
 
@@ -48,33 +48,40 @@ def march(
     Args:
         keeps: Keep the first leg, which for a short solve is the only one.
     """
-    stepper, integrand = start(equation), equation.system.integrand
-    way, crossings, is_new = np.copysign(1, end - stop.t), 0, True
+    stepper, way, crossings = start(equation), np.copysign(1, end - stop.t), 0
+    breaks, is_new = list(equation.breaks)[::-1], True
     while True:
         yield stop
         outputs.deliver(lambda t: stop.y, stop.t, way)  # noqa: B023
         if stop.t == end:
             return
+        if breaks and way * (stop.t - breaks[-1][0]) >= 0:
+            after = max(stop.t, breaks.pop()[1], key=lambda t: way * t)
+            stop, is_new, keeps = _past(equation, stop.t, stop.y, after, stop.y), True, False
+            continue
         if is_new:
-            stepper.start(stop.t, stop.y, end)
+            stepper.start(stop.t, stop.y, breaks[-1][0] if breaks else end)
         leg = stepper.run(_LEG, outputs, keeps=keeps)
         stop, keeps = Stop(*stepper.point, leg=leg if keeps else None), False
         if is_new := leg.has_crossed:
             if (crossings := crossings + 1) > MOST_CROSSINGS:
-                raise Failure(f"The equation switches more than {MOST_CROSSINGS:,} times.")
-            stop = _past_crossing(equation, integrand, leg, stop)
-            assert stop.crossing is not None
-            outputs.deliver(leg.curve, stop.crossing[0], way)
+                raise Failure(TOO_MANY)
+            before, after = _crossing_in(leg, equation)
+            outputs.deliver(leg.curve, before, way)
+            beyond = stop.y if after == stop.t else leg.curve(after)
+            stop = _past(equation, before, leg.curve(before), after, beyond)
 
 
-def _past_crossing(equation: Equation, integrand: Integrand, leg: Leg, last: Stop) -> Stop:
-    assert integrand.pattern is not None
-    pattern = integrand.pattern.bound(equation.captured, equation.natively)
+def _crossing_in(leg: Leg, equation: Equation) -> Crossing:
+    assert equation.system.integrand.pattern is not None
+    pattern = equation.system.integrand.pattern.bound(equation.captured, equation.natively)
     first = pattern(leg.last, leg.curve(leg.last))
-    before, after = narrowed(lambda t: pattern(t, leg.curve(t)) != first, leg.last, leg.end)
-    crossing = before, leg.curve(before), after, last.y if after == last.t else leg.curve(after)
-    gain = integrand.jump.bound(equation.captured)(*crossing) if integrand.jump else 0
-    return Stop(after, crossing[-1] + gain, crossing)
+    return narrowed(lambda t: pattern(t, leg.curve(t)) != first, leg.last, leg.end)
+
+
+def _past(equation: Equation, before: float, early: Array, after: float, late: Array) -> Stop:
+    crossing, jump = (before, early, after, late), equation.system.integrand.jump
+    return Stop(after, late + jump.bound(equation.captured)(*crossing) if jump else late, crossing)
 
 
 def _checkpoints(stops: Iterator[Stop]) -> list[Stop]:

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,13 +19,21 @@ from scipy.integrate import BDF, DOP853, LSODA, RK23, RK45, ODEintWarning, Radau
 from reversediff.primitives.core import Array
 from reversediff.primitives.guards import GuardFailed
 from reversediff.solvers.core import Failure, Values
-from reversediff.solvers.odes.steppers import Equation, NativeStepper, SciPyStepper, Stepper
+from reversediff.solvers.odes.steppers import (
+    Equation,
+    NativeStepper,
+    Outputs,
+    SciPyStepper,
+    Stepper,
+)
 from reversediff.solvers.odes.systems import System
 
 T = TypeVar("T")
 
 # Sensitivities are solved at least this tightly, and so is whatever stands in for another method.
 _LOOSEST_RTOL, _TIGHTEST_RTOL = 1e-6, 100 * np.finfo(float).eps
+
+_FEWEST_STEPS = 20
 
 # Steps between two outputs, in place of `odeint`'s 500.
 _MOST_STEPS = 1_000_000
@@ -53,23 +62,21 @@ class Method:
     def is_explicit(self) -> bool:
         return self.solver in (RK23, RK45, DOP853)
 
-    def for_derivatives(self, *, tightened: bool) -> "Method":
-        rtol = self.tight_rtol if tightened else max(float(np.min(self.rtol)), _TIGHTEST_RTOL)
-        kept = {name: x for name, x in self.options.items() if name == "tcrit"}
-        return replace(self, rtol=rtol, options=kept, is_as_written=False)
+    def for_derivatives(self, loosest: float = _LOOSEST_RTOL) -> "Method":
+        rtol = float(np.clip(np.min(self.rtol), _TIGHTEST_RTOL, loosest))
+        return replace(self, rtol=rtol, options={}, is_as_written=False)
 
     @property
     def tight_rtol(self) -> float:
         return float(np.clip(np.min(self.rtol), _TIGHTEST_RTOL, _LOOSEST_RTOL))
 
-    @property
-    def tightening(self) -> float:
-        """The factor on `atol` that goes with `tight_rtol`."""
-        return min(1.0, _LOOSEST_RTOL / max(float(np.min(self.rtol)), _TIGHTEST_RTOL))
+    def tightening(self, rtol: float) -> float:
+        """The factor on `atol` that goes with a tighter `rtol`."""
+        return rtol / max(float(np.min(self.rtol)), rtol)
 
     def may_be_replaced(self, system: System) -> bool:
         """Whether a solver meets a short pulse is down to its very steps."""
-        return not self.is_as_written or not system.integrand.has_steps_in_time
+        return not self.is_as_written or not system.integrand.timetable
 
     def kernel_settings(self, system: System) -> tuple[float, float, bool, float] | None:
         """`run_of`'s, if the kernel may take this system."""
@@ -85,8 +92,19 @@ class Method:
         rtol = self.tight_rtol if self.is_as_written else self.rtol
         return rtol, self.max_step, not self.is_explicit, 0
 
-    def equation(self, system: System, captured: Values, atol: Array, natively: bool) -> Equation:
-        return Equation(system, captured, self.rtol, atol, self.max_step, natively)
+    def equation(self, system: System, operands: Values, natively: bool) -> Equation:
+        t0, end, _, y0, atol, *captured = operands
+        if self.is_as_written:
+            return Equation(system, captured, self.rtol, atol, self.max_step, natively)
+        longest = min(
+            self.max_step, self.longest_share(system) * abs(end - t0) if end != t0 else np.inf
+        )
+        breaks = system.breaks(float(t0), float(end), y0, captured, natively)
+        return Equation(system, captured, self.rtol, atol, longest, natively, breaks)
+
+    def longest_share(self, system: System) -> float:
+        """Of the interval, for one step. A derivative may have a bump that the state lacks."""
+        return np.inf if self.is_as_written or system.is_autonomous else 1 / _FEWEST_STEPS
 
     def steppers(self, system: System, natively: bool) -> Iterator[Callable[[Equation], Stepper]]:
         if natively and (settings := self.kernel_settings(system)):
@@ -109,28 +127,36 @@ class Method:
         is_free = (natively or not self.is_as_written) and self.may_be_replaced(system)
         return is_free and not (self.is_explicit or system.integrand.pattern) and system.suits_lsoda
 
-    def by_odeint(
-        self, equation: Equation, t0: float, end: float, times: Array, y0: Array
-    ) -> Array:
+    def by_odeint(self, equation: Equation, t0: float, end: float, times: Array, y: Array) -> Array:
         system, captured, natively = equation.system, equation.captured, equation.natively
-        options = {"rtol": self.rtol, "atol": equation.atol}
-        if self.solver is None and self.is_as_written:
-            options |= self.options
-        else:
-            options |= {"tcrit": self.options.get("tcrit", [end]), "mxstep": _MOST_STEPS}
-            options |= {"rtol": self.tight_rtol, **_jacobian(system, captured, natively)}
-        options["hmax"] = self.max_step if np.isfinite(self.max_step) else 0
-        rates = system.integrand.function.bound(captured, natively)
-        with _lsoda, warnings.catch_warnings(action="error", category=ODEintWarning):
-            try:
-                states: Array = odeint(
-                    rates, y0, np.hstack([t0, times, end]), tfirst=True, **options
-                )[1:-1]
-            except ODEintWarning as warning:
-                raise Failure(str(warning).partition(" Run with")[0]) from None
-        if not np.isfinite(states).all():
-            raise Failure("The solution is not finite.")
-        return states
+        longest = equation.max_step if np.isfinite(equation.max_step) else 0
+        options = {"rtol": self.rtol, "atol": equation.atol, "hmax": longest, "tfirst": True}
+        is_own = self.solver is None and self.is_as_written
+        if not is_own:
+            options |= {"rtol": self.tight_rtol, "mxstep": _MOST_STEPS}
+            options |= _jacobian(system, captured, natively)
+        rates, outputs = system.integrand.function.bound(captured, natively), Outputs(times, len(y))
+        way = np.copysign(1, end - t0)
+        for (_, start), (stop, _) in pairwise([(t0, t0), *equation.breaks, (end, end)]):
+            due = outputs.due(stop, way)
+            inside = np.clip(times[due], min(start, stop), max(start, stop))
+            options |= self.options if is_own else {"tcrit": [stop]}
+            states = _odeint(rates, y, np.hstack([start, inside, stop]), options)
+            outputs.states[due], outputs.delivered, y = states[1:-1], due.stop, states[-1]
+        return outputs.states
+
+
+def _odeint(rates: Callable[..., Array], y0: Array, times: Array, options: dict[str, Any]) -> Array:
+    if abs(times[-1] - times[0]) <= _TIGHTEST_RTOL * abs(times[0]):
+        return np.tile(y0, (len(times), 1))
+    with _lsoda, warnings.catch_warnings(action="error", category=ODEintWarning):
+        try:
+            states: Array = odeint(rates, y0, times, **options)
+        except ODEintWarning as warning:
+            raise Failure(str(warning).partition(" Run with")[0]) from None
+    if not np.isfinite(states).all():
+        raise Failure("The solution is not finite.")
+    return states
 
 
 def _jacobian(system: System, captured: Values, natively: bool) -> dict[str, Any]:

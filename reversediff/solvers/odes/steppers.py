@@ -1,6 +1,6 @@
 """Two ways to take the steps of an ODE: SciPy's solvers, and our kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +11,7 @@ from scipy.integrate import BDF, LSODA, OdeSolution, Radau
 from reversediff.loading import load_whole
 from reversediff.primitives.core import Array
 from reversediff.solvers.core import Failure, Values
+from reversediff.solvers.jumps import Crossing
 from reversediff.solvers.odes.systems import System
 
 Curve = Callable[[Any], Array]
@@ -18,7 +19,11 @@ Curve = Callable[[Any], Array]
 
 @dataclass
 class Equation:
-    """A system with values for its parameters, and the tolerance of its solution."""
+    """A system with values for its parameters, and the tolerance of its solution.
+
+    Attributes:
+        breaks: Where no step may cross.
+    """
 
     system: System
     captured: Values
@@ -26,6 +31,7 @@ class Equation:
     atol: Array
     max_step: float
     natively: bool
+    breaks: Sequence[Crossing] = ()
 
 
 class Outputs:

@@ -20,11 +20,14 @@ from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import FLOAT, Array, Spec, Value, spec_of
 from reversediff.solvers.callbacks.function import Function
 from reversediff.solvers.core import Flags, Origin, Solver, Values, interleaved, joined
-from reversediff.solvers.jumps import Integrand
+from reversediff.solvers.jumps import Crossing, Integrand, crossings
 from reversediff.solvers.slopes import Slopes
 
 # LSODA factorises a band, so it is no use for a sparse matrix with a wider one.
 _WIDEST_BAND = 400
+
+# A pulse is found between so many times, unless one condition both starts and ends it.
+_SCANNED = 257
 
 
 class System:
@@ -42,6 +45,33 @@ class System:
         self.integrand, self.base = integrand, base or self
         self.size: int = integrand.graph.inputs[1].size
         self.coupled = self.size
+        self._breaks: tuple[Any, list[Crossing]] = None, []
+
+    @cached_property
+    def is_autonomous(self) -> bool:
+        graph = self.base.integrand.graph
+        return not graph.users[graph.inputs[0]]
+
+    def breaks(
+        self, t0: float, end: float, y0: Array, captured: Values, natively: bool
+    ) -> list[Crossing]:
+        """Where the rates have a step or a kink in time.
+
+        A parameter may act only between two of those, where a solver that saw nothing change in
+        the state would take one long step.
+        """
+        if (timetable := self.base.integrand.timetable) is None:
+            return []
+        graph, y0 = timetable.graph, y0[: self.base.size]
+        inputs = list(zip(graph.inputs[1:], (y0, *captured), strict=False))
+        key = t0, end, *(x.tobytes() for node, x in inputs if graph.users[node])
+        if (known := self.base._breaks)[0] != key:
+            side = timetable.bound([x for _, x in inputs], natively)
+            known = self.base._breaks = (
+                key,
+                crossings(side, np.linspace(t0, end, _SCANNED).tolist()),
+            )
+        return known[1]
 
     @cached_property
     def slopes(self) -> Slopes:

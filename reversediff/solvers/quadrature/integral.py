@@ -1,6 +1,5 @@
 """An integral as a primitive. Its derivative is another, and the integrand at the limits."""
 
-import math
 from collections.abc import Callable
 from itertools import compress
 from typing import Any, NamedTuple
@@ -10,15 +9,26 @@ import numpy as np
 from reversediff.derivatives.adjoints import dense
 from reversediff.derivatives.forward import push_forward
 from reversediff.derivatives.reverse import linearise
+from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph
 from reversediff.loading import load_whole
 from reversediff.primitives.core import FLOAT, Spec, Value, spec_of
 from reversediff.primitives.elementwise import scale, stop_gradient, where
+from reversediff.primitives.guards import vouched
 from reversediff.solvers.core import Flags, Origin, Solver, Values, interleaved, joined, parted
 from reversediff.solvers.jumps import Integrand
 from reversediff.solvers.quadrature.pieces import MOST_PANELS, integrated_closely
+from reversediff.solvers.switches import is_exact_test
 
 _SCALAR = Spec((), FLOAT)
+
+# The tolerance of a derivative is no looser than the default of `quad`.
+_LOOSEST = 1.49e-8
+
+_UNSETTLED = (
+    "The integral that {solver} gave changes greatly when it is found more closely for its",
+    "derivative. If the integrand has a narrow peak or a jump, name that place in points=.",
+)
 
 
 class Tolerance(NamedTuple):
@@ -58,37 +68,34 @@ class Integral(Solver):
         edges, *captured = operands
         if self._as_written is None:
             relative = self._tolerance.relative
-            return integrated_closely(
-                self._integrand, captured, edges, relative, natively
-            ), FLOAT.type(0)
+            total = integrated_closely(self._integrand, captured, edges, relative, natively)
+            return total, FLOAT.type(0)
         value, error = self._as_written(self._integrand.function.bound(captured, natively), edges)
         return np.reshape(value, self._integrand.function.spec.shape)[()], FLOAT.type(error)
 
     def routine(self) -> tuple[int, Value] | None:
-        if self._integrand.pattern or self._edges > 2:
+        is_vector = self._as_written and self.origin.solver == "quad_vec"
+        if self._integrand.pattern or self._edges > 2 or is_vector:
             return None
-        kernel, function = (
-            load_whole("reversediff.solvers.kernels.kronrod"),
-            self._integrand.function,
-        )
+        kernel = load_whole("reversediff.solvers.kernels.kronrod")
         found: tuple[int, Value] | None = kernel.routine_for(
-            function.native, *self._tolerance, is_derivative=self._as_written is None
+            self._integrand.function.native,
+            *self._tolerance,
+            is_derivative=self._as_written is None,
         )
         return found
 
     def push(self, tangents: Values, out: Value, operands: Values) -> Value:
-        (of_edges, *given), size = tangents, out[0].size
+        (of_edges, *given), terms = tangents, []
         moving = [x is not None for x in given]
-        terms = (
-            []
-            if of_edges is None
-            else self._at_limits(operands, lambda f, k: scale(of_edges[k], f))
-        )
-        if any(moving) and size == 1:
-            pairs = zip(self._gradient(operands, moving), given, strict=True)
+        if of_edges is not None:
+            terms += self._at_limits(operands, lambda f, k: scale(of_edges[k], f))
+        if any(moving) and out[0].size == 1:
+            pairs = zip(self._gradient(out, operands, moving), given, strict=True)
             terms += [np.sum(scale(t, slope)) for slope, t in pairs if t is not None]
         elif any(moving):
-            terms.append(self._pushed(operands, given)[size:].reshape(out[0].shape))
+            value, change = self._pushed(operands, given).reshape(2, *out[0].shape)
+            terms.append(self._if_alike(change, value, *out))
         return np.broadcast_to(sum(terms[1:], terms[0]), out[0].shape), None
 
     def pull(self, adjoints: Value, out: Value, operands: Values, wanted: Flags) -> Values:
@@ -99,29 +106,31 @@ class Integral(Solver):
         if not any(moving := wanted[1:]):
             return [of_edges, *[None] * len(moving)]
         if adjoint.size > 1:
-            return [of_edges, *self._pulled(self._pulling(moving), operands, moving, adjoint)]
-        slopes = self._gradient(operands, moving)
+            return [of_edges, *self._pulled(self._pulling(moving), out, operands, moving, adjoint)]
+        slopes = self._gradient(out, operands, moving)
         return [of_edges, *(x if x is None else scale(adjoint.reshape(()), x) for x in slopes)]
 
     def _at_limits(self, operands: Values, use: Callable[[Value, int], Value]) -> list[Value]:
         """What `use` makes of the slope by each limit, and its place among the edges."""
-        (edges, *captured), found = operands, []
+        (edges, *captured), found, graph = operands, [], self._integrand.graph
         for place, other, sign in (0, -1, -1), (-1, 0, 1):
             is_finite = np.isfinite(stop_gradient(x := edges[place]))
-            if self._integrand.has_steps_in_time:
+            if self._integrand.timetable or any(
+                is_exact_test(node) for node, _ in all_nodes(graph)
+            ):
                 # A step that moves with the limit must be met from inside.
                 inward = np.clip(edges[other] - x, -1 - abs(x), 1 + abs(x))
                 x = x + stop_gradient(1e-12 * np.copysign(np.maximum(abs(inward), abs(x)), inward))
-            (value,) = self._integrand.graph(where(is_finite, x, 1.0), *captured)
+            (value,) = graph(where(is_finite, x, 1.0), *captured)
             found.append(use(where(is_finite, sign * value, 0), place))
         return found
 
-    def _gradient(self, operands: Values, moving: Flags) -> Values:
+    def _gradient(self, out: Value, operands: Values, moving: Flags) -> Values:
         """That of a single integral, which serves every direction and every adjoint."""
         if (key := tuple(moving)) not in self._gradients:
             self._gradients[key] = self._pulling(moving)
         seed = np.ones(self._integrand.function.spec.shape)[()]
-        return self._pulled(self._gradients[key], operands, moving, seed)
+        return self._pulled(self._gradients[key], out, operands, moving, seed)
 
     def _pulling(self, moving: Flags) -> "Integral":
         """Takes an adjoint as well. It gives its product with the integral, and the gradients."""
@@ -135,8 +144,31 @@ class Integral(Solver):
 
         return self._derived(moving, [self._integrand.function.spec], derive)
 
-    def _pulled(self, integral: "Integral", operands: Values, moving: Flags, seed: Value) -> Values:
-        return parted(integral(*operands, seed)[0][1:], operands[1:], moving)
+    def _pulled(
+        self, integral: "Integral", out: Value, operands: Values, moving: Flags, seed: Value
+    ) -> Values:
+        flat, terms, weight = integral(*operands, seed)[0], out[0] * seed, np.sum(abs(seed))
+        gradients = self._if_alike(
+            flat[1:], flat[0], np.sum(terms), out[1], weight, np.sum(abs(terms))
+        )
+        return parted(gradients, operands[1:], moving)
+
+    def _if_alike(
+        self,
+        derivative: Value,
+        again: Value,
+        value: Value,
+        error: Value,
+        weight: Value = 1,
+        size: Value = None,
+    ) -> Value:
+        """Of two rules for one integral, either may step over a narrow peak."""
+        if self._as_written is None:
+            return derivative
+        allowed = 1e-2 * (np.max(abs(value)) if size is None else size)
+        allowed += 100 * weight * (error + self._tolerance.absolute)
+        is_alike = ~np.any(stop_gradient(abs(again - value) - allowed) > 0)
+        return vouched(derivative, is_alike, message=self.origin.says(*_UNSETTLED))
 
     def _pushed(self, operands: Values, tangents: Values) -> Value:
         """The integral and its tangent, end to end."""
@@ -148,14 +180,11 @@ class Integral(Solver):
             return joined([value, dense(change, spec_of(value))])
 
         directions = list(compress(tangents, moving))
-        return self._derived(moving, list(map(spec_of, directions)), derive)(
-            *operands, *directions
-        )[0]
+        integral = self._derived(moving, list(map(spec_of, directions)), derive)
+        return integral(*operands, *directions)[0]
 
     def _derived(self, moving: Flags, more: list[Spec], derive: Callable[..., Value]) -> "Integral":
         specs = self._integrand.graph.input_specs + more
         integrand = self._integrand.derived(moving, self.origin, specs, derive)
-        relative = min(
-            max(self._tolerance.relative or 1e-10, 1e-12), math.sqrt(np.finfo(float).eps)
-        )
+        relative = float(np.clip(self._tolerance.relative or 1e-10, 1e-12, _LOOSEST))
         return Integral(self.origin, integrand, self._edges, Tolerance(0, relative, MOST_PANELS))

@@ -1,5 +1,6 @@
 """Integrating a derivative through SciPy, piece by piece between the jumps in it."""
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -8,9 +9,12 @@ from scipy import integrate
 
 from reversediff.primitives.core import Array
 from reversediff.solvers.core import Failure, Values
-from reversediff.solvers.jumps import MOST_CROSSINGS, Integrand, narrowed
+from reversediff.solvers.jumps import Integrand, crossings
 
 MOST_PANELS = 400
+
+# Fewer points than QUADPACK puts in any panel.
+_PANEL = 14
 
 # QUADPACK takes one element at a time, but can extrapolate to a singular end.
 _MOST_APART = 64
@@ -47,52 +51,44 @@ def integrated_closely(
         integrate.quad(lambda x: samples[x][0], *piece, (), True, 0, relative)
     magnitudes, total = samples.magnitudes(), np.zeros(size)
     gaps = [(x, x) for x in cuts[1:-1]]
+    # A derivative may be all in an edge that the value has been found to have, so the panels are
+    # about those of the value.
+    marks = sorted(samples)[_PANEL:-_PANEL:_PANEL]
     if integrand.pattern and integrand.jump:
         # QUADPACK's outermost points lie some way inside.
         points = sorted(samples)
         ends = (end + 1e-7 * (x - end) for end, x in ((lower, points[0]), (upper, points[-1])))
         points = sorted([*points, *filter(np.isfinite, ends)])
-        crossings = _crossings(integrand.pattern.bound(captured, natively), points)
-        total = sum((integrand.jump.bound(captured)(*pair) for pair in crossings), total)
-        gaps = sorted(gaps + crossings)
+        found = crossings(integrand.pattern.bound(captured, natively), points)
+        total = sum((integrand.jump.bound(captured)(*pair) for pair in found), total)
+        gaps = sorted(gaps + found)
     for (_, start), (end, _) in pairwise([(lower, lower), *gaps, (upper, upper)]):
-        if start < end:
-            total += _piece(samples, start, end, relative, magnitudes)
+        inner = [x for x in marks if start < x < end]
+        # QUADPACK takes no break points on an infinite range.
+        stops = {start, end, *inner[: math.isinf(start)], *inner[::-1][: math.isinf(end)]}
+        for a, b in pairwise(sorted(stops) if start < end else ()):
+            total += _piece(samples, a, b, [x for x in inner if a < x < b], relative, magnitudes)
     return total if edges[0] < edges[-1] else -total
 
 
-def _crossings(pattern: Callable[[float], float], points: list[float]) -> list[tuple[float, float]]:
-    found: list[tuple[float, float]] = []
-    for start, end in pairwise(points):
-        while (before := pattern(start)) != pattern(end):
-            found.append(narrowed(lambda x: pattern(x) != before, start, end))
-            start = found[-1][1]
-            if len(found) > MOST_CROSSINGS:
-                raise Failure(f"The integrand has more than {MOST_CROSSINGS:,} steps.")
-    return found
-
-
-def _piece(samples: _Samples, a: float, b: float, relative: float, magnitudes: Array) -> Array:
+def _piece(
+    samples: _Samples, a: float, b: float, points: list[float], relative: float, magnitudes: Array
+) -> Array:
+    options = {"points": points or None, "epsrel": relative, "full_output": True}
     noise = _NOISE * magnitudes.max()
     if len(magnitudes) > _MOST_APART:
         units = np.maximum(magnitudes, noise / relative) + np.finfo(float).tiny
         total, _, report = integrate.quad_vec(
-            lambda x: samples[x] / units, a, b, relative, relative, "max", full_output=True
+            lambda x: samples[x] / units, a, b, relative, norm="max", **options
         )
         if not report.success or not np.isfinite(total).all():
             raise Failure(report.message)
         return np.asarray(total * units)
     total = np.empty(len(magnitudes))
     for k, magnitude in enumerate(magnitudes):
+        options |= {"epsabs": relative * magnitude, "limit": MOST_PANELS + len(points)}
         total[k], error, _, *trouble = integrate.quad(
-            lambda x, k: samples[x][k],
-            a,
-            b,
-            (k,),
-            True,
-            relative * magnitude,
-            relative,
-            MOST_PANELS,
+            lambda x, k: samples[x][k], a, b, k, **options
         )
         is_rounding = bool(trouble) and "roundoff" in trouble[0].lower()
         allowed = max(noise, is_rounding * 1e3 * relative * max(magnitude, abs(total[k])))

@@ -21,13 +21,17 @@ from reversediff.solvers.callbacks.sharing import shared
 from reversediff.solvers.core import Flags, Origin, Solver, Values
 from reversediff.solvers.slopes import Slopes
 from reversediff.solvers.stand_ins import Call
+from reversediff.solvers.switches import gauges, steps_of, with_choices_exposed
 from reversediff.tracked.base import present
 from reversediff.tracked.real import as_python_number, is_python
 
 # Of a Newton step from the solver's result: how long it may be, and what share of that the next
 # may be. Both are relative to the root. A step under the noise passes anyway.
 _NEAR, _CONTRACTION = 1e-2, 0.25
-_NOISE, _SOLVERS_NOISE = 1e-6, 1e-3
+_NOISE, _SOLVERS_NOISE, _ROUNDING = 1e-6, 1e-3, 1e-12
+
+# By what share the slope may change over that step.
+_BEND = 0.05
 
 _NOT_A_ROOT = (
     "The result of {solver} has no derivative that can be trusted. Newton's method does not",
@@ -67,6 +71,12 @@ class Implicit(Solver):
         return self._given_matrix or Slopes(self._residual)
 
     @cached_property
+    def _sides(self) -> Graph | None:
+        graph = with_choices_exposed(self._residual)
+        steps = steps_of(graph, [not k for k in range(len(graph.inputs))], with_kinks=True)
+        return gauges(graph, steps)[0] if steps else None
+
+    @cached_property
     def _exact(self) -> "Implicit":
         return Implicit(self.origin, self._residual, is_exact=True, matrix=self._matrix)
 
@@ -97,7 +107,7 @@ class Implicit(Solver):
             return [out, *others], np.True_
         step = stop_gradient(self._newton_step(operands))
         inputs = [self._exact(found - step.reshape(found.shape), *others), *others]
-        return inputs, self._converges(stop_gradient(found).reshape(-1), step, inputs)
+        return inputs, self._converges(found, step, inputs)
 
     def _solved(self, inputs: Values, vector: Value, *, transposed: bool) -> tuple[Value, Value]:
         x = self._matrix.solve(inputs, vector := np.reshape(vector, -1), transposed=transposed)
@@ -109,13 +119,27 @@ class Implicit(Solver):
     def _newton_step(self, inputs: Values) -> Value:
         return self._matrix.solve(inputs, np.reshape(self._residual(*inputs)[0], -1))
 
-    def _converges(self, x: Value, step: Value, inputs: Values) -> Value:
+    def _converges(self, found: Value, step: Value, inputs: Values) -> Value:
+        x, following = stop_gradient(found).reshape(-1), stop_gradient(self._newton_step(inputs))
         size = abs(x) + 1e-3 * np.max(abs(x)) + 1e-4
-        first, second = step / size, stop_gradient(self._newton_step(inputs)) / size
+
+        def length(vector: Value) -> Value:
+            return np.max(abs(stop_gradient(vector)) / size)
+
         has_solvers = any(node.primitive.is_approximate for node, _ in all_nodes(self._residual))
+        is_sound = np.all(abs(step) <= _NEAR * np.maximum(abs(x), 1))
         noise = _SOLVERS_NOISE if has_solvers else _NOISE
-        is_near = np.all(abs(step) <= _NEAR * np.maximum(abs(x), 1))
-        is_sound = is_near & (np.max(abs(second)) <= _CONTRACTION * np.max(abs(first)) + noise)
+        is_sound &= length(following) <= _CONTRACTION * length(step) + noise
+        # These hold at any scale: the slope hardly changes, and no step is jumped to and fro.
+        residual = np.reshape(self._residual(found, *inputs[1:])[0], -1)
+        change = self._matrix.solve(inputs, residual) - step
+        is_sound &= length(change) <= _BEND * length(step) + _ROUNDING
+        if sides := self._sides:
+            beyond = inputs[0] - following.reshape(found.shape)
+            here, there = (
+                stop_gradient(sides(point, *inputs[1:])[0]) for point in (inputs[0], beyond)
+            )
+            is_sound &= ~np.any(abs(here - there) > 0) | (length(following) <= _ROUNDING)
         if x.size == 1:
             return is_sound
         # Rounding keeps a singular matrix from looking it, but not from losing a vector.

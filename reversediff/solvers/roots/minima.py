@@ -111,7 +111,7 @@ def _minimised(call: Call, ends: Any) -> Any:
 @stand_in("fun", "jac", "hess", "hessp")
 def minimize(call: Call) -> Any:
     call.refuse("constraints", "callback")
-    call.callback_with_jac("fun", args := call.take_args())
+    call.callback_with_jac("fun", args := call.take_args(), arrange=lambda x: (x.copy(),))
     for name in ("hess", "hessp"):
         if callable(call[name]):
             call.callback(name, args)
@@ -132,8 +132,6 @@ def least_squares(call: Call) -> Any:
     call.refuse("callback", "workers")
     if callable(loss := call["loss"]):
         call.cannot("a loss= of your own is not honoured")
-    if isinstance(call["jac"], str) and call["jac"] == "cs":
-        call.cannot('jac="cs" is not honoured')
     args, kwargs = tuple(call.arguments.pop("args", ())), call.arguments.pop("kwargs", None) or {}
     f, bounds = call.callback_with_jac("fun", args, kwargs=kwargs), call.arguments.get("bounds")
     result = searched(call, attempt := call.attempt(_has_converged))

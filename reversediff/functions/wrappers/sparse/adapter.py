@@ -7,13 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from reversediff.functions.wrappers.sparse.algebra import combined
-from reversediff.functions.wrappers.sparse.matrix import (
-    Matrix,
-    Sparse,
-    is_sparse,
-    not_an_array,
-    not_covered,
-)
+from reversediff.functions.wrappers.sparse.dense import Matrix, not_an_array, not_covered
+from reversediff.functions.wrappers.sparse.matrix import Sparse, is_sparse
 from reversediff.operands.coercion import as_operand
 from reversediff.operands.wrappers import ADAPTERS, OPERATORS, Adapter, Call, Keywords
 from reversediff.primitives.core import Value
@@ -44,9 +39,9 @@ class SparseMatrices(Adapter):
         if type(left) is not Sparse or not is_sparse(result):
             return result
         # SciPy scales a matrix in place. It adds in place only to those that are built up so.
-        if is_scaled and not left._writes and left._is_exact:
-            left._entries[...] = result._entries
-        elif is_scaled or (left.format in ("lil", "dok") and name in ("iadd", "isub")):
+        if is_scaled:
+            Sparse.of(left)._entries[...] = result._entries
+        elif left.format in ("lil", "dok") and name in ("iadd", "isub"):
             left._become(result)
         else:
             return result

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from reversediff.functions.wrappers.sparse.dense import as_dense, not_covered
 from reversediff.functions.wrappers.sparse.matrix import (
     METHODS,
     Sparse,
+    Storing,
     Triplets,
-    as_dense,
     is_sparse,
     moved,
-    not_covered,
     taken,
 )
 from reversediff.operands.coercion import as_array, promoted
@@ -39,9 +39,12 @@ def method(*names: str) -> Callable[[R], R]:
 
 
 def outline(x: Any) -> Any:
-    """Something that SciPy treats alike and has no entries, for the class and shape of a result."""
+    """Something nearly empty that SciPy treats alike, for the class and shape of a result."""
     if is_sparse(x):
-        return (x._kind if type(x) is Sparse else type(x))(x.shape, dtype=x.dtype)
+        # It cannot multiply two diagonal matrices that are wholly empty.
+        corner = np.zeros(int(all(x.shape)), INDEX)
+        lone = sparse.coo_array((np.ones(len(corner), x.dtype), (corner,) * x.ndim), x.shape)
+        return (x._kind if type(x) is Sparse else type(x))(lone)
     return np.ones(x.shape, x.dtype)[()] if hasattr(x, "shape") else peek(as_array(x)) * 0 + 1
 
 
@@ -165,14 +168,16 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
 @method("power")
 def power(self: Sparse, n: Any) -> Sparse:
     outline(self).power(peek(n))
-    return Sparse.of(self)._canonical()._with_entries(lambda x: x**n)
+    return Sparse.of(self)._tidied()._with_entries(lambda x: x**n)
 
 
 @method("astype")
 def astype(self: Sparse, dtype: Any, casting: str = "unsafe", copy: bool = True) -> Sparse:
     if not copy and self.dtype == dtype:
         return self
-    return self._canonical()._with_entries(lambda x: x.astype(dtype))
+    return (self if self.dtype == dtype else self._tidied())._with_entries(
+        lambda x: x.astype(dtype)
+    )
 
 
 @method("sum")
@@ -207,14 +212,15 @@ def todense(self: Sparse) -> Any:
 
 @method("setdiag")
 def setdiag(self: Sparse, values: Any, k: int = 0) -> None:
-    def assign(matrix: Any, numbers: Any) -> Any:
-        (matrix := matrix.tolil(copy=True)).setdiag(numbers, k)
-        return matrix
-
-    self._become(moved(assign, self, values))
+    self._edit(lambda matrix, numbers: matrix.setdiag(numbers, k), values)
 
 
-@method("sum_duplicates", "sort_indices", "eliminate_zeros", "prune")
+@method("sum_duplicates", "sort_indices")
 def tidy(self: Sparse) -> None:
-    """These change how it is stored, and not what it is."""
-    self._become(Sparse.of(self)._with_entries(lambda x: x))
+    if not self._is_tidy():
+        self._become(self._tidied())
+
+
+@method("eliminate_zeros")
+def eliminate_zeros(self: Sparse) -> None:
+    self._storing = min(self._storing, Storing.WITHOUT_ZEROS)

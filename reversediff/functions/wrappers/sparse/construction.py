@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from reversediff.functions.wrappers.sparse.matrix import Sparse, counted, is_sparse, moved
+from reversediff.functions.wrappers.sparse.matrix import Sparse, Storing, counted, is_sparse, moved
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements
 from reversediff.tracked.plain import as_guarded, mapped
@@ -30,7 +30,7 @@ def _construct(
     entries = as_array(data).copy() if copy else as_array(data)
     first = kind if len(places) == 2 else getattr(sparse, f"coo{kind.__name__[3:]}")
     layout = first((np.arange(1.0, entries.size + 1).reshape(entries.shape), *places), shape)
-    matrix = Sparse(first, counted(layout), entries[: layout.data.size], is_exact=True)
+    matrix = Sparse(first, counted(layout), entries[: layout.data.size], Storing.ALWAYS)
     return _typed(matrix.asformat(name), dtype)
 
 

@@ -6,20 +6,21 @@ that come out say where each has gone.
 
 import operator
 from collections.abc import Callable
+from enum import IntEnum
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from reversediff.errors import MissingRuleError
+from reversediff.functions.wrappers.sparse.dense import Matrix, as_dense, not_covered
 from reversediff.operands.coercion import as_array, promoted
 from reversediff.operands.wrappers import ARITHMETIC, COMPARISONS, Wrapper, adapter_of
 from reversediff.primitives.core import FLOAT, INDEX, Array, Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.movement import scatter_add, take_positions
-from reversediff.primitives.registry import unsupported
-from reversediff.tracked.base import current_enclosure, holds, peek, seen_class
+from reversediff.tracked.array import TrackedArray, as_tracked_array, as_twin
+from reversediff.tracked.base import current_enclosure, holds, peek, present, seen_class, snapshot
 from reversediff.tracked.plain import as_guarded, mapped
 
 # What the methods that compute are, by name. The others are in this file.
@@ -41,8 +42,15 @@ class Triplets(NamedTuple):
     entries: Value
 
 
-def not_covered(what: str) -> MissingRuleError:
-    return unsupported("A sparse matrix with tracked entries", what)
+class Storing(IntEnum):
+    """When SciPy would store just the entries that we do, and in the same order.
+
+    It drops the zeros from a dense array or a sum, where we must keep a place for them.
+    """
+
+    UNKNOWN = 0
+    WITHOUT_ZEROS = 1
+    ALWAYS = 2
 
 
 class Sparse(Wrapper):
@@ -50,17 +58,18 @@ class Sparse(Wrapper):
 
     Args:
         layout: A matrix in one of the flat formats, whose `data` counts from 1.
-        entries: Those that it numbers.
-        is_exact: Whether SciPy would store just those, in that order. It drops the zeros from a
-            sum or a dense array, where we must keep a place for them.
+        entries: Those that it numbers. Matrices share them where SciPy's share their `data`.
     """
 
     __array_ufunc__ = None
     __array_priority__ = 2000.0
     __class__ = property(seen_class)
 
-    def __init__(self, kind: type, layout: Any, entries: Value, *, is_exact: bool = False) -> None:
-        self._kind, self._layout, self._entries, self._is_exact = kind, layout, entries, is_exact
+    def __init__(
+        self, kind: type, layout: Any, entries: Value, storing: Storing = Storing.UNKNOWN
+    ) -> None:
+        self._kind, self._layout, self._storing = kind, layout, storing
+        self._entries = as_tracked_array(entries) if type(entries) is np.ndarray else entries
         # Single entries that have been assigned since, which are merged in at the next other use.
         self._writes: dict[tuple[int, int], Value] = {}
 
@@ -72,9 +81,7 @@ class Sparse(Wrapper):
         if matrix.ndim != 2:
             raise not_covered("it does not have two dimensions")
         flat = matrix if matrix.format in _FLAT else matrix.tocoo()
-        return Sparse(
-            type(matrix), counted(flat), as_array(flat.data.copy()), is_exact=flat is matrix
-        )
+        return Sparse(type(matrix), counted(flat), as_array(flat.data), Storing.ALWAYS)
 
     @staticmethod
     def summed(kind: type, shape: tuple[int, ...], triplets: Triplets) -> "Sparse":
@@ -121,9 +128,21 @@ class Sparse(Wrapper):
     def _canonical(self) -> "Sparse":
         """With no place stored twice, so that the numbers of entries are never added up."""
         own = self._settled()
-        if own._layout.tocoo(copy=True).tocsr().nnz == own._layout.nnz:
-            return own
-        return Sparse.summed(self._kind, self.shape, own._triplets())
+        return (
+            own if own._has_no_repeats() else Sparse.summed(self._kind, self.shape, own._triplets())
+        )
+
+    def _has_no_repeats(self) -> bool:
+        return bool(self._layout.tocoo(copy=True).tocsr().nnz == self._layout.nnz)
+
+    def _is_tidy(self) -> bool:
+        return (
+            not self._writes and self._layout.format != "coo" and self._layout.has_canonical_format
+        )
+
+    def _tidied(self) -> "Sparse":
+        """As SciPy has it before applying a function to each entry."""
+        return self if self._is_tidy() else Sparse.summed(self._kind, self.shape, self._triplets())
 
     def _settled(self) -> "Sparse":
         if not self._writes:
@@ -167,29 +186,41 @@ class Sparse(Wrapper):
     def data(self) -> Value:
         return self._stored("data")._entries
 
-    @data.setter
-    def data(self, entries: Any) -> None:
-        if (entries := as_array(entries)).shape != self._stored("data")._entries.shape:
-            raise not_covered("its .data is given another length")
-        self._entries = entries
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "data" and (value := as_array(value)).shape == self.data.shape:
+            name = "_entries"
+        if not name.startswith("_"):
+            raise not_covered(f"this assigns its .{name}, which would change its pattern")
+        object.__setattr__(self, name, value)
 
     @property
     def nnz(self) -> int:
         own = self._settled()
-        if not own._is_exact and not holds(np.all(own._entries != 0)):
+        if own._storing is Storing.ALWAYS and own.format in _FLAT:
+            return int(own._layout.nnz)
+        if not holds(np.all((own := own._canonical())._entries != 0)):
             raise not_covered("its .nnz depends on which of them are zero")
         return int(own._layout.nnz)
 
     def _stored(self, name: str) -> "Sparse":
-        if self._writes or not self._is_exact:
+        is_known = self._storing and self.format in _FLAT and not self._writes
+        if not (
+            is_known and (self._storing is Storing.ALWAYS or holds(np.all(self._entries != 0)))
+        ):
             raise not_covered(f"what its .{name} holds depends on which of them are zero")
+        self._storing = Storing.ALWAYS
         return self
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (name in _OF_THE_LAYOUT or hasattr(self._kind, name)):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if not (name in _OF_THE_LAYOUT or hasattr(self._kind, name)):
             raise AttributeError(f"{self._kind.__name__!r} object has no attribute {name!r}")
         if name in _OF_THE_LAYOUT:
-            return getattr(self._stored(name)._layout.copy(), name)
+            found = getattr(self._stored(name)._layout.copy(), name)
+            for indices in found if name == "coords" else [found]:
+                indices.flags.writeable = False
+            return found
         if name in METHODS:
             return partial(METHODS[name], self)
         if name in _MOVING:
@@ -204,20 +235,37 @@ class Sparse(Wrapper):
         return taken(self._entries, np.asarray(self._number_at(place) - 1))
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        if (place := self._place(key := mapped(as_guarded, key))) and not np.ndim(values):
-            self._number_at(place)
-            self._writes[place] = as_dtype(as_array(values), self.dtype)
-            return
+        values = values.A if type(values) is Matrix else values
+        if not (place := self._place(key := mapped(as_guarded, key))) or np.ndim(values):
+            return self._edit(
+                lambda matrix, numbers: operator.setitem(matrix, key, numbers), values
+            )
+        value = present(snapshot(as_dtype(as_array(values), self.dtype)))
+        if number := self._number_at(place):
+            self._entries[number - 1] = value
+            return None
+        # To make room, SciPy takes new memory.
+        self._entries = self._entries if self._writes else self._entries.copy()
+        self._writes[place] = value
+        return None
 
-        def assign(matrix: Any, numbers: Any) -> Any:
-            (matrix := matrix.tolil(copy=True))[key] = numbers
+    def _edit(self, assign: Callable[[Any, Any], None], values: Any) -> None:
+        def edited(matrix: Any, numbers: Any) -> Any:
+            assign(matrix := matrix.tolil(copy=True), numbers)
             return matrix
 
-        self._become(moved(assign, self, values))
+        new = moved(edited, self, values)
+        if self.format in ("csr", "csc") and self._canonical() is self and self._layout.nnz:
+            # The entries that it has are assigned in place.
+            numbers = sparse.csr_array(new._layout)[self._triplets()[:2]].astype(INDEX)
+            self._entries[...] = taken(new._entries, numbers - 1)
+            if new._layout.nnz == self._layout.nnz:
+                return
+        self._become(new)
 
     def _become(self, other: "Sparse") -> None:
         self._layout, self._entries = other._layout, as_dtype(other._entries, self.dtype)
-        self._writes, self._is_exact = {}, False
+        self._writes, self._storing = {}, Storing.UNKNOWN
 
     def _place(self, key: Any) -> tuple[int, int] | None:
         if (
@@ -231,7 +279,10 @@ class Sparse(Wrapper):
         return range(self.shape[0])[key[0]], range(self.shape[1])[key[1]]
 
     def _number_at(self, place: tuple[int, int]) -> int:
-        if self._layout.format == "coo" or not self._layout.has_canonical_format:
+        """That of the entry there, or 0."""
+        if self._layout.format == "coo" or not (
+            self._layout.has_canonical_format or self._has_no_repeats()
+        ):
             writes, self._writes = self._writes, {}
             self._become(Sparse.summed(self._kind, self.shape, self._triplets()))
             self._writes = writes
@@ -241,11 +292,17 @@ class Sparse(Wrapper):
         return self._with_entries(operator.neg)
 
     def __abs__(self) -> "Sparse":
-        return self._canonical()._with_entries(abs)
+        return self._tidied()._with_entries(abs)
 
     def _with_entries(self, change: Callable[[Value], Value]) -> "Sparse":
         own = self._settled()
-        return Sparse(self._kind, own._layout, change(own._entries), is_exact=own._is_exact)
+        return Sparse(self._kind, own._layout, change(own._entries), own._storing)
+
+    def __copy__(self) -> "Sparse":
+        return self._with_entries(lambda entries: entries)
+
+    def __deepcopy__(self, memo: Any) -> "Sparse":
+        return self._with_entries(lambda entries: entries.copy())
 
     def __repr__(self) -> str:
         return repr(self._example())
@@ -293,32 +350,47 @@ def moved(function: Callable[..., Any], *operands: Any) -> Any:
     parts: list[Value] = []
     numbered = [_numbered(x, parts) for x in operands]
     result, first = function(*numbered), operands[0]
-    if result is numbered[0] and type(first) is Sparse:
+    shares = len(parts) == 1 and _shares_memory(result, numbered[0])
+    # The formats that are built up by assignment share all or nothing.
+    if type(first) is Sparse and (
+        result is numbered[0] or (shares and first.format in ("lil", "dok"))
+    ):
         return first
     entries = parts[0] if len(parts) == 1 else np.concatenate(promoted(parts))
+    source = (
+        first._entries
+        if type(first) is Sparse
+        else first
+        if type(first) is TrackedArray
+        else entries
+    )
     if not sparse.issparse(result):
-        return as_dense(
-            taken(entries, np.asarray(result, INDEX) - 1), isinstance(result, np.matrix)
-        )
+        found = taken(entries, np.asarray(result, INDEX) - 1)
+        return as_dense(as_twin(source, found) if shares else found, isinstance(result, np.matrix))
     if result.ndim != 2:
         raise not_covered("the result is a sparse vector; index it with a list, or use toarray()")
     flat = result if result.format in _FLAT else result.tocoo()
     positions = flat.data.astype(INDEX) - 1
-    # A write into one of two matrices that share their `data` must show in the other.
-    shares = len(parts) == 1 and np.shares_memory(flat.data, getattr(numbered[0], "data", ()))
-    is_shared = shares and np.array_equal(positions, np.arange(entries.size))
+    if not (shares and source is entries and np.array_equal(positions, np.arange(entries.size))):
+        entries = (
+            as_twin(source, taken(entries, positions)) if shares else taken(entries, positions)
+        )
+    storing = min(_storing(*pair, flat) for pair in zip(operands, numbered, strict=True))
+    return Sparse(type(result), counted(flat), entries, storing)
+
+
+def _shares_memory(a: Any, b: Any) -> bool:
+    a, b = (getattr(x, "data", None) if sparse.issparse(x) else x for x in (a, b))
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
+
+
+def _storing(operand: Any, numbered: Any, result: Any) -> Storing:
+    if not is_sparse(operand) or operand.format in ("dia", "lil"):
+        return Storing.WITHOUT_ZEROS
+    own = Sparse.of(operand)
     # Compressing a matrix sums the entries at one place, as we have. Nothing else does.
-    is_whole = flat.format != "coo" and getattr(first, "format", None) == "coo"
-    is_exact = flat is result and all(
-        is_sparse(x) and Sparse.of(x)._is_exact and (is_whole or x.nnz == twin.nnz)
-        for x, twin in zip(operands, numbered, strict=True)
-    )
-    return Sparse(
-        type(result),
-        counted(flat),
-        entries if is_shared else taken(entries, positions),
-        is_exact=is_exact,
-    )
+    is_alike = own._layout.nnz == numbered.nnz or (operand.format == "coo" != result.format)
+    return own._storing if is_alike and operand.format in _FLAT else Storing.UNKNOWN
 
 
 def _numbered(operand: Any, parts: list[Value]) -> Any:
@@ -330,49 +402,3 @@ def _numbered(operand: Any, parts: list[Value]) -> Any:
     own = Sparse.of(operand)._canonical()
     parts.append(own._entries)
     return own._kind(own._holding(own._layout.data + start))
-
-
-class Matrix(Wrapper):
-    """The `np.matrix` that the older sparse classes give, which is good only for converting."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, array: Value) -> None:
-        self.A, self.shape = array, array.shape
-
-    def _arrays(self) -> list[Value]:
-        return [self.A]
-
-    def _plain_type(self) -> type:
-        return np.matrix
-
-    def _example(self) -> Any:
-        return np.array(peek(self.A)).view(np.matrix)
-
-    def _as_plain(self) -> Any:
-        return as_guarded(self.A).view(np.matrix)
-
-    @property
-    def A1(self) -> Value:
-        return self.A.reshape(-1)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.matrix, name):
-            raise AttributeError(name)
-        raise not_an_array()
-
-
-def not_an_array() -> MissingRuleError:
-    return not_covered("this uses an np.matrix that it gave; convert that by np.asarray() first")
-
-
-def _refuse(*_: Any) -> NoReturn:
-    raise not_an_array()
-
-
-for _name in (*ARITHMETIC, *(f"r{x}" for x in ARITHMETIC), *COMPARISONS, "neg", "getitem"):
-    setattr(Matrix, f"__{_name}__", _refuse)
-
-
-def as_dense(array: Value, is_matrix: bool) -> Any:
-    return Matrix(array) if is_matrix else array

@@ -9,7 +9,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from scipy.sparse import csc_array, linalg
 
-from reversediff.functions.wrappers.sparse.matrix import Sparse, is_sparse, moved, not_covered
+from reversediff.functions.wrappers.sparse.dense import not_covered
+from reversediff.functions.wrappers.sparse.matrix import Sparse, is_sparse, moved
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import FLOAT, Array, DType, Value
 from reversediff.primitives.elementwise import as_dtype
