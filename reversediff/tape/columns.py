@@ -157,6 +157,7 @@ class Tape:
         speculation: The region that is being recorded, if any. Its values are only examples.
         is_sample: Whether it records one of many calls of a solver's callback.
         mixed_types: The types of numbers that a region has merged with those of another type.
+        undecided: The references of numbers that are Python's or NumPy's as a `max` has gone.
     """
 
     def __init__(
@@ -174,6 +175,7 @@ class Tape:
         self.raising: Site | None = None
         self.speculation: Any = None
         self.mixed_types: frozenset[type] = frozenset()
+        self.undecided: set[int] = set()
         self.has_python_numbers = self.is_sample = False
         self.lists: WeakSet[Any] = WeakSet()
         self.kinds: list[Kind] = []

@@ -204,20 +204,28 @@ class TrackedReal(Recorded):
         tape, x = self.tape, self.primal
         if self._is_python:
             return python_result(-_counted(self), self)
-        if tape.writer != get_ident() or type(x) is not float64:
-            return Operand.__neg__(self)
+        if tape.writer != get_ident() or type(x) is not float64 or is_undecided(self):
+            return self._as_undecided(Operand.__neg__(self), operator.neg)
         tape.operands.append(self.reference)
         return _append(tape, _NEGATIVE, -x)
 
     def __pos__(self) -> Value:
-        return python_result(_counted(self), self) if self._is_python else Operand.__pos__(self)
+        if self._is_python:
+            return python_result(_counted(self), self)
+        return self._as_undecided(Operand.__pos__(self), operator.pos)
 
     def __abs__(self) -> Value:
-        return (
-            python_result(abs(_counted(self)), self) if self._is_python else Operand.__abs__(self)
-        )
+        if self._is_python:
+            return python_result(abs(_counted(self)), self)
+        return self._as_undecided(Operand.__abs__(self), abs)
+
+    def _as_undecided(self, result: Value, compute: Callable[[Any], Value]) -> Value:
+        is_open = is_undecided(self) and result is not self
+        return undecided(result, lambda: compute(chosen(self))) if is_open else result
 
     def __invert__(self) -> Value:
+        if is_undecided(self):
+            return ~chosen(self)
         return as_python_number(~_counted(self)) if self._is_python else Operand.__invert__(self)
 
     def __pow__(self, exponent: Any) -> Value:
@@ -373,6 +381,19 @@ def chosen(x: Value) -> Value:
     """The very object that `x` stands for. If it is one of several, guards hold replays to it."""
     while type(x) is TrackedReal and (choose := getattr(x, "_choose", None)) is not None:
         x = choose()
+    return x
+
+
+def is_undecided(x: Any) -> bool:
+    """Whether `x` acts as NumPy's number, where the plain function may hold one of Python's."""
+    return type(x) is TrackedReal and x.reference in x.tape.undecided and hasattr(x, "_choose")
+
+
+def undecided(x: Value, choose: Callable[[], Value]) -> Value:
+    """`x`, as a number whose type only `choose` can tell."""
+    if type(x) is TrackedReal and not x._is_python:
+        x._choose = choose
+        x.tape.undecided.add(x.reference)
     return x
 
 

@@ -94,6 +94,40 @@ def test_builtins_give_python_floats_for_python_floats(combine):
     close(rd.gradient(f, arr([2, 3])), [2, 0])
 
 
+def reciprocal_or_seven(k):
+    try:
+        return 1 / (k - 0.5)
+    except ZeroDivisionError:
+        return 7.0
+
+
+def carried_through_a_loop(k):
+    for _ in range(200):
+        k = k * 1.0
+    return ~(k > 5)
+
+
+USES_OF_A_TYPE = {
+    "inverted": lambda k: ~(k > 5),
+    "counted": lambda k: (k > 0) + (k < 9),
+    "after arithmetic": lambda k: ~(abs(-k) * 2 + 1 > 50) + (min(k, 4.0) ** 1 > 0),
+    "with NumPy's": lambda k: ~(k > np.float64(5)),
+    "divided by": reciprocal_or_seven,
+    "in a loop": carried_through_a_loop,
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_A_TYPE.values(), ids=list(USES_OF_A_TYPE))
+def test_max_of_both_kinds_of_float_has_the_type_of_the_winner(record, use):
+    def f(x):
+        return x[1] * use(max(x[0], 0.5))
+
+    tape = record(f, arr([2, 1]))
+    for point in arr([3, 2]), arr([0.2, 2]), arr([2, 3]):
+        close(tape.value(point), f(point))
+        close(rd.gradient(f, point)[1], f(point) / point[1])
+
+
 def stored(v):
     y = np.zeros(1)
     y[0] = v

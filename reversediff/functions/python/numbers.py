@@ -24,7 +24,9 @@ from reversediff.tracked.real import (
     as_python_number,
     doubted,
     is_python,
+    is_undecided,
     may_be_int,
+    undecided,
 )
 
 load_after("statistics", "reversediff.functions.python.statistics")
@@ -236,6 +238,8 @@ def _one_of(items: Any, result: Value, choose: Callable[[], Value]) -> Value:
         return result
     if all(map(is_python, items)):
         result = as_python_number(result)
+    elif any(is_python(x) or is_undecided(x) for x in items):
+        result = undecided(result, choose)
     result._choose = choose
     return doubted(result) if any(map(may_be_int, items)) else result
 

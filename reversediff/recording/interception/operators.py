@@ -22,6 +22,8 @@ from reversediff.recording.interception.integers import is_integral
 from reversediff.recording.interception.introspection import plain_type
 from reversediff.recording.interception.python_numbers import (
     PythonOperand,
+    either_way,
+    is_either_way,
     is_narrow,
     with_other_dtype,
 )
@@ -94,9 +96,12 @@ def is_users(function: Any) -> bool:
 
 def operand(a: Any, b: Any, follow: Follow) -> Any:
     left, right = type(a), type(b)
+    number = a if left is TrackedReal else b
+    if type(number) is TrackedReal and number.tape.undecided and is_either_way(a, b):
+        return Detour(partial(either_way, partial(_operated, follow), a))
     if (left is TrackedReal and a._is_python) or (right is TrackedReal and b._is_python):
         if is_python(a) and is_python(b):
-            (a if left is TrackedReal else b).tape.note_python_number()
+            number.tape.note_python_number()
             return PythonOperand(a)
         if is_narrow(numpy := b if is_python(a) else a) or is_integral(numpy):
             return Detour(partial(with_other_dtype, a))
@@ -118,6 +123,10 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
     if Home.USER in (home_of(left.__module__), home_of(right.__module__)):
         return Detour(partial(_dispatch, follow, a))
     return a
+
+
+def _operated(follow: Follow, a: Any, name: str, b: Any) -> Any:
+    return getattr(operator, f"__{name}__")(operand(a, b, follow), b)
 
 
 def _is_integer(value: Any) -> bool:

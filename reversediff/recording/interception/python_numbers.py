@@ -21,15 +21,19 @@ from reversediff.tracked.real import (
     as_python_number,
     chosen,
     is_python,
+    is_undecided,
     may_be_int,
     python_result,
     refuse_if_mixed,
+    undecided,
 )
 
 Binary = Callable[[Any, Any], Value]
 
 # Below this, an integer is the same as a float, an int64 and a Python int.
 EXACT_INTEGERS = 2**53
+
+_COUNTING, _DIVIDING = ("add", "sub", "mul"), ("truediv", "floordiv", "mod")
 
 _NARROW = (np.dtype(np.float32), np.dtype(np.float16))
 
@@ -59,6 +63,26 @@ def with_other_dtype(a: Any, name: str, b: Any) -> Value:
     is_closed = name in CLOSED or name[1:] in CLOSED
     operands = among_integers((a, b)) if is_closed else (a, b)
     return getattr(operator, f"__{name}__")(*adapted(operands))
+
+
+def is_either_way(a: Any, b: Any) -> bool:
+    """Whether an operator is Python's or NumPy's as a `max` of the two kinds has gone."""
+    if is_undecided(a):
+        return is_undecided(b) or is_python(b)
+    return is_undecided(b) and is_python(a)
+
+
+def either_way(operate: Callable[[Any, str, Any], Value], a: Any, name: str, b: Any) -> Value:
+    """NumPy's operator serves where the two agree. Elsewhere, guards settle which it is."""
+
+    def exactly() -> Value:
+        return operate(chosen(a), name, chosen(b))
+
+    is_count = name.removeprefix("i") in _COUNTING and _is_truth(a) and _is_truth(b)
+    if is_count or (name.removeprefix("i") in _DIVIDING and not holds(b != 0)):
+        return exactly()
+    result = getattr(operator, f"__{name}__")(a, b)
+    return result if result is a or result is b else undecided(result, exactly)
 
 
 class PythonOperand:

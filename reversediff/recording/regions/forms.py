@@ -23,6 +23,7 @@ from reversediff.tracked.real import (
     as_python_number,
     doubted,
     is_python,
+    is_undecided,
     may_be_int,
 )
 
@@ -228,6 +229,7 @@ def _type_of(number: Any) -> type:
 
 def _number(values: Sequence[Any]) -> Number:
     types = frozenset([*map(_type_of, values), *(int for x in values if may_be_int(x))])
+    types |= {type(x.dtype.type(0).item()) for x in values if is_undecided(x)}
     dtypes = {np.dtype(kind) for kind in types}
     if any(type(x) is int and abs(x) >= EXACT_INTEGERS for x in values):
         raise Mismatch("holds a very large integer")
