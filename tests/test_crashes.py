@@ -103,9 +103,10 @@ def test_compiled_solvers_are_not_handed_a_derivative_inside_an_object():
         def by_object(p):
             return ode(lambda t, u: -u).set_integrator("lsoda").set_initial_value(p).integrate(1)[0]
 
-        for f in [by_function, by_object] * 4:
+        for _ in range(4):
+            assert np.allclose(rd.gradient(by_function, np.ones(1)), np.exp(-1), rtol=1e-4)
             with pytest.raises(rd.MissingRuleError, match="scipy.integrate"):
-                rd.gradient(f, np.ones(1))
+                rd.gradient(by_object, np.ones(1))
             gc.collect()
         print("alive")
     """

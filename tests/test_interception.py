@@ -241,7 +241,7 @@ def aliased_item(x):
 
 @refused
 def compiled_extension(x):
-    return scipy.optimize.brentq(lambda t: t - x[0], 0, 1)  # here
+    return scipy.optimize.nnls(np.eye(len(x)), x)[0]  # here
 
 
 @refused

@@ -66,7 +66,7 @@ def test_every_primitive_has_a_row(rng):
         graphs = path.graph, rd.derivatives.products.hvp(path.graph, 1)
         reached |= {node.primitive.name for graph in graphs for node, _ in all_nodes(graph)}
     # These have no derivative to compare, and have tests of their own.
-    without_rule = {"expect_error", "stop_gradient", "pick"}
+    without_rule = {"expect_error", "stop_gradient", "pick", "vouched"}
     assert set(PRIMITIVES) - reached - without_rule == set()
 
 

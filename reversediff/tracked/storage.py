@@ -324,8 +324,8 @@ class _Outdated(Storage):
             raise NoRegion("uses an array that may have been written to under another name")
         raise unsupported(
             "An array that may share its memory",
-            "another has been written to that may be a view of it, as a reshape or ravel of a "
-            "transposed result may, or the data of a sparse matrix; use flatten() or copy() first",
+            "whether it sees a write to another depends on their order in memory, or on how SciPy "
+            "stores a sparse matrix; use flatten() or copy() first",
         )
 
     element = look = read = gather = write_element = write = update = _refuse

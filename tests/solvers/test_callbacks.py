@@ -156,6 +156,28 @@ def test_state_is_refused(f):
         rd.gradient(f, POINT)
 
 
+def test_a_write_into_the_argument_is_refused():
+    def doubling(z, p):
+        z *= 2
+        return z - p
+
+    with names_this_line(rd.MissingRuleError, "changes the array"):
+        rd.gradient(lambda p: optimize.fsolve(doubling, np.ones(2), (p,))[0], POINT)
+
+
+def test_a_buffer_for_the_result_may_be_reused():
+    def f(p):
+        out = np.zeros(2)
+
+        def residuals(z):
+            out[0], out[1] = z[0] - p[0], z[1] ** 3 - z[0]
+            return out
+
+        return optimize.fsolve(residuals, [1.0, 1.0])[1]
+
+    assert_close(rd.gradient(f, POINT), [POINT[0] ** (-2 / 3) / 3, 0])
+
+
 def test_a_count_that_only_others_read_is_allowed():
     calls = [0]
 

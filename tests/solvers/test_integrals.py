@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 import reversediff as rd
 from tests.solvers.support import (
@@ -92,6 +92,57 @@ def test_replays(f, exact):
 @each(CASES)
 def test_both_modes_and_second_order(f, exact):
     check_one_call(f, exact)
+
+
+HIDDEN_EDGES = {
+    "a steep sigmoid": (lambda t, edge: special.expit((edge - t) / 1e-4), 1),
+    "a ratio": (lambda t, edge: abs(t - edge) / (t - edge), -2),
+    "a truth value": (lambda t, edge: 1.0 if max(t - edge, 0) else 0.0, -1),
+    "an equality": (lambda t, edge: 1.0 * (np.maximum(t, edge) == t), -1),
+    "the nearest": (lambda t, edge: np.argmin(abs(t - np.array([0.1, edge]))) * 1.0, -0.5),
+    "an inner root": (lambda t, edge: optimize.brentq(lambda z: z - 1 - (t > edge), 0, 5), -1),
+}
+
+
+@pytest.mark.parametrize(("integrand", "slope"), HIDDEN_EDGES.values(), ids=list(HIDDEN_EDGES))
+def test_an_edge_that_no_comparison_shows(integrand, slope, executor):
+    tape = executor(rd.GradientTape(lambda p: quad(integrand, 0, 1, args=p[1]), RECORDED))
+    assert_close(tape.gradient(POINT), [0, slope], 1e-6)
+
+
+def test_a_jump_that_cannot_be_followed_is_an_error(executor):
+    def by_a_bound(t, edge):
+        return optimize.minimize_scalar(
+            lambda z: z * (t - edge), bounds=(0, 1), options={"xatol": 1e-12}
+        ).x
+
+    def f(p):
+        return integrate.quad(by_a_bound, 0, 1, args=p[1])[0]
+
+    tape = executor(rd.GradientTape(f, RECORDED))
+    assert_close(tape.value(POINT), POINT[1], 1e-6)
+    with names_this_line(rd.ConvergenceError, "0.66"):
+        tape.gradient(POINT)
+
+
+def test_a_kink_that_cannot_be_followed_has_no_second_derivative():
+    def f(p):
+        return quad(lambda t: np.linalg.norm(np.array([t - p[1], 0])), 0, 1)
+
+    assert_close(rd.gradient(f, POINT), [0, 2 * POINT[1] - 1])
+    with names_this_line(rd.ConvergenceError, "Split"):
+        rd.hessian(f, POINT)
+
+
+def test_an_edge_in_an_infinite_range(executor):
+    """The number of electrons in a cold metal, by their chemical potential."""
+
+    def f(p):
+        return integrate.quad(lambda e: np.sqrt(e) * special.expit((p - e) / 0.025), 0, np.inf)[0]
+
+    tape = executor(rd.GradientTape(f, np.float64(1)))
+    for potential in np.arange(3.0, 12, 2):
+        assert_close(tape.gradient(potential), np.sqrt(potential), 1e-3)
 
 
 def test_tplquad_takes_its_variables_in_scipys_order():

@@ -188,6 +188,36 @@ def test_a_state_at_rest_has_its_sensitivities_under_control(size, executor):
     assert_close(gradient * np.exp(5), np.ones(size), 1e-3)
 
 
+@pytest.mark.parametrize("by_odeint", [False, True])
+def test_an_adjoint_steps_over_no_window_of_time(by_odeint, executor):
+    """The controls are zero, so the solution itself shows nothing of where each one acts."""
+    count, rate = 50, 0.04
+
+    def f(controls):
+        def rates(t, y):
+            return controls[min(int(t), count - 1)] - rate * y
+
+        if by_odeint:
+            return integrate.odeint(rates, np.ones(20), [0, count], tfirst=True)[-1, 0]
+        return integrate.solve_ivp(rates, (0, count), np.ones(20)).y[0, -1]
+
+    tape = executor(rd.GradientTape(f, np.ones(count)))
+    exact = np.diff(np.exp(rate * np.arange(-count, 1))) / rate
+    assert_close(tape.gradient(np.zeros(count)), exact, 1e-6)
+
+
+def test_a_pulse_of_no_height_has_a_slope(executor):
+    def f(p):
+        def rates(t, y):
+            return p[1] * (15 < t < 17) - p[0] * y
+
+        return integrate.solve_ivp(rates, (0, 20), [1.0], **TIGHT).y[0, -1]
+
+    tape = executor(rd.GradientTape(f, np.array([0.2, 0.0])))
+    exact = [-20 * np.exp(-2), 10 * (np.exp(-0.3) - np.exp(-0.5))]
+    assert_close(tape.gradient(np.array([0.1, 0.0])), exact, 1e-6)
+
+
 def test_an_adjoints_memory_grows_more_slowly_than_its_steps():
     def peak(end):
         def f(k):

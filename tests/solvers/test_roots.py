@@ -168,6 +168,11 @@ def test_our_own_minimize_inside_a_function(method):
 NO_DERIVATIVE = {
     "a jump": lambda p: optimize.brentq(lambda z: z + (1 if z > p[0] else -2), 0, 5),
     "a kink": lambda p: optimize.minimize_scalar(lambda z: abs(z - p[0]) + 0.1 * z * z).x,
+    "a step": lambda p: optimize.brentq(lambda z: np.sign(z - p[0]), 0, 5),
+    "a plain kink": lambda p: optimize.minimize_scalar(lambda z: abs(z - p[0]), bounds=(0, 9)).fun,
+    "a small jump far out": lambda p: optimize.brentq(
+        lambda z: z - 1e6 - p[0] - 0.2 + (0.5 if z > 1e6 + p[0] else 0), 1e6, 2e6
+    ),
     "a valley": lambda p: optimize.minimize(lambda z: (z[0] + 0.3 * z[1] - p[0]) ** 2, [0, 0]).x[0],
     "stopped at once": lambda p: optimize.minimize(lambda z: 1e-9 * (z[0] - p[0]) ** 2, [0]).x[0],
     "out of iterations": lambda p: optimize.brentq(growth(p), 0, 5, maxiter=9, disp=False),

@@ -57,6 +57,27 @@ def sharing_its_entries(p):
     return built
 
 
+def written_under_its_transpose(p):
+    a = matrix(p, sparse.csr_matrix)
+    transposed = a.T
+    a[0, 0] = 9 * p[1]
+    return transposed
+
+
+def by_elements(p):
+    a = sparse.lil_matrix((N, N))
+    for k in range(N - 1):
+        a[np.ix_([k, k + 1], [k, k + 1])] += p[k % 2] * np.array([[1.0, -1], [-1, 1]])
+    return a
+
+
+def with_a_row_cleared(p):
+    a = matrix(p, sparse.csr_array)
+    a.data[a.indptr[0] : a.indptr[1]] = 0
+    a[0, 0] = 1
+    return a
+
+
 MATRICES = {
     "triplets with repeats": matrix,
     "converted and sliced": lambda p: matrix(p).tocsr()[1:4, ::2].T.tocsc(),
@@ -80,6 +101,10 @@ MATRICES = {
     "assembled": assembled,
     "scaled in place": scaled_in_place,
     "sharing its entries": sharing_its_entries,
+    "written under its transpose": written_under_its_transpose,
+    "by elements": by_elements,
+    "with a row cleared": with_a_row_cleared,
+    "a product of diagonals": lambda p: sparse.diags(p[0] * LOAD) @ sparse.diags(p[1] + LOAD),
 }
 
 

@@ -29,7 +29,7 @@ from reversediff.solvers.kernels.calling import (
 _CONTEXT = np.dtype(
     CALLBACK
     + [(name, np.int64) for name in ("size", "limit", "is_derivative")]
-    + [(name, np.float64) for name in ("absolute", "relative")]
+    + [(name, np.float64) for name in ("absolute", "relative", "narrowest")]
 )
 
 
@@ -62,6 +62,9 @@ _INFINITE = _rule(
 # fmt: on
 
 _ROUNDING = 50 * np.finfo(float).eps
+
+# Panels close in to this share of the range only at its ends, or at a jump.
+_NARROWEST = 1e-5
 
 # What is kept of each panel, for each element.
 _SUM, _ERROR, _MAGNITUDE = range(3)
@@ -143,10 +146,12 @@ def _integrate(context: Any, table: Any, frame: Any, work: Any, spans: Any, pane
     outcome = _panel(frame, work, a, b, spans[0], panels[0])
     if outcome != DONE:
         return outcome
-    count = 1
+    count, first, last = 1, spans[0, 0], spans[0, 1]
     worst, error = _worst(context, panels[:1], value)
     while worst >= 0:
-        if count >= context.limit:
+        is_narrow = spans[worst, 1] - spans[worst, 0] < context.narrowest * (last - first)
+        is_inside = first < spans[worst, 0] and spans[worst, 1] < last
+        if count >= context.limit or (is_narrow and is_inside):
             return DECLINED
         middle = (spans[worst, 0] + spans[worst, 1]) / 2
         spans[count, 0], spans[count, 1], spans[worst, 1] = middle, spans[worst, 1], middle
@@ -171,9 +176,16 @@ def _routine(address: Any, operands: Any) -> Any:
 
 
 def routine_for(
-    callback: Native, absolute: float, relative: float, limit: int, *, is_derivative: bool
+    callback: Native,
+    absolute: float,
+    relative: float,
+    limit: int,
+    *,
+    is_derivative: bool,
+    declines_jumps: bool,
 ) -> tuple[int, Array] | None:
     """Its operands are the two limits as a vector, and then what the callback closes over."""
     fields = {"absolute": absolute, "relative": relative, "is_derivative": is_derivative}
     fields |= {"size": callback.specs[-1].size, "limit": max(min(limit, 400), 1)}
+    fields |= {"narrowest": _NARROWEST * declines_jumps}
     return None if _routine is None else (_routine, context_for(callback, 1, 1, _CONTEXT, **fields))

@@ -46,7 +46,7 @@ class Integral(Solver):
 
     It gives the integral and an estimate of its error. For the user's own, the tolerance is as in
     SciPy. For a derivative, whose scale is unknown, it is relative to the integral of each
-    element's magnitude.
+    element's magnitude, and it starts with the `undifferentiated` elements of the earlier one.
     """
 
     is_approximate = True
@@ -58,18 +58,18 @@ class Integral(Solver):
         edges: int,
         tolerance: Tolerance,
         as_written: AsWritten | None = None,
+        undifferentiated: int = 0,
     ) -> None:
         super().__init__(origin, [integrand.function.spec, _SCALAR], is_primal=bool(as_written))
         self._integrand, self._edges, self._tolerance = integrand, edges, tolerance
-        self._as_written = as_written
+        self._as_written, self._undifferentiated = as_written, undifferentiated
         self._gradients: dict[tuple[bool, ...], Integral] = {}
 
     def solve(self, operands: Values, natively: bool) -> Value:
         edges, *captured = operands
         if self._as_written is None:
-            relative = self._tolerance.relative
-            total = integrated_closely(self._integrand, captured, edges, relative, natively)
-            return total, FLOAT.type(0)
+            how = self._tolerance.relative, self._undifferentiated, natively
+            return integrated_closely(self._integrand, captured, edges, *how), FLOAT.type(0)
         value, error = self._as_written(self._integrand.function.bound(captured, natively), edges)
         return np.reshape(value, self._integrand.function.spec.shape)[()], FLOAT.type(error)
 
@@ -82,8 +82,14 @@ class Integral(Solver):
             self._integrand.function.native,
             *self._tolerance,
             is_derivative=self._as_written is None,
+            declines_jumps=self._as_written is None and self._may_hide_a_jump(),
         )
         return found
+
+    def _may_hide_a_jump(self) -> bool:
+        """Otherwise its own conditions account for any that is met."""
+        nodes = all_nodes(self._integrand.graph)
+        return not self._integrand.timetable or any(not x.primitive.is_builtin for x, _ in nodes)
 
     def push(self, tangents: Values, out: Value, operands: Values) -> Value:
         (of_edges, *given), terms = tangents, []
@@ -142,7 +148,7 @@ class Integral(Solver):
             found = compress(zip(pullback([seed]), inputs, strict=True), active)
             return joined([np.sum(value * seed), *(dense(g, spec_of(x)) for g, x in found)])
 
-        return self._derived(moving, [self._integrand.function.spec], derive)
+        return self._derived(moving, [self._integrand.function.spec], derive, 1)
 
     def _pulled(
         self, integral: "Integral", out: Value, operands: Values, moving: Flags, seed: Value
@@ -180,11 +186,15 @@ class Integral(Solver):
             return joined([value, dense(change, spec_of(value))])
 
         directions = list(compress(tangents, moving))
-        integral = self._derived(moving, list(map(spec_of, directions)), derive)
+        size = self._integrand.function.spec.size
+        integral = self._derived(moving, list(map(spec_of, directions)), derive, size)
         return integral(*operands, *directions)[0]
 
-    def _derived(self, moving: Flags, more: list[Spec], derive: Callable[..., Value]) -> "Integral":
+    def _derived(
+        self, moving: Flags, more: list[Spec], derive: Callable[..., Value], undifferentiated: int
+    ) -> "Integral":
         specs = self._integrand.graph.input_specs + more
         integrand = self._integrand.derived(moving, self.origin, specs, derive)
         relative = float(np.clip(self._tolerance.relative or 1e-10, 1e-12, _LOOSEST))
-        return Integral(self.origin, integrand, self._edges, Tolerance(0, relative, MOST_PANELS))
+        tolerance = Tolerance(0, relative, MOST_PANELS)
+        return Integral(self.origin, integrand, self._edges, tolerance, None, undifferentiated)

@@ -1,7 +1,7 @@
 """Integrating a derivative through SciPy, piece by piece between the jumps in it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import integrate
 
 from reversediff.primitives.core import Array
 from reversediff.solvers.core import Failure, Values
-from reversediff.solvers.jumps import Integrand, crossings
+from reversediff.solvers.jumps import Crossing, Integrand, crossings, narrowed
 
 MOST_PANELS = 400
 
@@ -21,6 +21,14 @@ _MOST_APART = 64
 
 # Beside the largest of the integrals, one this small may be nothing but rounding.
 _NOISE = 1e-13
+
+# Beside the largest value of an integrand, a change that may be a jump.
+_LEAST_JUMP = 1e-5
+
+_HIDDEN_JUMP = (
+    "Its integrand jumps, or has a kink, at about {:.6g}, and no condition in it says how that\n"
+    "place moves. Split the integral there, with that place as a limit."
+)
 
 
 class _Samples(dict[float, Array]):
@@ -37,11 +45,34 @@ class _Samples(dict[float, Array]):
         total: Array = np.diff(points) @ np.minimum(sizes[1:], sizes[:-1])
         return total
 
+    def jumps(self, count: int) -> Iterator[Crossing]:
+        """Wherever one of the first elements is seen to jump."""
+        points = np.array(sorted(self))
+        values = np.nan_to_num([self[x][:count] for x in points], posinf=0, neginf=0)
+        rises = abs(np.diff(values, axis=0))
+        slopes = rises / np.diff(points)[:, None]
+        is_steep = slopes[1:-1] > 4 * np.maximum(slopes[2:], slopes[:-2])
+        is_steep &= rises[1:-1] > _LEAST_JUMP * np.max(abs(values), axis=0)
+        for place, k in np.argwhere(is_steep):
+            first, second = values[place + 1 : place + 3, k]
+            before, after = narrowed(
+                lambda x: abs(self[x][k] - first) > abs(self[x][k] - second),  # noqa: B023
+                *points[place + 1 : place + 3],
+            )
+            # A steep slope would have shrunk by now, and a pole would have grown.
+            if 0.5 < abs((self[after][k] - self[before][k]) / (second - first)) < 2:
+                yield before, after
+
 
 def integrated_closely(
-    integrand: Integrand, captured: Values, edges: Array, relative: float, natively: bool
+    integrand: Integrand,
+    captured: Values,
+    edges: Array,
+    relative: float,
+    undifferentiated: int,
+    natively: bool,
 ) -> Array:
-    """The first element of the integrand is the value that it is a derivative of."""
+    """The integrand starts with the `undifferentiated` elements that it is a derivative of."""
     (lower, upper), size = sorted(edges[[0, -1]].tolist()), integrand.function.spec.size
     if lower == upper:
         return np.zeros(size)
@@ -68,6 +99,10 @@ def integrated_closely(
         stops = {start, end, *inner[: math.isinf(start)], *inner[::-1][: math.isinf(end)]}
         for a, b in pairwise(sorted(stops) if start < end else ()):
             total += _piece(samples, a, b, [x for x in inner if a < x < b], relative, magnitudes)
+    for pair in samples.jumps(undifferentiated):
+        known = filter(None, (integrand.pattern, integrand.timetable))
+        if all(len(set(map(x.bound(captured, natively), pair))) == 1 for x in known):
+            raise Failure(_HIDDEN_JUMP.format(pair[0]))
     return total if edges[0] < edges[-1] else -total
 
 
