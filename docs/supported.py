@@ -13,6 +13,7 @@ MODULES = (
     *("numpy.polynomial.polynomial", "numpy.polynomial.chebyshev", "numpy.polynomial.legendre"),
     *("numpy.polynomial.hermite", "numpy.polynomial.hermite_e", "numpy.polynomial.laguerre"),
     *("scipy.special", "scipy.linalg", "scipy.integrate", "scipy.spatial.distance", "scipy.stats"),
+    *("scipy.sparse", "scipy.sparse.linalg"),
 )
 
 
