@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum, IntEnum, auto
 from keyword import iskeyword
+from types import CellType, FunctionType
 from typing import Any
 
 from reversediff.operands.wrappers import adapter_of
@@ -26,6 +27,8 @@ from reversediff.recording.assumptions.sorts import (
     SPECIAL_METHODS,
     Sort,
     is_editable,
+    is_known_by_parts,
+    is_of_a_module,
     sort_of,
 )
 from reversediff.recording.structures.atoms import atom_key
@@ -39,6 +42,14 @@ _MOST_STEPS = 200_000
 
 # The key of a slot that stands for any item of a list that is counted from its end.
 FROM_THE_END = object()
+
+PINNED = "{0} is {1}()"
+
+# Code that was unpickled is equal to what it was, and equality leaves out the file.
+_SAME_CODE = (
+    "type({0}) is {1} and ({0}.__code__ is {2} or "
+    "{0}.__code__ == {2} and {0}.__code__.co_filename == {2}.co_filename)"
+)
 
 _KEPT_APART = IDENTIFIED | {Sort.INSTANCE}
 _OF_DECIMALS = frozenset(map(id, (decimal, decimal.Decimal, decimal.getcontext)))
@@ -141,7 +152,11 @@ class Reads:
             self.test(place, "{0} is {1} or same_atom({0}, {1})", value)
         elif (known := self.known.get(id(value))) is not None:
             self.test(place, "{0} is {1}", known.place)
-        elif (sort := sort_of(value)) in IDENTIFIED:
+        elif (sort := sort_of(value)) is Sort.FUNCTION and self._goes_by_parts(value):
+            self.known[id(value)] = Known(place, sort, lambda: value)
+            self.slots[id(value), "__code__"] = State.READ
+            self.test(place, _SAME_CODE, FunctionType, value.__code__)
+        elif sort in IDENTIFIED:
             self.test(place, "{0} is {1}", value)
             self.root(value)
         else:
@@ -151,10 +166,33 @@ class Reads:
             elif sort is not Sort.ARRAY:  # Every test of an array includes this one.
                 self.test(place, "type({0}) is {1}", type(value))
 
+    def _goes_by_parts(self, function: FunctionType) -> bool:
+        return not self.pins and id(function) not in self.fresh and is_known_by_parts(function)
+
+    def variables_of(self, known: Known) -> None:
+        """Give places to the globals and the cells of a function that is about to run."""
+        function = known.get()
+        if known.place.is_root:
+            self.root(function.__globals__)
+        elif (slot := (id(function), "__globals__")) not in self.slots:
+            self.slots[slot] = State.READ
+            if is_of_a_module(function.__globals__):
+                self.root(function.__globals__)
+            self._part(known, function.__globals__, "{0}.__globals__")
+            for index, cell in enumerate(function.__closure__ or ()):
+                self._part(known, cell, "{0}.__closure__[{1}]", index)
+
+    def _part(self, function: Known, value: Any, *step: Any) -> None:
+        place = self.place(function, *step)
+        if (known := self.known.get(id(value))) is not None:
+            self.test(place, "{0} is {1}", known.place)
+        else:
+            self.known[id(value)] = Known(place, sort_of(value), lambda: value)
+
     def pin(self, known: Known) -> None:
-        if not known.is_pinned:
+        if not known.is_pinned and not known.place.is_root:
             known.is_pinned = True
-            self.test(known.place, "{0} is {1}()", known.get)
+            self.test(known.place, PINNED, known.get)
 
     def pin_all(self, values: Iterable[Any]) -> set[int]:
         """For objects that replays will use as they are. This gives the ids of the new ones."""
@@ -164,7 +202,9 @@ class Reads:
                 continue
             if (sort := sort_of(value)) is Sort.METHOD:
                 pending += held_by(value) or [value.__self__]
-            elif sort not in IDENTIFIED and (known := self.known.get(id(value))):
+            elif (known := self.known.get(id(value))) and (
+                sort not in IDENTIFIED or not known.place.is_root
+            ):
                 self.pin(known)
             elif sort not in IDENTIFIED or id(value) in self.fresh:
                 made.add(id(value))
@@ -238,7 +278,7 @@ class Reads:
         steps = ["{0}" + path.replace("{", "{{").replace("}", "}}") for path in paths]
         if not all(_leads_to(step, value, x.value) for step, x in zip(steps, objects, strict=True)):
             return None
-        self.assumptions.inputs.append(Input(place, found[1]))
+        self.assumptions.inputs.append(Input(place, found[1].emptied()))
         holder = Known(place, sort_of(value), lambda: None)
         for step, setting in zip(steps, objects, strict=True):
             self.meet(self.place(holder, step), setting.value)
@@ -253,15 +293,21 @@ class Reads:
 
     def finish(self) -> Assumptions:
         """Add that objects which were distinct still are, since `is` may have told them apart."""
-        groups: dict[type, list[Place]] = {}
+        groups: dict[Any, list[Place]] = {}
         objects = [(known, type(known.get())) for known in list(self.known.values())]
         # A write into one container must not have become a write into another.
         written = {kind for known, kind in objects if known.is_changed or known.is_grown}
         for known, kind in objects:
             is_container = known.sort in (Sort.DICT, Sort.SEQUENCE) and not known.place.is_root
-            if known.sort is Sort.INSTANCE or (is_container and kind in written):
+            if kind is FunctionType:
+                groups.setdefault(known.get().__code__, []).append(known.place)
+            elif known.sort is Sort.INSTANCE or (
+                (is_container or kind is CellType) and kind in written
+            ):
                 groups.setdefault(kind, []).append(known.place)
         for first, *others in groups.values():
+            if first.is_root and all(place.is_root for place in others):
+                continue
             if len(others) == 1:
                 self.test(first, "{0} is not {1}", *others)
             elif others:

@@ -5,7 +5,6 @@ import io
 import logging
 import operator
 import sys
-import sysconfig
 import threading
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -28,8 +27,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from reversediff.operands.wrappers import OPERATORS, Wrapper
+from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.operators import class_attribute, is_users
+from reversediff.sites import is_installed
 from reversediff.tracked.base import Tracked
 from reversediff.tracked.param import Param
 
@@ -49,7 +50,8 @@ class Sort(Enum):
     OPAQUE = auto()  # Any other object. Code without hooks reads it, so all of it counts.
 
 
-# These are known by their identity, and the others by their type and contents.
+# These are known by their identity, and the others by their type and contents. So is a function
+# that `is_known_by_parts`.
 IDENTIFIED = frozenset({Sort.FUNCTION, Sort.NAMESPACE, Sort.TRACKED, Sort.OURS, Sort.FIXED})
 CONTAINERS = frozenset({Sort.SEQUENCE, Sort.DICT, Sort.OPAQUE})
 
@@ -95,7 +97,6 @@ CONSTRUCTORS = "__new__", "__init__"
 SPECIAL_METHODS = IMPLICIT_METHODS.union(UNNAMED_METHODS, CONSTRUCTORS)
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 _sorts: "WeakKeyDictionary[type, Sort]" = WeakKeyDictionary()
 
@@ -163,15 +164,22 @@ def is_only_attributes(kind: type) -> bool:
 def is_editable(definition: Any) -> bool:
     """Whether a function, class or module is the user's own, and not of an installed package."""
     if type(definition) is FunctionType:
-        return is_users(definition) and not _is_installed(definition.__code__.co_filename)
+        return is_users(definition) and not is_installed(definition.__code__.co_filename)
     name = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__
     source = getattr(sys.modules.get(name), "__file__", None)
     # `python -m` runs an installed file as __main__, in which a notebook then defines things.
-    return name == "__main__" or (home_of(name) is Home.USER and not _is_installed(source or ""))
+    return name == "__main__" or (home_of(name) is Home.USER and not is_installed(source or ""))
 
 
-def _is_installed(path: str) -> bool:
-    return path.startswith(_INSTALLED) or "site-packages" in path
+def is_known_by_parts(function: FunctionType) -> bool:
+    """Whether another with the same code may stand for it, if all that it reads is the same."""
+    is_made_anew = is_editable(function) or (is_users(function) and bool(function.__closure__))
+    return is_made_anew and function not in IMPLEMENTATIONS
+
+
+def is_of_a_module(variables: dict[str, Any]) -> bool:
+    """A function that was pickled by value has globals of its own."""
+    return getattr(sys.modules.get(variables.get("__name__", "")), "__dict__", None) is variables
 
 
 def has_implicit_methods(kind: type) -> bool:

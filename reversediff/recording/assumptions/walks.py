@@ -393,6 +393,7 @@ class Walks:
                     reads.root(contents)
                     self._later([contents], known.depth)
         elif known.depth > Depth.DATA:
+            reads.pin(known)  # Code with no hooks may tell it from another of the same code.
             self.enter(function)
             self._later((function.__defaults__, function.__kwdefaults__), Depth.NAMED)
             self._read_by(function)
@@ -407,7 +408,7 @@ class Walks:
     def enter(self, function: FunctionType) -> None:
         """Assume the parts of a function that are read with no instruction to hook."""
         known = self._reads.root(function)
-        self._reads.root(function.__globals__)
+        self._reads.variables_of(known)
         self._reads.slot(known, "__code__", function.__code__, "{0}.__code__")
         for name in ("__defaults__", "__kwdefaults__"):
             if (defaults := getattr(function, name)) is not None:

@@ -108,23 +108,43 @@ def _as_dataclass(kind: type, backwards: tuple[str, ...], items: list[Any]) -> A
     return result
 
 
-def spell_opening(text: FunctionText, name: str, example: Any, parts: Opened) -> list[str]:
-    """Write out `opened` for containers like `example`, and give the names of their items."""
-    kind, count = type(example), len(parts.items)
-    text.require(f"type({name}) is {text.constant(kind)}")
-    if kinds := kinds_of_keys(example):
-        text.require(f"(*map(type, {name}),) == {text.constant(kinds)}")
-    if issubclass(kind, list | tuple):
-        return text.unpack(name, count)
-    if kind is dict:
-        text.require(f"(*{name},) == {text.constant(parts.names)}")
-        return text.unpack(f"{name}.values()", count)
-    if is_dataclass_instance(example) and not issubclass(kind, dict):
-        fields = (*parts.names, *parts.extras)
-        if all(field.isidentifier() and not iskeyword(field) for field in fields):
-            if kind.__dictoffset__:
-                text.require(f"len({name}.__dict__) == {len(vars(example))}")
-            return [text.let(f"{name}.{field}") for field in fields]
-    found = text.let(f"{text.constant(opened)}({name})")
-    text.require(f"{found}.key == {text.constant(parts.key)}")
-    return text.unpack(f"{found}.items", count)
+class Opening(NamedTuple):
+    """How to open containers like one that was seen. It holds none of that one's items.
+
+    Attributes:
+        attributes: How many were in the `__dict__` of a dataclass.
+    """
+
+    kind: type
+    kinds_of_keys: tuple[type, ...]
+    names: Any
+    extras: tuple[str, ...]
+    length: int
+    attributes: int
+
+    @classmethod
+    def of(cls, example: Any, parts: Opened) -> "Opening":
+        attributes = len(getattr(example, "__dict__", ()))
+        layout = parts.names, parts.extras, len(parts.items), attributes
+        return cls(type(example), kinds_of_keys(example), *layout)
+
+    def spell(self, text: FunctionText, name: str) -> list[str]:
+        """Write out `opened`, and give the names of the items."""
+        kind, kinds, names, extras, length, attributes = self
+        text.require(f"type({name}) is {text.constant(kind)}")
+        if kinds:
+            text.require(f"(*map(type, {name}),) == {text.constant(kinds)}")
+        if issubclass(kind, list | tuple):
+            return text.unpack(name, length)
+        if kind is dict:
+            text.require(f"(*{name},) == {text.constant(names)}")
+            return text.unpack(f"{name}.values()", length)
+        if hasattr(kind, "__dataclass_fields__") and not issubclass(kind, dict):
+            fields = (*names, *extras)
+            if all(field.isidentifier() and not iskeyword(field) for field in fields):
+                if kind.__dictoffset__:
+                    text.require(f"len({name}.__dict__) == {attributes}")
+                return [text.let(f"{name}.{field}") for field in fields]
+        found = text.let(f"{text.constant(opened)}({name})")
+        text.require(f"{found}.key == {text.constant((names, extras, length))}")
+        return text.unpack(f"{found}.items", length)

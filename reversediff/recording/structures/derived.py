@@ -47,7 +47,7 @@ class Withheld:
         raise LostDerivativeError(
             at_user_line(
                 f"This uses {self._name}, which was computed from the fields when the object was",
-                "made, so its derivative is gone. Make it a property or a cached_property.",
+                "made, so it does not follow them. Make it a property or a cached_property.",
             )
         )
 
@@ -61,19 +61,24 @@ for _name in (
     setattr(Withheld, f"__{_name}__", Withheld._refuse)
 
 
-def withhold_derived(value: Any) -> None:
-    """Withhold such attributes throughout a nested input, which must be a copy of the user's."""
+def withhold_derived(value: Any, *, every_float_moves: bool = False) -> None:
+    """Withhold such attributes throughout a nested input, which must be a copy of the user's.
+
+    Args:
+        every_float_moves: Whether plain fields too may have changed since the object was made.
+    """
+    is_moving = _holds_floats if every_float_moves else _is_moving
     kind: Any = type(value)
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
     if kind in (list, tuple) or issubclass(kind, dict) or is_named_tuple:
         for item in value.values() if issubclass(kind, dict) else value:
-            withhold_derived(item)
+            withhold_derived(item, every_float_moves=every_float_moves)
     elif hasattr(kind, "__dataclass_fields__"):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        withhold_derived(fields)
+        withhold_derived(fields, every_float_moves=every_float_moves)
         attributes = getattr(value, "__dict__", {})
         if others := attributes.keys() - fields.keys():
-            tracked = frozenset(name for name, field in fields.items() if _is_moving(field))
+            tracked = frozenset(name for name, field in fields.items() if is_moving(field))
             derived = _computed_from(tracked, kind) if tracked else ()
             for name in others:
                 if (derived is None or name in derived) and _holds_floats(attributes[name]):

@@ -1,5 +1,6 @@
 """Taking nested values apart into arrays, and putting results together in the same form."""
 
+import copy
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from reversediff.errors import TapeLimitError, at_user_line
 from reversediff.operands.wrappers import adapter_of
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.recording.structures.atoms import atom_key, same_atom
-from reversediff.recording.structures.containers import Opened, kinds_of_keys, opened, spell_opening
+from reversediff.recording.structures.containers import Opened, Opening, kinds_of_keys, opened
 from reversediff.recording.structures.generated import FunctionText, as_tuple
 from reversediff.recording.structures.leaves import LeafRule, input_leaf, no_leaf
 from reversediff.tracked.array import TrackedArray
@@ -47,6 +48,10 @@ class Structure:
 
     def fill(self, supply: Iterator[Value]) -> Any:
         raise NotImplementedError
+
+    def emptied(self) -> "Structure":
+        """One that matches the same values and keeps no part of this one alive. It cannot fill."""
+        return self
 
     def walk(self, path: str = "") -> Iterator[tuple[str, "Structure"]]:
         """This and everything in it, each with the subscripts and attributes that reach it."""
@@ -145,6 +150,13 @@ class Setting(Structure):
     def fill(self, supply: Iterator[Value]) -> Any:
         return self.value
 
+    def emptied(self) -> Structure:
+        if self.is_atom:
+            return self
+        twin = copy.copy(self)
+        twin.value = None
+        return twin
+
     def settings(self) -> list["Setting"]:
         return [self]
 
@@ -158,6 +170,20 @@ class Setting(Structure):
 
     def spell_fill(self, text: FunctionText, supply: Iterator[str], matched: Matched) -> str:
         return matched.settings.get(self) or text.constant(self.value)
+
+
+class _Emptied(Structure):
+    __slots__ = ("_children", "_opening")
+
+    def __init__(self, key: Hashable, opening: Opening, children: list[Structure]) -> None:
+        self.key, self._opening, self._children = key, opening, children
+
+    def floats(self) -> list[bool]:
+        return [flag for child in self._children for flag in child.floats()]
+
+    def spell_match(self, text: FunctionText, name: str, matched: Matched) -> None:
+        for child, item in zip(self._children, self._opening.spell(text, name), strict=True):
+            child.spell_match(text, item, matched)
 
 
 class Container(Structure):
@@ -194,9 +220,14 @@ class Container(Structure):
         return tuple([child.spelling for child in self.children])
 
     def spell_match(self, text: FunctionText, name: str, matched: Matched) -> None:
-        names = spell_opening(text, name, self.value, self.parts)
-        for child, item in zip(self.children, names, strict=True):
-            child.spell_match(text, item, matched)
+        _Emptied(self.key, self._opening, self.children).spell_match(text, name, matched)
+
+    def emptied(self) -> Structure:
+        return _Emptied(self.key, self._opening, [child.emptied() for child in self.children])
+
+    @property
+    def _opening(self) -> Opening:
+        return Opening.of(self.value, self.parts)
 
     def spell_fill(self, text: FunctionText, supply: Iterator[str], matched: Matched) -> str:
         items = [child.spell_fill(text, supply, matched) for child in self.children]
