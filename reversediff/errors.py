@@ -7,7 +7,20 @@ import traceback
 import warnings
 from types import FrameType
 
-from reversediff.sites import Site, user_frame, user_site
+from reversediff.sites import Site, library_call, own_frame, user_frame, user_site
+
+HOW_TO_GIVE_A_RULE = """\
+Move this step into a function from arrays to arrays, and give that a rule:
+
+    @reversediff.primitive
+    def step(x):  # Each tracked value that it uses must be an argument.
+        ...
+
+    @step.vjp
+    def step_vjp(adjoint, out, x):
+        return (...,)  # The adjoint times the derivative, for each argument.
+
+If no derivative should pass through it, @reversediff.skip is enough."""
 
 
 class ReverseDiffError(Exception):
@@ -57,8 +70,18 @@ class NoRegion(BaseException):
 
 
 def at_user_line(*lines: str) -> str:
-    """A message that opens with the user's running line."""
-    return "\n".join((repr(user_site()), *lines))
+    """A message that opens with the user's own line, and any library's call that it is inside."""
+    frame = sys._getframe(1)
+    own, inner, opening = own_frame(frame), user_frame(frame), []
+    if (call := library_call(frame)) is not None:
+        place = "" if inner is own else f" at\n{Site.of(inner)!r}"
+        opening.append(f"That line calls {call}, which stopped{place or '.'}")
+    return "\n".join((repr(Site.of(own)), *opening, *lines))
+
+
+def own_advice(*lines: str) -> str:
+    """How to rewrite the line that failed, unless it is a library's, which users cannot edit."""
+    return "\n".join(lines) if library_call(sys._getframe(1)) is None else HOW_TO_GIVE_A_RULE
 
 
 def raise_if_from_signal(error: BaseException) -> None:
@@ -78,8 +101,12 @@ def raise_if_from_signal(error: BaseException) -> None:
 
 def warn_user(*lines: str) -> None:
     """Give a ReverseDiffWarning that points at the user's call."""
+    warn_at_user_line(ReverseDiffWarning("\n".join(lines)))
+
+
+def warn_at_user_line(warning: Warning) -> None:
     frame: FrameType | None = sys._getframe()
     target, level = user_frame(sys._getframe()), 1
     while frame is not None and frame is not target:
         frame, level = frame.f_back, level + 1
-    warnings.warn("\n".join(lines), ReverseDiffWarning, stacklevel=level)
+    warnings.warn(warning, stacklevel=level)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.errors import LostDerivativeError, at_user_line
+from reversediff.errors import LostDerivativeError, at_user_line, own_advice
 from reversediff.operands.wrappers import first_adapter
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.registry import call_implementation
@@ -18,8 +18,11 @@ def lost_write() -> LostDerivativeError:
     return LostDerivativeError(
         at_user_line(
             "This writes tracked values into a plain array that other code can reach, which would",
-            "drop their derivative. Create that array inside the function, with np.zeros or",
-            ".copy(), or assign the result to a new name.",
+            "drop their derivative.",
+            own_advice(
+                "Create that array inside the function, with np.zeros or .copy(), or assign the",
+                "result to a new name.",
+            ),
         )
     )
 

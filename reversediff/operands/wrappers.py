@@ -119,8 +119,12 @@ class Adapter:
         return None
 
     def like(self, value: Any) -> tuple[Hashable, Callable[[Value], Any]]:
-        """For an input: a key to all but its numbers, and how to put that around traced ones."""
+        """For an input: a key to all but its numbers, and how to put that around other numbers."""
         return None, lambda array: array
+
+    def labels(self, value: Any) -> list[Hashable]:
+        """The names of the places along its last axis, if they have any."""
+        return []
 
     def bare(self, value: Any) -> Any:
         """Nested lists, tuples and dicts, with this library's objects as arrays."""

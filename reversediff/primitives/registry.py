@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-from reversediff.errors import MissingRuleError, at_user_line
+from reversediff.errors import HOW_TO_GIVE_A_RULE, MissingRuleError, at_user_line
 from reversediff.loading import load_whole
 from reversediff.primitives.core import R, Rule, Value
+from reversediff.sites import shortest_name
 
 IMPLEMENTATIONS: dict[Any, Rule] = {}
 
@@ -92,8 +93,11 @@ def call_implementation(
 def public_name(function: Any) -> str:
     """A function as the user would write it, such as `numpy.linalg.solve`."""
     module = getattr(function, "__module__", None) or ""
-    public = [part for part in module.split(".") if part[:1] not in ("", "_")]
-    return ".".join([*public, getattr(function, "__name__", repr(function))])
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    # SciPy's ufuncs do not know their module.
+    if getattr(sys.modules.get("scipy.special"), "__dict__", {}).get(name) is function:
+        module = "scipy.special"
+    return shortest_name(module, name)
 
 
 def unsupported(name: str, what: str) -> MissingRuleError:
@@ -107,16 +111,4 @@ def unsupported(name: str, what: str) -> MissingRuleError:
 
 
 def missing_rule(name: str) -> MissingRuleError:
-    return MissingRuleError(
-        at_user_line(
-            f"{name} has no derivative rule. Give it one, and call that in its place:",
-            "",
-            "    @reversediff.primitive",
-            "    def wrapped(x):",
-            f"        return {name}(x)",
-            "",
-            "    @wrapped.vjp",
-            "    def wrapped_vjp(adjoint, out, x):",
-            "        return (adjoint * ...,)  # one entry for each input",
-        )
-    )
+    return MissingRuleError(at_user_line(f"{name} has no derivative rule.", HOW_TO_GIVE_A_RULE))

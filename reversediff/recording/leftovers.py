@@ -100,11 +100,10 @@ def tidied(tape: Tape) -> Iterator[None]:
     try:
         yield
         texts.examine_loose()
-    except SystemError as error:
-        # Compiled code that carries on after a failed conversion buries our refusal under this.
-        if not isinstance(error.__cause__, ReverseDiffError):
+    except Exception as error:
+        if (buried := _refusal_under(error)) is None:
             raise
-        leftovers.refusal = error.__cause__
+        leftovers.refusal = buried
     finally:
         tape.close()
         current_leftovers.reset(token)
@@ -115,6 +114,17 @@ def tidied(tape: Tape) -> Iterator[None]:
     if refusal is not None:
         # Run plainly, the function would not have taken the path through its handler.
         raise refusal
+
+
+def _refusal_under(error: BaseException) -> ReverseDiffError | None:
+    """Compiled code that fails to convert a tracked value may raise its own error from ours."""
+    seen: set[int] = set()
+    while not isinstance(error, ReverseDiffError):
+        if error.__cause__ is None or id(error) in seen:
+            return None
+        seen.add(id(error))
+        error = error.__cause__
+    return error if seen else None
 
 
 class _Restorer:

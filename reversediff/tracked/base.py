@@ -11,7 +11,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from reversediff.errors import LostDerivativeError, NoRegion, ReverseDiffError, at_user_line
+from reversediff.errors import (
+    LostDerivativeError,
+    NoRegion,
+    ReverseDiffError,
+    at_user_line,
+    own_advice,
+)
 from reversediff.operands.operand import Operand
 from reversediff.primitives.core import Primitive, Rule, Traced, Value, is_float, pick, spec_of
 from reversediff.primitives.elementwise import stop_gradient
@@ -344,7 +350,9 @@ def refuse_conversion(what: str) -> NoReturn:
     raise LostDerivativeError(
         at_user_line(
             f"This turns a tracked value into a plain {what}, which would drop its derivative.",
-            "Create the array that receives it inside the function, or give that call a rule",
-            "with reversediff.primitive. To hold the value constant, write stop_gradient(x).",
+            own_advice(
+                "Create the array that receives it inside the function, or give that call a rule",
+                "with reversediff.primitive. To hold the value constant, write stop_gradient(x).",
+            ),
         )
     )

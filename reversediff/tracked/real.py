@@ -246,6 +246,9 @@ class TrackedReal(Recorded):
         # A cache keyed by this value would hand back results with no link to it.
         return hash(plain_value(self, "dictionary key").item())
 
+    def as_integer_ratio(self) -> tuple[int, int]:
+        return float(plain_value(self, "fraction")).as_integer_ratio()
+
     def __round__(self: Value, ndigits: int | None = None) -> Value:
         if ndigits is None:
             return int(np.rint(self))

@@ -53,6 +53,11 @@ _ALWAYS_NEW = frozenset(
     | {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
 )
 
+_FOR_WANT_OF_A_RULE = (
+    *(LostDerivativeError, MissingRuleError),
+    *(TypeError, AttributeError, NotImplementedError),
+)
+
 
 def call_ufunc(ufunc: Any, /, *args: Any, **kwargs: Any) -> Value:
     """NumPy's dispatch finds tracked operands by itself, unless they lie in lists."""
@@ -181,14 +186,19 @@ def _without_stand_in(
     if follow is not None and adapter is None:
         try:
             return follow(function)(*args, **kwargs)
-        except (LostDerivativeError, MissingRuleError, TypeError, AttributeError) as error:
+        except _FOR_WANT_OF_A_RULE as error:
             failure = error
-    # Run plainly, it would only meet the same refusal in compiled code, which may not survive it.
-    is_refused = isinstance(failure, LostDerivativeError | MissingRuleError)
-    if is_refused and has_derivative(list(reachable((args, kwargs), Recorded))):
-        raise missing_rule(public_name(function)) from failure
-    if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
-        raise missing_rule(public_name(function)) from failure
+    # Run plainly, it would only fail again in compiled code, which may not survive a refusal.
+    is_hopeless = failure and has_derivative(list(reachable((args, kwargs), Recorded)))
+    if is_hopeless or (result := call_on_guarded(function, args, kwargs)) is DECLINED:
+        raise missing_rule(_name_of(function, args)) from failure
     if leftovers is not None:
         leftovers.refusal = refusal or None
     return _allocated(function, result, args)
+
+
+def _name_of(function: Any, args: Any) -> str:
+    """A method goes by the class of its object, and not by the one that defines it."""
+    name = getattr(function, "__name__", "")
+    is_method = args and getattr(type(args[0]), name, None) is function
+    return f"{public_name(type(args[0]))}.{name}" if is_method else public_name(function)

@@ -19,7 +19,7 @@ _NAMES = frozenset(
 )
 
 
-def is_search(function: FunctionType) -> bool:
+def is_search(function: Function) -> bool:
     return function.__name__ in _NAMES and str(function.__module__).startswith("scipy.optimize")
 
 
