@@ -16,7 +16,8 @@ from reversediff.errors import TapeLimitError, at_user_line
 
 class Limits(NamedTuple):
     instructions: int = 10_000_000
-    paths: int = 16
+    paths: int = 16  # For data of one shape.
+    all_paths: int = 256
     dense_bytes: int = 2**30
 
 
@@ -73,7 +74,8 @@ def limits(
 
     Args:
         instructions: The longest recording. The default is 10 million.
-        paths: How many recordings a tape keeps. The default is 16.
+        paths: How many recordings a tape keeps. By default that is 16 for data of each shape, and
+            256 in all.
         dense_bytes: The largest dense Jacobian or Hessian. The default is 1 GiB. The arrays that
             one recording holds may take this much too, or 2 GiB if that is more. A loop that
             would store over half of this for its reverse sweep recomputes most of it instead.
@@ -86,6 +88,7 @@ def limits(
         if not value >= 1:
             raise ValueError(f"the limit on {name} must be at least 1, not {value!r}")
     whole = {name: int(min(value, sys.maxsize)) for name, value in changes.items()}
+    whole |= {"all_paths": whole["paths"]} if "paths" in whole else {}
     token = _current.set(_current.get()._replace(**whole))
     try:
         yield

@@ -15,7 +15,7 @@ from reversediff.engine.regions.policy import Habits
 from reversediff.engine.writes import Writes
 from reversediff.errors import ImpureFunctionError, NoRegion, TapeLimitError, raise_if_from_signal
 from reversediff.primitives.core import Value
-from reversediff.recording.assumptions import Assumptions, Footprint, NotACopy
+from reversediff.recording.assumptions import Assumptions, Footprint, NotACopy, Place
 from reversediff.recording.recorder import Recording, record_call
 from reversediff.recording.regions.walk import as_refusal
 from reversediff.sites import user_site
@@ -69,7 +69,10 @@ class Variables:
         failed, _ = path.assumptions.changes(call.objects)
         if keeps_indices:
             failed = [place for place in failed if place not in path.assumptions.indices]
-        self._changed |= {place.variable for place in failed if place.variable is not None}
+        self.expect(failed)
+
+    def expect(self, places: Collection[Place]) -> None:
+        self._changed |= {place.variable for place in places if place.variable is not None}
 
     def observe(self, f: Function, rule: ResultRule, call: Call, habits: Habits) -> Observation:
         return self._observe(f, rule, call, habits, self._changed - self._unfit)

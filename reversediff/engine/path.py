@@ -17,6 +17,7 @@ from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply, throughout
 from reversediff.primitives.core import Array, Value
 from reversediff.primitives.guards import GuardFailed, expect_error, guard
+from reversediff.progress import stage
 from reversediff.recording.assumptions import Assumptions, Footprint
 from reversediff.sites import Site
 from reversediff.tracked.base import peek
@@ -68,6 +69,11 @@ class Path:
         raised = {error for node, _ in all_nodes(self.graph) for error in node.primitive.raises}
         return GuardFailed, *raised
 
+    @property
+    def bytes(self) -> int:
+        """Its programs' working memory."""
+        return sum(program.bytes for program in list(self.programs.values()))
+
     def inputs(self, call: Call) -> list[Value] | None:
         """The graph's inputs for this call, or None if the path does not stand for it."""
         if self.key != call.key or not self._takes_floats(call.floats):
@@ -93,8 +99,9 @@ class Path:
 
     def program(self, product: Product) -> Program:
         if (program := self.programs.get(product)) is None:
-            graph = with_tie_guards(self.graph, self.count, order_of(product), self.allowance)
-            program = Program(product, graph, self.count, self.compile)
+            with stage("differentiating"):
+                graph = with_tie_guards(self.graph, self.count, order_of(product), self.allowance)
+                program = Program(product, graph, self.count, self.compile)
             program = self.programs.setdefault(product, program)
         return program
 

@@ -1,20 +1,19 @@
 """The recordings of one function, and the choice of how to serve each call of it."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from reversediff.bounds import current_limits
 from reversediff.derivatives import products
 from reversediff.engine.calls import Call, Function, ResultRule, as_graph
 from reversediff.engine.eager import Vectors, evaluate_once, product_of
 from reversediff.engine.entries import Entry, no_entries
 from reversediff.engine.observation import Observation, Variables
 from reversediff.engine.path import Path, Product, interpret
-from reversediff.engine.policy import Misses, outline_of
+from reversediff.engine.policy import Misses, outline_of, worth_keeping
 from reversediff.engine.programs import Policy, logger, optimise
 from reversediff.engine.regions.policy import Habits
 from reversediff.engine.ties.function import Subject
@@ -23,7 +22,8 @@ from reversediff.engine.ties.resolution import judge_ties
 from reversediff.engine.writes import Writes
 from reversediff.errors import ImpureFunctionError, at_user_line, warn_user
 from reversediff.primitives.core import Array, Spec, Value
-from reversediff.recording.assumptions import NotACopy
+from reversediff.progress import stage
+from reversediff.recording.assumptions import NotACopy, Place
 from reversediff.tape.numpy_state import raises_float_errors
 from reversediff.tracked.base import current_tape
 
@@ -106,6 +106,14 @@ class PathCache:
         twin._variables, twin._has_warned = copy.copy(self._variables), self._has_warned
         return twin
 
+    def start_afresh(self, dropped: Collection[Path], changing: Collection[Place]) -> None:
+        """For another job, with its other paths. The data at these places is likely to change."""
+        self.recordings, self.misses, self._has_warned = 0, Misses(), False
+        self._variables.expect(changing)
+        if dropped:
+            self.paths = tuple(path for path in self.paths if path not in dropped)
+            self.entries = no_entries()
+
     def evaluate(self, call: Call, request: Request) -> Outcome:
         if call.is_tracked or not self.is_replaying:
             return self._eagerly(call, request)
@@ -157,13 +165,15 @@ class PathCache:
         if (previous := self._latest_like(call)) is not None:
             self._variables.learn(previous, call, keeps_indices=keeps_indices)
         try:
-            seen = self._variables.observe(self.f, self.rule, call, self._habits)
+            with stage("recording"):
+                seen = self._variables.observe(self.f, self.rule, call, self._habits)
         except NotACopy as error:
             self._rule_out(str(error))
             return None, None
         self.recordings += 1
         recording, tape = seen.recording, seen.recording.tape
-        is_tied, allowance = judge_ties(Subject.of(call, self.f, self.rule), recording, order)
+        with stage("checking special cases"):
+            is_tied, allowance = judge_ties(Subject.of(call, self.f, self.rule), recording, order)
         if tape.raising is not None:
             self._rule_out(f"{tape.raising!r}\nHere NumPy is set to raise floating-point errors.")
         elif recording.captured:
@@ -177,10 +187,12 @@ class PathCache:
             return seen, None
         if seen.assumptions is None or (previous is not None and not is_fit):
             return seen, None
+        with stage("simplifying"):
+            graph = optimise(as_graph(recording)[0])
         path = Path(
             key=call.key,
             floats=call.floats,
-            graph=optimise(as_graph(recording)[0]),
+            graph=graph,
             count=call.count,
             instructions=len(tape),
             compile="auto" if self.compile is True and self.misses.is_on_trial else self.compile,
@@ -238,8 +250,9 @@ class PathCache:
     def _put_first(self, path: Path) -> None:
         paths = self.paths
         if not paths or paths[0] is not path:
-            others = [other for other in paths if other is not path]
-            self.paths, self.entries = (path, *others)[: current_limits().paths], no_entries()
+            ordered = (path, *[other for other in paths if other is not path])
+            self.paths = ordered if len(ordered) == len(paths) else worth_keeping(ordered)
+            self.entries = no_entries()
 
     def _rule_out(self, obstacle: str) -> None:
         self.obstacle, self.entries = obstacle, no_entries()

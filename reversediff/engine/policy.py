@@ -1,8 +1,10 @@
 """Noticing when a function changes path so often that keeping its paths does not pay."""
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Sequence
 
 from reversediff.bounds import current_limits
+from reversediff.engine.path import Path
 from reversediff.primitives.guards import guard
 from reversediff.tape.columns import Tape
 
@@ -14,6 +16,21 @@ _FIRST_WAIT = 3
 
 # A trial opens with this many misses, so that passing it takes a run of replays.
 _TRIAL_MISSES = 2
+
+# Past the limit on paths, those for other shapes of data may take this share of that on bytes.
+_SHARE_OF_BYTES = 0.25
+
+
+def worth_keeping(paths: Sequence[Path]) -> tuple[Path, ...]:
+    """Of these, the latest first."""
+    limits, kept, counts, size = current_limits(), list[Path](), Counter[Hashable](), 0
+    for path in paths[: limits.all_paths]:
+        counts[shapes := tuple(path.graph.input_specs)] += 1
+        size += path.bytes
+        has_room = len(kept) < limits.paths or size <= _SHARE_OF_BYTES * limits.dense_bytes
+        if has_room and counts[shapes] <= limits.paths:
+            kept.append(path)
+    return tuple(kept)
 
 
 class Misses:
@@ -57,7 +74,7 @@ class Misses:
             self._repeats, self._repeated = self._repeats + 1, {outline, *self._repeated}
         else:
             self._repeats, self._repeated = 0, set()
-        self._recent = [outline, *others][: current_limits().paths]
+        self._recent = [outline, *others][: current_limits().all_paths]
         if self._repeats >= self._wait:
             self.is_thrashing, self._wait = False, 4 * self._wait
             self.unpaid, self._trial_limit = _TRIAL_MISSES, _TRIAL_MISSES + len(self._repeated)

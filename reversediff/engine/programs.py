@@ -3,9 +3,10 @@
 import logging
 import math
 import os
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import IntEnum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -28,6 +29,7 @@ from reversediff.passes.unchecked import can_run_unchecked, has_checks, unchecke
 from reversediff.passes.vectorise import vectorise
 from reversediff.primitives.core import Array, Value
 from reversediff.primitives.guards import guard
+from reversediff.progress import stage
 from reversediff.replay.executor import Replay
 
 if TYPE_CHECKING:
@@ -37,11 +39,16 @@ logger = logging.getLogger("reversediff")
 
 # Costs in microseconds, as typical figures. They are counted rather than timed, so that a
 # program behaves alike on every run.
+_CALL = 40  # What an entry saves.
 _STEP = 0.7
 _ELEMENT = 0.001
 _LOADING_NUMBA = 400_000
-_COMPILING = 100_000
+_LOADING_LLVM = 100_000
+_COMPILING = 20_000
 _COMPILING_A_NODE = 500
+_COMPILING_A_SOLVER = 100_000
+
+_COMPILER = "reversediff.native.executor"
 
 
 class Tier(IntEnum):
@@ -127,10 +134,10 @@ class Program:
         if compile == "auto":
             # Each solver is compiled apart, and needs numba.
             solvers = len({node.primitive for node, _ in nodes if node.primitive.work})
-            cost = _COMPILING * (1 + solvers) + _COMPILING_A_NODE * len(nodes)
-            cost += _LOADING_NUMBA * bool(solvers)
+            cost = _COMPILING + _COMPILING_A_SOLVER * solvers + _COMPILING_A_NODE * len(nodes)
+            cost += _LOADING_NUMBA * bool(solvers) + _LOADING_LLVM * (_COMPILER not in sys.modules)
             work = _ELEMENT * sizes + sum(node.primitive.work * repeats for node, repeats in nodes)
-            self._calls_before[Tier.NATIVE] = cost / max(overhead + work, _STEP)
+            self._calls_before[Tier.NATIVE] = cost / (_CALL + overhead + work)
 
     @property
     def bytes(self) -> int:
@@ -143,7 +150,7 @@ class Program:
     def executor(self) -> tuple[Any, bool]:
         """The executor, and whether it has a checksum for its last output."""
         if (current := self._executor) is None:
-            with self._lock:
+            with self._lock, stage("compiling" if self.tier is Tier.NATIVE else "planning"):
                 current = self._executor = self._executor or self._build()
         return current
 
@@ -156,7 +163,7 @@ class Program:
         graph = with_rounding_chosen(graph, self._primal_outputs, is_native=is_native)
         if not is_native:
             return Replay(graph, use_kernels=self.tier is Tier.KERNELS)
-        load_whole("reversediff.native.executor")
+        load_whole(_COMPILER)
         from reversediff.native.executor import Native
 
         logger.debug("compiling a program of %d nodes", len(graph.nodes))
@@ -197,9 +204,9 @@ class Program:
         return direct
 
     def run_rows(
-        self, batched: Sequence[Array], shared: Sequence[Array]
+        self, inputs: Sequence[Array], batched: Mapping[int, Array]
     ) -> tuple[list[Array], Array] | None:
-        """Run at each row of the first inputs, unless that is not worth native code.
+        """Run with each row of the `batched` arrays in place of those inputs, if in native code.
 
         Returns the stacked outputs, and which rows are done. The others must be run one by one.
         """
@@ -210,7 +217,7 @@ class Program:
         from reversediff.native.rows import run_rows
 
         executor, has_checksum = self.executor()
-        outputs, is_done = run_rows(executor, batched, shared)
+        outputs, is_done = run_rows(executor, inputs, batched)
         return outputs, is_done & np.isfinite(outputs.pop()) if has_checksum else is_done
 
     def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:

@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -63,14 +63,14 @@ def _each_row() -> Any:
 
 
 def run_rows(
-    program: Native, batched: Sequence[Array], shared: Sequence[Array]
+    program: Native, shared: Sequence[Array], batched: Mapping[int, Array]
 ) -> tuple[list[Array], Array]:
     """The stacked outputs for each row of the `batched` inputs, and which rows held their path."""
     count = len(batched[0])
-    inputs = [as_native_array(x) for x in (*batched, *shared)]
+    inputs = [as_native_array(batched.get(k, x)) for k, x in enumerate(shared)]
     outputs = [np.empty((count, *s.shape), s.dtype) for s in program.specs[len(inputs) :]]
     strides = np.array([spec.size * spec.dtype.itemsize for spec in program.specs], np.int64)
-    strides[len(batched) : len(inputs)] = 0
+    strides[[k for k in range(len(inputs)) if k not in batched]] = 0
     statuses = np.empty(count, np.int32)
     each_row, core = _each_row(), program.code.address_of("core")
 
