@@ -27,6 +27,7 @@ from reversediff.api.extending import (
     stop_gradient,
     subtape,
 )
+from reversediff.api.flattening import flatten
 from reversediff.api.functional import grad, value_and_grad
 from reversediff.api.gradient_tape import GradientTape, gradient_
 from reversediff.api.matrix_tapes import HessianTape, JacobianTape, hessian_, jacobian_
@@ -73,6 +74,7 @@ __all__ = [
     "compile",
     "differentiate",
     "elementwise",
+    "flatten",
     "forward",
     "grad",
     "gradient",
@@ -103,7 +105,7 @@ migration.answer_to_old_names()
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These import SciPy or Dask, so they wait until they are asked for.
-    if name in ("optimize", "integrate", "distributed"):
+    # These serve other libraries, which load slowly, so they wait until they are asked for.
+    if name in ("optimize", "integrate", "interop", "distributed"):
         return loading.load_whole(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

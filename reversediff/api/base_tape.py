@@ -140,7 +140,7 @@ class BaseTape(Inspectable):
             self._cache.recordings,
             paths[0].instructions if paths else 0,
             self._cache.is_replaying and any(program.tier is Tier.NATIVE for program in current),
-            sum(program.bytes for path in paths for program in list(path.programs.values())),
+            sum(path.bytes for path in paths),
         )
 
     @property

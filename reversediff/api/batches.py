@@ -1,6 +1,7 @@
 """A gradient at many points: in native code for the rows that share a path."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ from reversediff.engine.calls import Call
 from reversediff.engine.examples import ARRAY, container_of
 from reversediff.engine.path import Path
 from reversediff.engine.paths import Request
-from reversediff.operands.coercion import as_array
+from reversediff.operands.coercion import as_array, contains_traced
+from reversediff.operands.wrappers import adapter_of
 from reversediff.primitives.core import Array, Value
+from reversediff.recording.structures.leaves import argument_leaf, shape_of_numbers
+from reversediff.recording.structures.trees import Structure, flatten
 
 
 class Batch:
@@ -23,11 +27,14 @@ class Batch:
     raises what the function would. That path's program then tries all the other rows at once.
     """
 
-    def __init__(self, tape: BaseTape, xs: Any, args: tuple[Any, ...]) -> None:
+    def __init__(
+        self, tape: BaseTape, xs: Any, args: tuple[Any, ...], per_row: Iterable[int]
+    ) -> None:
         is_listed = isinstance(xs, list | tuple) and tape._container == ARRAY
         self._points = Call(as_array(xs) if is_listed else xs)
         self._tape, self._args = tape, args
         self._length = self._checked_length()
+        self._data = {k: self._checked_data(k) for k in _positions(per_row, len(args))}
         self._stacks: list[Value] = []
 
     def _checked_length(self) -> int:
@@ -41,6 +48,38 @@ class Batch:
             raise ValueError(f"expected xs of shape {expected}, got shape {got}")
         return length
 
+    def _checked_data(self, position: int) -> tuple[list[Value], Structure]:
+        given = self._args[position]
+        leaves, structure = flatten(given, _stacked_leaf)
+        shapes = [leaf.shape for leaf in leaves]
+        if not shapes or any(shape[:1] != (self._length,) for shape in shapes):
+            got = f"shape {', '.join(map(str, shapes))}" if shapes else type(given).__name__
+            raise ValueError(
+                f"expected args[{position}] to have a row for each of the {self._length} points, "
+                f"got {got}"
+            )
+        return leaves, structure
+
+    def _call_at(self, row: int) -> Call:
+        x, args = self._points.structure.filled_with(_at(row, self._points.leaves)), [*self._args]
+        for position, (leaves, structure) in self._data.items():
+            args[position] = structure.filled_with(_at(row, leaves))
+        return self._tape._call(x, tuple(args))
+
+    def _stacked_inputs(self, call: Call) -> dict[int, Array] | None:
+        """By their places among a path's inputs. None if a row holds a setting, such as an int."""
+        stacks, place = dict(enumerate(self._points.leaves)), call.count
+        for position, argument in enumerate(call.args):
+            count = len(flatten(argument, argument_leaf)[0])
+            if position in self._data:
+                arrays, structure = self._data[position]
+                leaves = flatten(structure.filled_with(arrays), argument_leaf)[0]
+                if count != len(leaves):
+                    return None
+                stacks |= {k: leaf for k, leaf in enumerate(leaves, place) if leaf.shape}
+            place += count
+        return stacks
+
     def run(self) -> tuple[Value, Any]:
         leaves = self._points.leaves
         if not self._length:
@@ -50,8 +89,7 @@ class Batch:
         pending = np.arange(self._length)
         while pending.size:
             row = int(pending[0])
-            x = self._points.structure.filled_with([leaf[row] for leaf in leaves])
-            call = self._tape._call(x, self._args)
+            call = self._call_at(row)
             singles[row], _, path, inputs, writes = self._tape._evaluate(
                 call, Request(products.gradient)
             )
@@ -61,16 +99,18 @@ class Batch:
                 attempt = path, path.program(products.gradient).is_unchecked
                 if attempt not in tried:
                     tried.add(attempt)
-                    pending = self._run_together(path, inputs[call.count :], pending)
+                    pending = self._run_together(path, call, inputs, pending)
             pending = pending[1:] if pending.size and pending[0] == row else pending
         values, *gradients = self._with(singles)
         return values, self._points.structure.filled_with(gradients)
 
-    def _run_together(self, path: Path, shared: Sequence[Value], rows: Array) -> Array:
+    def _run_together(self, path: Path, call: Call, inputs: Sequence[Value], rows: Array) -> Array:
         """Try these rows on one path, and return those that are left."""
-        is_all = len(rows) == self._length
-        batched = [leaf if is_all else leaf[rows] for leaf in self._points.leaves]
-        found = path.program(products.gradient).run_rows(batched, shared)
+        stacks, is_all = self._stacked_inputs(call), len(rows) == self._length
+        if stacks is None or contains_traced(stacks):
+            return rows
+        batched = {place: stack if is_all else stack[rows] for place, stack in stacks.items()}
+        found = path.program(products.gradient).run_rows(inputs, batched)
         if found is None:
             return rows
         outputs, is_done = found
@@ -94,3 +134,24 @@ class Batch:
             for stack, output in zip(self._stacks, outputs, strict=True):
                 stack[row] = output
         return self._stacks
+
+
+def _positions(per_row: Iterable[int], count: int) -> list[int]:
+    positions = list(map(operator.index, per_row))
+    if not all(-count <= position < count for position in positions):
+        raise ValueError(f"expected per_row to hold positions in {count} args, got {positions}")
+    return [position % count for position in positions]
+
+
+def _stacked_leaf(value: Any, is_named: bool) -> Value:
+    """An array with an axis of rows. Single numbers and settings are the same in each row."""
+    if type(value) is list and shape_of_numbers(value) is not None:
+        value = np.array(value)
+    if adapter_of(value) is not None:
+        raise TypeError(f"expected plain arrays in per_row, got a {type(value).__name__}")
+    is_array = type(value) is np.ndarray or argument_leaf(value, is_named) is not None
+    return value if is_array and np.ndim(value) else None
+
+
+def _at(row: int, leaves: Sequence[Value]) -> list[Value]:
+    return [leaf[row] for leaf in leaves]

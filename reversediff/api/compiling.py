@@ -1,7 +1,7 @@
 """Asking for native code, for a tape or for any function."""
 
 from functools import cached_property, partial
-from typing import Any, TypeVar, overload
+from typing import Any, ClassVar, TypeVar, overload
 
 from reversediff.api.base_tape import BaseTape, Stats
 from reversediff.api.functional import Gradient, Rearranged, require_leaves
@@ -10,20 +10,21 @@ from reversediff.derivatives import products
 from reversediff.engine.calls import Call, Function, scalar_result
 from reversediff.engine.path import Product
 from reversediff.engine.paths import PathCache
+from reversediff.engine.programs import Policy
 from reversediff.engine.results import nested_result, scalar_and_aux_result
 
 T = TypeVar("T", bound=BaseTape)
 
 
 class _SignatureTape(BaseTape):
-    """A compiled tape that takes any signature, and differentiates nothing."""
+    """A tape that takes any signature, and differentiates nothing."""
 
     _rule = nested_result
     _container = "anything"
 
-    def __init__(self, f: Rearranged) -> None:
+    def __init__(self, f: Rearranged, compile: Policy) -> None:
         self._f, self._verify = f, False
-        self._cache = PathCache(f, type(self)._rule, True)
+        self._cache = PathCache(f, type(self)._rule, compile)
 
     @property
     def _main_product(self) -> Product:
@@ -51,6 +52,8 @@ class _AuxSignatureTape(_GradientSignatureTape):
 class CompiledFunction(Wrapper):
     """What `compile` makes of a function: it keeps a recording for each signature and path."""
 
+    _POLICY: ClassVar[Policy] = True
+
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         # A gradient is better derived from the graph of its function than recorded as it is swept.
@@ -64,9 +67,9 @@ class CompiledFunction(Wrapper):
     @cached_property
     def _tape(self) -> _SignatureTape:
         if self._gradient is None:
-            return _SignatureTape(Rearranged(self._function, ()))
+            return _SignatureTape(Rearranged(self._function, ()), self._POLICY)
         kind = _AuxSignatureTape if self._gradient.has_aux else _GradientSignatureTape
-        return kind(self._gradient.rearranged)
+        return kind(self._gradient.rearranged, self._POLICY)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tape: Any = self._tape
@@ -99,6 +102,12 @@ class CompiledFunction(Wrapper):
 
     def __repr__(self) -> str:
         return f"compile({self._gradient or self._tape._f!r})"
+
+
+class ReplayedFunction(CompiledFunction):
+    """One that is compiled only once its calls have paid for that."""
+
+    _POLICY = "auto"
 
 
 @overload

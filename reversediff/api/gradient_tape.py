@@ -1,5 +1,6 @@
 """The tape for gradients of a scalar function."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -45,14 +46,16 @@ class GradientTape(BaseTape):
             return found
         return self._answer("gradient", *self._gradient(x, args, out), out=out)
 
-    def batch(self, xs: Any, *args: Any) -> tuple[Any, Any]:
+    def batch(self, xs: Any, *args: Any, per_row: Iterable[int] = ()) -> tuple[Any, Any]:
         """The values and the gradients at many points, in native code on all cores.
 
         Args:
             xs: The points along a first axis. For several inputs, each array has that axis.
-            args: The same for every point.
+            args: The same for every point, apart from those in `per_row`.
+            per_row: The positions in `args` of the data that have a row for each point. Each is
+                an array, or a dict, tuple or dataclass of arrays.
         """
-        return Batch(self, xs, args).run()
+        return Batch(self, xs, args, per_row).run()
 
     @property
     def native(self) -> Any:

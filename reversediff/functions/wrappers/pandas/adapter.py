@@ -33,7 +33,7 @@ from reversediff.operands.wrappers import (
     Opened,
     python_operator,
 )
-from reversediff.primitives.core import Traced, Value
+from reversediff.primitives.core import Value
 
 # NumPy writes these in terms of their first argument's own methods, or of ufuncs, so that pandas
 # has its say. Its other functions compute on the bare numbers, though a few keep the labels.
@@ -132,10 +132,16 @@ class Tables(Adapter):
         axes, name, dtypes, shape = table._axes, table._name, table._dtypes, table.shape
 
         def wrap(array: Value) -> Any:
-            is_input = isinstance(array, Traced) and array.shape == shape  # type: ignore[attr-defined]
-            return Table(array, axes, None, name, dtypes) if is_input else array
+            if array.shape != shape:
+                return array
+            if contains_traced(array):
+                return Table(array, axes, None, name, dtypes)
+            return pd.DataFrame(array, *axes) if axes[1:] else pd.Series(array, *axes, name=name)
 
         return digest_of([axes, name, dtypes]).item(), wrap
+
+    def labels(self, value: Any) -> list[Hashable]:
+        return list(value.keys())
 
 
 class Arrays(Adapter):
