@@ -1,4 +1,4 @@
-"""`scipy.integrate`, with the exact Jacobian for `solve_ivp`. Every other name is SciPy's own."""
+"""`scipy.integrate`, with the exact Jacobian for its ODEs. Every other name is SciPy's own."""
 
 from functools import partial
 from typing import Any
@@ -10,13 +10,16 @@ from scipy.integrate import BDF, LSODA, Radau
 
 from reversediff.drop_ins.rates import Rates
 from reversediff.drop_ins.solving import Arguments, Plan, drop_in, rest_of
+from reversediff.engine.calls import Function
 from reversediff.errors import warn_user
 from reversediff.primitives.core import Array
+from reversediff.recording.interception.callees import intercepted
 
 __all__ = list(scipy.integrate.__all__)
 __getattr__ = partial(rest_of, scipy.integrate)
 
 _IMPLICIT = {"Radau": Radau, "BDF": BDF, "LSODA": LSODA}
+_ODEINT_ATOL = 1.49012e-8
 
 # LSODA's factorisation needs spare rows below the bands, which SciPy adds only from this version.
 _PADS_BANDS = NumpyVersion(scipy.__version__) >= "1.16.0rc1"
@@ -54,7 +57,29 @@ def solve_ivp(call: Arguments) -> Plan | None:
         rates.is_sparse = True
         options["jac"] = lambda t, y, *_: _banded(rates.jacobian_at(t, y), lower or 0, upper or 0)
     call["options"] = options
-    return Plan(size)
+    return Plan(size, [rates])
+
+
+@drop_in(scipy.integrate.odeint)
+def odeint(call: Arguments) -> Plan | None:
+    """`scipy.integrate.odeint`, with the exact Jacobian unless `Dfun`, `ml` or `mu` is passed."""
+    size, args, func = np.size(call["y0"]), call.get("args", ()), call["func"]
+    is_given = any(call.get(name) is not None for name in ("Dfun", "ml", "mu"))
+    if is_given or not size or not isinstance(args, tuple):
+        return None
+    atol = _ODEINT_ATOL if call.get("atol") is None else call["atol"]
+    if call.get("tfirst"):
+        rates = Rates(func, size, args, atol=atol)
+        call["Dfun"] = rates.jacobian_at
+    else:
+        rates = Rates(partial(_time_first, func), size, args, atol=atol, subject=func)
+        call["Dfun"] = lambda y, t, *_: rates.jacobian_at(t, y)
+    call["col_deriv"] = False
+    return Plan(size, [rates])
+
+
+def _time_first(func: Function, t: Any, y: Any, *args: Any) -> Any:
+    return intercepted(func)(y, t, *args)
 
 
 def _banded(matrix: Any, lower: int, upper: int) -> Array:

@@ -1,21 +1,24 @@
-"""`scipy.optimize`, with exact derivatives for four of its solvers.
+"""`scipy.optimize`, with exact derivatives for the solvers that can use them.
 
 Each of those has the signature and the result of its namesake, which does the solving. A derivative
 that the caller passes is used as it is. Every other name here is SciPy's own.
 """
 
 import math
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.optimize
-from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, OptimizeResult
+from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
 from reversediff.api.one_call import gradient, hessian
 from reversediff.bounds import current_limits
+from reversediff.drop_ins import reports
 from reversediff.drop_ins.constraints import for_slsqp, for_trust_constr
+from reversediff.drop_ins.curves import Curve
 from reversediff.drop_ins.differences import Box
+from reversediff.drop_ins.marquardt import ordinary_fit
 from reversediff.drop_ins.models import Model, Objective, System, unbounded
 from reversediff.drop_ins.solving import Arguments, Plan, chooses_step, drop_in, rest_of
 from reversediff.engine.calls import Function, as_arguments
@@ -32,6 +35,9 @@ _FOR_CONSTRAINTS = {"slsqp": for_slsqp, "trust-constr": for_trust_constr}
 
 # A search with this little relative slope is stopped by rounding, which differences do not mend.
 _STATIONARY = 1e-6
+
+# One with this much has stalled. With few unknowns, a second search by differences is cheap.
+_STEEP, _FEW = 0.1, 20
 
 # From this many unknowns, each step of `least_squares` with a dense Jacobian takes about a minute.
 _TOO_LARGE_FOR_SVD = 4000
@@ -91,7 +97,9 @@ def minimize(call: Arguments) -> Plan | None:
         call["constraints"] = [_FOR_CONSTRAINTS[method](each, system, call) for each in listed]
 
     fun = partial(_value_alone, call["fun"]) if jac is True else call["fun"]
-    objective = Objective(fun, size, as_arguments(call.get("args", ())), **settings)
+    objective = Objective(
+        fun, size, as_arguments(call.get("args", ())), subject=call["fun"], **settings
+    )
     gets_hessian = lacks_hessian and not isinstance(jac, str)
     if not (models or gets_hessian or _is_missing(jac)):
         return None
@@ -108,6 +116,18 @@ def minimize(call: Arguments) -> Plan | None:
         change = np.abs(result.jac) * np.maximum(1, np.abs(result.x))
         return bool(change.max() <= _STATIONARY * abs(result.fun))
 
+    def is_stalled(result: Any) -> bool:
+        # One short step passes for convergence, and rounding decides whether there is one.
+        has_chosen = (
+            call.get("tol") or call.get("callback") or "ftol" in (call.get("options") or ())
+        )
+        if method != "l-bfgs-b" or has_chosen or size > _FEW or "REL" not in str(result.message):
+            return False
+        lower, upper = settings["box"]()
+        is_free = np.where(result.jac > 0, result.x > lower, result.x < upper)
+        change = is_free * np.abs(result.jac) * np.maximum(1, np.abs(result.x))
+        return bool(change.max() > _STEEP * max(abs(result.fun), 1))
+
     def cost(result: Any) -> float:
         may_be_infeasible = not result.success and constraints is not None
         return math.inf if may_be_infeasible else float(np.sum(result.fun))
@@ -116,7 +136,7 @@ def minimize(call: Arguments) -> Plan | None:
     # What a method of the user's own does with its result is unknown, so it is never tried twice.
     if method == "custom":
         return Plan(size, models, is_solved=lambda result: True)
-    return Plan(size, models, cost, is_optional, is_solved)
+    return Plan(size, models, cost, is_optional, is_solved, is_stalled)
 
 
 def _method_of(call: Arguments) -> str:
@@ -184,17 +204,7 @@ def least_squares(call: Arguments) -> Plan | None:
     return Plan(residuals.size, [residuals], lambda result: float(result.cost))
 
 
-@wraps(scipy.optimize.curve_fit)
-def _fitted(*args: Any, full_output: bool = False, **kwargs: Any) -> Any:
-    """`curve_fit` with a result like the other solvers'. It raises where they would fail."""
-    full = scipy.optimize.curve_fit(*args, full_output=True, **kwargs)
-    # A robust loss is not reported, and of two fits that cannot be compared SciPy's is taken.
-    cost = np.sum(full[2]["fvec"] ** 2) if kwargs.get("loss", "linear") == "linear" else math.nan
-    returned = full if full_output else full[:2]
-    return OptimizeResult(x=full[0], success=True, cost=cost, returned=returned)
-
-
-@drop_in(_fitted, lambda result: result.returned)
+@drop_in(scipy.optimize.curve_fit, reporting=reports.of_curve_fit, shortcut=ordinary_fit)
 def curve_fit(call: Arguments) -> Plan | None:
     """`scipy.optimize.curve_fit`, with the model's exact Jacobian unless `jac` is passed."""
     options = call.get("kwargs", {})
@@ -206,7 +216,7 @@ def curve_fit(call: Arguments) -> Plan | None:
         # SciPy has converted `xdata` by now and dropped its NaNs, and passes the same each time.
         if not curves:
             box = partial(_box_of_ends, call.get("bounds"))
-            curves.append(System(partial(_curve, f), len(parameters), (xdata,), box=box))
+            curves.append(Curve(f, len(parameters), xdata, box))
         matrix: Array = curves[0].jacobian(np.array(parameters))
         if len(matrix) > 1:
             return matrix
@@ -220,10 +230,6 @@ def curve_fit(call: Arguments) -> Plan | None:
         _spell_out_sigma(call)
     # Without `p0` there is an unknown for each named argument of `f`, which is never many.
     return Plan(np.size(call.get("p0", 0)), curves, lambda result: float(result.cost))
-
-
-def _curve(f: Function, parameters: Any, xdata: Any) -> Any:
-    return intercepted(f)(xdata, *parameters)
 
 
 def _spell_out_sigma(call: Arguments) -> None:
@@ -245,3 +251,68 @@ def root(call: Arguments) -> Plan | None:
     call["jac"] = equations.jacobian
     call["options"] = {**(call.get("options") or {}), "col_deriv": False}
     return Plan(equations.size, [equations], lambda result: float(np.linalg.norm(result.fun)))
+
+
+@drop_in(scipy.optimize.fsolve, reporting=reports.of_fsolve)
+def fsolve(call: Arguments) -> Plan | None:
+    """`scipy.optimize.fsolve`, with the exact Jacobian unless `fprime` or `band` is passed."""
+    return None if call.get("band") is not None else _for_minpack(call, "fprime")
+
+
+@drop_in(scipy.optimize.leastsq, reporting=reports.of_leastsq)
+def leastsq(call: Arguments) -> Plan | None:
+    """`scipy.optimize.leastsq`, with the exact Jacobian unless `Dfun` is passed."""
+    return _for_minpack(call, "Dfun")
+
+
+def _for_minpack(call: Arguments, jacobian: str) -> Plan | None:
+    if call.get(jacobian) is not None or chooses_step(call):
+        return None
+    system = System(call["func"], np.size(call["x0"]), as_arguments(call.get("args", ())))
+    call[jacobian], call["col_deriv"] = system.jacobian, False
+    return Plan(system.size, [system], lambda result: float(result.cost))
+
+
+@drop_in(scipy.optimize.basinhopping)
+def basinhopping(call: Arguments) -> Plan | None:
+    """`scipy.optimize.basinhopping`, with the exact gradient in its local steps."""
+    local = call.get("minimizer_kwargs") or {}
+    return _for_local_steps(call, np.size(call["x0"]), local.get("args", ()), local)
+
+
+@drop_in(scipy.optimize.dual_annealing)
+def dual_annealing(call: Arguments) -> Plan | None:
+    """`scipy.optimize.dual_annealing`, with the exact gradient in its local steps."""
+    lower, upper = _box_of_pairs(call["bounds"])
+    # SciPy's defaults, which it drops once it is given any setting.
+    options = {"maxiter": min(max(6 * lower.size, 100), 1000)}
+    default = {"method": "L-BFGS-B", "bounds": Bounds(lower, upper), "options": options}
+    local = call.get("minimizer_kwargs") or default
+    return _for_local_steps(call, lower.size, tuple(call.get("args", ())), local)
+
+
+@drop_in(scipy.optimize.shgo)
+def shgo(call: Arguments) -> Plan | None:
+    """`scipy.optimize.shgo`, with the exact gradient in its local steps."""
+    if "jac" in (options := call.get("options") or {}) or chooses_step(options):
+        return None
+    if (local := call.get("minimizer_kwargs")) is None:
+        local = {"options": {"ftol": 1e-12}}
+    size = _box_of_pairs(call["bounds"])[0].size
+    return _for_local_steps(call, size, tuple(call.get("args") or ()), {"method": "SLSQP", **local})
+
+
+def _for_local_steps(call: Arguments, size: int, args: Any, local: Arguments) -> Plan | None:
+    """`local` is what a global search passes to `minimize`."""
+    method = _method_of(local)
+    if method in _WITHOUT_DERIVATIVES or not _is_missing(local.get("jac")):
+        return None
+    is_optional = _runs_in_scipy(method, True, _lacks_hessian(local), local.get("hess"))
+    if not is_optional or chooses_step(local.get("options")):
+        return None
+    box = partial(_box_of_pairs, local.get("bounds", call.get("bounds")))
+    has_callback = call.get("callback") is not None or local.get("callback") is not None
+    objective = Objective(call["func"], size, as_arguments(args), box=box, may_change=has_callback)
+    call["minimizer_kwargs"] = {**local, "jac": objective.gradient}
+    # One local step that fails is no reason to repeat a whole search.
+    return Plan(size, [objective], is_solved=lambda result: True)

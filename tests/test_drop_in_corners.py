@@ -291,7 +291,8 @@ def test_every_public_name_of_scipys_is_there(module):
     ours, theirs = getattr(rd, module), getattr(scipy, module)
     exec(f"from reversediff.{module} import *", names := {})
     replaced = {name for name in theirs.__all__ if names[name] is not getattr(theirs, name)}
-    assert replaced <= {"minimize", "least_squares", "curve_fit", "root", "solve_ivp"}
+    older = {"fsolve", "leastsq", "basinhopping", "dual_annealing", "shgo", "odeint"}
+    assert replaced <= {"minimize", "least_squares", "curve_fit", "root", "solve_ivp", *older}
     assert set(theirs.__all__) <= set(dir(ours)) and not hasattr(ours, "no_such_solver")
 
 

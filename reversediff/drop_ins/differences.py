@@ -1,5 +1,6 @@
 """Finite differences, for the entries of a derivative that a solver cannot use as they are."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, SupportsIndex, TypeAlias
@@ -31,7 +32,8 @@ def _stored(matrix: Any) -> Array:
 
 
 def is_finite(matrix: Any) -> bool:
-    return bool(np.isfinite(_stored(matrix)).all())
+    entries = _stored(matrix)
+    return math.isfinite(np.vdot(entries, entries)) or bool(np.isfinite(entries).all())
 
 
 def unequal_shares(size: int) -> Array:

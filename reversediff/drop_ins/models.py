@@ -1,8 +1,8 @@
 """The user's functions, with their derivatives in the forms that SciPy's solvers take."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from reversediff.drop_ins.differences import (
     is_finite,
     unequal_shares,
 )
+from reversediff.drop_ins.shelf import Loan, borrow, origin_of
 from reversediff.engine.calls import Function, array_result
 from reversediff.primitives.core import Array, Value
 from reversediff.recording.interception.callees import intercepted
@@ -43,12 +44,30 @@ def unbounded() -> Box:
     return -np.inf, np.inf
 
 
-def _flat(function: Function, x: Value, args: Any, kwargs: Any) -> Value:
-    return array_result(intercepted(function)(x, *args, **kwargs))[0].reshape(-1)
+def _flat(function: Function, before: int, count: int, /, *values: Any, **keywords: Any) -> Value:
+    """The values are `count` that are held, then `x`, then any `args` and `kwargs` that are not.
+
+    The function takes `x` after the first `before` of them.
+    """
+    x, *inputs = values[count:]
+    args, kwargs = inputs or (values[before:count], {})
+    result = intercepted(function)(*values[:before], x, *args, **keywords | kwargs)
+    return array_result(result)[0].reshape(-1)
 
 
-def _weighted(flat: Function, x: Value, weights: Value, *inputs: Any) -> Value:
-    return np.sum(weights * flat(x, *inputs))
+def _weighted(function: Function, before: int, count: int, /, *values: Any, **kw: Any) -> Value:
+    """As `_flat`, with weights after `x`."""
+    x, weights, *inputs = values[count:]
+    return np.sum(weights * _flat(function, before, count, *values[:count], x, *inputs, **kw))
+
+
+def _empty_columns(matrix: Any) -> Array | None:
+    """A mask, if there are any. A glance at one row of a dense matrix mostly shows that not."""
+    is_dense = type(matrix) is np.ndarray and matrix.size
+    if is_dense and np.count_nonzero(matrix[len(matrix) // 3]) == matrix.shape[1]:
+        return None
+    empty: Array = abs(matrix).sum(axis=0) == 0
+    return empty if empty.any() else None
 
 
 class Model:
@@ -58,6 +77,7 @@ class Model:
         size: That of `x`.
         box: Gives the bounds on `x`. It is called only once SciPy has checked them.
         may_change: Whether `args` and `kwargs` may change during the solve.
+        subject: The user's own function, if `function` only passes the call on to it.
     """
 
     def __init__(
@@ -69,16 +89,43 @@ class Model:
         *,
         box: Callable[[], Box] = unbounded,
         may_change: bool = False,
+        subject: Function | None = None,
     ) -> None:
         self._function, self.size, self._box = function, size, box
+        self._origin = origin_of(subject or function)
+        self._loans: dict[Hashable, Loan] = {}
         self._take(tuple(args), kwargs or {}, are_inputs=may_change)
         self._start: bytes | None = None
 
     def _take(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, are_inputs: bool) -> None:
         self._arguments = args, kwargs
         self._inputs = self._arguments if are_inputs else ()
-        held = {} if are_inputs else {"args": args, "kwargs": kwargs}
-        self._flat: Function = partial(_flat, self._function, **held)
+
+    def _loan(
+        self, kind: Any, outer: Function = _flat, *, is_kept: bool = True, **how: Any
+    ) -> Loan:
+        """A tape of `outer`, which may have served earlier solves."""
+        if (loan := self._loans.get((kind, outer))) is None:
+            key = self._origin, kind, outer, self.size, bool(self._inputs), *how.values()
+            make = partial(kind, x=(self.size,), **how)
+            loan = self._loans[kind, outer] = borrow(key if is_kept else None, make)
+            loan.aim(self._call(outer))
+        return loan
+
+    def _call(self, outer: Function = _flat, args: Any = None) -> partial[Any]:
+        """Each argument stands by itself, so that only those which change become inputs."""
+        function: Any = self._function
+        first, keywords = tuple[Any, ...](), dict[str, Any]()
+        if type(function) is partial:
+            function, first, keywords = function.func, function.args, function.keywords
+        own, kwargs = ((), {}) if self._inputs else self._arguments
+        held = *first, *(args or own)
+        return partial(outer, function, len(first), len(held), *held, **{**keywords, **kwargs})
+
+    def give_back(self) -> None:
+        """At the end of the solve."""
+        while self._loans:
+            self._loans.popitem()[1].give_back()
 
     def run(self, x: Array) -> Any:
         """Call the function itself, as SciPy would."""
@@ -108,7 +155,7 @@ class Model:
     def _usable(self, matrix: Any, f: VectorFunction, x: Array) -> Any:
         """As `_made_finite`, and with differences for the columns that are zero at the start."""
         matrix = self._made_finite(matrix, f, x)
-        if self._is_start(x) and (flat := abs(matrix).sum(axis=0) == 0).any():
+        if self._is_start(x) and (flat := _empty_columns(matrix)) is not None:
             around = Differences(f, x, self._box())
             if around.change(flat).any():
                 around.replace_columns(matrix, flat)
@@ -126,14 +173,16 @@ class Model:
         Cusps gather at bounds and at zero. For `sqrt(abs(x))` the slope at 0 is 0, by convention,
         so a solver that lands on it reports a minimum.
         """
-        if (matrix := self._slopes(x)) is None:
-            return False
         lower, upper = box = self._box()
+        at_edge = (np.minimum(x - lower, upper - x) < _NEAR) | (abs(x) < _ROUNDING)
+        is_inside = not np.count_nonzero(at_edge)
+        is_smooth = all(loan.is_smooth for loan in self._loans.values())
+        if (is_inside and is_smooth) or (matrix := self._slopes(x)) is None:
+            return False
         around = Differences(self._values, x, box)
         if self._has_other_slope(around, matrix):
             return True
-        at_edge = (np.minimum(x - lower, upper - x) < _NEAR) | (abs(x) < _ROUNDING)
-        if not at_edge.any():
+        if is_inside:
             return False
         shares = at_edge * unequal_shares(self.size)
         predicted, found = matrix @ (shares * around.steps), around.change(shares)
@@ -165,7 +214,7 @@ class Objective(Model):
     """A function with one result."""
 
     def value_and_gradient(self, x: Array, *_: Any) -> tuple[Any, Array]:
-        value, gradient = self._exact(self._first.value_and_gradient, x)
+        value, gradient = self._exact(self._loan(GradientTape).tape.value_and_gradient, x)
         if not math.isfinite(value):
             # As its differences are. A constant's gradient of zero would pass for a minimum.
             return value, np.full(self.size, np.nan)
@@ -179,11 +228,11 @@ class Objective(Model):
                         row[0, index] = slope
         return value, row[0]
 
-    def gradient(self, x: Array) -> Array:
+    def gradient(self, x: Array, *_: Any) -> Array:
         return self.value_and_gradient(x)[1]
 
     def _slopes(self, x: Array) -> Any:
-        return self.gradient(x)[None] if "_first" in vars(self) else None
+        return self.gradient(x)[None] if (GradientTape, _flat) in self._loans else None
 
     def _has_other_slope(self, around: Differences, matrix: Any) -> bool:
         # A kink that rises on both sides is a minimum all the same.
@@ -197,10 +246,11 @@ class Objective(Model):
         return np.maximum(predicted - found, abs(predicted) - abs(found))
 
     def hessian(self, x: Array, *_: Any) -> Any:
-        return self._usable(self._exact(self._second.hessian, x), self.gradient, x)
+        return self._usable(self._exact(self._loan(HessianTape).tape.hessian, x), self.gradient, x)
 
     def hessian_product(self, x: Array, p: Array, *_: Any) -> Array:
-        product: Array = self._exact(self._second.hvp, x, p).astype(float, copy=False)
+        tape = self._loan(HessianTape).tape
+        product: Array = self._exact(tape.hvp, x, p).astype(float, copy=False)
         is_flat = self._is_start(x) and not product.any()
         if is_flat or not is_finite(product):
             scale = np.abs(p).max() or 1.0
@@ -208,14 +258,6 @@ class Objective(Model):
             along = Differences(lambda s: self.gradient(x + s * unit), np.zeros(1), unbounded())
             product = np.where(is_flat | ~np.isfinite(product), scale * along.column(0), product)
         return product
-
-    @cached_property
-    def _first(self) -> GradientTape:
-        return GradientTape(self._flat, (self.size,))
-
-    @cached_property
-    def _second(self) -> HessianTape:
-        return HessianTape(self._flat, (self.size,))
 
 
 class System(Model):
@@ -229,7 +271,6 @@ class System(Model):
     is_sparse = False
     may_be_sparse: Callable[[int, int], bool] | None = None
     _first: JacobianTape | None = None
-    _second: HessianTape | None = None
 
     def jacobian(self, x: Array, /, *_: Any, **__: Any) -> Any:
         return self._usable(self._exact(self._jacobian, x), self._values, x)
@@ -242,21 +283,26 @@ class System(Model):
     def _slopes(self, x: Array) -> Any:
         return None if self._first is None else self.jacobian(x)
 
+    def give_back(self) -> None:
+        self._first = None
+        super().give_back()
+
     def _jacobian(self, x: Array, *inputs: Any) -> Any:
         # The form is settled here, so the function only runs at points that the solver visits.
-        if self._first is None:
-            self._first = JacobianTape(self._flat, (self.size,), sparse=self.is_sparse)
-            if self.may_be_sparse and self.size >= LARGE_SYSTEM:
-                height = self._first.value(x, *inputs).size
-                if self.may_be_sparse(height, self.size):
-                    self._first._prefer_sparse()
-                self.is_sparse, self.may_be_sparse = self._first._sparse, None
-        return self._first.jacobian(x, *inputs)
+        if (tape := self._first) is None:
+            is_open = self.may_be_sparse is not None and self.size >= LARGE_SYSTEM
+            loan = self._loan(JacobianTape, is_kept=not is_open, sparse=self.is_sparse)
+            tape = self._first = loan.tape
+            if self.may_be_sparse and is_open:
+                if self.may_be_sparse(tape.value(x, *inputs).size, self.size):
+                    tape._prefer_sparse()
+                self.is_sparse, self.may_be_sparse = tape._sparse, None
+        return tape.jacobian(x, *inputs)
 
     def _hessian(self, x: Array, *inputs: Any) -> Any:
-        if self._second is None:
-            self._second = HessianTape(partial(_weighted, self._flat), (self.size,))
-            if self.size >= LARGE_SYSTEM:
-                self._second.value(x, *inputs)
-                self._second._prefer_sparse()
-        return self._second.hessian(x, *inputs)
+        is_large, is_new = self.size >= LARGE_SYSTEM, (HessianTape, _weighted) not in self._loans
+        tape = self._loan(HessianTape, _weighted, is_kept=not is_large).tape
+        if is_large and is_new:
+            tape.value(x, *inputs)
+            tape._prefer_sparse()
+        return tape.hessian(x, *inputs)

@@ -33,9 +33,18 @@ class Rates(System):
     """
 
     def __init__(
-        self, fun: Function, size: int, args: Iterable[Any], *, is_vectorized: bool, atol: Any
+        self,
+        fun: Function,
+        size: int,
+        args: Iterable[Any],
+        *,
+        atol: Any,
+        is_vectorized: bool = False,
+        subject: Function | None = None,
     ) -> None:
-        super().__init__(partial(_of_state, fun, tuple(args), is_vectorized), size)
+        super().__init__(
+            partial(_of_state, fun, tuple(args), is_vectorized), size, subject=subject or fun
+        )
         self._atol = atol
         self._tracks_time = True
 
@@ -53,6 +62,7 @@ class Rates(System):
             self._take((float(t),), {}, are_inputs=True)
             with suppress(NotDifferentiable):
                 return self._exact(self._jacobian, y)
-        self._tracks_time, self._first = False, None
+        self._tracks_time = False
+        self.give_back()
         self._take((t,), {}, are_inputs=False)
         return self._exact(self._jacobian, y)

@@ -13,10 +13,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from reversediff.drop_ins.models import Model, NotDifferentiable
+from reversediff.drop_ins.reports import as_returned
 from reversediff.engine.calls import Function
 from reversediff.errors import ReverseDiffError, warn_user
 from reversediff.loading import load_whole
 from reversediff.primitives.registry import solver_module
+from reversediff.recording.interception.callees import intercepted
+from reversediff.recording.interception.searches import is_search
 from reversediff.sites import user_frame
 from reversediff.tracked.base import current_tape
 
@@ -43,6 +46,7 @@ class Plan(NamedTuple):
         cost: Of two results, the better has less. Without it, a success is never doubted.
         is_optional: Whether SciPy can make the call without our derivatives.
         is_solved: Whether a result that reports failure is a solution all the same.
+        is_stalled: Whether one that reports success is none.
     """
 
     size: int
@@ -50,28 +54,35 @@ class Plan(NamedTuple):
     cost: Callable[[Any], float] | None = None
     is_optional: bool = True
     is_solved: Callable[[Any], bool] = lambda result: False
+    is_stalled: Callable[[Any], bool] = lambda result: False
 
 
 def drop_in(
     solver: Function,
-    returned: Function = lambda result: result,
+    *,
+    reporting: Function | None = None,
     when_recorded: Callable[[Arguments], None] = lambda call: None,
+    shortcut: Function = lambda *args, **kwargs: None,
 ) -> Callable[[Callable[[Arguments], Plan | None]], Function]:
     """Make a function that is called as `solver` is, and lets the decorated one edit the call.
 
     That must replace arguments rather than change them. It returns None to leave the call to SciPy.
 
     Args:
-        returned: Turns the solver's result into what the caller gets.
+        reporting: The solver as it is in `reports`, if its own result says too little.
         when_recorded: Edits the call instead, where its own result is being differentiated.
+        shortcut: Is tried first, and gives what the caller gets or else None.
     """
     signature = inspect.signature(solver)
 
     def decorate(complete: Callable[[Arguments], Plan | None]) -> Function:
         @functools.wraps(complete, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
         def solve(*args: Any, **kwargs: Any) -> Any:
-            if current_tape.get() is None or (module := solver_module(solver)) is None:
-                return plainly(*args, **kwargs)
+            if current_tape.get() is None:
+                found = shortcut(*args, **kwargs)
+                return plainly(*args, **kwargs) if found is None else found
+            if (module := solver_module(solver)) is None:
+                return (intercepted(solver) if is_search(solver) else plainly)(*args, **kwargs)
             stand_in = getattr(load_whole(module), solver.__name__)
             return stand_in.run(solver, plainly, args, kwargs, when_recorded)
 
@@ -82,14 +93,18 @@ def drop_in(
                     given.arguments[name] = list(given.arguments[name])
             completed = inspect.BoundArguments(signature, given.arguments.copy())
             if (plan := complete(completed.arguments)) is None:
-                return returned(solver(*given.args, **given.kwargs))
-            result = _solved(solver, completed, given, plan)
+                return solver(*given.args, **given.kwargs)
+            try:
+                result = _solved(reporting or solver, completed, given, plan)
+            finally:
+                for model in plan.models:
+                    model.give_back()
             # A method of the user's own may return anything.
             x = np.asarray(getattr(result, "x", None))
             for model in plan.models:
                 if x.shape == (model.size,):
                     model.run(x)
-            return returned(result)
+            return result if reporting is None else as_returned(result)
 
         solve.__signature__ = signature  # type: ignore[attr-defined]
         return solve
@@ -115,7 +130,9 @@ def _solved(
             return plan.cost is not None and any(m.hides_slope_at(result["x"]) for m in plan.models)
         if not result.get("success", True):
             return not plan.is_solved(result)
-        return plan.cost is not None and any(m.is_rough_at(result["x"]) for m in plan.models)
+        if plan.cost is None:
+            return False
+        return plan.is_stalled(result) or any(m.is_rough_at(result["x"]) for m in plan.models)
 
     try:
         if not is_doubtful(result := solver(*completed.args, **completed.kwargs)):
