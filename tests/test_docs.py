@@ -13,6 +13,9 @@ from docs.page_code import code_of
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
+# These are too large for the README's command to install, so .ci/neighbours runs their pages.
+NEIGHBOURS = "arviz|emcee|iminuit|jax|lmfit|nutpie|pymc|torch"
+
 
 @pytest.mark.parametrize(
     "page",
@@ -20,6 +23,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_page_runs(page, tmp_path, monkeypatch):
+    for library in re.findall(rf"^import ({NEIGHBOURS})\b", code_of(page), re.MULTILINE):
+        pytest.importorskip(library)
     # As a real file, so that errors can quote the user's line.
     script = tmp_path / f"{page.stem}.py"
     script.write_text(code_of(page), encoding="utf-8")
