@@ -185,6 +185,16 @@ add(special, "ndtri", ref.inverse(mp.ncdf, special.ndtri), INSIDE_UNIT)
 add(special, "ndtri_exp", ref.inverse(_log_ndtr, special.ndtri_exp), [x for x in _FAR if x < 0])
 add(special, "owens_t", ref.owens_t, signed(0, 1e-10, 0.3, 1, 5.1), signed(0, 1e-10, 0.3, 2, 1e4))
 
+
+def _voigt_profile(x, sigma, gamma):
+    with mp.extradps(60):
+        z = mp.mpc(gamma, -x) / (sigma * mp.sqrt(2))
+        return mp.re(mp.exp(z * z) * mp.erfc(z)) / (sigma * mp.sqrt(2 * mp.pi))
+
+
+_WIDTHS = [0, 1e-10, 0.3, 1, 9, 1e4]
+add(special, "voigt_profile", _voigt_profile, [-2, 0.18, 5.1, 12.5, *_WIDTHS], [0.3, 1], _WIDTHS)
+
 # Logistic functions, entropies, losses and transforms.
 
 

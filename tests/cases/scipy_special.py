@@ -42,6 +42,7 @@ CASES = {
     ),
     "stdtr and owens_t": Case(each("stdtr owens_t"), positive(2), real(2)),
     "error functions": Case(each("erf erfc erfcx erfi dawsn ndtr log_ndtr"), real(3)),
+    "voigt": Case(special.voigt_profile, uniform(-15, 15, 20), positive(), unit()),
     "far tails": Case(
         lambda x: joined(each("erfcx dawsn")(x + 60) * 3600, special.log_ndtr(x - 40)), real(2)
     ),

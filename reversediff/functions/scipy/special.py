@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 import reversediff.primitives.special.ufuncs  # noqa: F401  (this declares the primitives used here)
-from reversediff.functions.arguments import inexact
+from reversediff.functions.arguments import as_doubles, inexact
 from reversediff.operands.coercion import as_array, as_operand, promoted
 from reversediff.primitives.composite import composite, held
 from reversediff.primitives.core import PRIMITIVES, Rule, Traced, Value
@@ -18,6 +18,7 @@ from reversediff.primitives.registry import implements, unsupported
 from reversediff.primitives.special.bessel import SPHERICAL, Spherical
 from reversediff.primitives.special.boxcox import boxcox, log_of_inverse_boxcox
 from reversediff.primitives.special.densities import with_power
+from reversediff.primitives.special.faddeeva import faddeeva
 from reversediff.primitives.special.polygamma import hurwitz_zeta, polygamma, riemann_zeta
 from reversediff.tracked.base import carries_derivative
 
@@ -65,6 +66,19 @@ def _spherical(primitive: Spherical) -> Rule:
 
 for _function, _primitive in SPHERICAL.items():
     implements(_function)(_spherical(_primitive))
+
+
+@implements(special.voigt_profile)
+def voigt_profile(x: Value, sigma: Value, gamma: Value) -> Value:
+    dtype = special.voigt_profile.resolve_dtypes((*map(_kind, (x, sigma, gamma)), None))[-1]
+    x, sigma, gamma = map(as_doubles, (x, sigma, gamma))
+    profile = faddeeva(0, "real")(x, gamma, math.sqrt(2) * sigma) * (1 / math.sqrt(math.pi))
+    is_spike = (held(sigma) == 0) & (held(gamma) == 0) & (held(x) == 0)
+    return as_dtype(where(is_spike, np.inf, profile), dtype)
+
+
+def _kind(x: Value) -> Any:
+    return type(x) if type(x) in (int, float) else x.dtype
 
 
 @implements(special.zeta)

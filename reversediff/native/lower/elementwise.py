@@ -14,6 +14,7 @@ from reversediff.native.maths import DEFINITIONS, QUICK, elementary
 from reversediff.native.symbols import special_function
 from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, DType, by_primitive
 from reversediff.primitives.elementwise import Elementwise, silence, where
+from reversediff.primitives.special.faddeeva import Faddeeva
 
 Formula = Callable[..., Expr]
 
@@ -178,6 +179,8 @@ def _library_function(node: Node) -> Formula | None:
     primitive, name = node.primitive, node.primitive.name
     if _is_trigamma(node):
         return lambda order, x: elementary("trigamma", x)
+    if isinstance(primitive, Faddeeva) and name in DEFINITIONS:
+        return partial(elementary, name)
     if primitive.library and name in (DEFINITIONS if node.size > TINY else QUICK):
         return partial(elementary, name)
     if primitive.library != "scipy.special":

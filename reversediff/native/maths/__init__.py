@@ -7,7 +7,7 @@ below 1e-17. NaN, infinities and subnormals come out as they do from NumPy and S
 from collections.abc import Callable
 
 from reversediff.native.ir.expressions import Expr
-from reversediff.native.maths import exponentials, gamma, gaussian, trigonometry
+from reversediff.native.maths import exponentials, faddeeva, gamma, gaussian, trigonometry
 from reversediff.primitives.core import FLOAT
 
 
@@ -21,6 +21,7 @@ QUICK |= _named(trigonometry, "sin cos")
 DEFINITIONS = QUICK | _named(exponentials, "power log_of_base exp2 log2 log10 sinh cosh")
 DEFINITIONS |= _named(gamma, "gammaln psi trigamma")
 DEFINITIONS |= _named(gaussian, "erf erfc erfcx ndtr log_ndtr")
+DEFINITIONS |= faddeeva.PARTS
 
 
 def elementary(name: str, x: Expr, *others: Expr) -> Expr:

@@ -1,1 +1,1 @@
-"""The special functions and their derivatives. Importing any of these loads SciPy."""
+"""The special functions and their derivatives. Importing most of these loads SciPy."""
