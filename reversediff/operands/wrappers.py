@@ -77,15 +77,26 @@ class Wrapper:
         """The plain object, to whose contents replays are then held."""
         raise NotImplementedError
 
+    def _left_over(self) -> Any:
+        """What takes its place once its recording has ended."""
+        return self._example()
+
+    def _as_number(self) -> Any:
+        """The traced number that `float` would take from it, or else the wrapper itself."""
+        return self
+
 
 class Adapter:
     """What becomes of one library's objects. By default they are read as their bare numbers.
 
     Attributes:
         package: The package whose functions go to `call` when they are given traced values.
+        serves_subclasses: Whether its objects are subclasses of ndarray, which `view` makes and
+            `open` takes apart.
     """
 
     package: ClassVar[str | None] = None
+    serves_subclasses: ClassVar[bool] = False
 
     def owns(self, kind: type) -> bool:
         """Whether this serves objects of that type. It owns its wrappers too."""
@@ -98,6 +109,18 @@ class Adapter:
     def as_wrapper(self, value: Any) -> Any:
         """A copy into which tracked values can be written, or else the object itself."""
         return value
+
+    def holder(self, container: Any) -> Any:
+        """The plain object that `assign` would turn into a wrapper, or None if there is none."""
+        return None
+
+    def assign(self, container: Any, key: Any, value: Any) -> None:
+        """`container[key] = value`, where the container is plain and the value is tracked."""
+        raise NotImplementedError
+
+    def view(self, array: Value, kind: type) -> Any:
+        """`array.view(kind)`, where the array is tracked."""
+        raise unknown_subclass(kind)
 
     def operate(self, left: Any, name: str, right: Any) -> Any:
         """The operator of this name, such as `add` or `iadd`."""
@@ -151,6 +174,12 @@ _SUBCLASSES = _UnknownSubclasses()
 ADAPTERS: list[Adapter] = []
 
 
+class Following:
+    """How to run a user's function with hooks. Interception, which lies above, fills this in."""
+
+    hook: ClassVar[Callable[[Any], Any]] = lambda function: function
+
+
 def adapter_of(value: Any) -> Adapter | None:
     kind: Any = type(value)
     return _adapter_for(kind)
@@ -171,6 +200,12 @@ def first_adapter(values: Sequence[Any]) -> Adapter | None:
 
 def adapter_for_package(package: str) -> Adapter | None:
     return next((adapter for adapter in ADAPTERS if adapter.package == package), None)
+
+
+def adapter_for_subclass(kind: Any) -> Adapter | None:
+    """That of a subclass of ndarray whose meaning is known."""
+    adapter = _adapter_for(kind) if isinstance(kind, type) else None
+    return adapter if adapter and adapter.serves_subclasses else None
 
 
 def is_unknown_subclass(kind: Any) -> bool:
