@@ -156,7 +156,7 @@ def test_boxcox_is_smooth_through_a_zero_exponent():
     assert_close(rd.gradient(f, [2.0, 0.0]), central_differences(f, [2.0, 0.0]))
 
 
-@pytest.mark.parametrize("name", ["iv", "kv", "zeta"])
+@pytest.mark.parametrize("name", ["hyp0f1", "zeta"])
 def test_an_argument_with_no_rule_is_refused_at_the_users_line(name):
     function = getattr(special, name)
     with pytest.raises(rd.MissingRuleError, match=r"function\(v, 2.0\)"):
@@ -165,10 +165,10 @@ def test_an_argument_with_no_rule_is_refused_at_the_users_line(name):
 
 def test_an_argument_with_no_rule_can_be_held_constant():
     def f(p):
-        return special.kv(rd.stop_gradient(p[0]), p[1])
+        return special.hyp0f1(rd.stop_gradient(p[0]), p[1])
 
     for gradient in rd.gradient(f, [1.5, 2.0]), rd.GradientTape(f, 2).gradient([1.5, 2.0]):
-        assert_close(gradient, [0, special.kvp(1.5, 2.0)], 1e-14)
+        assert_close(gradient, [0, special.hyp0f1(2.5, 2.0) / 1.5], 1e-14)
 
 
 def test_scipy_is_loaded_only_by_the_user():

@@ -1,6 +1,7 @@
 """The rows for NumPy's and `scipy.special`'s functions of each element."""
 
 import math
+from functools import partial
 
 import mpmath as mp
 import numpy as np
@@ -146,6 +147,28 @@ add(special, "pdtr", lambda k, mu: ref.gamma_tails(k + 1, mu)[1], Held([0, 1, 2,
 add(
     special, "pdtrc", lambda k, mu: ref.gamma_tails(k + 1, mu)[0], Held([0, 1, 2, 40]), GAMMA_POINTS
 )
+add(
+    *(special, "chdtri"),
+    ref.inverse(lambda df, x: ref.gamma_tails(df / 2, x / 2)[1], special.chdtri),
+    *([1, 4, 45], INSIDE_UNIT),
+)
+
+
+def _fisher(side, dfn, dfd, x):
+    return ref.beta_tails(dfn / 2, dfd / 2, dfn * x / (dfn * x + dfd))[side]
+
+
+_FEW_SHAPES = [0.5, 3, 40]
+for side, suffix in enumerate(["", "c"]):
+    add(special, f"fdtr{suffix}", partial(_fisher, side), _FEW_SHAPES, _FEW_SHAPES, SHAPES)
+    add(
+        *(special, f"gdtr{suffix}", lambda a, b, x, side=side: ref.gamma_tails(b, a * x)[side]),
+        *[_FEW_SHAPES] * 3,
+    )
+add(
+    *(special, "fdtri", ref.inverse(partial(_fisher, 0), special.fdtri)),
+    *(_FEW_SHAPES, _FEW_SHAPES, [1e-10, 0.3, 0.999]),
+)
 
 
 def _stdtr(df, t):
@@ -222,6 +245,9 @@ if hasattr(special, "softplus"):
     add(special, "softplus", lambda x: mp.log1p(mp.exp(x)), MODERATE)
 add(special, "logit", lambda p: mp.log(p / (1 - p)), INSIDE_UNIT)
 add(special, "exp10", lambda x: 10**x, MODERATE)
+add(special, "powm1", mp.powm1, [1e-10, 0.3, 1, 2, 40], EXPONENTS)
+add(special, "sindg", lambda x: mp.sinpi(x / 180), signed(0, 1e-10, 30, 90, 180, 1000))
+add(special, "cosdg", lambda x: mp.cospi(x / 180), signed(0, 1e-10, 30, 90, 180, 1000))
 add(special, "cosm1", lambda x: -2 * mp.sin(x / 2) ** 2, MODERATE)
 add(special, "exprel", lambda x: ref.boxcox(1, x), [*MODERATE, 0.11, 0.49, 0.51, -1e4, -1e15])
 add(special, "xlogy", lambda x, y: x * mp.log(y), FEW, _SIZES)
@@ -252,6 +278,62 @@ add(special, "ellipk", mp.ellipk, _BELOW_ONE)
 add(special, "ellipe", mp.ellipe, _BELOW_ONE)
 add(special, "hyp1f1", mp.hyp1f1, _PARAMETERS, Held([0.7, 1, 3]), MODERATE[::2])
 add(special, "hyp2f1", mp.hyp2f1, _PARAMETERS, Held([0.3]), Held([0.45, 3.1]), _BELOW_ONE)
+add(special, "hyp0f1", mp.hyp0f1, Held([0.7, 1, 3]), MODERATE)
+add(special, "hyperu", mp.hyperu, Held([-2, 0.5, 3.2]), Held([0.7, 2.5]), [0.3, 1, 5.1, 40])
+add(special, "expn", mp.expint, Held([0, 1, 2, 7]), [x for x in MODERATE if x > 0])
+add(special, "spence", lambda x: mp.re(mp.polylog(2, 1 - x)), [1e-10, 0.3, 1, 1.5, 40, 1e8])
+add(special, "wrightomega", lambda x: mp.lambertw(mp.exp(x)), [*MODERATE, 1e8])
+add(special, "ellipkm1", lambda p: mp.elliprf(0, p, 1), [1e-30, 1e-10, 0.3, 1, 2, 1e8])
+_ANGLES = [-7.3, 0, 1e-10, 0.3, math.pi / 2, 2, 40]
+_MODULI = [-40, 0, 1e-10, 0.3, 0.999]
+add(special, "ellipkinc", mp.ellipf, _ANGLES, _MODULI)
+add(special, "ellipeinc", mp.ellipe, _ANGLES, _MODULI)
+_CARLSON = [1e-10, 0.3, 1, 1e4]
+add(special, "elliprc", mp.elliprc, _CARLSON, [-2, *_CARLSON])
+for name in ["elliprf", "elliprd", "elliprg"]:
+    add(special, name, getattr(mp, name), _CARLSON, _CARLSON, _CARLSON)
+add(special, "elliprj", mp.elliprj, _CARLSON, [0.3], [1, 2], _CARLSON)
+
+
+def _add_results(name, exacts, *axes):
+    for k, exact in enumerate(exacts):
+        label = f"special.{name}" + (f" {k}" if k else "")
+        ROWS[label] = Row(lambda *x, k=k: getattr(special, name)(*x)[k], exact, axes)
+
+
+_add_results("sici", [mp.si, lambda x: mp.ci(abs(x))], MODERATE)
+_add_results("shichi", [mp.shi, lambda x: mp.chi(abs(x))], MODERATE)
+_add_results("fresnel", [mp.fresnels, mp.fresnelc], MODERATE[3:-3])
+_add_results(
+    "airy",
+    [partial(f, derivative=k) for f in (mp.airyai, mp.airybi) for k in (0, 1)],
+    MODERATE[2:-2],
+)
+_add_results(
+    "ellipj",
+    [partial(mp.ellipfun, kind) for kind in ("sn", "cn", "dn")],
+    _ANGLES,
+    [1e-3, 0.3, 0.999],
+)
+
+# Orthogonal polynomials.
+
+_DEGREES, _POINTS = Held([1, 2, 5, 12]), signed(0.09, 0.7, 1, 3)
+for name, exact in {
+    "legendre": mp.legendre,
+    "sh_legendre": lambda n, x: mp.legendre(n, 2 * x - 1),
+    "chebyt": mp.chebyt,
+    "chebyu": mp.chebyu,
+    "hermite": mp.hermite,
+    "hermitenorm": lambda n, x: mp.hermite(n, x / mp.sqrt(2)) / mp.sqrt(2) ** n,
+    "laguerre": lambda n, x: mp.laguerre(n, 0, x),
+    "genlaguerre": mp.laguerre,
+    "gegenbauer": mp.gegenbauer,
+    "jacobi": mp.jacobi,
+}.items():
+    ufunc = getattr(special, f"eval_{name}")
+    add(special, f"eval_{name}", exact, _DEGREES, *[[-0.3, 2.2]] * (ufunc.nin - 2), _POINTS)
+    ROWS[f"special.eval_{name}"].function = lambda n, *x, f=ufunc: f(n.astype(int), *x)
 
 # Bessel functions.
 
@@ -275,6 +357,13 @@ for kind in ["j", "y", "i", "k", "ie", "ke"]:
     for order in 0, 1:
         add(special, f"{kind[0]}{order}{kind[1:]}", lambda x, f=exact, v=order: f(v, x), points)
     add(special, f"{kind[0]}v{kind[1:]}", exact, ORDERS, [x for x in points if x > -3])
+    ROWS[f"special.{kind[0]}v{kind[1:]} by order"] = Row(
+        getattr(special, f"{kind[0]}v{kind[1:]}"),
+        exact,
+        ([-2.3, -0.3, 0.1, 0.5, 2.5, 10.2, 50.5], [1e-8, 1e-3, 0.3, 2, 12.5, 45, 700]),
+    )
+for kind in "jy":
+    add(special, f"{kind}ve", _bessel(kind), ORDERS, BESSEL_POINTS[3:9])
 add(special, "yn", _bessel("y"), Held([0, 1, 3]), BESSEL_POINTS[1:])
 add(special, "kn", _bessel("k"), Held([0, 1, 3]), BESSEL_POINTS[1:])
 

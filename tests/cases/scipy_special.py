@@ -70,6 +70,40 @@ CASES = {
         lambda x: joined(each("jv yv iv ive kv kve", 1.5)(x), each("yn kn pdtr pdtrc", 2)(x)),
         uniform(1, 3, 2),
     ),
+    "bessel by order": Case(each("jv yv iv ive kv kve"), real(), uniform(1, 3)),
+    "several results": Case(
+        lambda x, m: (
+            joined(*special.sici(x), *special.shichi(x), *special.fresnel(x), *special.airy(x))
+            * special.ellipj(3 * x, m)[2][0]
+        ),
+        positive(2),
+        unit(),
+    ),
+    "transcendental": Case(
+        lambda x: joined(
+            each("spence wrightomega ellipkm1 sindg cosdg")(x),
+            each("expn hyp0f1 powm1", 2)(x),
+            special.hyperu(0.5, 1.5, x),
+        ),
+        positive(2),
+    ),
+    "elliptic": Case(
+        lambda x, m: joined(
+            each("ellipkinc ellipeinc elliprc")(3 * x, m),
+            each("elliprf elliprd elliprg")(x[0], x[1], m),
+            special.elliprj(x, 1, m, -m),
+        ),
+        positive(2),
+        unit(),
+    ),
+    "polynomials": Case(
+        lambda a, x: joined(
+            each("eval_legendre eval_hermite eval_chebyt", [[0], [3]])(x),
+            special.eval_jacobi(3, a, 0.5, x),
+        ),
+        unit(),
+        real(2),
+    ),
     "logsumexp": Case(
         lambda a: joined(special.logsumexp(a), special.logsumexp(a, axis=1)), real(2, 3)
     ),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+import reversediff.functions.scipy.orthogonal
 import reversediff.primitives.special.ufuncs  # noqa: F401  (this declares the primitives used here)
 from reversediff.functions.arguments import as_doubles, inexact
 from reversediff.operands.coercion import as_array, as_operand, promoted
@@ -18,8 +19,10 @@ from reversediff.primitives.registry import implements, unsupported
 from reversediff.primitives.special.bessel import SPHERICAL, Spherical
 from reversediff.primitives.special.boxcox import boxcox, log_of_inverse_boxcox
 from reversediff.primitives.special.densities import with_power
+from reversediff.primitives.special.elliptic import jacobi_functions
 from reversediff.primitives.special.faddeeva import faddeeva
 from reversediff.primitives.special.polygamma import hurwitz_zeta, polygamma, riemann_zeta
+from reversediff.primitives.special.transcendental import RESULTS
 from reversediff.tracked.base import carries_derivative
 
 # SciPy's functions warn of nothing, so neither may the arms of a `where` that go unselected.
@@ -37,7 +40,7 @@ def _with_constant_parameters(name: str, primitive: Rule) -> Rule:
     return implementation
 
 
-for _name in ("jv", "yv", "iv", "ive", "kv", "kve", "hyp1f1", "hyp2f1"):
+for _name in ("hyp0f1", "hyp1f1", "hyp2f1", "hyperu"):
     implements(getattr(special, _name))(_with_constant_parameters(_name, PRIMITIVES[_name]))
 
 implements(special.yn)(lambda n, x: special.yv(np.trunc(n), x))
@@ -52,6 +55,67 @@ implements(special.chdtr)(lambda df, x: special.gammainc(df / 2, x / 2))
 implements(special.chdtrc)(lambda df, x: special.gammaincc(df / 2, x / 2))
 implements(special.pdtr)(lambda k, mu: special.gammaincc(np.floor(k) + 1, mu))
 implements(special.pdtrc)(lambda k, mu: special.gammainc(np.floor(k) + 1, mu))
+implements(special.chdtri)(lambda df, p: 2 * special.gammainccinv(df / 2, p))
+implements(special.gdtr)(lambda a, b, x: special.gammainc(b, a * x))
+implements(special.gdtrc)(lambda a, b, x: special.gammaincc(b, a * x))
+implements(special.jve)(lambda v, x: special.jv(v, x))
+implements(special.yve)(lambda v, x: special.yv(v, x))
+implements(special.sindg)(lambda x: _of_degrees(x, 0))
+implements(special.cosdg)(lambda x: _of_degrees(x, 1))
+implements(special.ellipj)(lambda u, m: jacobi_functions(*_in_dtype_of(special.ellipj, u, m)))
+
+for _ufunc, _results in RESULTS.items():
+    implements(_ufunc)(lambda x, results=_results: tuple(result(x) for result in results))
+
+
+def _in_dtype_of(ufunc: np.ufunc, *operands: Value) -> list[Value]:
+    kinds = (type(x) if type(x) in (int, float) else x.dtype for x in operands)
+    dtype = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))[-1]
+    return [as_dtype(as_array(x), dtype) for x in operands]
+
+
+def _of_degrees(x: Value, quarter_turns: int) -> Value:
+    """A sine that is exact at each right angle."""
+    (x,) = _in_dtype_of(special.sindg, x)
+    nearest = np.rint(held(x) / 90)
+    angle, quadrant = np.radians(x - 90 * nearest), (nearest + quarter_turns) % 4
+    value = where(quadrant % 2 == 0, np.sin(angle), np.cos(angle))
+    return where(quadrant < 2, value, -value)
+
+
+def _fisher_tail(side: int) -> Rule:
+    @_quietly
+    def tail(dfn: Value, dfd: Value, x: Value) -> Value:
+        dfn, dfd, x = _in_dtype_of(special.fdtr, dfn, dfd, x)
+        # The lesser of the two shares keeps its digits.
+        is_low = held(dfn * x) < held(dfd)
+        a, b = where(is_low, dfn, dfd) / 2, where(is_low, dfd, dfn) / 2
+        share = where(is_low, dfn * x, dfd) / (dfn * x + dfd)
+        tails = special.betainc(a, b, share), special.betaincc(a, b, share)
+        return where(is_low, *tails[::side])
+
+    return tail
+
+
+implements(special.fdtr)(_fisher_tail(1))
+implements(special.fdtrc)(_fisher_tail(-1))
+
+
+@implements(special.fdtri)
+@_quietly
+def fdtri(dfn: Value, dfd: Value, p: Value) -> Value:
+    dfn, dfd, p = _in_dtype_of(special.fdtri, dfn, dfd, p)
+    odds = special.betaincinv(dfn / 2, dfd / 2, p) / special.betainccinv(dfd / 2, dfn / 2, p)
+    return dfd / dfn * odds
+
+
+@implements(special.powm1)
+@_quietly
+def powm1(x: Value, y: Value) -> Value:
+    x, y = _in_dtype_of(special.powm1, x, y)
+    power = x**y
+    is_near = (abs(held(power) - 1) < 0.5) & (held(x) > 0) & np.isfinite(held(x) + held(y))
+    return where(is_near, np.expm1(y * np.log(where(is_near, x, 1))), power - 1)
 
 
 def _spherical(primitive: Spherical) -> Rule:
@@ -70,15 +134,11 @@ for _function, _primitive in SPHERICAL.items():
 
 @implements(special.voigt_profile)
 def voigt_profile(x: Value, sigma: Value, gamma: Value) -> Value:
-    dtype = special.voigt_profile.resolve_dtypes((*map(_kind, (x, sigma, gamma)), None))[-1]
+    dtype = _in_dtype_of(special.voigt_profile, x, sigma, gamma)[0].dtype
     x, sigma, gamma = map(as_doubles, (x, sigma, gamma))
     profile = faddeeva(0, "real")(x, gamma, math.sqrt(2) * sigma) * (1 / math.sqrt(math.pi))
     is_spike = (held(sigma) == 0) & (held(gamma) == 0) & (held(x) == 0)
     return as_dtype(where(is_spike, np.inf, profile), dtype)
-
-
-def _kind(x: Value) -> Any:
-    return type(x) if type(x) in (int, float) else x.dtype
 
 
 @implements(special.zeta)
@@ -211,7 +271,7 @@ def pseudo_huber(delta: Value, r: Value) -> Value:
 
 
 @composite(lambda value, equal, out: (None, 1))
-def _moving_with(value: Value, equal: Value) -> Value:
+def moving_with(value: Value, equal: Value) -> Value:
     """`value`, with the slopes of something equal to it, which then need not be computed."""
     return value
 
@@ -232,7 +292,7 @@ class _Shifted:
         self._is_winner = ranks == peak
         self._count = self._sum(as_dtype(self._is_winner, a.dtype))
         mean = self._sum(where(self._is_winner, a, 0)) / where(self._count > 0, self._count, 1)
-        self.winner = _moving_with(peak, mean)
+        self.winner = moving_with(peak, mean)
         self.gaps = a - self.winner
 
     def log_of_total(self) -> Value:

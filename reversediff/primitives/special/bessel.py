@@ -5,17 +5,27 @@ Order 1 does divide, with a series near zero, because a general order costs ten 
 """
 
 import math
+from fractions import Fraction
+from functools import cache
 
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.composite import either, held, polynomial
-from reversediff.primitives.core import Rule, Value
-from reversediff.primitives.elementwise import Elementwise, elementwise, scale, where
-from reversediff.primitives.special.polygamma import no_partial
+from reversediff.primitives.composite import Composite, either, held, polynomial
+from reversediff.primitives.core import FLOAT, PRIMITIVES, Rule, Value
+from reversediff.primitives.elementwise import Elementwise, as_dtype, elementwise, scale, where
 
 # I1(x) / x in powers of x**2, with terms to spare for its derivatives up to |x| = 1.
 _SERIES = [0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(12)]
+
+# The signs, in a slope, of the order below, the order above and the function itself.
+_NEIGHBOURS = {
+    **dict.fromkeys(("jv", "yv"), (1, -1, 0)),
+    "iv": (1, 1, 0),
+    "ive": (1, 1, -1),
+    "kv": (-1, -1, 0),
+    "kve": (-1, -1, 1),
+}
 
 
 def _over_x(value: Value, x: Value, sign: int, *, is_scaled: bool = False) -> Value:
@@ -49,6 +59,70 @@ def _scaled_slope(kind: str, v: Value, x: Value, out: Value, recurrence: Value) 
     return either(is_far, expansion, lambda: recurrence)
 
 
+@cache
+def _stencil(count: int) -> dict[int, float]:
+    """The weights at whole numbers that give a derivative at 0 of the polynomial through them."""
+    nodes = range(-8 - count // 2, 9 + count // 2)
+    weights = {}
+    for node in nodes:
+        basis = [Fraction(1)] + [Fraction(0)] * count
+        for other in set(nodes) - {node}:
+            pairs = zip([Fraction(0), *basis], basis, strict=False)
+            basis = [(lower - other * own) / (node - other) for lower, own in pairs]
+        weights[node] = float(basis[count] * math.factorial(count))
+    return {node: weight for node, weight in weights.items() if weight}
+
+
+def _in_order(name: str, count: int, function: Rule, v: Value, x: Value) -> Value:
+    """A derivative of `function(v, x)` in `v`, by interpolation.
+
+    A Bessel function is entire in its order, and the rate at which it grows or turns is known. At
+    steps of a third of that scale, a polynomial of degree 16 follows it to rounding.
+    """
+    v, x = as_dtype(v, FLOAT), as_dtype(x, FLOAT)
+    rate = np.arcsinh((abs(v) + 2) / abs(x)) + 4 / np.sqrt(4 + abs(x))
+    if name[0] in "jy":
+        rate = rate + np.where(v < 2, np.pi, np.pi / 2)
+    elif name[0] == "i":
+        # Below order zero, a multiple of K by sin(pi v) joins in, unless it is too small to count.
+        rate = rate + np.where((v < 2) & (x < 20 + abs(v)), np.pi, 0)
+    step = np.exp2(np.floor(np.log2(0.35 / np.minimum(rate, 1e4))))
+    # Measured from the middle, a function that is constant or even gives an exact zero.
+    weights, sign = _stencil(count), (-1) ** count
+    middle = 2 * function(v, x) if sign > 0 else 0
+    terms = (
+        weights[k] * (function(v + k * step, x) + sign * function(v - k * step, x) - middle)
+        for k in sorted(weights, reverse=True)
+        if k > 0
+    )
+    return sum(terms) / step**count
+
+
+@cache
+def _by_order(name: str, count: int, slopes: int = 0) -> Composite:
+    """A Bessel function, differentiated `count` times in its order and `slopes` times in `x`."""
+
+    def function(v: Value, x: Value, slopes: int = slopes) -> Value:
+        if not slopes:
+            return PRIMITIVES[name](v, x)
+        below, above, own = _NEIGHBOURS[name]
+        lower, upper = (function(v + k, x, slopes - 1) for k in (-1, 1))
+        slope = (below * lower + above * upper) / 2
+        return slope + own * np.sign(x) * function(v, x, slopes - 1) if own else slope
+
+    def bessel_by_order(v: Value, x: Value) -> Value:
+        is_flat = (x == 0) & (v > slopes) & (name[0] in "ij")
+        return where(is_flat, 0, _in_order(name, count, function, v, x))
+
+    def partials(v: Value, x: Value, out: Value) -> Value:
+        return (
+            lambda: _by_order(name, count + 1, slopes)(v, x),
+            lambda: _by_order(name, count, slopes + 1)(v, x),
+        )
+
+    return Composite(bessel_by_order, partials)
+
+
 @elementwise(special.j0)
 def j0_partial(x: Value, out: Value) -> Value:
     return -special.j1(x)
@@ -61,7 +135,7 @@ def j1_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.jv)
 def jv_partials(v: Value, x: Value, out: Value) -> Value:
-    return no_partial(v), (special.jv(v - 1, x) - special.jv(v + 1, x)) / 2
+    return lambda: _by_order("jv", 1)(v, x), (special.jv(v - 1, x) - special.jv(v + 1, x)) / 2
 
 
 @elementwise(special.y0)
@@ -76,7 +150,7 @@ def y1_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.yv)
 def yv_partials(v: Value, x: Value, out: Value) -> Value:
-    return no_partial(v), (special.yv(v - 1, x) - special.yv(v + 1, x)) / 2
+    return lambda: _by_order("yv", 1)(v, x), (special.yv(v - 1, x) - special.yv(v + 1, x)) / 2
 
 
 @elementwise(special.i0)
@@ -92,7 +166,7 @@ def i1_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.iv)
 def iv_partials(v: Value, x: Value, out: Value) -> Value:
-    return no_partial(v), (special.iv(v - 1, x) + special.iv(v + 1, x)) / 2
+    return lambda: _by_order("iv", 1)(v, x), (special.iv(v - 1, x) + special.iv(v + 1, x)) / 2
 
 
 @elementwise(special.i0e)
@@ -109,7 +183,7 @@ def i1e_partial(x: Value, out: Value) -> Value:
 @elementwise(special.ive)
 def ive_partials(v: Value, x: Value, out: Value) -> Value:
     slope = (special.ive(v - 1, x) + special.ive(v + 1, x)) / 2 - np.sign(x) * out
-    return no_partial(v), _scaled_slope("i", v, x, out, slope)
+    return lambda: _by_order("ive", 1)(v, x), _scaled_slope("i", v, x, out, slope)
 
 
 @elementwise(special.k0)
@@ -124,7 +198,7 @@ def k1_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.kv)
 def kv_partials(v: Value, x: Value, out: Value) -> Value:
-    return no_partial(v), -(special.kv(v - 1, x) + special.kv(v + 1, x)) / 2
+    return lambda: _by_order("kv", 1)(v, x), -(special.kv(v - 1, x) + special.kv(v + 1, x)) / 2
 
 
 @elementwise(special.k0e)
@@ -140,7 +214,7 @@ def k1e_partial(x: Value, out: Value) -> Value:
 @elementwise(special.kve)
 def kve_partials(v: Value, x: Value, out: Value) -> Value:
     slope = out - (special.kve(v - 1, x) + special.kve(v + 1, x)) / 2
-    return no_partial(v), _scaled_slope("k", v, x, out, slope)
+    return lambda: _by_order("kve", 1)(v, x), _scaled_slope("k", v, x, out, slope)
 
 
 class Spherical(Elementwise):

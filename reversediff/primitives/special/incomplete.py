@@ -93,7 +93,7 @@ def _widest(*dtypes: Any) -> tuple[DType, ...]:
     return (np.result_type(*dtypes),) * (len(dtypes) + 1)
 
 
-def _by_columns(name: str, orders: Orders, function: Rule, partials: Rule) -> Elementwise:
+def by_columns(name: str, orders: Orders, function: Rule, partials: Rule) -> Elementwise:
     """The primitive for a `function` of columns of doubles."""
 
     def evaluate(*operands: Value) -> Value:
@@ -133,7 +133,7 @@ def by_shapes(family: Family, *orders: int) -> Elementwise:
         operands = values[:-1]
         return partial(by_x, *operands), *_next_orders(partial(by_shapes, family), orders, operands)
 
-    return _by_columns(family.name, orders, integrate, partials)
+    return by_columns(family.name, orders, integrate, partials)
 
 
 def _cumulant(family: Family, orders: Orders, u: Value, *shapes: Value) -> Value:
@@ -197,7 +197,7 @@ def _log_far_tail(family: Family, *orders: int) -> Elementwise:
         return Composite(lambda known, *_: known, partials)
     if orders[0] == sum(orders) == 1:
         return Composite(lambda *operands: _hazard(family, *operands), partials)
-    return _by_columns(f"log_{family.name}", orders, integrate, partials)
+    return by_columns(f"log_{family.name}", orders, integrate, partials)
 
 
 def log_far_tail(
