@@ -19,15 +19,15 @@ from reversediff.primitives.registry import implements, unsupported
 _REDUCED_DRIVERS = {"gv": "ev", "gvd": "evd", "gvx": "evx"}
 
 
-def _checked(a: Any, check_finite: bool) -> Value:
+def checked(a: Any, check_finite: bool) -> Value:
     a = inexact(a)
     if check_finite and not np.isfinite(a).all():
         raise ValueError("array must not contain infs or NaNs")
     return a
 
 
-def _square(a: Any, check_finite: bool) -> Value:
-    a = _checked(a, check_finite)
+def square(a: Any, check_finite: bool) -> Value:
+    a = checked(a, check_finite)
     return square_matrices(a.reshape(1, -1) if a.ndim < 2 else a)
 
 
@@ -65,7 +65,7 @@ def solve(
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> Value:
-    a, b = _square(a, check_finite), _checked(b, check_finite)
+    a, b = square(a, check_finite), checked(b, check_finite)
     b = b if b.ndim else b.reshape(1)
     return solved(_solve_assuming, a, b, structure=assume_a, lower=lower, flip=bool(transposed))
 
@@ -79,7 +79,7 @@ def inv(
     assume_a: str | None = None,
     lower: bool = False,
 ) -> Value:
-    a = _square(a, check_finite)
+    a = square(a, check_finite)
     identity = np.eye(a.shape[-1], dtype=a.dtype)
     return _solve_assuming(a, identity, structure=assume_a, lower=lower, flip=False)
 
@@ -96,7 +96,7 @@ def solve_triangular(
 ) -> Value:
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
-    a, b = _square(a, check_finite), _checked(b, check_finite)
+    a, b = square(a, check_finite), checked(b, check_finite)
     if unit_diagonal:
         a = elimination.with_unit_diagonal(a)
     if trans not in (0, "N"):
@@ -108,7 +108,7 @@ def solve_triangular(
 def cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Value:
-    return linalg.cholesky(_square(a, check_finite), upper=not lower)
+    return linalg.cholesky(square(a, check_finite), upper=not lower)
 
 
 def _keeps_other_triangle(overwrite_a: bool) -> bool:
@@ -120,7 +120,7 @@ def _keeps_other_triangle(overwrite_a: bool) -> bool:
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Value, Any]:
-    a = _square(a, check_finite)
+    a = square(a, check_finite)
     factor = linalg.cholesky(a, upper=not lower)
     if _keeps_other_triangle(overwrite_a):
         mask = np.tri(a.shape[-1], dtype=bool)
@@ -132,10 +132,10 @@ def cho_factor(
 def cho_solve(
     c_and_lower: tuple[Any, Any], b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Value:
-    c, lower = _square(c_and_lower[0], check_finite), np.asarray(c_and_lower[1])
+    c, lower = square(c_and_lower[0], check_finite), np.asarray(c_and_lower[1])
     if lower.any() != lower.all():
         raise unsupported("cho_solve", "a stack of both upper and lower factors")
-    return solved(_solve_by_factor, c if lower.all() else c.mT, _checked(b, check_finite))
+    return solved(_solve_by_factor, c if lower.all() else c.mT, checked(b, check_finite))
 
 
 def _single(name: str, a: Value, b: Value) -> None:
@@ -145,7 +145,7 @@ def _single(name: str, a: Value, b: Value) -> None:
 
 @implements(scipy.linalg.lu_factor)
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Value:
-    a = _checked(a, check_finite)
+    a = checked(a, check_finite)
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         raise unsupported("lu_factor", "the argument is not one square matrix")
     return elimination.lu(a)
@@ -170,7 +170,7 @@ def lu_solve(
         half = basic.solve_triangular(unit, elimination.take_rows(b, order), lower=True)
         return basic.solve_triangular(factors, half, lower=False)
 
-    return solved(solver, lu_and_piv[0], _checked(b, check_finite))
+    return solved(solver, lu_and_piv[0], checked(b, check_finite))
 
 
 @implements(scipy.linalg.solve_banded)
@@ -182,7 +182,7 @@ def solve_banded(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Value:
-    bands, b = promoted((_checked(ab, check_finite), _checked(b, check_finite)))
+    bands, b = promoted((checked(ab, check_finite), checked(b, check_finite)))
     _single("solve_banded", bands, b)
     if bands.shape != (sum(l_and_u) + 1, len(b)):
         raise ValueError(f"bands of shape {bands.shape} do not match {l_and_u} and {b.shape}")
@@ -192,12 +192,12 @@ def solve_banded(
 
 @implements(scipy.linalg.det)
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Value:
-    return linalg.det(_square(a, check_finite))
+    return linalg.det(square(a, check_finite))
 
 
 @implements(scipy.linalg.expm)
 def expm(A: Any) -> Value:
-    a = _square(A, check_finite=False)
+    a = square(A, check_finite=False)
     return matrix_functions.expm(a) if a.shape[-1] > 1 else np.exp(a)
 
 
@@ -209,7 +209,7 @@ implements(scipy.linalg.sqrtm)(lambda A: matrix_functions.sqrtm(square_matrices(
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Value:
-    a = _checked(a, check_finite)
+    a = checked(a, check_finite)
     if a.ndim == 1 and a.size and ord in (None, 2) and axis is None and not keepdims:
         return norms.scaled_length(a)
     return norms.norm(a, ord, axis, keepdims)
@@ -228,10 +228,10 @@ def eigh(
     subset_by_index: Any = None,
     driver: str | None = None,
 ) -> Value:
-    a = symmetric(_square(a, check_finite), lower=lower)
+    a = symmetric(square(a, check_finite), lower=lower)
     subset = None if subset_by_index is None else tuple(map(int, subset_by_index))
     if b is not None:
-        b = _square(b, check_finite)
+        b = square(b, check_finite)
         a, factor = promoted((a, basic.cholesky(b if lower else b.mT)))
         half = basic.solve_triangular(factor, a, lower=True)
         a = basic.solve_triangular(factor, half.mT, lower=True)
@@ -273,12 +273,12 @@ def svd(
     overwrite_a: bool = False,
     check_finite: bool = True,
 ) -> Value:
-    return linalg.svd(_checked(a, check_finite), full_matrices, compute_uv)
+    return linalg.svd(checked(a, check_finite), full_matrices, compute_uv)
 
 
 @implements(scipy.linalg.svdvals)
 def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Value:
-    return linalg.svdvals(_checked(a, check_finite))
+    return linalg.svdvals(checked(a, check_finite))
 
 
 @implements(scipy.linalg.qr)
@@ -287,18 +287,18 @@ def qr(
 ) -> tuple[Value, ...]:
     if mode not in ("full", "economic", "r"):
         raise unsupported("qr", f"mode={mode!r}")
-    q, r = linalg.qr(_checked(a, check_finite), "reduced" if mode == "economic" else "complete")
+    q, r = linalg.qr(checked(a, check_finite), "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
 
 
 @implements(scipy.linalg.pinv)
 def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Value:
-    return linalg.pinv(_checked(a, check_finite), rtol=rtol)
+    return linalg.pinv(checked(a, check_finite), rtol=rtol)
 
 
 @implements(scipy.linalg.pinvh)
 def pinvh(a: Any, *, rtol: Any = None, lower: bool = True, check_finite: bool = True) -> Value:
-    return linalg.pinv(symmetric(_square(a, check_finite), lower=lower), rtol=rtol)
+    return linalg.pinv(symmetric(square(a, check_finite), lower=lower), rtol=rtol)
 
 
 def _has_residues_of_nan() -> bool:
@@ -315,7 +315,7 @@ def lstsq(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> tuple[Value, ...]:
-    a, b = _checked(a, check_finite), _checked(b, check_finite)
+    a, b = checked(a, check_finite), checked(b, check_finite)
     x, residues, rank, s = linalg.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
     if not residues.size and a.shape[0] > a.shape[1] and _has_residues_of_nan():
         residues = np.full(b.shape[1:] or 1, np.nan, x.dtype)
