@@ -38,11 +38,13 @@ def direction(call: Call, v: Any) -> list[Value]:
 
 def _as_blocks(call: Call, blocks: Sequence[Value]) -> Any:
     """A Hessian's blocks, nested as `x` is within `x`."""
+    call.require_real("A Hessian")
     build, count = call.structure.filled_with, call.count
     return build([build(blocks[row * count : (row + 1) * count]) for row in range(count)])
 
 
 def sparse_jacobian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
+    call.require_real("A sparse Jacobian")
     blocks = sparse_blocks(outputs, [spec.size for spec in call.specs], aligned(out, call.x))
     return call.structure.filled_with(blocks) if out is None else out
 

@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from reversediff.graph.nodes import Graph
-from reversediff.operands.coercion import as_operand, contains_traced
+from reversediff.operands.coercion import MeetsComplex, as_operand, contains_traced
+from reversediff.operands.wrappers import NotRealError
 from reversediff.primitives.core import FLOAT, Spec, Traced, Value, is_float, spec_of
+from reversediff.primitives.registry import unsupported
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.recorder import Recording, record_call
 from reversediff.recording.structures.derived import withhold_derived
@@ -24,7 +26,13 @@ ResultRule: TypeAlias = Callable[[Any], list[Value]]
 
 
 def array_result(result: Any) -> list[Value]:
-    array = as_operand(result)
+    try:
+        array = as_operand(result)
+    except MeetsComplex:
+        advice = "Return its .real and its .imag, or its abs()."
+        raise NotRealError(
+            f"the function must return real numbers, not complex. {advice}"
+        ) from None
     if array is NotImplemented:
         raise TypeError(f"the function must return numbers, but returned a {type(result).__name__}")
     array = FLOAT.type(array) if type(array) in (int, float) else array
@@ -93,6 +101,10 @@ class Call:
     @property
     def specs(self) -> list[Spec]:
         return [spec_of(leaf) for leaf in self.leaves[: self.count]]
+
+    def require_real(self, what: str) -> None:
+        if any(type(x) is Leaf and x.is_complex for _, x in self.structure.walk()):
+            raise unsupported(what, "an input is complex; pass its two parts as real inputs")
 
     def arguments(self, leaves: Sequence[Value]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The function's differentiated arguments and its others, made of these leaves."""

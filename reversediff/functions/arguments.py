@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from reversediff.operands.coercion import as_array
+from reversediff.operands.coercion import as_array, require_real
 from reversediff.primitives.core import FLOAT, INDEX, Shape, Value, is_float
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.tracked.base import plain_value
@@ -58,6 +58,7 @@ def cast(a: Value, dtype: Any, casting: Any) -> Value:
     """`a` in `dtype`, if one is given and the `casting` rule allows it."""
     if dtype is None:
         return a
+    require_real(dtype)
     if not np.can_cast(a.dtype, dtype, casting):
         raise TypeError(f"cannot cast from {a.dtype} to {np.dtype(dtype)} by the rule {casting!r}")
     return a.astype(dtype, copy=False)

@@ -6,13 +6,39 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.errors import at_user_line
+from reversediff.errors import MissingRuleError, at_user_line
 from reversediff.operands.wrappers import NotRealError, Wrapper, adapter_of
 from reversediff.primitives.core import Shape, Traced, Value
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.movement import pack
 
 _NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
+
+
+class MeetsComplex(NotRealError):
+    """Real code has met something complex. A caller that can take that starts again."""
+
+    @classmethod
+    def of(cls, dtype: Any) -> "MeetsComplex":
+        return cls(at_user_line(f"expected real numbers, got {dtype}"))
+
+
+class NoComplexRule(MissingRuleError):
+    """A function has a rule only for real numbers. Its own Python code may serve instead."""
+
+
+class _Complex:
+    """`functions/complex` puts its adapter here, to which all such calls go."""
+
+    adapter: Any
+
+
+COMPLEX = _Complex()
+
+
+def require_real(dtype: Any) -> None:
+    if dtype is not None and np.dtype(dtype).kind == "c":
+        raise MeetsComplex.of(np.dtype(dtype))
 
 
 def as_operand(value: Any) -> Value:
@@ -85,6 +111,7 @@ def _real_array(array: Value) -> Value:
         return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
     if dtype.kind == "O":
         return _assemble(array.tolist()) if array.ndim else as_array(array[()])
+    require_real(dtype)
     raise NotRealError(at_user_line(f"expected real numbers, got {dtype}"))
 
 
@@ -94,6 +121,8 @@ def _assemble(nested: Any) -> Value:
         return pack(*(nested if len(dtypes) == 1 else promoted(nested)), shape=(len(nested),))
     if not contains_traced(nested):
         array = np.asarray(nested)
+        if array.dtype.hasobject and any(isinstance(x, complex) for x in array.flat):
+            require_real(complex)
         return _real_array(array.astype(float) if array.dtype.hasobject else array)
     parts: list[Value] = []
 

@@ -9,7 +9,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from reversediff.errors import at_user_line
-from reversediff.operands.coercion import as_array, as_operand, has_own_ufuncs
+from reversediff.operands.coercion import (
+    COMPLEX,
+    MeetsComplex,
+    as_array,
+    as_operand,
+    has_own_ufuncs,
+    require_real,
+)
 from reversediff.operands.indexing import View, locate
 from reversediff.operands.out_argument import call_with_out, store
 from reversediff.operands.wrappers import OPERATORS, NotRealError, adapter_of, first_adapter
@@ -34,7 +41,12 @@ def _binary(name: str, *, reflected: bool = False) -> Method:
             if (adapter := adapter_of(other)) is not None:
                 left, right = (other, self) if reflected else (self, other)
                 return adapter.operate(left, name, right)
-            if (operand := as_operand(other)) is NotImplemented:
+            try:
+                operand = as_operand(other)
+            except MeetsComplex:
+                left, right = (other, self) if reflected else (self, other)
+                return COMPLEX.adapter.operate(left, name, right)
+            if operand is NotImplemented:
                 # NumPy asks such an array through the ufunc, and Python through its operator. The
                 # answers can differ: pint gives `1 + degrees` in other units by each.
                 if has_own_ufuncs(other) and not getattr(self, "_is_python", False):
@@ -153,8 +165,10 @@ class Operand(Traced):
                 f"cannot cast {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}"
             )
         dtype = self.dtype if np.dtype(dtype).hasobject else np.dtype(dtype)
+        if dtype.kind == "c":
+            return COMPLEX.adapter.function(np.ndarray.astype, (self, dtype, order), {}, None)
         if dtype.kind not in "fiub":
-            raise NotRealError(at_user_line(f"a tracked value must stay real, not become {dtype}"))
+            raise NotRealError(at_user_line(f"a tracked value cannot become {dtype}"))
         return self.copy(order) if copy and dtype == self.dtype else as_dtype(self, dtype)
 
     def conj(self) -> Value:
@@ -177,6 +191,14 @@ class Operand(Traced):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Value:
         if adapter := first_adapter((*inputs, *kwargs.get("out", ()), kwargs.get("where"))):
             return adapter.ufunc(ufunc, method, inputs, kwargs)
+        try:
+            return self._real_ufunc(ufunc, method, inputs, **kwargs)
+        except MeetsComplex:
+            pass
+        return COMPLEX.adapter.ufunc(ufunc, method, inputs, kwargs)
+
+    def _real_ufunc(self, ufunc: np.ufunc, method: str, inputs: Any, **kwargs: Any) -> Value:
+        require_real(kwargs.get("dtype"))
         outs = kwargs.pop("out", ())
         if method != "__call__":
             result = call_implementation(getattr(np.ufunc, method), (ufunc, *inputs), kwargs)

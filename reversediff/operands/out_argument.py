@@ -3,12 +3,14 @@
 import inspect
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from reversediff.errors import LostDerivativeError, at_user_line, own_advice
+from reversediff.operands.coercion import COMPLEX, MeetsComplex
 from reversediff.operands.wrappers import first_adapter
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.registry import call_implementation
@@ -51,15 +53,22 @@ def call_with_out(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
 
 
 def _call_on_arrays(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
+    given, options = with_out_by_name(function, args, kwargs)
+    out = options.pop("out", None)
+    with suppress(MeetsComplex):
+        result = call_implementation(function, given, options)
+        return result if out is None else store(out, result)
+    return COMPLEX.adapter.function(function, args, kwargs, None)
+
+
+def with_out_by_name(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
     if (position := _position_of_out(function)) < len(args):
         names = list(inspect.signature(function).parameters)[position:]
         args, kwargs = args[:position], dict(zip(names, args[position:], strict=False)) | kwargs
-    if not kwargs:
-        return call_implementation(function, args, kwargs)
     # Wrappers pass NumPy's marker for an absent argument along.
-    options = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}
-    result = call_implementation(function, args, options)
-    return result if kwargs.get("out") is None else store(kwargs["out"], result)
+    return args, {k: v for k, v in kwargs.items() if v is not np._NoValue} if kwargs else {}
 
 
 @cache

@@ -57,10 +57,14 @@ class _UfuncHead(ctypes.Structure):
     )
 
 
-@cache
 def inner_loop(ufunc: np.ufunc, dtype: DType) -> InnerLoop | None:
     """The loop whose operands and result all have this dtype, if there is one."""
-    signature, head = f"{dtype.char * ufunc.nin}->{dtype.char}", _UfuncHead.from_address(id(ufunc))
+    return loop_for(ufunc, f"{dtype.char * ufunc.nin}->{dtype.char}")
+
+
+@cache
+def loop_for(ufunc: np.ufunc, signature: str) -> InnerLoop | None:
+    head = _UfuncHead.from_address(id(ufunc))
     if signature not in ufunc.types or not head.functions:
         return None
     k = ufunc.types.index(signature)

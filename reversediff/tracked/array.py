@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import MissingRuleError
-from reversediff.operands.coercion import as_operand, contains_traced, has_own_ufuncs
+from reversediff.operands.coercion import COMPLEX, as_operand, contains_traced, has_own_ufuncs
 from reversediff.operands.operand import Method, Operand, as_shape
 from reversediff.operands.out_argument import store
 from reversediff.operands.wrappers import is_unknown_subclass, unknown_subclass
@@ -142,6 +142,8 @@ class TrackedArray(ArrayView):
     def view(self, dtype: Any = np.ndarray) -> Value:
         if is_unknown_subclass(dtype) and has_derivative(self):
             raise unknown_subclass(dtype)
+        if dtype is not np.ndarray and np.dtype(dtype).char == self.dtype.char.upper() in "FD":
+            return COMPLEX.adapter.function(np.ndarray.view, (self, dtype), {}, None)
         is_same = dtype is np.ndarray or np.dtype(dtype) == self.dtype
         return self[...] if is_same else self._call_plain_method("view", dtype)
 

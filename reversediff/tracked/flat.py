@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.operands.coercion import as_array
+from reversediff.operands.coercion import COMPLEX, as_array
 from reversediff.primitives.core import Value
 
 
@@ -25,7 +25,8 @@ class FlatView:
         return self._array.reshape(-1)[key].copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        flat, values = self._array.flatten(), as_array(value)
+        flat = self._array.flatten()
+        values = COMPLEX.adapter.as_value(value) if flat.dtype.kind == "c" else as_array(value)
         if values.shape:
             # Here NumPy repeats or cuts short the values, where elsewhere it would broadcast.
             selected = flat[key]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.operands.coercion import as_array
+from reversediff.operands.coercion import as_array, require_real
 from reversediff.operands.operand import as_shape
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements, unsupported
@@ -26,6 +26,7 @@ def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: str | None = None
 ) -> Value:
     _check_device(device)
+    require_real(dtype)
     fill = as_array(fill_value)
     contents = np.broadcast_to(fill if dtype is None else fill.astype(dtype), as_shape(shape))
     return as_tracked_array(snapshot(contents))._in_order(order)
@@ -42,6 +43,7 @@ def full_like(
     *,
     device: str | None = None,
 ) -> Value:
+    require_real(dtype)
     a, fill = as_array(a), as_array(fill_value)
     shape = a.shape if shape is None else as_shape(shape)
     dtype = np.dtype(a.dtype if dtype is None else dtype)
@@ -88,6 +90,7 @@ def array(
         return np.array(object, dtype, order=order, ndmin=ndmin)
     if isinstance(copy, Enum):  # SciPy's array API layer passes NumPy's private `_CopyMode`.
         copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
+    require_real(dtype)
     source = result = as_array(object)
     if dtype is not None:
         result = result.astype(dtype, copy=False)

@@ -1,7 +1,6 @@
 """Functions of each element that are not ufuncs."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from reversediff.loading import load_whole
 from reversediff.operands.coercion import as_array, checked_operand
 from reversediff.primitives.core import Value, is_float
 from reversediff.primitives.elementwise import as_dtype, where
-from reversediff.primitives.registry import implements, unsupported
+from reversediff.primitives.registry import implements
 
 # Below this, the derivatives of sin(x) / x lose digits to cancellation, and its series does not.
 _SINC_SERIES_BELOW = 0.25
@@ -90,20 +89,3 @@ implements(np.real)(lambda val: as_array(val))
 implements(np.imag)(lambda val: as_array(val).imag)
 implements(np.real_if_close)(lambda a, tol=100: as_array(a))
 implements(np.astype)(lambda x, dtype, /, *, copy=True: x.astype(dtype, copy=copy))
-
-
-def _while_real(name: str, leaves_the_reals: Callable[[Value], Value]) -> None:
-    """`numpy.emath` gives what the ufunc does, until that would be complex."""
-
-    @implements(getattr(np.emath, name))
-    def real_branch(x: Any) -> Value:
-        x = as_array(x)
-        if np.any(leaves_the_reals(x)):
-            raise unsupported(f"numpy.emath.{name}", "its result would be complex")
-        return getattr(np, name)(x)
-
-
-for _name in ("sqrt", "log", "log2", "log10"):
-    _while_real(_name, lambda x: x < 0)
-for _name in ("arcsin", "arccos", "arctanh"):
-    _while_real(_name, lambda x: np.abs(x) > 1)

@@ -88,16 +88,6 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Value:
     return p
 
 
-@implements(np.poly)
-def poly(seq_of_zeros: Any) -> Value:
-    if (roots := inexact(seq_of_zeros)).ndim != 1:
-        raise unsupported("numpy.poly", "it takes a vector of roots, not a matrix")
-    p: Value = np.ones(1, roots.dtype)
-    for root in roots:
-        p = np.pad(p, (0, 1)) - root * np.pad(p, (1, 0))
-    return p if roots.size else 1.0
-
-
 @implements(np.polyfit)
 def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Value:
     design, y = vander(inexact(x), int(deg) + 1), inexact(y)

@@ -19,7 +19,7 @@ from reversediff.native.ir.block import (
 from reversediff.native.ir.expressions import Buffer, Expr, Pool
 from reversediff.native.ir.indices import Axis, Index, dot, unflatten
 from reversediff.native.ir.statements import Callback, Delivery, Kernel, Repeat, Statement, Store
-from reversediff.native.lower import factorisations, matrix_products, movement, reductions
+from reversediff.native.lower import factorisations, fourier, matrix_products, movement, reductions
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_range, scalar_form
 from reversediff.native.lower.numpy_loops import lower_by_numpy
@@ -250,6 +250,7 @@ _LOWERINGS: dict[Primitive, Callable[[Arrays, Node], None]] = {
     **dict.fromkeys((write_window, add_window, scatter, scatter_add), movement.lower_update),
     ordered_scatter_add: movement.lower_update,
     **reductions.LOWERINGS,
+    **fourier.LOWERINGS,
     guard: _lower_guard,
     matmul: matrix_products.lower_matmul,
 }

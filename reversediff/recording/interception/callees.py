@@ -184,7 +184,10 @@ def _for_object(callee: Any) -> Any:
             return MethodType(_call_numerical, callee)
         is_followed = is_users(callee.__new__) or is_users(class_attribute(callee, "__init__"))
         return MethodType(_construct, callee) if is_followed else callee
-    is_compiled = kind.__name__ in ("cython_function_or_method", "fortran")
+    # The functions of `scipy.fft` are uarray's.
+    is_compiled = (
+        kind.__name__ in ("cython_function_or_method", "fortran") or kind.__module__ == "uarray"
+    )
     return partial(call_library, None, callee) if is_compiled else callee
 
 

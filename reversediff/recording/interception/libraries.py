@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import LostDerivativeError, MissingRuleError
-from reversediff.operands.coercion import as_operand, contains_traced
+from reversediff.functions.complex.values import Complex
+from reversediff.operands.coercion import COMPLEX, NoComplexRule, contains_traced
 from reversediff.operands.out_argument import call_with_out, lost_write
 from reversediff.operands.wrappers import Wrapper, adapter_for_package, refuse_unknown_subclass
 from reversediff.primitives.core import Traced, Value
@@ -93,7 +94,7 @@ def _refuse_absorbing(operands: tuple[Any, ...]) -> None:
 
 def _assembled(value: Any) -> Any:
     is_nested = type(value) in (list, tuple, np.ndarray) and contains_traced(value)
-    return as_operand(value) if is_nested else value
+    return COMPLEX.adapter.as_value(value) if is_nested else value
 
 
 def call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Value:
@@ -104,7 +105,7 @@ def call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Value:
         return _allocated(getattr(np.ndarray, name, None), result, (array,))
     if contains_traced(array):
         is_numeric = name in ("astype", "mean", "std", "var", "max", "min", "round", "clip")
-        return getattr(as_operand(array) if is_numeric else array, name)(*args, **kwargs)
+        return getattr(_assembled(array) if is_numeric else array, name)(*args, **kwargs)
     if name in ("dot", "take", "clip", "searchsorted", "repeat", "choose"):
         return call_library(None, getattr(np, name), array, *args, **kwargs)
     return method(*args, **kwargs)
@@ -129,6 +130,12 @@ def call_library(
         args = adapted(args)
     try:
         result = call_with_out(function, args, kwargs)
+    except NoComplexRule:
+        if follow is None or not isinstance(
+            getattr(function, "_implementation", function), FunctionType
+        ):
+            raise
+        return _without_stand_in(follow, function, args, kwargs)
     except MissingRuleError:
         if (result := call_on_guarded(function, args, kwargs)) is DECLINED:
             raise
@@ -152,7 +159,7 @@ def _is_surely_tracked(value: Any) -> bool:
 
 def _dispatches_itself(value: Any) -> bool:
     """Params and tables have their own answers to NumPy's functions."""
-    return isinstance(value, Traced | Wrapper) and type(value) is not TrackedArray
+    return isinstance(value, Traced | Wrapper) and not isinstance(value, TrackedArray | Complex)
 
 
 def _holds_traced(function: Any, instance: Any) -> bool:
@@ -166,8 +173,10 @@ def _allocated(function: Any, result: Any, args: tuple[Any, ...]) -> Value:
         return result
     if args and result is args[0]:
         return result
-    if function in (np.empty, np.empty_like) and result.dtype.kind in "fiub":
+    if function in (np.empty, np.empty_like) and result.dtype.kind in "fiubc":
         result.fill(0)  # Or two recordings would disagree about their constants.
+    if result.dtype.char in "FD" and result.flags.owndata and current_tape.get() is not None:
+        return COMPLEX.adapter.as_wrapper(result)
     if function in _ALWAYS_NEW and result.dtype.kind == "f" and not result.flags.c_contiguous:
         return as_tracked_array(result.T).T
     return adopted(result)

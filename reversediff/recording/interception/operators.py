@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import ReverseDiffError, at_user_line
+from reversediff.functions.complex.values import ComplexScalar, joined
 from reversediff.functions.numpy.shaping import index
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.operands.wrappers import ARITHMETIC, Wrapper, adapter_of
+from reversediff.primitives.complex.pairs import Pair
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.integers import is_integral
@@ -199,9 +201,13 @@ def container(a: Any, key: Any, follow: Follow) -> Any:
     if kind in _SIMPLE_CONTAINERS or (kind is np.ndarray and type(key) is int):
         return a
     if kind is np.ndarray or isinstance(a, np.generic):
+        if a.dtype.kind == "c" and contains_traced(key):
+            return Detour(
+                lambda _, key: joined(Pair(*(_looked_up(x, key) for x in (a.real, a.imag))))
+            )
         is_lookup = contains_traced(key) and a.dtype.kind in "fiub"
         return Detour(lambda _, key: _looked_up(a, key)) if is_lookup else a
-    if kind is TrackedReal:
+    if kind is TrackedReal or kind is ComplexScalar:
         return Detour(lambda _, key: _subscripted(a, key))
     if current_tape.get() is None:
         return a

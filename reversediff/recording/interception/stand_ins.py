@@ -80,6 +80,7 @@ def stand_ins(follow: Follow, follow_code: Callable[[CodeType], CodeType]) -> di
         id: lambda a, /: id(identity(a)),
         print: formatting.print_,
         float: partial(_float, follow),
+        complex: _complex,
         type: introspection.type_of,
         isinstance: introspection.is_instance,
         hasattr: introspection.has_attribute,
@@ -205,6 +206,12 @@ def _float(follow: Follow, x: Any = 0.0, /) -> Value:
         return formatting.read(float, x)
     method = class_attribute(type(x), "__float__")
     return follow(method)(x) if is_users(method) else float(x)
+
+
+def _complex(*args: Any, **kwargs: Any) -> Value:
+    return (IMPLEMENTATIONS[complex] if contains_traced((args, kwargs)) else complex)(
+        *args, **kwargs
+    )
 
 
 def _running(follow_code: Callable[[CodeType], CodeType], run: Function) -> Function:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import ReverseDiffError
-from reversediff.operands.coercion import contains_traced
+from reversediff.operands.coercion import COMPLEX, contains_traced
 from reversediff.operands.out_argument import lost_write
 from reversediff.operands.wrappers import Wrapper, adapter_of, refuse_unknown_subclass
 from reversediff.recording.interception.operators import (
@@ -71,7 +71,7 @@ def accumulator(a: Any, b: Any) -> Any:
 
 
 def local_target(a: Any, key: Any, value: Any) -> Any:
-    is_candidate = type(a) is np.ndarray and a.dtype.kind in "fiub" and is_tracked((key, value))
+    is_candidate = type(a) is np.ndarray and a.dtype.kind in "fiubc" and is_tracked((key, value))
     is_foreign = type(a) not in _SIMPLE and not isinstance(a, Wrapper) and adapter_of(a) is not None
     if not is_candidate and not (is_foreign and is_tracked(value)):
         return a
@@ -83,6 +83,8 @@ def local_target(a: Any, key: Any, value: Any) -> Any:
 
 
 def untracked_copy(a: Any) -> Any:
+    if a.dtype.kind == "c":
+        return COMPLEX.adapter.as_wrapper(a)
     return as_tracked_array(a.T).T if a.flags.fnc else as_tracked_array(a)
 
 
@@ -106,7 +108,7 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
     if kind in CONTAINERS:
         note_stored(a, key if type(key) is not slice else WHOLE, value)
     elif kind is np.ndarray:
-        if a.dtype.kind == "f" and has_derivative(value):
+        if a.dtype.kind in "fc" and has_derivative(value):
             raise lost_write()
         if a.dtype.hasobject:
             note_stored(a, WHOLE, value)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.operands.coercion import as_operand
+from reversediff.operands.coercion import COMPLEX, MeetsComplex, as_operand
 from reversediff.operands.wrappers import Wrapper
 from reversediff.primitives.core import FLOAT, Shape, Traced, Value
 from reversediff.recording.structures.atoms import SCALAR_TYPES
@@ -33,7 +33,10 @@ def shape_of_numbers(value: Any, depth: int = 0) -> Shape | None:
 
 
 def input_leaf(value: Any, is_named: bool) -> Value:
-    """What is differentiated: numbers, sequences of them and arrays, all as floats."""
+    """What is differentiated: numbers, sequences of them and arrays, all as floats.
+
+    Complex ones have a further, last axis for their two parts.
+    """
     if type(value) is not np.ndarray and not isinstance(value, Traced):
         if is_named and isinstance(value, int):
             return None
@@ -41,11 +44,19 @@ def input_leaf(value: Any, is_named: bool) -> Value:
             value = list(value)
         if shape_of_numbers(value) is None and not hasattr(value, "__array__"):
             return None
-    array = as_operand(value)
+    try:
+        array = as_operand(value)
+    except MeetsComplex:
+        return COMPLEX.adapter.parts(value)
     if array is NotImplemented:
         raise TypeError(f"expected real numbers, got a {type(value).__name__}")
     array = FLOAT.type(array) if type(array) in (int, float) else array
     return array if array.dtype in (np.float32, np.float64) else array.astype(FLOAT)
+
+
+def is_split(value: Any, leaf: Value) -> bool:
+    """Whether an input is complex, and so its leaf has an axis more."""
+    return bool(leaf.shape[-1:] == (2,) and leaf.ndim > np.ndim(value))
 
 
 def vector_leaf(value: Any, is_named: bool) -> Value:

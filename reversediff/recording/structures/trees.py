@@ -7,12 +7,19 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import TapeLimitError, at_user_line
+from reversediff.operands.coercion import COMPLEX
 from reversediff.operands.wrappers import adapter_of
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.recording.structures.atoms import atom_key, same_atom
 from reversediff.recording.structures.containers import Opened, Opening, kinds_of_keys, opened
 from reversediff.recording.structures.generated import FunctionText, as_tuple
-from reversediff.recording.structures.leaves import LeafRule, input_leaf, no_leaf
+from reversediff.recording.structures.leaves import (
+    LeafRule,
+    input_leaf,
+    is_split,
+    no_leaf,
+    vector_leaf,
+)
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import current_tape
 from reversediff.tracked.real import TrackedReal, as_python_float
@@ -97,10 +104,17 @@ class Leaf(Structure):
         self._is_ready = leaf is value and kind is np.ndarray and leaf.flags.c_contiguous
         self.is_float = kind is float or (kind is TrackedReal and value._is_python)
         labels, self._wrap = None, None
-        if rule is input_leaf and (adapter := adapter_of(value)) is not None:
+        adapter = adapter_of(value) if rule is input_leaf else None
+        if leaf is not value and rule in (input_leaf, vector_leaf) and is_split(value, leaf):
+            adapter = COMPLEX.adapter
+        if adapter is not None:
             labels, self._wrap = adapter.like(value)
         is_array = type(leaf) in (np.ndarray, TrackedArray)
         self.key = leaf.shape, leaf.dtype, is_array, labels
+
+    @property
+    def is_complex(self) -> bool:
+        return type(labels := self.key[-1]) is tuple and labels[0] is complex
 
     def fill(self, supply: Iterator[Value]) -> Any:
         value = next(supply)
@@ -119,7 +133,7 @@ class Leaf(Structure):
         return self._given, self._is_ready
 
     def spell_match(self, text: FunctionText, name: str, matched: Matched) -> None:
-        is_vector = self._given in (list, tuple) and self._ndim == 1
+        is_vector = self._given in (list, tuple) and self._ndim == 1 and self._wrap is None
         if not (self._is_ready and self._ndim):
             text.require(f"type({name}) is {text.constant(self._given)}")
         if is_vector:
