@@ -206,7 +206,9 @@ def test_each_cosine_and_sine_transform(name, rng):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_compiled_transform_stays_in_native_code(dtype):
     x = np.arange(48, dtype=dtype).reshape(6, 8)
-    tape = rd.GradientTape(lambda x: np.sum(abs(np.fft.fft2(x, norm="ortho")) ** 2), x, compile=True)
+    tape = rd.GradientTape(
+        lambda x: np.sum(abs(np.fft.fft2(x, norm="ortho")) ** 2), x, compile=True
+    )
     assert_close(tape.gradient(x), 2 * x, 1e-5)
     assert not any(p.executor()[0].returns_to_python for p in tape._path.programs.values())
 

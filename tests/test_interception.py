@@ -246,7 +246,7 @@ def compiled_extension(x):
 
 @refused
 def function_without_a_rule(x):
-    return np.fft.fft(x).real  # here
+    return np.linalg.qr(np.outer(x, x) * 1j)[0].real  # here
 
 
 @refused

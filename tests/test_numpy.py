@@ -96,7 +96,7 @@ def test_lists_of_tracked_scalars_are_arrays(name):
         lambda x: np.histogram(x, "auto"),
         lambda x: np.einsum("i->i", x, order="F"),
         lambda x: np.polyfit(x, x, 1, full=True),
-        lambda x: np.emath.sqrt(x),
+        lambda x: np.pad(x * 1j, 1, "median"),
         lambda x: np.subtract.reduce(x, where=x > 0, initial=0),
     ],
 )

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from reversediff.api.inspection import Inspectable
 from reversediff.derivatives import products
 from reversediff.engine.alignment import aligned
@@ -175,6 +177,12 @@ class BaseTape(Inspectable):
             raise TypeError(f"expected x to be {self._container}, got {container}")
         shapes = [spec.shape for spec in call.specs]
         if shapes != self._shapes:
+            pairs = zip(call.specs, self._shapes, strict=False)
+            if wide := [x for x, shape in pairs if call.is_complex and x.shape == (*shape, 2)]:
+                raise TypeError(
+                    f"expected real numbers, got {np.result_type(wide[0].dtype, 1j)}; "
+                    "a tape for complex inputs must be made from a complex example"
+                )
             expected, got = (", ".join(map(str, listed)) for listed in (self._shapes, shapes))
             raise ValueError(f"expected x of shape {expected}, got shape {got}")
 

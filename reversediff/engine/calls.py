@@ -102,8 +102,12 @@ class Call:
     def specs(self) -> list[Spec]:
         return [spec_of(leaf) for leaf in self.leaves[: self.count]]
 
+    @property
+    def is_complex(self) -> bool:
+        return any(type(x) is Leaf and x.is_complex for _, x in self.structure.walk())
+
     def require_real(self, what: str) -> None:
-        if any(type(x) is Leaf and x.is_complex for _, x in self.structure.walk()):
+        if self.is_complex:
             raise unsupported(what, "an input is complex; pass its two parts as real inputs")
 
     def arguments(self, leaves: Sequence[Value]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

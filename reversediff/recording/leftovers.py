@@ -169,7 +169,7 @@ class _Restorer:
             plain = peek(value)
             return plain.item() if getattr(value, "_is_python", False) else plain.copy()
         if issubclass(kind, Wrapper) and all(map(_has_ended, value._arrays())):
-            return value._example()
+            return value._left_over()
         if issubclass(kind, tuple):
             items = [self._plain(item) for item in value]
             if any(new is not old for new, old in zip(items, value, strict=True)):
@@ -188,7 +188,9 @@ class _Restorer:
         return value
 
     def _inside(self, holder: Any) -> None:
-        if isinstance(holder, dict):
+        if isinstance(holder, Wrapper):
+            self._plain(holder)
+        elif isinstance(holder, dict):
             self._items(holder, list(holder))
         elif isinstance(holder, list | deque):
             self._items(holder, range(len(holder)))

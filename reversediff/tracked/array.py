@@ -13,7 +13,11 @@ from reversediff.errors import MissingRuleError
 from reversediff.operands.coercion import COMPLEX, as_operand, contains_traced, has_own_ufuncs
 from reversediff.operands.operand import Method, Operand, as_shape
 from reversediff.operands.out_argument import store
-from reversediff.operands.wrappers import is_unknown_subclass, unknown_subclass
+from reversediff.operands.wrappers import (
+    adapter_for_subclass,
+    is_unknown_subclass,
+    unknown_subclass,
+)
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Value
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.layout import Layout
@@ -142,6 +146,8 @@ class TrackedArray(ArrayView):
     def view(self, dtype: Any = np.ndarray) -> Value:
         if is_unknown_subclass(dtype) and has_derivative(self):
             raise unknown_subclass(dtype)
+        if not self._is_untracked and (adapter := adapter_for_subclass(dtype)):
+            return adapter.view(self, dtype)
         if dtype is not np.ndarray and np.dtype(dtype).char == self.dtype.char.upper() in "FD":
             return COMPLEX.adapter.function(np.ndarray.view, (self, dtype), {}, None)
         is_same = dtype is np.ndarray or np.dtype(dtype) == self.dtype

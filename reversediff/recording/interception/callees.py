@@ -23,7 +23,12 @@ import numpy as np
 from reversediff.errors import MissingRuleError
 from reversediff.loading import load_whole
 from reversediff.operands.coercion import contains_traced
-from reversediff.operands.wrappers import is_unknown_subclass, unknown_subclass
+from reversediff.operands.wrappers import (
+    Following,
+    adapter_for_subclass,
+    is_unknown_subclass,
+    unknown_subclass,
+)
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, solver_module
 from reversediff.recording.interception import (
@@ -50,7 +55,7 @@ from reversediff.recording.interception.workers import with_marked_workers
 from reversediff.recording.leftovers import WHOLE, note_stored
 from reversediff.tape.columns import Tape
 from reversediff.tracked.base import current_tape
-from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked
+from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked, is_tracked
 from reversediff.tracked.text import current_texts
 
 _CACHED = type(functools.cache(len))
@@ -160,8 +165,8 @@ def _for_partial(bound: partial[Any]) -> Function:
 def _for_cached(cached: Any) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         # A cache would hand tracked results to later recordings, and miss on every replay.
-        is_tracked = contains_traced((args, kwargs))
-        return (intercepted(cached.__wrapped__) if is_tracked else cached)(*args, **kwargs)
+        is_traced = contains_traced((args, kwargs))
+        return (intercepted(cached.__wrapped__) if is_traced else cached)(*args, **kwargs)
 
     return call
 
@@ -182,6 +187,8 @@ def _for_object(callee: Any) -> Any:
             return MethodType(_construct_subclass, callee)
         if home_of(callee.__module__) is Home.NUMERICAL:
             return MethodType(_call_numerical, callee)
+        if issubclass(callee, np.ndarray) and adapter_for_subclass(callee):
+            return MethodType(_construct_known_subclass, callee)
         is_followed = is_users(callee.__new__) or is_users(class_attribute(callee, "__init__"))
         return MethodType(_construct, callee) if is_followed else callee
     # The functions of `scipy.fft` are uarray's.
@@ -216,6 +223,12 @@ def _construct_subclass(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         # Not as a TypeError, which the operators that call a constructor would swallow.
         raise MissingRuleError(*unknown_subclass(kind).args)
     return result
+
+
+def _construct_known_subclass(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if is_tracked((args, kwargs)):
+        return _construct(kind, *args, **kwargs)
+    return call_on_untracked(kind, args, kwargs)
 
 
 def _entered(function: Any) -> Function:
@@ -257,6 +270,7 @@ HOOKS = Hooks(
     joined=formatting.join_parts,
 )
 plain_follower = Follower(HOOKS)
+Following.hook = intercepted
 
 # Keyed by identity, since not everything that can be called can be hashed.
 _STAND_INS = {id(f): ours for f, ours in stand_ins(intercepted, _for_code).items()}

@@ -11,7 +11,12 @@ from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.complex.values import Complex
 from reversediff.operands.coercion import COMPLEX, NoComplexRule, contains_traced
 from reversediff.operands.out_argument import call_with_out, lost_write
-from reversediff.operands.wrappers import Wrapper, adapter_for_package, refuse_unknown_subclass
+from reversediff.operands.wrappers import (
+    Wrapper,
+    adapter_for_package,
+    adapter_of,
+    refuse_unknown_subclass,
+)
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.registry import (
     IMPLEMENTATIONS,
@@ -118,6 +123,8 @@ def call_library(
     first = args[0] if args else None
     if not _is_surely_tracked(first) and (follow is None or not _holds_traced(function, first)):
         if not contains_traced(args) and not contains_traced(kwargs):
+            if adapter_of(first) and _calls_back_to_tracked((*args, *kwargs.values())):
+                return _without_stand_in(follow, function, args, kwargs)
             return _allocated(function, function(*args, **kwargs), args)
         if (result := call_on_untracked(function, args, kwargs)) is not DECLINED:
             return result
@@ -155,6 +162,11 @@ def _is_surely_tracked(value: Any) -> bool:
     if type(value) is TrackedArray:
         return not value._is_untracked
     return type(value[0] if type(value) is list and value else value) is TrackedReal
+
+
+def _calls_back_to_tracked(arguments: tuple[Any, ...]) -> bool:
+    """As in `frame.apply(lambda row: x[0] * row.mass, axis=1)`."""
+    return any(True for _ in reachable(list(filter(callable, arguments)), Recorded))
 
 
 def _dispatches_itself(value: Any) -> bool:

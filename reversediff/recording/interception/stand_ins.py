@@ -17,6 +17,7 @@ import numpy as np
 
 from reversediff.functions.python.numbers import as_float
 from reversediff.operands.coercion import contains_traced
+from reversediff.operands.wrappers import Wrapper
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation
 from reversediff.recording.interception import formatting, introspection, signals, writes
@@ -194,12 +195,17 @@ def _on_tracked(function: Any) -> Function:
         for argument in args:
             if isinstance(argument, Tracked):
                 return ours(*args, **kwargs)
+            if isinstance(argument, Wrapper) and argument._as_number() is not argument:
+                numbers = [x._as_number() if isinstance(x, Wrapper) else x for x in args]
+                return stand_in(*numbers, **kwargs)
         return function(*args, **kwargs)
 
     return stand_in
 
 
 def _float(follow: Follow, x: Any = 0.0, /) -> Value:
+    if isinstance(x, Wrapper):
+        x = x._as_number()
     if isinstance(x, Tracked):
         return as_float(x)
     if isinstance(x, str):

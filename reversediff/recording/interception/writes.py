@@ -114,7 +114,12 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
             note_stored(a, WHOLE, value)
         if contains_traced(key):
             return Detour(lambda _, key, value: operator.setitem(a, mapped(as_guarded, key), value))
-    elif adapter_of(a) and not isinstance(a, Wrapper) and contains_traced((key, value)):
+    elif (
+        (adapter := adapter_of(a)) and not isinstance(a, Wrapper) and contains_traced((key, value))
+    ):
+        if is_tracked(value) and (holder := adapter.holder(a)) is not None:
+            _note_taken_over(holder)
+            return Detour(lambda _, key, value: adapter.assign(a, key, value))
         if has_derivative(value):
             refuse_unknown_subclass(kind)
             raise lost_write()
@@ -124,6 +129,14 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
     elif isinstance(a, dict | list):
         note_stored(a, WHOLE, value)
     return a
+
+
+def _note_taken_over(holder: Any) -> None:
+    """A plain object is about to become a wrapper, until the recording ends."""
+    note_stored(holder, WHOLE, holder)
+    for watcher in tape.watchers if (tape := current_tape.get()) is not None else ():
+        if id(holder) in watcher.reads.known:
+            watcher.reads.rule_out("writes tracked values into a table that outlives the call")
 
 
 def owns_memory(a: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.operands.coercion import COMPLEX, MeetsComplex, as_operand
-from reversediff.operands.wrappers import Wrapper
+from reversediff.operands.wrappers import Wrapper, adapter_for_subclass
 from reversediff.primitives.core import FLOAT, Shape, Traced, Value
 from reversediff.recording.structures.atoms import SCALAR_TYPES
 from reversediff.tracked.param import Param
@@ -73,6 +73,8 @@ def argument_leaf(value: Any, is_named: bool) -> Value:
     kind = type(value)
     if kind in SCALAR_TYPES:
         return np.asarray(value)[()] if issubclass(kind, float | np.floating) else None
+    if kind is not np.ndarray and issubclass(kind, np.ndarray) and adapter_for_subclass(kind):
+        return None  # Its adapter opens it.
     is_numeric = issubclass(kind, np.ndarray) and value.dtype.kind in "fiub"
     is_traced = issubclass(kind, Traced) and not issubclass(kind, Param)
     return as_operand(value) if is_numeric or is_traced else None
