@@ -315,4 +315,4 @@ def _for_local_steps(call: Arguments, size: int, args: Any, local: Arguments) ->
     objective = Objective(call["func"], size, as_arguments(args), box=box, may_change=has_callback)
     call["minimizer_kwargs"] = {**local, "jac": objective.gradient}
     # One local step that fails is no reason to repeat a whole search.
-    return Plan(size, [objective], is_solved=lambda result: True)
+    return Plan(size, [objective], lambda result: float(result.fun), is_solved=lambda result: True)

@@ -1,5 +1,6 @@
 """A recording serves later solves, follows whatever differs in them, and keeps no data alive."""
 
+import functools
 import gc
 import pickle
 import warnings
@@ -107,6 +108,22 @@ def test_a_tall_problem_that_is_ill_conditioned():
     np.testing.assert_allclose(covariance, inverse @ inverse.T, rtol=1e-6)
 
 
+def test_a_model_that_keeps_something_from_its_first_call():
+    class Line:
+        centre = basis = None
+
+        def __call__(self, t, level, slope):
+            if self.centre is None:
+                self.centre, self.basis = t.mean(), np.sin(t)
+            return level + slope * (t - self.centre) + 0 * self.basis
+
+    for length in 50, 300, 400:
+        t = np.linspace(0, 10, length)
+        assert_close(
+            optimize.curve_fit(Line(), t, 1 + 2 * t + 1e-9 * np.cos(t), [1, 1])[0], [11, 2]
+        )
+
+
 def test_a_column_for_the_data():
     for length in 20, 21:
         assert_fit_is_exact(decay, pd.Series(np.linspace(0, 3, length)), [2, 0.5])
@@ -139,6 +156,14 @@ def test_a_closure_over_another_function():
         assert_close(optimize.minimize(shifted(g), [0.0]).x, [g(1.0)], 1e-5)
 
 
+def test_a_closure_that_reads_its_cell_by_eval():
+    def shifted(target):
+        return lambda x: eval("(x[0] - target) ** 2") if x.size else target
+
+    for target in 1.0, 2.0, 3.0:
+        assert_close(optimize.minimize(shifted(target), [0.0]).x, [target], 1e-5)
+
+
 def test_a_function_that_arrives_in_a_pickle_each_time(recordings):
     for target in 1.0, 2.0, 3.0, 4.0:
         names = {"__name__": "__main__", "TARGET": np.full(2, target)}
@@ -146,6 +171,10 @@ def test_a_function_that_arrives_in_a_pickle_each_time(recordings):
         loss = pickle.loads(cloudpickle.dumps(names["loss"]))
         assert_close(optimize.minimize(loss, np.zeros(2)).x, [target, target], 1e-5)
     assert len(recordings) <= 2
+
+
+def through_a_cache(values):
+    return optimize.minimize(lambda x: np.mean((x[0] - values()) ** 2), [0.0]).x
 
 
 class Sample:
@@ -163,6 +192,7 @@ class Sample:
         lambda sample: optimize.minimize(sample.loss, [0.0]).x,
         lambda sample: optimize.minimize(lambda x: sample.loss(x), [0.0]).x,
         lambda sample: optimize.minimize(lambda x, s: s.loss(x), [0.0], (sample,)).x,
+        lambda sample: through_a_cache(functools.cache(lambda: sample.values)),
         lambda sample: optimize.least_squares(np.subtract, [0.0], args=(sample.values,)).x,
         lambda sample: optimize.curve_fit(np.multiply, sample.values, sample.values**2, [0])[0],
     ],
@@ -206,6 +236,7 @@ def valley(x, depth):
 def test_a_global_search_gets_the_gradient(search, recordings):
     assert_close(search(valley).x, [0.7, 0.7], 1e-4)
     assert len(recordings) == 1
+    assert_close(search(lambda x, depth: valley(np.round(x, 10), depth)).x, [0.7, 0.7], 1e-2)
 
 
 def test_a_global_search_is_still_refused_inside_a_recording():
@@ -239,7 +270,7 @@ def test_fsolve_warns_as_scipy_does():
 def test_odeint_gets_the_jacobian(tfirst, recordings):
     def rates(first, second, stiffness):
         t, y = (first, second) if tfirst else (second, first)
-        return [stiffness * (np.cos(t) - y[0]), y[0] - y[1] ** 2]
+        return [stiffness * (np.cos(t) - y[0]), y[0] - y[1] ** 3]
 
     call = {"func": rates, "y0": [0, 0], "t": [0, 1, 5], "args": (1e3,), "tfirst": tfirst}
     call["mxstep"] = 50_000

@@ -80,6 +80,8 @@ def test_a_series_has_a_series_for_its_gradient(executor):
         ({"effects": (0, None)}, "'effects' starts at"),
         ({"rates": (0, 1)}, "'rates', which names no float"),
         ({"n": (0, 5)}, "'n', which names no float"),
+        ({"rate": (None, 1e20)}, "give None for an open end"),
+        ({"rate": (-1e10, 1e10)}, "give None for an open end"),
         ({"rate": 1}, r"\(low, high\)"),
     ],
 )

@@ -1,5 +1,6 @@
 """Asking for native code, for a tape or for any function."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar, overload
 
@@ -12,6 +13,7 @@ from reversediff.engine.path import Product
 from reversediff.engine.paths import PathCache
 from reversediff.engine.programs import Policy
 from reversediff.engine.results import nested_result, scalar_and_aux_result
+from reversediff.tracked.base import peek
 
 T = TypeVar("T", bound=BaseTape)
 
@@ -108,6 +110,24 @@ class ReplayedFunction(CompiledFunction):
     """One that is compiled only once its calls have paid for that."""
 
     _POLICY = "auto"
+
+    def witness(self, *args: Any) -> Callable[[], bool] | None:
+        """After a call: a test that all it read is still the same. None if it was not a replay."""
+        tape: Any = self._tape
+        objects, paths = tape._call(*tape._f.arguments(args, {})).objects, tape._cache.paths
+        if not (paths and tape._cache.is_replaying) or tape._cache.passing_obstacle:
+            return None
+        read = paths[0].assumptions.read
+
+        def state() -> list[bytes] | None:
+            found = (
+                None
+                if (inputs := read(objects)) is None
+                else [*inputs, *map(peek, paths[0].params)]
+            )
+            return None if found is None else [x.tobytes() for x in found]
+
+        return None if (before := state()) is None else lambda: state() == before
 
 
 @overload

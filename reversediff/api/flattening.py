@@ -17,6 +17,9 @@ from reversediff.recording.structures.leaves import input_leaf
 Bounds = Mapping[Hashable, tuple[Any, Any]]
 Names = tuple[Hashable, ...]
 
+# A value is found as a distance from one bound, which rounds it as a number of that bound's size.
+_FARTHEST = 1e7
+
 
 class _Group(NamedTuple):
     """The places in a vector whose values are `edge + span * g(v)`, for one function `g`."""
@@ -153,6 +156,12 @@ def _ends(parts: list[_Part], bounds: Bounds) -> Array:
                 raise ValueError(
                     f"{name!r} starts at {start}, which is not strictly inside its bounds, "
                     f"{bounds[name]}"
+                )
+            edge = np.where(np.isfinite(low), low, high)
+            if np.any(np.isfinite(edge) & (abs(edge) > _FARTHEST * np.maximum(abs(start), 1))):
+                raise ValueError(
+                    f"a bound of {name!r} is so far from its start that its digits would be lost; "
+                    "give None for an open end"
                 )
             ends[k][0, *key], ends[k][1, *key] = low, high
     return np.concatenate([x.reshape(2, -1) for x in ends], axis=1)

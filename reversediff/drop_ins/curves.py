@@ -41,7 +41,7 @@ class Curve(System):
         super().__init__(partial(_curve, f), size, (xdata,), box=box, subject=f)
         self._xdata, self._is_padded = xdata, False
 
-    def takes_replays(self, length: int) -> bool:
+    def takes_replays(self, start: Array, length: int) -> bool:
         """Prepare to replay the values too, unless those have misled an earlier fit."""
         loan = self._loan(JacobianTape, sparse=False)
         self._first, self._length, notes = loan.tape, length, loan.notes
@@ -51,6 +51,8 @@ class Curve(System):
             notes["usual"] = length
         is_along = type(self._xdata) is np.ndarray and self._xdata.shape[-1:] == (length,)
         if is_along and length != notes["usual"] and not notes.get("needs_own_length"):
+            # Whatever the model keeps from its first call must come of its true data.
+            self.run(start)
             rounded = max(_LEAST_PADDED, 1 << (length - 1).bit_length())
             padded = self._xdata.take(np.arange(rounded), axis=-1, mode="wrap")
             loan.aim(self._call(args=(padded,)))
@@ -65,8 +67,11 @@ class Curve(System):
     def linearised(self, x: Array) -> tuple[Array, Array] | None:
         """The values and their Jacobian, if those are doubles with a row for each point."""
         assert self._first is not None
-        values, matrix = self._exact(self._first.value_and_jacobian, x)
-        if self._is_padded:
+        if not self._is_padded:
+            values, matrix = self._exact(self._first.value_and_jacobian, x)
+        else:
+            with np.errstate(all="ignore"):
+                values, matrix = self._exact(self._first.value_and_jacobian, x)
             values, matrix = values[: self._length], matrix[: self._length]
         if len(values) != self._length or values.dtype != FLOAT:
             return None

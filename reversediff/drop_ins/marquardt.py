@@ -59,7 +59,7 @@ def ordinary_fit(
         return None
     curve = Curve(f, start.size, xdata)
     try:
-        if not curve.takes_replays(ydata.size):
+        if not curve.takes_replays(start, ydata.size):
             return None
         fit = _Fit(curve, ydata, None if sigma is None else weights)
         return fit.solved(start, settings, is_absolute=absolute_sigma)

@@ -117,14 +117,16 @@ def _solved(
 ) -> Any:
     """The result with exact derivatives, or else that of the call as it was given."""
 
-    def deserves_retry(message: object) -> bool:
+    def deserves_retry(message: object, *, has_failed: bool = True) -> bool:
         # Differences step over kinks and singular points at which exact derivatives stop a solver.
         is_spent = re.search("max|limit", str(message), re.I) and _has(given.arguments, _BUDGETS)
-        is_stopped = is_spent or "StopIteration" in str(message)
+        is_stopped = (is_spent and has_failed) or "StopIteration" in str(message)
         return plan.is_optional and not is_stopped
 
     def is_doubtful(result: Any) -> bool:
-        if not isinstance(result, dict) or not deserves_retry(result.get("message")):
+        if not isinstance(result, dict):
+            return False
+        if not deserves_retry(result.get("message"), has_failed=not result.get("success", True)):
             return False
         if plan.size > _MOST_RETRIED:
             return plan.cost is not None and any(m.hides_slope_at(result["x"]) for m in plan.models)

@@ -38,9 +38,12 @@ class _Operation(Op):  # type: ignore[misc]
                 self, inputs, [x.type() for x in self.layer.steps[-1].like_results(inputs)]
             )
         is_fixed = all(None not in x.type.shape for x in inputs)
+        if all(isinstance(x, Constant) for x in inputs):
+            self.layer.run([np.asarray(x.data) for x in inputs])
+        specs = self.layer.output_specs(list(map(_likely_spec, inputs)), are_guesses=not is_fixed)
         outputs = [
             pt.tensor(dtype=dtype.name, shape=shape if is_fixed else (None,) * len(shape))
-            for shape, dtype in self.layer.output_specs(list(map(_likely_spec, inputs)))
+            for shape, dtype in specs
         ]
         return Apply(self, inputs, outputs)
 

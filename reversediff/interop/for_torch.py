@@ -52,6 +52,8 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(info: Any, axes: tuple[int | None, ...], layer: Layer, *tensors: Any) -> Any:
+        if not info.batch_size:
+            raise ValueError("vmap needs at least one row, from which to find the result's shape")
         pairs = list(zip(tensors, axes[1:], strict=True))
         rows = [
             _Function.apply(layer, *(x if axis is None else x.select(axis, k) for x, axis in pairs))

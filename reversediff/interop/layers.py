@@ -6,8 +6,8 @@ That is all that another library needs, to differentiate one in either mode and 
 import math
 import numbers
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,12 +27,9 @@ T = TypeVar("T")
 # Of one function's tapes, and of the forms of its results.
 _MOST_KEPT = 32
 
-# Not to the bit, since a solver in native code agrees with SciPy's only to its tolerance.
-_AGREEMENT = 1e-3
-
 _CHANGED = (
-    "The function gave another value for its derivative than it gave before. It must not draw",
-    "random numbers or keep state, and its data must not change between the two passes.",
+    "The function is no longer what it was when it gave its value. It must not draw random",
+    "numbers, and the data that it closes over must not change before its derivative is taken.",
     "Pass any noise in as an argument.",
 )
 
@@ -128,10 +125,12 @@ class Model:
 
         def taken(value: Any, _: bool) -> Any:
             operands.extend([value] * isinstance(value, kind))
-            return _Slot if isinstance(value, kind) else None
+            # The caller may fill an array again before the derivative is taken.
+            kept = value.copy("K") if type(value) is np.ndarray else None
+            return _Slot if isinstance(value, kind) else kept
 
-        slots, structure = flatten((args, kwargs), taken)
-        return Layer(self, structure.filled_with(slots), structure.key), operands
+        leaves, structure = flatten((args, kwargs), taken)
+        return Layer(self, structure.filled_with(leaves), structure.key), operands
 
     def tape(self, steps: tuple[Step, ...], x: dict[int, Array]) -> JacobianTape:
         shapes = {k: value.shape for k, value in x.items()}
@@ -158,6 +157,8 @@ class Layer:
     Attributes:
         skeleton: The call's `(args, kwargs)`, with slots for the operands. Its form is `key`.
         form: That of the function's result, once the layer has run or found its specs.
+        _evidence: Its item tells whether the function's data are as they were at the latest value.
+            It is None if only running the function can tell. Derivatives share the list.
     """
 
     model: Model
@@ -165,6 +166,7 @@ class Layer:
     key: Hashable
     steps: tuple[Step, ...] = ()
     form: Any = None
+    _evidence: list[Callable[[], bool] | None] = field(default_factory=lambda: [None])
 
     def derivative(self, moving: Sequence[bool], *, is_reverse: bool) -> "Layer":
         return replace(self, steps=(*self.steps, Step(tuple(moving), is_reverse)))
@@ -177,9 +179,9 @@ class Layer:
     def run(self, operands: Sequence[Array]) -> list[Array]:
         operands = [x[()] for x in operands]
         if not self.steps:
-            outputs = self._noted(
-                self.model.values(self.model.f, self.skeleton, operands), operands
-            )
+            values, call = self.model.values, (self.model.f, self.skeleton, operands)
+            outputs = self._noted(values(*call), operands)
+            self._evidence[0] = values.witness(*call)
             return [np.array(y, _dtype_for(operands)) for y in outputs]
         step, steps = self.steps[-1], self.steps[:-1]
 
@@ -189,15 +191,24 @@ class Layer:
             return method(x, seeds, others, self.model.f, self.skeleton, steps)
 
         value, results = step.product(operands, replayed)
-        _require_same(value, _end_to_end(step.split(operands)[1]))
+        if (is_unchanged := self._evidence[0]) is not None:
+            is_same = is_unchanged()
+        else:
+            first, again = _end_to_end(step.split(operands)[1]), step.product(operands, replayed)[1]
+            is_same = _are_close(value, first) and all(map(_are_close, again, results))
+        if not is_same:
+            raise ImpureFunctionError(at_user_line(*_CHANGED))
         pairs = zip(results, step.like_results(operands), strict=True)
         return [np.array(y, like.dtype) for y, like in pairs]
 
-    def output_specs(self, operands: Sequence[Any]) -> list[Spec]:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_evidence": [None]}
+
+    def output_specs(self, operands: Sequence[Any], *, are_guesses: bool = False) -> list[Spec]:
         """For operands with a shape and a dtype but no values yet."""
         if self.steps:
             return [Spec(x.shape, x.dtype) for x in self.steps[-1].like_results(operands)]
-        known = self.model.results.get(self._key_for(operands))
+        known = self.model.results.get(self.key if are_guesses else self._key_for(operands))
         self.form, shapes = known or self._try_out(operands)
         return [Spec(shape, _dtype_for(operands)) for shape in shapes]
 
@@ -220,7 +231,8 @@ class Layer:
         if not outputs:
             raise TypeError(f"expected the function to return numbers or arrays, got {result!r}")
         self.form = flatten(structure.filled_with([_Slot] * len(outputs)), _slot)[1]
-        _keep(self.model.results, self._key_for(operands), (self.form, [y.shape for y in outputs]))
+        for key in self.key, self._key_for(operands):
+            _keep(self.model.results, key, (self.form, [y.shape for y in outputs]))
         return outputs
 
     def _try_out(self, operands: Sequence[Any]) -> tuple[Structure, list[Shape]]:
@@ -237,7 +249,7 @@ class Layer:
                 return self.form, shapes
         failures[0].add_note(
             "The function was tried on made-up values, to find the shape of its result. If it "
-            "needs real ones, first call the wrapped function once with those."
+            "needs real ones, first call the wrapped function once with those, as constants."
         )
         raise failures[0]
 
@@ -260,10 +272,6 @@ def _dtype_for(operands: Sequence[Any]) -> np.dtype[Any]:
     return np.result_type(*floats or [float])
 
 
-def _require_same(again: Array, first: Array) -> None:
-    if np.array_equal(again.astype(first.dtype), first):
-        return
-    share = max(_AGREEMENT, 4 * float(np.finfo(first.dtype).eps))
-    allowed = share * np.max(abs(first), where=np.isfinite(first), initial=0)
-    if again.shape != first.shape or not np.allclose(again, first, 0, allowed, equal_nan=True):
-        raise ImpureFunctionError(at_user_line(*_CHANGED))
+def _are_close(again: Array, first: Array) -> bool:
+    tolerance = max(1e-10, 4 * float(np.finfo(first.dtype).eps))
+    return again.shape == first.shape and np.allclose(again, first, tolerance, 0, equal_nan=True)

@@ -50,3 +50,12 @@ def test_a_likelihood_in_pymc_survives_a_pickle():
     assert_close(gradient, -central_differences(lambda x: loss(x[:2], x[2:]), [*RATES, *START]))
     x, y = pickle.loads(pickle.dumps((x, pytensor.grad(to_pytensor(loss)(x), x))))
     assert_close(y.eval({x: RATES}), central_differences(loss, RATES))
+
+
+def test_a_function_that_needs_a_certain_length():
+    layer, x = to_pytensor(lambda x: x @ np.arange(5.0)), pt.vector("x")
+    with pytest.raises(ValueError) as failure:
+        layer(x)
+    assert "as constants" in failure.value.__notes__[0]
+    layer(pt.constant(np.ones(5)))
+    assert layer(x).eval({x: np.ones(5)}) == 10

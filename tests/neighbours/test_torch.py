@@ -89,3 +89,21 @@ def test_a_function_that_draws_noise_is_refused(rng):
 def test_a_layer_can_be_pickled():
     layer = pickle.loads(pickle.dumps(to_torch(loss)))
     assert_close(layer(torch.tensor(RATES)).item(), loss(RATES))
+
+
+def test_data_that_changes_between_the_passes():
+    centre, weights = np.zeros(1), np.ones(1)
+    layer, x = to_torch(lambda x, w: 1e6 + np.sum(w * x + x * centre)), moving([0.0])
+    y = layer(x, weights)
+    weights[0] = 5
+    y.backward()
+    assert x.grad.item() == 1
+    for level in 1, 2, 3:
+        y, centre[0] = layer(x, weights), level
+        with pytest.raises(rd.ImpureFunctionError):
+            y.backward()
+
+
+def test_noise_that_does_not_show_in_the_value_is_refused(rng):
+    with pytest.raises(rd.ImpureFunctionError):
+        to_torch(lambda x: x * rng.normal())(moving(0.0)).backward()

@@ -31,8 +31,12 @@ def _is_a_definition(value: Any) -> bool:
     if type(value) is dict:
         return value is sys.modules or is_of_a_module(value)
     sort = sort_of(value)
-    if sort is Sort.FIXED:
+    if sort is Sort.FIXED and not hasattr(value, "__wrapped__"):
+        if str(type(value).__module__).startswith("scipy.stats"):
+            return any(value is family for family in vars(sys.modules["scipy.stats"]).values())
         return not isinstance(value, Param | CellType)
+    if type(value) in (classmethod, staticmethod):
+        return True  # Its class is held too, and is judged by itself.
     if type(value) is FunctionType and not is_users(value) and value.__closure__ is None:
         return True
     if not isinstance(name := getattr(value, "__qualname__", None), str):

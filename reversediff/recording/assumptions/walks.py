@@ -80,6 +80,9 @@ _REFLECTIVE = frozenset(
     {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "eval", "format"}
 )
 
+# And one of these, the variables that its function closes over.
+_READING_FRAMES = frozenset({"eval", "exec", "locals", "vars", "f_locals"})
+
 
 class Walks:
     """Goes through objects to a given depth, each at most once for each depth.
@@ -414,15 +417,25 @@ class Walks:
             if (defaults := getattr(function, name)) is not None:
                 self._reads.slot(known, name, defaults, f"{{0}}.{name}")
 
-    def _read_by(self, function: FunctionType) -> None:
-        """Assume all that a function may read if it runs with no hooks."""
+    def read_frame(self, function: FunctionType) -> None:
+        """Before a function runs with hooks, which do not see it read its cells by `locals()`."""
+        if function.__closure__ and not _READING_FRAMES.isdisjoint(function.__code__.co_names):
+            self._cells_of(function, Depth.DATA)
+            self.assume(None, Depth.DATA)
+
+    def _cells_of(self, function: FunctionType, depth: Depth) -> None:
         reads = self._reads
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # The cell is still empty.
                 contents = cell.cell_contents
                 if id(cell) not in reads.fresh:
                     reads.slot(reads.root(cell), None, contents, "{0}.cell_contents")
-                self._later([contents], Depth.NAMED)
+                self._later([contents], depth)
+
+    def _read_by(self, function: FunctionType) -> None:
+        """Assume all that a function may read if it runs with no hooks."""
+        reads = self._reads
+        self._cells_of(function, Depth.NAMED)
         code, variables = function.__code__, function.__globals__
         if (key := (code, id(variables))) in self._read_code or not is_editable(function):
             return

@@ -286,9 +286,11 @@ class Watcher(Slots):
     def enter(self, function: FunctionType) -> tuple[Any, ...]:
         """A function is about to run, with hooks. This gives its two sets of defaults."""
         if id(function) in self.reads.fresh:
+            self.walks.read_frame(function)
             return function.__defaults__, function.__kwdefaults__
         if (defaults := self._defaults.get(id(function))) is None:
             self.walks.enter(function)
+            self.walks.read_frame(function)
             defaults = self.each(function.__defaults__), self.each(function.__kwdefaults__)
             self._defaults[id(function)] = defaults
         return defaults
