@@ -8,12 +8,13 @@ from reversediff.primitives.registry import IMPLEMENTATIONS, load_waiting
 
 MARKER = "<!-- tables -->"
 MODULES = (
-    *("builtins", "math", "statistics"),
-    *("numpy", "numpy.linalg", "numpy.emath", "numpy.lib.stride_tricks"),
+    *("builtins", "math", "cmath", "statistics"),
+    *("numpy", "numpy.linalg", "numpy.fft", "numpy.emath", "numpy.lib.stride_tricks"),
     *("numpy.polynomial.polynomial", "numpy.polynomial.chebyshev", "numpy.polynomial.legendre"),
     *("numpy.polynomial.hermite", "numpy.polynomial.hermite_e", "numpy.polynomial.laguerre"),
     *("scipy.special", "scipy.linalg", "scipy.integrate", "scipy.spatial.distance", "scipy.stats"),
-    *("scipy.sparse", "scipy.sparse.linalg"),
+    *("scipy.sparse", "scipy.sparse.linalg", "scipy.spatial.transform", "scipy.fft"),
+    *("scipy.interpolate", "scipy.signal", "scipy.ndimage"),
 )
 
 

@@ -88,8 +88,7 @@ def test_lists_of_tracked_scalars_are_arrays(name):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: np.pad(x, 1, "linear_ramp"),
-        lambda x: np.pad(x, 1, "reflect", reflect_type="odd"),
+        lambda x: np.pad(x, 1, lambda *_: None),
         lambda x: np.unique(x.reshape(2, 2), axis=0),
         lambda x: np.quantile(x, 0.5, weights=np.ones(4), method="inverted_cdf"),
         lambda x: np.nanquantile(x, 0.5, method="hazen"),

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from reversediff.functions.arguments import known, with_axis, with_length
 from reversediff.functions.numpy.joining import concatenate, with_ndim
 from reversediff.functions.numpy.shaping import along, broadcast_arrays, broadcast_to, index
-from reversediff.operands.coercion import as_array
+from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.operands.operand import as_shape
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import as_dtype
@@ -82,36 +82,68 @@ _STATISTIC_MODES: dict[str, Any] = {
     "maximum": np.max,
     "minimum": np.min,
 }
+_OPTIONS = {
+    **dict.fromkeys(("empty", "edge", "wrap")),
+    **dict.fromkeys(("reflect", "symmetric"), "reflect_type"),
+    **dict.fromkeys(_STATISTIC_MODES, "stat_length"),
+    "constant": "constant_values",
+    "linear_ramp": "end_values",
+}
 
 
 @implements(np.pad)
-def pad(
-    array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None
-) -> Value:
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Value:
     a = as_array(array)
-    if mode != "constant" and constant_values is not None:
-        raise ValueError(f"constant_values does not apply to mode {mode!r}")
-    if mode not in ("constant", "empty", *_COPYING_MODES, *_STATISTIC_MODES):
-        raise unsupported("numpy.pad", f"mode={mode!r} is not honoured")
+    if callable(mode):
+        raise unsupported("numpy.pad", "a function as the mode is not honoured")
+    if mode not in _OPTIONS:
+        raise ValueError(f"mode {mode!r} is not supported")
+    option = options.pop(_OPTIONS[mode] or "", None)
+    if options:
+        raise ValueError(f"{', '.join(options)} does not apply to mode {mode!r}")
     if isinstance(pad_width, dict):
         by_axis = {normalize_axis_index(axis, a.ndim): n for axis, n in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(a.ndim)]
     widths = np.broadcast_to(known(pad_width), (a.ndim, 2))
     if (widths < 0).any():
         raise ValueError("pad_width cannot be negative")
-    fill = as_array(0 if constant_values is None else constant_values)
-    fills = broadcast_to(as_dtype(fill, a.dtype), widths.shape)
+    if mode in _STATISTIC_MODES:
+        option = np.array(option, object) if not contains_traced(option) else known(option)
+        settings = np.broadcast_to(option, widths.shape)
+    elif mode not in _COPYING_MODES:
+        settings = broadcast_to(as_array(0 if option is None else option), widths.shape)
     for axis, pair in enumerate(map(as_shape, widths)):
-        if mode in _COPYING_MODES:
+        if mode in _COPYING_MODES and (option != "odd" or a.shape[axis] < 2):
             a = index(a, along(axis, np.pad(np.arange(a.shape[axis]), pair, mode)))
             continue
-        ends = fills[axis]
-        if mode in _STATISTIC_MODES:
-            level = _STATISTIC_MODES[mode](a, axis, keepdims=True)
-            ends = [as_dtype(level if a.dtype.kind == "f" else np.rint(level), a.dtype)] * 2
-        before, after = (
-            broadcast_to(end, with_length(a.shape, axis, width))
-            for end, width in zip(ends, pair, strict=True)
-        )
-        a = concatenate([before, a, after], axis)
+        # Each end is made as the start of the array, read from that end.
+        ends = []
+        for side, width in enumerate(pair):
+            step = along(axis, slice(None, None, -1 if side else 1))
+            setting = None if mode in _COPYING_MODES else settings[axis, side]
+            if mode in ("constant", "empty"):
+                end = as_dtype(setting, a.dtype)
+                ends.append(broadcast_to(end, with_length(a.shape, axis, width)))
+            else:
+                ends.append(_lead_in(a[step], axis, width, mode, setting)[step])
+        a = concatenate([ends[0], a, ends[1]], axis)
     return a if a.ndim else a.copy()
+
+
+def _lead_in(a: Value, axis: int, width: int, mode: str, setting: Any) -> Value:
+    """What goes before `a`, in the modes that compute it from the elements."""
+    if mode == "linear_ramp":
+        return np.linspace(setting, a[along(axis, 0)], width, False, dtype=a.dtype, axis=axis)
+    if mode in _STATISTIC_MODES:
+        nearest = a[along(axis, slice(None if setting is None else round(setting)))]
+        level = _STATISTIC_MODES[mode](nearest, axis, keepdims=True)
+        level = as_dtype(level if a.dtype.kind == "f" else np.rint(level), a.dtype)
+        return broadcast_to(level, with_length(a.shape, axis, width))
+    # An odd reflection turns the array about its first element, as often as it takes.
+    turns, skipped = [a], int(mode == "reflect")
+    while (missing := width - (len(turns) - 1) * (a.shape[axis] - skipped)) > 0:
+        whole = concatenate(turns[:2], axis)
+        count = min(missing, a.shape[axis] - skipped)
+        mirrored = np.flip(whole[along(axis, slice(skipped, skipped + count))], axis)
+        turns.insert(0, 2 * whole[along(axis, slice(1))] - mirrored)
+    return concatenate(turns, axis)[along(axis, slice(width))]

@@ -19,7 +19,14 @@ from reversediff.native.ir.block import (
 from reversediff.native.ir.expressions import Buffer, Expr, Pool
 from reversediff.native.ir.indices import Axis, Index, dot, unflatten
 from reversediff.native.ir.statements import Callback, Delivery, Kernel, Repeat, Statement, Store
-from reversediff.native.lower import factorisations, fourier, matrix_products, movement, reductions
+from reversediff.native.lower import (
+    bands,
+    factorisations,
+    fourier,
+    matrix_products,
+    movement,
+    reductions,
+)
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_range, scalar_form
 from reversediff.native.lower.numpy_loops import lower_by_numpy
@@ -37,6 +44,7 @@ from reversediff.primitives.movement import (
     write_window,
 )
 from reversediff.primitives.numpy_loops import NumPyLoop, ordered_scatter_add
+from reversediff.primitives.recurrence import recur
 
 # What storing and reloading an element is worth in operations, for arrays of up to these sizes.
 _STORE_COSTS = {CACHED_ELEMENTS: 12, 8 * CACHED_ELEMENTS: 24, math.inf: 48}
@@ -114,6 +122,10 @@ class _Lowering:
             _LOWERINGS[primitive](arrays, node)
         elif primitive in factorisations.LOWERINGS:
             factorisations.LOWERINGS[primitive](self._factorisations, node)
+        elif primitive is recur:
+            bands.lower_recurrence(arrays, node)
+        elif bands.is_banded_solve(primitive):
+            bands.lower_banded_solve(arrays, node)
         else:
             self._call_back(node)
 

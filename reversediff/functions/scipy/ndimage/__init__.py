@@ -1,0 +1,3 @@
+"""`scipy.ndimage`."""
+
+from reversediff.functions.scipy.ndimage import filters, resampling  # noqa: F401

@@ -1,0 +1,3 @@
+"""`scipy.signal`."""
+
+from reversediff.functions.scipy.signal import convolution, filters, smoothing  # noqa: F401

@@ -1,0 +1,298 @@
+"""Interpolation, filters and padding give SciPy's and NumPy's own values, whatever the options."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import interpolate, ndimage, signal
+
+import reversediff as rd
+from reversediff.tracked.base import peek
+
+RNG = np.random.default_rng(1)
+KNOTS = np.array([0.0, 0.5, 1.5, 2.0, 3.0, 3.25, 4.0])
+VALUES = RNG.normal(size=7)
+COLUMNS = RNG.normal(size=(2, 7, 3))
+POINTS = np.array([[-0.5, 0, 0.25, 0.5, 1.0], [2.2, 3.25, 4, 4.5, np.nan]])
+INSIDE = np.array([0, 0.3, 1.5, 2.7, 4])
+IMAGE = RNG.normal(size=(5, 6))
+EDGES = "reflect", "constant", "nearest", "mirror", "wrap", "grid-constant", "grid-wrap"
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserWarning")
+
+
+class Finished(Exception):
+    """Ends a recording, whose ties would otherwise be looked into."""
+
+
+def assert_same(function, *arrays, tolerance=1e-11):
+    """The results have the plain ones' shapes, dtypes and numbers when every array is tracked."""
+
+    def observe(*inputs):
+        results = function(*inputs)
+        results = results if isinstance(results, list | tuple) else [results]
+        raise Finished(
+            [np.array(peek(x.real)) + 1j * np.array(peek(x.imag)) for x in results],
+            [x.dtype for x in results],
+        )
+
+    with pytest.raises(Finished) as plain:
+        observe(*map(np.copy, arrays))
+    with pytest.raises(Finished) as tracked:
+        rd.gradient(observe, arrays)
+    assert tracked.value.args[1] == plain.value.args[1]
+    for k, pair in enumerate(zip(tracked.value.args[0], plain.value.args[0], strict=True)):
+        np.testing.assert_allclose(*pair, tolerance, tolerance, err_msg=f"result {k}", strict=True)
+
+
+def combinations(**choices):
+    return [dict(zip(choices, row, strict=True)) for row in itertools.product(*choices.values())]
+
+
+def for_each(**choices):
+    rows = combinations(**choices)
+    return pytest.mark.parametrize("options", rows, ids=[str([*row.values()]) for row in rows])
+
+
+def assert_same_built_either_way(build, use, x, y, points):
+    assert_same(lambda x, y, at: use(build(x, y), at), x, y, points)
+    plain = build(x, y)
+    assert_same(lambda at: use(plain, at), points)
+
+
+def calculus(curve, at):
+    results = [curve(at), curve(at, 1), curve(at, 3), curve(at[0], 4), curve(at[0, 2], 0, False)]
+    results += [curve.derivative(2)(at), curve.antiderivative(2)(at), curve.c]
+    ends = (at[0, 2], at[1, 0]), (at[1, 3], at[0, 0]), (at[1, 3] * 3, at[0, 3])
+    return results + [curve.integrate(a, b) for a, b in ends]
+
+
+@for_each(
+    kind=["linear", "nearest", "nearest-up", "previous", "next", "zero", "slinear", 2, "cubic"],
+    fill_value=["extrapolate", (1.0, 2.0)],
+)
+def test_interp1d(options):
+    order = RNG.permutation(7)
+    for y, axis in ((VALUES, -1), (COLUMNS, 1)):
+
+        def build(x, y, axis=axis):
+            return interpolate.interp1d(x, y, axis=axis, bounds_error=False, **options)
+
+        assert_same_built_either_way(
+            build, lambda f, x: [f(x), f(x[0, 2])], KNOTS[order], y, POINTS
+        )
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 7])
+@pytest.mark.parametrize(
+    "ends", ["not-a-knot", "natural", "periodic", ((1, 0.5), (2, -1.0)), ("not-a-knot", "clamped")]
+)
+def test_cubic_spline(ends, count):
+    def build(x, y):
+        return interpolate.CubicSpline(x, np.append(y[:-1], y[0]), bc_type=ends)
+
+    assert_same_built_either_way(build, calculus, KNOTS[:count], VALUES[:count], POINTS + 0.01)
+
+
+CURVES = {
+    "cubic": lambda x, y: interpolate.CubicSpline(x, y, axis=1, extrapolate=False),
+    "hermite": lambda x, y: interpolate.CubicHermiteSpline(x, y, y**2, axis=-2),
+    "pchip": lambda x, y: interpolate.PchipInterpolator(x, np.maximum(y, 0), axis=1),
+    "akima": lambda x, y: interpolate.Akima1DInterpolator(x, np.maximum(y, 0), axis=1),
+    "makima": lambda x, y: interpolate.Akima1DInterpolator(x, y, 1, method="makima"),
+    "falling": lambda x, y: interpolate.PPoly(y[:, 1:], x[::-1]),
+    "b-spline": lambda x, y: interpolate.BSpline(np.pad(x, 2, "edge"), y, 3, "periodic", 1),
+    "bounded": lambda x, y: interpolate.BSpline(np.pad(x, 2, "edge"), y[0, :, 0], 3, False),
+    "quintic": lambda x, y: interpolate.make_interp_spline(x, y, 5, axis=1),
+    "quadratic": lambda x, y: interpolate.make_interp_spline(x, y[0], 2),
+    "natural": lambda x, y: interpolate.make_interp_spline(x, y[0], bc_type="natural"),
+    "slopes": lambda x, y: interpolate.make_interp_spline(x, y[0], 2, None, (None, [(1, y[1, 0])])),
+    "least squares": lambda x, y: interpolate.make_lsq_spline(
+        x, y[0], np.repeat(x[::6], 4), w=x + 1
+    ),
+    **{
+        f"periodic {k}": lambda x, y, k=k: interpolate.make_interp_spline(
+            x, y[0, [*range(6), 0]], k, bc_type="periodic"
+        )
+        for k in (2, 3)
+    },
+}
+
+
+@pytest.mark.parametrize("build", CURVES.values(), ids=list(CURVES))
+def test_curves(build):
+    assert_same_built_either_way(build, calculus, KNOTS, COLUMNS, POINTS)
+
+
+@for_each(k=[1, 2, 3, 5], ext=[0, 1, 3])
+def test_fitpack(options):
+    def use(curve, at):
+        results = [curve(at), curve(at, 1), curve.derivative()(at), curve.antiderivative()(at)]
+        return [*results, np.float64(curve.integral(at[0], at[-2])), curve.get_coeffs()]
+
+    def functions(x, y, at):
+        tck = interpolate.splrep(x, y, k=options["k"])
+        return [tck[0], interpolate.splev(at, tck, 1, options["ext"])]
+
+    points = POINTS.ravel()[:-1]
+    for build in (
+        lambda x, y: interpolate.UnivariateSpline(x, y, s=0, **options),
+        lambda x, y: interpolate.LSQUnivariateSpline(x, y, [1.7], x + 1, **options),
+    ):
+        assert_same_built_either_way(build, use, KNOTS, VALUES, points)
+    assert_same(functions, KNOTS, VALUES, points)
+
+
+def test_surface():
+    def build(x, z):
+        return interpolate.RectBivariateSpline(x[:5], x[:6], z, ky=2)
+
+    def use(surface, at):
+        results = [surface(at, at[2:]), surface(at[2], at[3]), surface.ev(at, at[::-1], dx=1)]
+        return [
+            *results,
+            surface(at[2], at, dy=1, grid=False),
+            np.float64(surface.integral(*at[:4])),
+        ]
+
+    assert_same_built_either_way(build, use, KNOTS, IMAGE, POINTS.ravel()[:-1])
+
+
+@for_each(method=["linear", "nearest", "slinear", "cubic"], fill_value=[None, 7.0])
+def test_grid(options):
+    def build(x, z):
+        return interpolate.RegularGridInterpolator(
+            (x[:5], -x[:6]), z, bounds_error=False, **options
+        )
+
+    def use(table, at):
+        rows = np.stack([at, -at[::-1]], -1)
+        return [table(rows), table((at, -1.0)), table(rows[0, 2]), table((at[0, 2], -at[0, 3]))]
+
+    for z in (IMAGE, np.stack([IMAGE, -IMAGE], -1)):
+        table = build(KNOTS, z)
+        assert_same(lambda at, table=table: use(table, at), POINTS)
+        # SciPy solves for a spline on a grid only to a tolerance.
+        tolerance = 1e-3 if options["method"] in ("slinear", "cubic") else 1e-11
+        assert_same(lambda x, z, at: use(build(x, z), at), KNOTS, z, POINTS, tolerance=tolerance)
+
+
+def test_interpn():
+    grid = KNOTS[:5], KNOTS[:6]
+    assert_same(lambda z, at: interpolate.interpn(grid, z, (at[0], at[1])), IMAGE, INSIDE)
+    assert_same(lambda z, at: interpolate.interpn(grid, z, at[:4].reshape(2, 2)), IMAGE, INSIDE)
+    assert_same(lambda y, at: interpolate.interpn([KNOTS], y, at), VALUES, INSIDE)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("shape", [(2, 3), (4, 5), (6, 8), (1, 1)])
+def test_convolution(mode, shape):
+    def every_way(a, b):
+        results = [signal.convolve(a, b, mode), signal.correlate(a, b, mode, "direct")]
+        results += [signal.correlate(a[0], b[0], mode), signal.convolve(a[None], b[None], mode)]
+        for function in (signal.convolve2d, signal.correlate2d):
+            results += [function(a, b, mode, way, a[0, 0]) for way in ("fill", "wrap", "symm")]
+        return results
+
+    assert_same(every_way, IMAGE, RNG.normal(size=shape))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("lengths", [(1, 2), (3, 1), (4, 3), (2, 9), (20, 2)])
+def test_lfilter(lengths, dtype):
+    def every_way(b, a, x, state):
+        results = [signal.lfilter(b, a, x), *signal.lfilter(b, a, x, 0, state)]
+        return [*results, *signal.lfilter(b, a, x[:, 0], zi=state[:, 0]), signal.lfilter_zi(b, a)]
+
+    b, a = (np.append(2, RNG.normal(size=length - 1) / 3) for length in lengths)
+    arrays = b, a, IMAGE, RNG.normal(size=(max(lengths) - 1, 1))
+    assert_same(every_way, *(x.astype(dtype) for x in arrays), tolerance=1e3 * np.finfo(dtype).eps)
+
+
+@for_each(padtype=["odd", "even", "constant", None])
+def test_filters_both_ways(options):
+    def every_way(b, a, sos, x):
+        state = signal.sosfilt_zi(sos)[:, :, None] * x[0]
+        results = [signal.filtfilt(b, a, x, 0, **options), signal.sosfiltfilt(sos, x, 0, **options)]
+        return [*results, *signal.sosfilt(sos, x, 0, state), signal.sosfilt(sos, x)]
+
+    sos = signal.butter(3, 0.3, output="sos")
+    assert_same(every_way, *signal.butter(3, 0.3), sos, RNG.normal(size=(20, 2)))
+
+
+@for_each(
+    mode=["interp", "mirror", "constant", "nearest", "wrap"], window_length=[4, 5], deriv=[0, 1]
+)
+def test_savgol_filter(options):
+    assert_same(
+        lambda x: signal.savgol_filter(x, polyorder=2, delta=0.5, axis=0, cval=1.0, **options),
+        IMAGE,
+    )
+
+
+def test_detrend():
+    assert_same(
+        lambda x: [signal.detrend(x, 0), signal.detrend(x, bp=[1, 3]), signal.detrend(x, type="c")],
+        IMAGE,
+    )
+
+
+@pytest.mark.parametrize("mode", EDGES)
+def test_image_filters(mode):
+    def every_way(x, w):
+        options = {"mode": mode, "cval": w[0, 0]}
+        return [
+            *(f(x, w, origin=(-1, 1), **options) for f in (ndimage.convolve, ndimage.correlate)),
+            *(
+                f(x, w[:, 0], 0, origin=1, **options)
+                for f in (ndimage.convolve1d, ndimage.correlate1d)
+            ),
+            ndimage.gaussian_filter(x, (2.2, 0), (3, 0), **options),
+            ndimage.gaussian_filter1d(x, w[0, 1], order=1, radius=2, output=np.float32, **options),
+            ndimage.gaussian_laplace(x, 0.7, **options),
+            ndimage.gaussian_gradient_magnitude(x, 0.7, **options),
+            ndimage.uniform_filter(x, (2, 3), origin=(0, 1), **options),
+            ndimage.uniform_filter1d(x, 4, 0, np.zeros(x.shape), **options),
+            *(f(x, **options) for f in (ndimage.laplace, ndimage.sobel, ndimage.prewitt)),
+        ]
+
+    weights = np.maximum(RNG.normal(size=(4, 5)), 0)
+    weights[0, 1] = 0.8
+    assert_same(every_way, IMAGE, weights)
+    assert_same(every_way, np.where(IMAGE[1, 1] == IMAGE, np.nan, IMAGE), weights)
+
+
+@for_each(mode=EDGES, order=range(6))
+def test_resampling(options):
+    def every_way(x, at):
+        return [
+            ndimage.map_coordinates(x, [at, at[::-1] / 3], cval=0.5, **options),
+            ndimage.map_coordinates(x[0], [at], cval=0.5, prefilter=False, **options),
+            ndimage.map_coordinates(np.tile(x[0], 12), [3 * at], **options),
+            ndimage.shift(x, at[60:62] / 4, **options),
+            ndimage.zoom(
+                x, (1.6, 0.7), grid_mode=options["mode"] not in ("wrap", "constant"), **options
+            ),
+            ndimage.affine_transform(x, x[:2, :3], **options),
+            ndimage.rotate(x, 25, **options),
+        ]
+
+    assert_same(
+        every_way,
+        IMAGE,
+        np.arange(-25, 25, 0.5) + np.repeat([[0, 0, 0.2]], 1, 0).take(np.arange(100), mode="wrap"),
+    )
+
+
+@pytest.mark.parametrize("width", [(1, 2), (9, 0), [(0, 3), (13, 14)]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        *combinations(mode=["reflect", "symmetric"], reflect_type=["odd", "even"]),
+        *combinations(mode=["linear_ramp"], end_values=[0, (1.5, -2)]),
+        *combinations(mode=["mean", "median", "maximum"], stat_length=[None, 2, (3, 40)]),
+    ],
+    ids=str,
+)
+def test_pad(width, options):
+    assert_same(lambda x: [np.pad(x, width, **options), np.pad(x[:1], width, **options)], IMAGE)
