@@ -155,7 +155,78 @@ def test_jitted_helpers_are_followed():
     assert_close(rd.gradient(lambda x: helper(x), X), [math.cos(X[0]), 0, 0])
 
 
-BUFFER = np.zeros(3)
+ALIASED = []
+aliased = ALIASED.append
+
+
+@aliased
+def aliased_sum(x):
+    r = DATA * 2
+    alias = r
+    r += x
+    return alias
+
+
+@aliased
+def aliased_write(x):
+    r = DATA * 2
+    holder = [r]
+    r[0] = x[0]
+    return holder
+
+
+@aliased
+def viewed(x):
+    r = DATA * 2
+    head = r[:2]
+    r += x
+    return head
+
+
+@aliased
+def written_through_a_view(x):
+    r = DATA * 2
+    head = r[:2]
+    head[0] = x[0]
+    return r
+
+
+@aliased
+def slice_of_an_alias(x):
+    r = DATA * 2
+    alias = r
+    r[1:] += x[1:]
+    return alias
+
+
+@aliased
+def callers_array(x):
+    def add_into(r):
+        r += x
+
+    mine = DATA * 2
+    add_into(mine)
+    return mine
+
+
+@aliased
+def aliased_item(x):
+    r = DATA * 2
+    parts = [r]
+    parts[0] += x
+    return r
+
+
+@pytest.mark.parametrize("f", ALIASED, ids=lambda f: f.__name__)
+def test_every_alias_sees_a_write(f, executor):
+    tape = executor(rd.JacobianTape(f, X))
+    value, jacobian = tape.value_and_jacobian(2 * X)
+    assert_close(value, np.array(f(2 * X)))
+    assert_close(jacobian, central_differences(f, 2 * X))
+
+
+# No tracked array can take its place in a tuple.
+BUFFERS = (BUFFER := np.zeros(3),)
 REFUSED = []
 refused = REFUSED.append
 
@@ -179,64 +250,6 @@ def buffer_as_out(x):
 @refused
 def buffer_at(x):
     np.add.at(BUFFER, [0], x[0])  # here
-
-
-@refused
-def aliased_sum(x):
-    r = DATA * 2
-    alias = r
-    r += x  # here
-    return alias
-
-
-@refused
-def aliased_write(x):
-    r = DATA * 2
-    holder = [r]
-    r[0] = x[0]  # here
-    return holder
-
-
-@refused
-def viewed(x):
-    r = DATA * 2
-    head = r[:2]
-    r += x  # here
-    return head
-
-
-@refused
-def written_through_a_view(x):
-    r = DATA * 2
-    head = r[:2]
-    head[0] = x[0]  # here
-    return r
-
-
-@refused
-def slice_of_an_alias(x):
-    r = DATA * 2
-    alias = r
-    r[1:] += x[1:]  # here
-    return alias
-
-
-@refused
-def callers_array(x):
-    def add_into(r):
-        r += x  # here
-
-    mine = DATA * 2
-    add_into(mine)
-    return mine
-
-
-@refused
-def aliased_item(x):
-    r = DATA * 2
-    parts = [r]
-    parts[0] += x  # here
-    return r
 
 
 @refused

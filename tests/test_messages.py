@@ -71,7 +71,7 @@ def test_an_installed_package_comes_after_the_users_line():
     assert "site-packages" in third
 
 
-def test_a_write_into_an_old_array(monkeypatch):
+def test_a_write_into_an_old_array():
     def solved(x, make):
         def rates(t, y):
             out = make()
@@ -80,8 +80,8 @@ def test_a_write_into_an_old_array(monkeypatch):
 
         return scipy.integrate.solve_ivp(rates, (0, 1), [1.0], rtol=1e-10, atol=1e-12).y[0, -1]
 
-    shared = np.zeros(1)
-    message = refusal(lambda x: solved(x, lambda: shared))
+    shared = (np.zeros(1),)
+    message = refusal(lambda x: solved(x, lambda: shared[0]))
     assert "out[0] =" in message and "Create that array inside the function" in message
     assert_close(rd.gradient(lambda x: solved(x, lambda: np.zeros(1)), X), [-np.exp(-X[0]), 0, 0])
 

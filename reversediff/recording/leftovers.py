@@ -45,11 +45,13 @@ class Leftovers:
     Attributes:
         refusal: One of our errors that the function caught, perhaps by `except Exception`.
         originals: Each tracked copy that it was given, with the plain data that this stood for.
+        taken_over: Those that it wrote into, whose numbers belong in the plain arrays.
     """
 
     def __init__(self) -> None:
         self.refusal: ReverseDiffError | None = None
         self.originals: list[tuple[Any, Any]] = []
+        self.taken_over: list[tuple[Any, Any]] = []
         self._stores: dict[int, tuple[Any, dict[Hashable, Any]]] = {}
         self._room = _FIRST_PRUNING
 
@@ -74,6 +76,8 @@ class Leftovers:
     def restore(self) -> None:
         """Put plain values in the place of the tracked ones whose recordings have ended."""
         self._prune()
+        for copy, plain in self.taken_over:
+            plain[...] = peek(copy)
         restorer = _Restorer(self.originals)
         for holder, keys in self._stores.values():
             for key in keys.values():

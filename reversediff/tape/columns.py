@@ -145,6 +145,7 @@ class Tape:
         is_open: False once the recording has ended.
         is_replayed: True once `values` are newer than those that tracked objects hold.
         squares: For the result of an `abs` or a norm, how to square it without the kink.
+        keys: By the plain bytes of an array, what `tobytes` gave and which contents it was for.
         outer: The recording in progress that this one runs inside, if any.
         params: For each Param that has become an input, its value on this tape.
         memo: What called graphs and primitives keep for as long as the recording lasts.
@@ -191,6 +192,7 @@ class Tape:
         self.is_open = True
         self.is_replayed = False
         self.squares: dict[int, Callable[[], Value]] = {}
+        self.keys: dict[bytes, tuple[Any, Any]] = {}
         self.limit = current_limits().instructions
         self.recent_sites: dict[int, Site] = {}
         self._known_sites: dict[int, Site] = {}
@@ -207,6 +209,7 @@ class Tape:
     def close(self) -> None:
         self.is_open, self.writer, self.outer = False, None, None
         self.squares.clear()
+        self.keys.clear()
         self.memo.clear()
 
     def mark(self) -> Mark:

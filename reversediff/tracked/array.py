@@ -32,6 +32,7 @@ from reversediff.tracked.base import (
     seen_class,
 )
 from reversediff.tracked.flat import FlatView
+from reversediff.tracked.keys import key_of
 from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked, has_derivative
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.shortcut import (
@@ -162,6 +163,11 @@ class TrackedArray(ArrayView):
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         key = as_shape(index[0] if len(index) == 1 else index or 0)
         return (self.flat[key[0]] if len(key) == 1 else self[key]).item()
+
+    def tobytes(self, order: str = "C") -> Any:
+        if has_derivative(self) and (tape := current_tape.get()) is not None:
+            return key_of(self.T if order == "F" else self, tape)
+        return self._call_plain_method("tobytes", order)
 
     def tolist(self) -> Any:
         return [part.tolist() for part in self] if self.shape else self.item()

@@ -46,19 +46,19 @@ def call_on_untracked(function: Any, args: Sequence[Any], kwargs: Mapping[str, A
     arrays = traced_in(arguments)
     if not all(map(is_untracked, arrays)):
         return DECLINED
-
-    def rewrap(result: Any) -> Any:
-        if type(result) in (list, tuple):
-            return type(result)(map(rewrap, result))
-        if type(result) is not np.ndarray or any(result is given for given in args):
-            return result
-        for array in arrays:
-            if (view := array._as_own_view(result)) is not None:
-                return view
-        return arrays[0]._adopted(result) if arrays else result
-
     plain_args, plain_kwargs = mapped(lambda array: array._plain_view(), arguments)
-    return rewrap(function(*plain_args, **plain_kwargs))
+    return _rewrapped(function(*plain_args, **plain_kwargs), args, arrays)
+
+
+def _rewrapped(result: Any, args: Sequence[Any], arrays: list[Any]) -> Any:
+    if type(result) in (list, tuple):
+        return type(result)(_rewrapped(item, args, arrays) for item in result)
+    if type(result) is not np.ndarray or any(result is given for given in args):
+        return result
+    for array in arrays:
+        if (view := array._as_own_view(result)) is not None:
+            return view
+    return arrays[0]._adopted(result) if arrays else result
 
 
 def call_on_guarded(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Value:

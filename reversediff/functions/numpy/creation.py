@@ -156,7 +156,11 @@ def ndenumerate(arr: Any) -> Iterator[tuple[Any, Value]]:
 
 
 @implements(np.nditer)
-def nditer(op: Any) -> Any:
+def nditer(op: Any, flags: Any = None) -> Any:
+    if type(op) is np.ndarray:  # It holds tracked values as objects.
+        return np.nditer(op, flags)
+    if flags and set(flags) - {"refs_ok", "zerosize_ok"}:
+        raise unsupported("numpy.nditer", f"flags={flags}")
     array = None if isinstance(op, list | tuple) else asarray(op)
     if array is None or not array._layout.is_contiguous or array._storage.has_unknown_order:
         raise unsupported("numpy.nditer", "its order depends on the layout in memory")

@@ -14,6 +14,7 @@ from types import (
     FunctionType,
     MethodDescriptorType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
 )
 from typing import Any
@@ -41,12 +42,15 @@ from reversediff.recording.interception import (
 )
 from reversediff.recording.interception.following import Follower, Home, home_of
 from reversediff.recording.interception.hooks import Hooks, Unhooked
+from reversediff.recording.interception.indices import is_geometry
 from reversediff.recording.interception.libraries import (
     DISPATCHER,
+    WRITERS,
     call_array_method,
     call_library,
     call_ufunc,
     call_ufunc_method,
+    call_writer,
 )
 from reversediff.recording.interception.operators import class_attribute, is_users
 from reversediff.recording.interception.searches import call_search, is_search
@@ -81,7 +85,7 @@ def _substitute(callee: Any, tape: Tape) -> Any:
     if kind is BuiltinFunctionType and type(callee.__self__) in writes.CONTAINERS:
         return writes.container_method(callee)
     if kind is DISPATCHER:
-        return MethodType(_call_numerical, callee)
+        return MethodType(call_writer if id(callee) in WRITERS else _call_numerical, callee)
     if isinstance(callee, Unhooked):
         return callee
     if tape.watchers and signals.is_setter_of_scipy(callee):
@@ -135,7 +139,7 @@ def _for_builtin(builtin: BuiltinFunctionType) -> Function:
     if type(owner).__name__ == "SuperLU" and builtin.__name__ == "solve":
         return partial(call_library, None, type(owner).solve, owner)  # type: ignore[attr-defined]
     if owner is not None and type(owner) is not ModuleType:
-        return builtin
+        return partial(call_library, None, builtin) if is_geometry(type(owner)) else builtin
     if builtin in writes.INSERTING:
         return partial(writes.insert, builtin)
     is_foreign = builtin.__module__ is not None and home_of(builtin.__module__) is not Home.TOOL
@@ -156,6 +160,12 @@ def _for_descriptor(method: MethodDescriptorType) -> Function:
         return intercepted(bound)(*args, **kwargs)
 
     return call
+
+
+def _for_slot(method: Any) -> Function:
+    """As in `super().__setattr__`."""
+    slot = vars(object).get(method.__name__) if method.__objclass__ is object else None
+    return partial(_STAND_INS[id(slot)], method.__self__) if id(slot) in _STAND_INS else method
 
 
 def _for_partial(bound: partial[Any]) -> Function:
@@ -202,6 +212,7 @@ _ROUTES: dict[type, Function] = {
     MethodType: _for_method,
     BuiltinFunctionType: _for_builtin,
     MethodDescriptorType: _for_descriptor,
+    MethodWrapperType: _for_slot,
     partial: _for_partial,
     _CACHED: _for_cached,
 }
@@ -257,6 +268,7 @@ HOOKS = Hooks(
     callee=intercepted,
     owner=_following(operators.owner),
     operand=_following(operators.operand),
+    negated=_following(operators.negated),
     identity=python_numbers.identity,
     container=_following(operators.container),
     accumulator=writes.accumulator,

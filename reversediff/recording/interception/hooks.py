@@ -24,6 +24,7 @@ class Hooks(NamedTuple):
         callee: `(g)`, before `g(...)`.
         owner: `(a, name)`, before `a.name`.
         operand: `(a, b)`, before `a + b`, `a < b` and their kin.
+        negated: `(a)`, before `-a`.
         identity: `(a)`, for each side of an `is`.
         container: `(a, key)`, before `a[key]`.
         accumulator: `(a, b)`, before `operand`, for an `a += b` whose result goes back into a
@@ -41,6 +42,7 @@ class Hooks(NamedTuple):
     callee: Hook
     owner: Hook
     operand: Hook
+    negated: Hook
     identity: Hook
     container: Hook
     accumulator: Hook

@@ -1,5 +1,6 @@
 """Calls into NumPy, SciPy, pandas and compiled extensions from intercepted code."""
 
+import weakref
 from collections.abc import Callable
 from sys import _getframe
 from types import FunctionType
@@ -24,6 +25,7 @@ from reversediff.primitives.registry import (
     missing_rule,
     public_name,
 )
+from reversediff.recording.interception.indices import call_for_indices
 from reversediff.recording.interception.integers import (
     SIGNED,
     among_integers,
@@ -31,6 +33,7 @@ from reversediff.recording.interception.integers import (
     is_closed,
 )
 from reversediff.recording.interception.python_numbers import adapted
+from reversediff.recording.interception.takeover import taken_over
 from reversediff.recording.leftovers import current_leftovers
 from reversediff.recording.structures.reach import reachable
 from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
@@ -59,6 +62,10 @@ _ALWAYS_NEW = frozenset(
     | {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
 )
 
+WRITERS = frozenset(
+    map(id, (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal))
+)
+
 _FOR_WANT_OF_A_RULE = (
     *(LostDerivativeError, MissingRuleError),
     *(TypeError, AttributeError, NotImplementedError),
@@ -74,6 +81,11 @@ def call_ufunc(ufunc: Any, /, *args: Any, **kwargs: Any) -> Value:
     if len(args) == 1 and type(args[0]) in (TrackedReal, TrackedArray) and not kwargs:
         return args[0].__array_ufunc__(ufunc, "__call__", args[0])
     _refuse_absorbing(args)
+    if kwargs and _needs_taking_over(kwargs.get("out"), args):
+        held = 1 + sum(x is kwargs["out"] for x in args)
+        if (copy := taken_over(weakref.ref(kwargs["out"]), held)) is not None:
+            args = tuple(copy if x is kwargs["out"] else x for x in args)
+            kwargs["out"] = copy
     return ufunc(*map(_assembled, adapted(args) if len(args) == 2 else args), **kwargs)
 
 
@@ -81,9 +93,24 @@ def call_ufunc_method(method: Any, /, *args: Any, **kwargs: Any) -> Value:
     _refuse_absorbing(args)
     if method.__name__ != "at":
         return method(*map(_assembled, args), **kwargs)
-    if type(args[0]) is np.ndarray and has_derivative(args[2:]):
-        raise lost_write()
+    if _needs_taking_over(args[0], args[2:]):
+        if (copy := taken_over(weakref.ref(args[0]), 1)) is None:
+            raise lost_write()
+        args = copy, *args[1:]
     return method(*args[:2], *map(_assembled, args[2:]))
+
+
+def call_writer(function: Any, /, *args: Any, **kwargs: Any) -> Value:
+    """One of `WRITERS`, which change their first argument."""
+    if args and _needs_taking_over(args[0], args[1:]):
+        if (copy := taken_over(weakref.ref(args[0]), 1)) is None:
+            raise lost_write()
+        args = copy, *args[1:]
+    return call_library(None, function, *args, **kwargs)
+
+
+def _needs_taking_over(target: Any, values: Any) -> bool:
+    return type(target) is np.ndarray and not target.dtype.hasobject and has_derivative(values)
 
 
 def _refuse_absorbing(operands: tuple[Any, ...]) -> None:
@@ -212,7 +239,9 @@ def _without_stand_in(
     # Run plainly, it would only fail again in compiled code, which may not survive a refusal.
     is_hopeless = failure and has_derivative(list(reachable((args, kwargs), Recorded)))
     if is_hopeless or (result := call_on_guarded(function, args, kwargs)) is DECLINED:
-        raise missing_rule(_name_of(function, args)) from failure
+        name = _name_of(function, args)
+        if (result := call_for_indices(name, function, args, kwargs)) is DECLINED:
+            raise missing_rule(name) from failure
     if leftovers is not None:
         leftovers.refusal = refusal or None
     return _allocated(function, result, args)

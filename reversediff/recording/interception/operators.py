@@ -65,7 +65,7 @@ def _handed_over(name: str) -> Callable[..., Any]:
     return lambda self, *operands: self._perform(name, *operands)
 
 
-for _name in (*_OPERATORS, "getitem", "setitem"):
+for _name in (*_OPERATORS, "getitem", "setitem", "neg"):
     setattr(Detour, f"__{_name}__", _handed_over(_name))
 
 
@@ -84,9 +84,9 @@ class AttributeDetour:
         object.__getattribute__(self, "_perform")(value)
 
 
-def class_attribute(kind: type, name: str) -> Any:
+def class_attribute(kind: type, name: str, after: type | None = None) -> Any:
     """What a class or its bases define under `name`, with no descriptor run."""
-    for base in kind.__mro__:
+    for base in kind.__mro__ if after is None else kind.__mro__[kind.__mro__.index(after) + 1 :]:
         if name in base.__dict__:
             return base.__dict__[name]
     return None
@@ -243,22 +243,71 @@ def owner(a: Any, name: str, follow: Follow) -> Any:
         return a
     if kind is TrackedReal or kind is TrackedArray:
         return AttributeDetour(lambda: getattr(plain_type(a)(0), name))
+    getter: Callable[[], Any] | None
     if is_users(custom := class_attribute(kind, "__getattribute__")):
-        return AttributeDetour(partial(_get_attribute, partial(follow(custom), a, name), a, name))
-    found = class_attribute(kind, name)
-    if type(found) is property and is_users(found.fget):
-        return AttributeDetour(partial(_get_attribute, partial(follow(found.fget), a), a, name))
+        getter = partial(follow(custom), a, name)
+    elif kind is super:
+        found = class_attribute(a.__self_class__, name, after=a.__thisclass__)
+        getter = None if a.__self__ is a.__self_class__ else _getter_of(found, a.__self__, follow)
+        return a if getter is None else AttributeDetour(getter)
+    elif custom is object.__getattribute__ and (getter := _computed(a, name, follow)) is not None:
+        pass
+    elif _is_missing(a, name) and is_users(class_attribute(kind, "__getattr__")):
+        getter = partial(custom, a, name)
+    else:
+        return a
+    return AttributeDetour(partial(_get_attribute, getter, a, name, follow))
+
+
+def get_directly(follow: Follow, a: Any, name: str, /) -> Any:
+    """`object.__getattribute__`."""
+    return (_computed(a, name, follow) or partial(object.__getattribute__, a, name))()
+
+
+def _is_missing(a: Any, name: str) -> bool:
+    is_plain = class_attribute(type(a), "__getattribute__") is object.__getattribute__
+    return is_plain and name not in _fields(a) and class_attribute(type(a), name) is None
+
+
+def _fields(a: Any) -> Any:
+    return object.__getattribute__(a, "__dict__") if type(a).__dictoffset__ else {}
+
+
+def _computed(a: Any, name: str, follow: Follow) -> Callable[[], Any] | None:
+    """What gives an attribute with hooks, if a descriptor of the user's works it out."""
+    if (found := class_attribute(type(a), name)) is None or type(found) is FunctionType:
+        return None
+    if not hasattr(type(found), "__set__") and name in _fields(a):
+        return None
     # On an object with nothing tracked in it, what is cached may outlive the recording.
-    is_cached = type(found) is cached_property and name not in (fields := vars(a))
-    if is_cached and is_users(found.func) and contains_traced(fields):
-        return AttributeDetour(lambda: fields.setdefault(name, follow(found.func)(a)))
-    return a
+    if type(found) is cached_property and is_users(found.func) and contains_traced(_fields(a)):
+        return lambda: _fields(a).setdefault(name, follow(found.func)(a))
+    return _getter_of(found, a, follow)
 
 
-def _get_attribute(getter: Callable[[], Any], instance: Any, name: str) -> Any:
+def _getter_of(found: Any, a: Any, follow: Follow) -> Callable[[], Any] | None:
+    if is_users(method := class_attribute(type(found), "__get__")):
+        return partial(follow(method), found, a, type(a))
+    is_property = isinstance(found, property) and is_users(found.fget)
+    return partial(follow(found.fget), a) if is_property else None
+
+
+def _get_attribute(getter: Callable[[], Any], instance: Any, name: str, follow: Follow) -> Any:
     try:
         return getter()
     except AttributeError:
         if (fallback := class_attribute(type(instance), "__getattr__")) is None:
             raise
-        return fallback(instance, name)
+    return follow(fallback)(instance, name)
+
+
+def unary(a: Any, name: str, follow: Follow) -> Any:
+    """`-a`, `abs(a)` and their kin, with a method of the user's followed."""
+    if type(a) not in _SIMPLE and is_users(method := class_attribute(type(a), f"__{name}__")):
+        return follow(method)(a)
+    return getattr(operator, name)(a)
+
+
+def negated(a: Any, follow: Follow) -> Any:
+    is_followed = type(a) not in _SIMPLE and current_tape.get() is not None
+    return Detour(partial(unary, a, follow=follow)) if is_followed else a

@@ -119,6 +119,8 @@ class Rewriter:
             if is_in_place and self.is_stored_back(position):
                 yield from self.substitute(hooks.accumulator, 2, 1)
             yield from self.substitute(hooks.operand, 2, 1)
+        elif name == "UNARY_NEGATIVE":
+            yield from self.substitute(hooks.negated, 1)
         elif name == "IS_OP":
             yield from self.substitute(hooks.identity, 1)
             yield from self.substitute(hooks.identity, 2)

@@ -27,18 +27,21 @@ from reversediff.recording.interception.operators import (
     Follow,
     class_attribute,
     container,
+    get_directly,
     is_users,
     operand,
     owner,
+    unary,
 )
 from reversediff.recording.interception.python_numbers import PythonOperand, identity
 from reversediff.tracked.base import Tracked
+from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.text import current_texts, parsed_text
 
 Function = Callable[..., Any]
 
 # Listing these spares loops the search for a stand-in.
-_NEEDING_NO_HELP = (len, range, abs, int, list, tuple, zip, enumerate, round)
+_NEEDING_NO_HELP = (len, range, int, list, tuple, zip, enumerate, round)
 _CONSUMERS = (max, min, sorted, math.fsum)
 
 # Compiled functions that call what they are given, and which of their arguments that is.
@@ -87,7 +90,9 @@ def stand_ins(follow: Follow, follow_code: Callable[[CodeType], CodeType]) -> di
         hasattr: introspection.has_attribute,
         getattr: lambda a, name, /, *default: getattr(owner(a, name, follow), name, *default),
         setattr: partial(writes.set_attribute, follow),
-        object.__setattr__: writes.set_directly,
+        object.__setattr__: partial(writes.set_directly, follow),
+        object.__getattribute__: partial(get_directly, follow),
+        abs: lambda x, /: x.__abs__() if type(x) is TrackedReal else unary(x, "abs", follow),
         eval: _running(follow_code, eval),
         exec: _running(follow_code, exec),
         np.sum: call_sum,

@@ -1,13 +1,14 @@
 """Hooks on assignments: tracked values into plain arrays, and traced ones into lasting places.
 
-A plain array cannot hold a tracked value. Its variable can be given an untracked copy in its place,
-but only if nothing else refers to it, since an alias would go on seeing the old contents.
+A plain array cannot hold a tracked value. Its variable can be given an untracked copy in its place
+if nothing else refers to it. Otherwise every alias must get that copy too: see `takeover`.
 """
 
 import bisect
 import heapq
 import operator
 import sys
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from functools import partial
 from inspect import CO_OPTIMIZED
@@ -27,6 +28,7 @@ from reversediff.recording.interception.operators import (
     is_users,
 )
 from reversediff.recording.interception.signals import is_signal, note_signal
+from reversediff.recording.interception.takeover import taken_over
 from reversediff.recording.leftovers import WHOLE, Attribute, Tail, current_leftovers, note_stored
 from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import current_tape
@@ -36,6 +38,9 @@ from reversediff.tracked.real import TrackedReal
 # Who holds an array that a hook is shown, if it has no alias: the variable that it came from, the
 # stack of the user's frame, the hook's argument, and `getrefcount`'s own.
 _SOLE_REFERENCES = 4 if sys.version_info < (3, 14) else 3
+
+# Of those, the stack's and the argument's.
+_IN_A_HOOK = 2
 
 CONTAINERS = frozenset({list, dict, deque, defaultdict, OrderedDict})
 _STORING = frozenset({"update", "setdefault", "insert", "appendleft", "__setitem__"})
@@ -67,6 +72,8 @@ def accumulator(a: Any, b: Any) -> Any:
     is_temporary = references < _SOLE_REFERENCES and a.flags.writeable
     if is_temporary or (references == _SOLE_REFERENCES and owns_memory(a)):
         return untracked_copy(a)
+    if has_derivative(b) and (copy := taken_over(weakref.ref(a), _IN_A_HOOK)) is not None:
+        return copy
     return _with_plain_values(a, b)
 
 
@@ -109,7 +116,9 @@ def target(a: Any, key: Any, value: Any, follow: Follow) -> Any:
         note_stored(a, key if type(key) is not slice else WHOLE, value)
     elif kind is np.ndarray:
         if a.dtype.kind in "fc" and has_derivative(value):
-            raise lost_write()
+            if (copy := taken_over(weakref.ref(a), _IN_A_HOOK)) is None:
+                raise lost_write()
+            return copy
         if a.dtype.hasobject:
             note_stored(a, WHOLE, value)
         if contains_traced(key):
@@ -158,15 +167,25 @@ def _with_plain_values(a: Any, b: Any) -> Any:
 def attribute_target(a: Any, value: Any, name: str, follow: Follow) -> Any:
     if current_tape.get() is None:
         return a
-    kind = type(a)
-    found, custom = class_attribute(kind, name), class_attribute(kind, "__setattr__")
-    if is_users(custom):
+    if is_users(custom := class_attribute(type(a), "__setattr__")):
         note_stored(a, WHOLE, value)
         return AttributeDetour(partial(follow(custom), a, name))
-    if type(found) is property and is_users(found.fset) and custom is object.__setattr__:
-        return AttributeDetour(partial(follow(found.fset), a))
+    if custom is object.__setattr__ and (setter := _setter_of(a, name, follow)) is not None:
+        return AttributeDetour(setter)
     note_stored(a, Attribute(name), value)
     return a
+
+
+def _setter_of(a: Any, name: str, follow: Follow) -> Any:
+    """What a property or another descriptor of the user's does with a new value, with hooks."""
+    found = class_attribute(type(a), name)
+    if is_users(method := class_attribute(type(found), "__set__")):
+        return partial(follow(method), found, a)
+    return (
+        partial(follow(found.fset), a)
+        if isinstance(found, property) and is_users(found.fset)
+        else None
+    )
 
 
 def global_value(value: Any, name: str) -> None:
@@ -198,10 +217,13 @@ def set_attribute(follow: Follow, a: Any, name: str, value: Any, /) -> None:
     setattr(attribute_target(a, value, name, follow), name, value)
 
 
-def set_directly(a: Any, name: str, value: Any, /) -> None:
-    """As a frozen dataclass fills itself in."""
-    note_stored(a, Attribute(name), value)
-    object.__setattr__(a, name, value)
+def set_directly(follow: Follow, a: Any, name: str, value: Any, /) -> None:
+    """`object.__setattr__`, by which a frozen dataclass fills itself in."""
+    if (setter := _setter_of(a, name, follow)) is not None:
+        setter(value)
+    else:
+        note_stored(a, Attribute(name), value)
+        object.__setattr__(a, name, value)
 
 
 def caught(error: BaseException) -> None:

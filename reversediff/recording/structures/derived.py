@@ -30,10 +30,10 @@ _WHOLE = "<self>"
 
 
 class Withheld:
-    """Takes the place of an attribute, and refuses every use."""
+    """Takes the place of a value whose derivative is gone, and refuses every use."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, *reason: str) -> None:
+        self._name, self._reason = name, reason
 
     def __repr__(self) -> str:
         return f"<{self._name}, withheld>"
@@ -44,12 +44,7 @@ class Withheld:
         self._refuse()
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise LostDerivativeError(
-            at_user_line(
-                f"This uses {self._name}, which was computed from the fields when the object was",
-                "made, so it does not follow them. Make it a property or a cached_property.",
-            )
-        )
+        raise LostDerivativeError(at_user_line(*self._reason))
 
 
 for _name in (
@@ -82,7 +77,15 @@ def withhold_derived(value: Any, *, every_float_moves: bool = False) -> None:
             derived = _computed_from(tracked, kind) if tracked else ()
             for name in others:
                 if (derived is None or name in derived) and _holds_floats(attributes[name]):
-                    attributes[name] = Withheld(f"{kind.__name__}.{name}")
+                    attributes[name] = _withheld(f"{kind.__name__}.{name}")
+
+
+def _withheld(name: str) -> Withheld:
+    return Withheld(
+        name,
+        f"This uses {name}, which was computed from the fields when the object was",
+        "made, so it does not follow them. Make it a property or a cached_property.",
+    )
 
 
 def _is_moving(value: Any) -> bool:
