@@ -15,7 +15,7 @@ import pytest
 import scipy.optimize
 
 import reversediff as rd
-from tests.support import assert_close
+from tests.support import assert_close, central_differences
 
 X = np.array([0.3, 1.4, 0.8])
 DATA = np.array([1.0, -2.0, 4.0])

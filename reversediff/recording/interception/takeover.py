@@ -206,6 +206,7 @@ def taken_over(target: Reference, held: int) -> TrackedArray | None:
 def _callers(hook: FrameType) -> tuple[list[FrameType], list[FrameType]]:
     """The frames beyond the hook's: those inside the outermost recording, and the others."""
     frames, frame = [], hook.f_back
+    _variables(hook)  # Its own may have been read, and be held twice.
     while frame is not None:
         frames.append(frame)
         frame = frame.f_back
