@@ -58,7 +58,7 @@ class Leftovers:
     def note(self, holder: Any, key: Any) -> None:
         if (store := self._stores.get(id(holder))) is None:
             if len(self._stores) >= self._room:
-                self._prune()
+                self.prune()
             store = self._stores[id(holder)] = holder, {}
         if type(key) is Tail:
             store[1].setdefault(Tail, key)
@@ -67,7 +67,7 @@ class Leftovers:
         else:
             store[1][WHOLE] = WHOLE
 
-    def _prune(self) -> None:
+    def prune(self) -> None:
         """Let go of the holders that the function has let go of."""
         unheld = sys.getrefcount(([],)[0]) + 1
         self._stores = {k: s for k, s in self._stores.items() if sys.getrefcount(s[0]) > unheld}
@@ -75,7 +75,7 @@ class Leftovers:
 
     def restore(self) -> None:
         """Put plain values in the place of the tracked ones whose recordings have ended."""
-        self._prune()
+        self.prune()
         for copy, plain in self.taken_over:
             plain[...] = peek(copy)
         restorer = _Restorer(self.originals)

@@ -112,6 +112,7 @@ def test_an_update_in_place_does_not_wait_for_the_garbage_collector(check):
     def f(x):
         kernel = DATA * 2
         np.maximum(kernel, np.asarray(0.0), out=kernel)
+        [].append(kernel)
         kernel *= -x[0]
         return x[1] * np.exp(kernel).sum()
 

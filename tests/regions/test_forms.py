@@ -404,3 +404,15 @@ def test_data_in_args_steer_the_branches(executor):
     for data in (DATA, -DATA, GAPPY):
         assert_close(tape.gradient(X, data)[0], np.log(data[data > 0]).sum())
     assert tape.stats.recordings == 1
+
+
+def test_a_for_that_never_goes_round():
+    def f(x, **options):
+        for name in options:
+            raise TypeError(name)
+        for scale in 2.0, 3.0:
+            x = x * scale
+            break
+        return float(x[0])
+
+    assert rd.GradientTape(f, np.ones(1)).gradient(np.ones(1)) == [2]

@@ -184,6 +184,8 @@ def taken_over(target: Reference, held: int) -> TrackedArray | None:
     tape = current_tape.get()
     if tape is None or tape.speculation is not None or not _is_fit(target()):
         return None
+    if (leftovers := current_leftovers.get()) is not None:
+        leftovers.prune()  # Or a list that the function has dropped would still hold the array.
     (group, memory), (inside, outside) = _group_of(target()), _callers(sys._getframe(1))
     result, swapped = group.counterpart(target), list[tuple[_Slot, Reference]]()
     slots = iter(_Search(memory, inside, outside))

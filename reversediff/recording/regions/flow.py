@@ -176,7 +176,8 @@ class Flow:
     def _find_loops(self) -> None:
         for header in self.blocks:
             feet = [block for block in self._predecessors[header] if block.rank >= header.rank]
-            if feet or header.ending is Ending.HAS_ITEM:
+            # A `for` that never goes round shares its block with what makes its iterator.
+            if feet or (header.ending is Ending.HAS_ITEM and not self.body(header)):
                 header.loop = {header} | _reach(feet, self._predecessors.__getitem__, header)
 
     def _fill_stacks(self) -> None:
