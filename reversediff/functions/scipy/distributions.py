@@ -99,7 +99,7 @@ def _with_first_mass(log_cdf: Formula, log_mass: Formula) -> Formula:
     return formula
 
 
-def _declare(distribution: Any, **formulas: Formula) -> None:
+def declare(distribution: Any, **formulas: Formula) -> None:
     """Register formulas, and those that follow from them."""
     density = "pdf" if isinstance(distribution, stats.rv_continuous) else "pmf"
     formulas.setdefault(density, _exp_of(formulas[f"log{density}"]))
@@ -115,7 +115,7 @@ def _declare_symmetric(distribution: Any, **formulas: Formula) -> None:
     formulas["sf"] = lambda x, *shapes: formulas["cdf"](-x, *shapes)
     if "logcdf" in formulas:
         formulas["logsf"] = lambda x, *shapes: formulas["logcdf"](-x, *shapes)
-    _declare(distribution, **formulas)
+    declare(distribution, **formulas)
 
 
 def _normal_log_density(x: Value) -> Value:
@@ -291,7 +291,7 @@ _declare_symmetric(
     cdf=special.ndtr,
     logcdf=special.log_ndtr,
 )
-_declare(
+declare(
     stats.t,
     logpdf=student_log_density(0),
     **_from_family(STUDENT),
@@ -321,15 +321,15 @@ _declare_symmetric(
     cdf=special.expit,
     logcdf=log_expit,
 )
-_declare(stats.expon, logpdf=np.negative, **_from_log_tail("sf", np.negative))
-_declare(
+declare(stats.expon, logpdf=np.negative, **_from_log_tail("sf", np.negative))
+declare(
     stats.gamma,
     pdf=gamma_density,
     logpdf=lambda x, a: special.xlogy(a - 1, x) - x - special.gammaln(a),
     **_from_family(GAMMA),
     entropy=_gamma_entropy,
 )
-_declare(
+declare(
     stats.beta,
     pdf=beta_density,
     logpdf=lambda x, a, b: (
@@ -339,7 +339,7 @@ _declare(
     ppf=lambda q, a, b: special.betaincinv(a, b, q),
     isf=lambda q, a, b: special.betainccinv(a, b, q),
 )
-_declare(
+declare(
     stats.lognorm,
     logpdf=lambda x, s: _normal_log_density(np.log(x) / s) - np.log(x) - np.log(s),
     cdf=lambda x, s: special.ndtr(np.log(x) / s),
@@ -348,15 +348,15 @@ _declare(
     logsf=lambda x, s: special.log_ndtr(-np.log(x) / s),
     stats=lambda s: (np.exp(s * s / 2), np.exp(s * s) * np.expm1(s * s)),
 )
-_declare(
+declare(
     stats.weibull_min,
     pdf=lambda x, c: c * with_power(x, c - 1, special.xlogy(c - 1, x), -(x**c)),
     logpdf=lambda x, c: np.log(c) + special.xlogy(c - 1, x) - x**c,
     **_from_log_tail("sf", lambda x, c: -(x**c)),
     stats=_weibull_moments,
 )
-_declare(stats.burr, pdf=_burr_density, logpdf=_burr_log_density)
-_declare(
+declare(stats.burr, pdf=_burr_density, logpdf=_burr_log_density)
+declare(
     stats.fisk,
     pdf=_burr_density,
     logpdf=_burr_log_density,
@@ -367,7 +367,7 @@ _declare(
     ppf=lambda q, c: (q / (1 - q)) ** (1 / c),
     isf=lambda q, c: ((1 - q) / q) ** (1 / c),
 )
-_declare(
+declare(
     stats.genpareto,
     **_from_log_tail("sf", lambda x, c: -_log_of_inverse_boxcox(x, c))
     | {"sf": lambda x, c: inverse_boxcox(-x, -c)},
@@ -375,7 +375,7 @@ _declare(
     logpdf=lambda x, c: _log_of_power(_log_of_inverse_boxcox(x, c), -1 - c),
     get_support=lambda c: (np.float64(0), _upper_edge(-c)),
 )
-_declare(
+declare(
     stats.genextreme,
     logpdf=_extreme_log_density,
     **_from_log_tail("cdf", lambda x, c: -np.exp(-_log_of_inverse_boxcox(x, -c))),
@@ -384,7 +384,7 @@ _declare(
     isf=lambda q, c: -special.boxcox(-np.log1p(-q), c),
     get_support=lambda c: (-_upper_edge(-c), _upper_edge(c)),
 )
-_declare(
+declare(
     stats.kappa4,
     logpdf=_kappa_log_density,
     **_from_log_tail("cdf", _kappa_log_cdf),
@@ -396,19 +396,19 @@ _declare(
     ),
     argcheck=lambda h, k: np.True_,
 )
-_declare(stats.vonmises, logpdf=_von_mises_log_density, entropy=_von_mises_entropy)
-_declare(
+declare(stats.vonmises, logpdf=_von_mises_log_density, entropy=_von_mises_entropy)
+declare(
     stats.rice,
     pdf=lambda x, b: x * np.exp(_log_of_i0e(x * b) - np.square(x - b) / 2),
     logpdf=lambda x, b: np.log(x) + _log_of_i0e(x * b) - np.square(x - b) / 2,
 )
-_declare(
+declare(
     stats.skewnorm,
     logpdf=lambda x, a: (
         math.log(2) + _normal_log_density(x) + special.log_ndtr(a * where(np.isinf(held(x)), 0, x))
     ),
 )
-_declare(
+declare(
     stats.truncnorm,
     logpdf=lambda x, a, b: _normal_log_density(x) - _normal_log_mass(a, b),
     **_truncated_tails(),
@@ -428,21 +428,21 @@ def _log_of_rising(n: Value, k: Value) -> Value:
     return special.gammaln(n + k) - special.gammaln(n)
 
 
-_declare(
+declare(
     stats.poisson,
     pmf=lambda k, mu: gamma_density(mu, k + 1),
     logpmf=lambda k, mu: special.xlogy(k, mu) - special.gammaln(k + 1) - mu,
     **_from_family(GAMMA, lambda k, mu: (mu, k + 1), is_reversed=True),
     stats=lambda mu: (mu, mu),
 )
-_declare(
+declare(
     stats.bernoulli,
     logpmf=lambda k, p: where(k == 0, np.log1p(-p), np.log(p)),
     pmf=lambda k, p: where(k == 0, 1 - p, p),
     cdf=lambda k, p: 1 - p,
     sf=lambda k, p: p,
 )
-_declare(
+declare(
     stats.binom,
     pmf=_binomial_mass,
     logpmf=lambda k, n, p: (
@@ -453,7 +453,7 @@ _declare(
     ),
     **_from_family(BETA, lambda k, n, p: (p, k + 1, n - k), is_reversed=True),
 )
-_declare(
+declare(
     stats.nbinom,
     pmf=_negative_binomial_mass,
     logpmf=lambda k, n, p: (

@@ -1,12 +1,15 @@
 """The methods of the univariate distributions in `scipy.stats`.
 
 Shifting, scaling and the support are handled here by selection, so they need no guards. A
-distribution with no formulas of ours is tried with those that its class gives to SciPy. A frozen
-one needs nothing here, since interception follows its methods to these.
+distribution with no formulas of ours is tried with those that its class gives to SciPy, and failing
+that with what its other methods imply. A frozen one needs nothing here, since interception follows
+its methods to these.
 """
 
+import copy
 from collections.abc import Callable
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,9 @@ from scipy.stats import rv_continuous, rv_discrete
 
 from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.arguments import as_doubles
+from reversediff.functions.scipy import implied
 from reversediff.functions.scipy.distributions import FORMULAS, log_of_tail
+from reversediff.functions.scipy.rarer_distributions import PIECES
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.composite import beyond_support, held
 from reversediff.primitives.core import Traced, Value
@@ -29,6 +34,11 @@ _LIMITS = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-np.inf, 0.0), "logsf
 # The private methods that only say whether their arguments are in range.
 _TESTS = ("argcheck", "support_mask")
 _TAILS = {"logcdf": ("cdf", "sf"), "logsf": ("sf", "cdf")}
+# The methods that others imply. If all those beside one are SciPy's general ones, it is not tried.
+_SOURCES = {
+    **{name: (name,) for name in ("cdf", "ppf", *_TAILS)},
+    "sf": ("sf", "cdf"), "isf": ("isf", "ppf"),
+}
 
 
 def _unless(condition: Value, fill: Value, value: Value) -> Value:
@@ -73,10 +83,40 @@ class _Parametrised:
     def formula(self, name: str, *points: Value) -> Value:
         if formula := FORMULAS.get(type(self.distribution), {}).get(name):
             return formula(*points, *self.shapes)
-        if name in _TAILS and self.inherits(name):
-            return log_of_tail(*(partial(self.formula, tail) for tail in _TAILS[name]))(*points)
-        result = self.own(name, *points)
+        if name in _SOURCES and all(map(self.inherits, _SOURCES[name])):
+            return self._implied(name, *points)
+        try:
+            result = self.own(name, *points)
+        except MissingRuleError:
+            if name not in _SOURCES:
+                raise
+            return self._implied(name, *points)
         return as_array(result) if points else result
+
+    def by_scipy(self, name: str, point: Value) -> Value:
+        base = rv_discrete if isinstance(self.distribution, rv_discrete) else rv_continuous
+        method = MethodType(getattr(base, name), self.distribution)
+        return implied.by_scipy(method, point, *self.shapes)
+
+    def _density(self, x: Value, *shapes: Value) -> Value:
+        other = copy.copy(self)
+        other.shapes = list(shapes)
+        return other.formula("pmf" if isinstance(self.distribution, rv_discrete) else "pdf", x)
+
+    def _implied(self, name: str, point: Value) -> Value:
+        if name in _TAILS:
+            return log_of_tail(*(partial(self.formula, tail) for tail in _TAILS[name]))(point)
+        value, sign = self.by_scipy(name, point), 1 if name in ("cdf", "ppf") else -1
+        if name in ("ppf", "isf"):
+            tail = partial(self.formula, "cdf" if sign > 0 else "sf")
+            return implied.quantile_from_tail(
+                value, tail, lambda x: sign * self.formula("pdf", x), point
+            )
+        find = PIECES.get(type(self.distribution))
+        piece = find(point, *self.shapes) if find else implied.Piece(self.low, self.high)
+        is_discrete = isinstance(self.distribution, rv_discrete)
+        add_up = implied.tail_from_masses if is_discrete else implied.tail_from_density
+        return add_up(value, self._density, piece, point, self.shapes, sign=sign)
 
     def inherits(self, name: str) -> bool:
         """Whether a method is SciPy's general one, which only takes plain arrays."""
@@ -180,6 +220,10 @@ def _quantile(name: str, given: _Parametrised, q: Any) -> Value:
     return given.or_nan(_unless((at < 0) | (at > 1), np.nan, z) * given.scale + given.loc, q)
 
 
+def _count_quantile(name: str, given: _Parametrised, q: Any) -> Value:
+    return given.by_scipy(name, as_doubles(q)) + given.loc
+
+
 def _summary(name: str) -> Method:
     """The stand-in for a method that takes only the parameters."""
 
@@ -225,6 +269,7 @@ for _name in _LIMITS:
     implements(getattr(rv_discrete, _name))(_method(_cumulative, _name, "k"))
 for _name in ("ppf", "isf"):
     implements(getattr(rv_continuous, _name))(_method(_quantile, _name, "q"))
+    implements(getattr(rv_discrete, _name))(_method(_count_quantile, _name, "q"))
 for _name in ("mean", "var", "std", "entropy"):
     implements(getattr(rv_continuous, _name), getattr(rv_discrete, _name))(_summary(_name))
 

@@ -1,0 +1,168 @@
+"""Methods of a distribution that SciPy computes out of sight, with the slopes that others imply.
+
+The value is always SciPy's own. A tail takes its slopes from the integral of the density, and a
+quantile from the tail that it inverts. Each must agree with that value, or it has no derivative.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from reversediff.functions.arguments import known
+from reversediff.operands.coercion import as_array
+from reversediff.primitives.composite import Composite, composite, held
+from reversediff.primitives.core import FLOAT, Primitive, Spec, Traced, Value, align_batch_axes
+from reversediff.primitives.elementwise import scale, stop_gradient, where
+from reversediff.primitives.guards import vouched
+from reversediff.primitives.registry import unsupported
+from reversediff.tracked.base import carries_derivative
+
+Formula = Callable[..., Value]
+
+_DISAGREES = (
+    "The slopes of this distribution's tail or quantile come from its density, whose integral does"
+    " not match SciPy's value. The density may have a kink, a jump or a second peak. Give the"
+    " distribution a _cdf in NumPy."
+)
+
+# The trapezoid rule after the substitution `exp(pi / 2 * sinh(t))`, for integrals from 0 up.
+_GRID = np.arange(-61, 59) / 16
+_NODES = np.exp(math.pi / 2 * np.sinh(_GRID))
+_WEIGHTS = _NODES * np.cosh(_GRID) * math.pi / 32
+_MOST_COUNTS = 10**6
+
+
+def _evaluate(*operands: Value, method: Formula) -> Value:
+    with np.errstate(all="ignore"):
+        return np.asarray(method(*operands), float)[()]
+
+
+def _infer(*specs: Spec, method: Formula) -> Spec:
+    return Spec(np.broadcast_shapes(*(spec.shape for spec in specs)), FLOAT)
+
+
+_by_scipy = Primitive("distribution_method", _evaluate, _infer, builtin=False)
+_by_scipy.define_batch(
+    lambda operands, batched, **params: _by_scipy(*align_batch_axes(operands, batched), **params)
+)
+
+
+def _fixed(x: Value) -> Value:
+    return stop_gradient(x) if isinstance(x, Traced) else x
+
+
+def by_scipy(method: Formula, *operands: Value) -> Value:
+    """A method's plain result, computed afresh on each replay, with no derivative."""
+    return _by_scipy(*map(_fixed, operands), method=method)
+
+
+@cache
+def _zero(orders: int) -> Composite:
+    """A function that is zero, and refuses to be differentiated more than so many times."""
+
+    def refuse() -> Value:
+        raise unsupported("A distribution's tail or quantile", "a derivative of so high an order")
+
+    return Composite(
+        lambda x: scale(x, 0.0), lambda x, out: (lambda: _zero(orders - 1)(x)) if orders else refuse
+    )
+
+
+def _checked_partials(value: Value, equal: Value, flags: Value, out: Value) -> Value:
+    return None, lambda: vouched(np.float64(1), flags == 0, message=_DISAGREES), None
+
+
+@composite(_checked_partials)
+def _checked(value: Value, equal: Value, flags: Value) -> Value:
+    return value
+
+
+def _with_slopes_of(value: Value, equal: Value, is_wrong: Value, orders: int) -> Value:
+    """`value`, with the first `orders` of derivatives of something `equal` to it."""
+    return _checked(value, equal + _zero(orders)(equal), where(as_array(is_wrong), 1.0, 0.0))
+
+
+class Piece(NamedTuple):
+    """The ends of the stretch of a density that holds a point, and the cdf at its start."""
+
+    low: Value
+    high: Value
+    below: Value = 0.0
+
+
+def _mass_outwards(
+    density: Formula, x: Value, end: Value, side: Value, guess: Value, shapes: Sequence[Value]
+) -> Value:
+    """The integral from a fixed `x` to an `end`, which lies on one `side` and may be infinite.
+
+    The `guess` of the result sets the scale. A finite end is neared exponentially, so a power
+    there decays as a tail does.
+    """
+    is_finite = np.isfinite(held(end))
+    end = where(is_finite, end, x + side)
+    length = side * (end - x)
+    reach = guess / _fixed(density(x, *shapes))
+    is_sure = (guess > 1e-7) & (reach < np.inf)
+    reach = where(is_sure, reach, where(is_finite, _fixed(length), 1 + abs(x)) / 10)
+    rate = np.minimum(reach / _fixed(length), 1e3)
+    x, end, side, length, reach, rate, is_finite, *shapes = (
+        np.expand_dims(a, -1) for a in (x, end, side, length, reach, rate, is_finite, *shapes)
+    )
+    left = length * np.exp(-np.minimum(rate * _NODES, 200))
+    nodes = where(is_finite, end - side * left, x + side * reach * _NODES)
+    weights = where(is_finite, rate * left, reach) * _WEIGHTS
+    is_idle = is_finite & ((held(nodes) == held(end)) | (rate * _NODES > 200))
+    terms = weights * density(where(is_idle, x, nodes), *shapes)
+    return np.sum(where(~is_idle & np.isfinite(held(terms)), terms, 0), axis=-1)
+
+
+def tail_from_density(
+    value: Value, density: Formula, piece: Piece, x: Value, shapes: Sequence[Value], *, sign: int
+) -> Value:
+    """The `value` of a cdf if `sign` is 1, or of its complement if it is -1."""
+    start = _fixed(x)
+    is_inside = (start >= held(piece.low)) & (start <= held(piece.high)) & np.isfinite(start)
+    # Gauss's rule on two points gives the first four derivatives in the point.
+    step = where(is_inside, x - start, 0)
+    heights = (density(start + step * (0.5 + k / math.sqrt(12)), *shapes) for k in (-1, 1))
+    lower, is_wrong = step * sum(heights) / 2, np.False_
+    if any(map(carries_derivative, shapes)):
+        share = (value if sign > 0 else 1 - value) - piece.below
+        is_low = share < 0.5
+        lesser = where(is_low, share, 1 - share)
+        side, end = where(is_low, -1.0, 1.0), where(is_low, piece.low, piece.high)
+        mass = _mass_outwards(density, start, end, side, lesser, shapes)
+        lower = lower - side * where(is_inside, mass, 0)
+        # SciPy's own quadratures stop at an error of 1.5e-8.
+        is_wrong = is_inside & (abs(held(mass) - lesser) > 1e-7 * lesser + 2e-8)
+    return _with_slopes_of(value, sign * lower, is_wrong, 4)
+
+
+def tail_from_masses(
+    value: Value, mass: Formula, piece: Piece, k: Value, shapes: Sequence[Value], *, sign: int
+) -> Value:
+    """As `tail_from_density`, for whole numbers. The path is held to the largest of them."""
+    if not any(map(carries_derivative, shapes)):
+        return value
+    low, high = held(piece.low), held(piece.high)
+    k = where(k < high, k, low)
+    first, last = known(np.min(low)), known(np.max(k, initial=-np.inf))
+    if not last - first < _MOST_COUNTS:
+        raise unsupported("A discrete distribution's tail", "it has too many terms to add up")
+    k, low, *shapes = (np.expand_dims(a, -1) for a in (k, low, *shapes))
+    counts = np.arange(first, max(first, last) + 1)
+    is_counted = (counts >= low) & (counts <= k)
+    total = np.sum(where(is_counted, mass(where(is_counted, counts, low), *shapes), 0), axis=-1)
+    return _checked(value, sign * total, 0.0)
+
+
+def quantile_from_tail(value: Value, tail: Formula, slope: Formula, q: Value) -> Value:
+    """The `value` at which `tail` is `q`. Two of Newton's steps from it give three derivatives."""
+    x, misses = value, []
+    for _ in range(2):
+        misses.append(miss := tail(x) - q)
+        x = x - (miss - _fixed(miss)) / slope(x)
+    return _with_slopes_of(value, x, abs(held(misses[0])) > 1e-6, 3)
