@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
 
 import reversediff as rd
 from tests.support import assert_close, central_differences
@@ -113,8 +113,8 @@ def test_a_subclass_is_differentiated_through_its_own_formulas():
 
 
 def test_a_distribution_out_of_reach_is_refused():
-    with pytest.raises(rd.MissingRuleError, match="ncx2"):
-        rd.gradient(lambda df: stats.ncx2.cdf(1.0, df, 2.0), 3.0)
+    with pytest.raises(rd.MissingRuleError, match="ncf"):
+        rd.gradient(lambda df: stats.ncf.cdf(1.0, df, 4.0, 2.0), 3.0)
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (1, 3), (4, 3), (2, 1, 3)])
@@ -198,3 +198,43 @@ def test_quantiles_of_genpareto_reach_the_ends_of_its_support(executor):
     tape = executor(rd.JacobianTape(lambda c: stats.genpareto.ppf(np.array([0, 0.5, 1]), c), 0.3))
     assert_allclose(tape.value(0.7), [0, (2**0.7 - 1) / 0.7, np.inf])
     assert_allclose(tape.value(-0.5), [0, (1 - 2**-0.5) / 0.5, 2])
+
+
+class Bump(stats.rv_continuous):
+    """All that it gives is a density: the gamma's."""
+
+    def _pdf(self, x, a):
+        return np.exp((a - 1) * np.log(x) - x - special.gammaln(a))
+
+
+@pytest.mark.parametrize("method", ["cdf", "isf"])
+def test_a_density_implies_the_slopes_of_the_rest(method):
+    def hessian(distribution):
+        tape = rd.HessianTape(lambda p: getattr(distribution, method)(*p), np.array([0.5, 2.0]))
+        return tape.value_gradient_and_hessian(np.array([0.9, 0.7]))
+
+    for got, want in zip(hessian(Bump(a=0)), hessian(stats.gamma), strict=True):
+        assert_close(got, want, 1e-7)
+
+
+def test_a_density_that_does_not_add_up_implies_nothing():
+    class Stepped(stats.rv_continuous):
+        def _pdf(self, x, c):
+            return np.where(x < c, 0.2 / c, 0.8 / (1 - c))
+
+    tape = rd.GradientTape(lambda c: Stepped(a=0, b=1).cdf(0.6, c), 0.5)
+    assert_close(tape.value(0.5), 0.36)
+    with pytest.raises(rd.ConvergenceError, match="jump"):
+        tape.gradient(0.5)
+
+
+def test_an_implied_quantile_has_three_derivatives_and_refuses_a_fourth():
+    def derivative(order, q):
+        if not order:
+            return stats.foldnorm.ppf(q, 0.0)
+        return rd.gradient(lambda q: derivative(order - 1, q), q)
+
+    x = stats.halfnorm.ppf(0.4)
+    assert_close(derivative(3, 0.4), (1 + 2 * x * x) / stats.halfnorm.pdf(x) ** 3, 1e-10)
+    with pytest.raises(rd.MissingRuleError, match="so high an order"):
+        derivative(4, 0.4)

@@ -295,6 +295,89 @@ discrete(
 )
 
 
+# Those that have only a density of ours.
+
+
+def _noncentral_chi_square(x, df, nc):
+    require(nc >= 0)
+    return _gamma_pdf(x / 2, df / 2) / 2 * mp.exp(-nc / 2) * mp.hyp0f1(df / 2, nc * x / 4)
+
+
+def _noncentral_student(x, df, nc):
+    with mp.extradps(40):
+        y = nc * x * mp.sqrt(2 / (df + x * x))
+        odd = y * mp.gammaprod([df / 2 + 1], [(df + 1) / 2]) * mp.hyp1f1(df / 2 + 1, 1.5, y * y / 4)
+        even = mp.hyp1f1((df + 1) / 2, 0.5, y * y / 4)
+        return _student_pdf(x, df) * mp.exp(-nc * nc / 2) * (even + odd)
+
+
+def _hyperbolic(x, p, a, b):
+    d, r = mp.sqrt(a * a - b * b), mp.hypot(1, x)
+    constant = d**p / (mp.sqrt(2 * mp.pi) * mp.besselk(p, d))
+    return constant * mp.exp(b * x) * mp.besselk(p - 0.5, a * r) * (r / a) ** (p - 0.5)
+
+
+def _pearson(x, skew):
+    shape = 4 / skew**2
+    return abs(2 / skew) * _gamma_pdf(_positive(shape + 2 * x / skew), shape)
+
+
+def _trapezoid(x, c, d):
+    return 2 * min(x / c, 1, (1 - x) / (1 - d)) / (1 + d - c)
+
+
+def _double_pareto(x, u, s, a, b):
+    z = (mp.log(x) - u) / s
+    ratios = sum(mp.ncdf(-y) / mp.npdf(y) for y in (a * s - z, b * s + z))
+    return a * b / (a + b) * mp.npdf(z) * ratios / x
+
+
+def _log_scaled(pdf, x, *rest):
+    return mp.log(pdf(x / rest[-1], *rest[:-1]) / rest[-1])
+
+
+_SOME, _INSIDE = [1e-3, 0.3, 2, 12.5], [1e-3, 0.25, 0.6, 0.99]
+for name, (pdf, *axes) in {
+    "ncx2": (_noncentral_chi_square, _SOME, [0.5, 3, 40], [0, 1e-10, 2, 45]),
+    "nct": (_noncentral_student, [-2, 0, *_SOME], [0.5, 3, 40], [-2, 0, 5.1]),
+    "genhyperbolic": (_hyperbolic, [-2, *_SOME], [-1.3, 2.2], [1, 7.3], [-0.9, 0.3]),
+    "geninvgauss": (
+        lambda x, p, b: x ** (p - 1) * mp.exp(-b * (x + 1 / x) / 2) / (2 * mp.besselk(p, b)),
+        *(_SOME[1:], [-1.3, 2.2], [0.3, 7.3]),
+    ),
+    "genhalflogistic": (
+        lambda x, c: 2 * (1 - c * x) ** (1 / c - 1) / (1 + (1 - c * x) ** (1 / c)) ** 2,
+        *(_INSIDE, [0.1, 0.77]),
+    ),
+    "pearson3": (_pearson, [-0.3, *_SOME], [-0.7, 0.01, 0.3, 3]),
+    "truncpareto": (
+        lambda x, b, c: b * x ** (-b - 1) / (1 - c**-b),
+        *([1.01, 2], [1e-3, 2], [3, 1e4]),
+    ),
+    "trapezoid": (_trapezoid, _INSIDE, [0.1, 0.4], [0.5, 0.9]),
+    "triang": (lambda x, c: _trapezoid(x, c, c), _INSIDE, [0.1, 0.9]),
+    "dpareto_lognorm": (_double_pareto, _SOME, [0.3], [0.5, 2], [1.5], [0.7, 3]),
+}.items():
+    if hasattr(stats, name):
+        _add_scaled(name, "logpdf", lambda *args, f=pdf: _log_scaled(f, *args), *axes)
+
+for name, (pmf, *axes) in {
+    "skellam": (
+        lambda k, a, b: (
+            mp.exp(-a - b) * (a / b) ** (k / 2) * mp.besseli(abs(k), 2 * mp.sqrt(a * b))
+        ),
+        *(Held([-10, -1, 0, 3]), _SOME, _SOME),
+    ),
+    "zipf": (lambda k, a: k**-a / mp.zeta(a), Held([1, 2, 45]), [1.001, 2, 7.3]),
+    "zipfian": (
+        lambda k, a, n: k**-a / sum(mp.mpf(j + 1) ** -a for j in range(int(n))),
+        *(Held([1, 3]), _SOME, Held([3, 10])),
+    ),
+    "dlaplace": (lambda k, a: mp.tanh(a / 2) * mp.exp(-a * abs(k)), Held([-2, 0, 10]), _SOME[:-1]),
+}.items():
+    _add(name, "logpmf", getattr(stats, name).logpmf, lambda *x, f=pmf: mp.log(f(*x)), *axes)
+
+
 # The multivariate ones, on the simplex of two parts.
 
 

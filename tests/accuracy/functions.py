@@ -316,6 +316,21 @@ _add_results(
     [1e-3, 0.3, 0.999],
 )
 
+# Those whose results are complex.
+
+for name, exact, *axes in (
+    ("wofz", lambda x: _erfcx(-1j * x), _FAR),
+    ("lambertw", mp.lambertw, [-0.36, *MODERATE, 1e100]),
+    ("hankel1", mp.hankel1, Held([0, 2.5]), BESSEL_POINTS[3:9]),
+    ("hankel2", mp.hankel2, Held([0, 2.5]), BESSEL_POINTS[3:9]),
+):
+    for suffix, part in {"": "real", " imag": "imag"}.items():
+        ROWS[f"special.{name}{suffix}"] = Row(
+            lambda *x, name=name, part=part: getattr(getattr(special, name)(*x), part),
+            lambda *x, exact=exact, part=part: getattr(exact(*x), part),
+            axes,
+        )
+
 # Orthogonal polynomials.
 
 _DEGREES, _POINTS = Held([1, 2, 5, 12]), signed(0.09, 0.7, 1, 3)
@@ -334,6 +349,10 @@ for name, exact in {
     ufunc = getattr(special, f"eval_{name}")
     add(special, f"eval_{name}", exact, _DEGREES, *[[-0.3, 2.2]] * (ufunc.nin - 2), _POINTS)
     ROWS[f"special.eval_{name}"].function = lambda n, *x, f=ufunc: f(n.astype(int), *x)
+add(
+    *(special, "lpmv", lambda m, n, x: mp.legenp(int(n), int(m), x)),
+    *(Held([-2, 0, 1]), Held([2, 5]), signed(0.09, 0.7, 0.999)),
+)
 
 # Bessel functions.
 

@@ -16,7 +16,22 @@ def signed_logsumexp(a, b):
     return np.multiply(*special.logsumexp(a, (0, 2), -b, keepdims=True, return_sign=True))
 
 
+def of_complex(x, y):
+    z = x + 1j * y
+    results = joined(
+        each("wofz erf erfc erfi erfcx dawsn ndtr gamma loggamma psi exp1 expi wrightomega")(z),
+        each("jv yv iv kv kve hankel1 hankel2", 1.5)(z),
+        each("spherical_jn spherical_kn", 1)(z),
+        special.spherical_yn([0, 2], z, True),
+        special.lambertw([z, y, -1 - y], [[0], [-1]]),
+        special.wofz(x),
+        special.hankel1(0, y),
+    )
+    return joined(results.real, results.imag)
+
+
 CASES = {
+    "complex": Case(of_complex, real(), uniform(0.8, 1.5)),
     "gamma": Case(each("gamma gammaln loggamma rgamma psi factorial"), positive(3)),
     "gamma below zero": Case(each("gamma gammaln gammasgn rgamma psi"), uniform(-1.7, -1.3, 2)),
     "polygamma": Case(
@@ -100,6 +115,7 @@ CASES = {
         lambda a, x: joined(
             each("eval_legendre eval_hermite eval_chebyt", [[0], [3]])(x),
             special.eval_jacobi(3, a, 0.5, x),
+            special.lpmv([[-1], [2]], [2, 4], a),
         ),
         unit(),
         real(2),
@@ -113,3 +129,13 @@ CASES = {
         real(2, 3),
     ),
 }
+
+if hasattr(special, "sph_harm_y"):
+    CASES["harmonics"] = Case(
+        lambda theta, phi: joined(
+            np.imag(special.sph_harm_y([[1], [4]], [-1, 0, 3], theta, phi) * (1 + 2j)),
+            special.sph_legendre_p(2, 1, -theta) + special.legendre_p(3, phi),
+        ),
+        positive(),
+        real(),
+    )

@@ -91,3 +91,26 @@ CASES = {
     "multinomial": Case(lambda w: stats.multinomial.pmf(COUNTS, [4, 5], w / w.sum()), positive(3)),
     "dirichlet": Case(lambda x, a: stats.dirichlet.logpdf(x / 2, a), unit(2, 2), positive(3)),
 }
+
+
+def implied(name, *draws, methods=("logpdf", "logcdf", "sf", "ppf")):
+    """SciPy has no formulas in NumPy for these."""
+    return Case(
+        lambda x, *shapes: joined(*(getattr(getattr(stats, name), m)(x, *shapes) for m in methods)),
+        uniform(0.2, 0.8, 2),
+        *draws,
+    )
+
+
+CASES |= {
+    "implied by a density": implied("rice", positive()),
+    "implied on the whole line": implied("skewnorm", real(), methods=["cdf"]),
+    "implied by a tail": implied("invgauss", positive(), methods=["ppf", "isf"]),
+    "implied by masses": Case(
+        lambda a, b: joined(
+            stats.betabinom.sf([-1, 0, 3, 9], 5, a, b), a * stats.poisson.ppf(1e-3, b)
+        ),
+        positive(),
+        positive(),
+    ),
+}

@@ -137,7 +137,7 @@ def tail_from_density(
         mass = _mass_outwards(density, start, end, side, lesser, shapes)
         lower = lower - side * where(is_inside, mass, 0)
         # SciPy's own quadratures stop at an error of 1.5e-8.
-        is_wrong = is_inside & (abs(held(mass) - lesser) > 1e-7 * lesser + 2e-8)
+        is_wrong = is_inside & (abs(held(mass) - lesser) > 1e-7 * abs(value) + 2e-8)
     return _with_slopes_of(value, sign * lower, is_wrong, 4)
 
 

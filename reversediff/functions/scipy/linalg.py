@@ -151,6 +151,24 @@ def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> V
     return elimination.lu(a)
 
 
+@implements(scipy.linalg.lu)
+def lu(
+    a: Any,
+    permute_l: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    p_indices: bool = False,
+) -> tuple[Value, ...]:
+    factors, pivots = lu_factor(a, check_finite=check_finite)
+    lower, upper = np.tril(elimination.with_unit_diagonal(factors)), np.triu(factors)
+    rows = np.argsort(elimination.row_order(pivots))
+    if permute_l:
+        return elimination.take_rows(lower, rows), upper
+    if p_indices:
+        return rows.astype(np.int32), lower, upper
+    return (rows[:, None] == np.arange(len(rows))).astype(factors.dtype), lower, upper
+
+
 @implements(scipy.linalg.lu_solve)
 def lu_solve(
     lu_and_piv: tuple[Any, Any],
@@ -224,17 +242,23 @@ def eigh(
     eigvals_only: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
+    type: int = 1,
     check_finite: bool = True,
     subset_by_index: Any = None,
     driver: str | None = None,
 ) -> Value:
+    if type not in (1, 2, 3):
+        raise ValueError('"type" keyword only accepts 1, 2, and 3.')
     a = symmetric(square(a, check_finite), lower=lower)
     subset = None if subset_by_index is None else tuple(map(int, subset_by_index))
     if b is not None:
         b = square(b, check_finite)
         a, factor = promoted((a, basic.cholesky(b if lower else b.mT)))
-        half = basic.solve_triangular(factor, a, lower=True)
-        a = basic.solve_triangular(factor, half.mT, lower=True)
+        if type == 1:
+            half = basic.solve_triangular(factor, a, lower=True)
+            a = basic.solve_triangular(factor, half.mT, lower=True)
+        else:
+            a = factor.mT @ a @ factor
         driver = _REDUCED_DRIVERS[driver or ("gvx" if subset else "gvd")]
     values, vectors = factorisations.eigh(
         a, lower=bool(lower), driver=driver or "evr", subset=subset
@@ -244,7 +268,9 @@ def eigh(
         values, vectors = values[..., chosen], vectors[..., chosen]
     if eigvals_only:
         return values
-    if b is not None:
+    if b is not None and type == 3:
+        vectors = factor @ vectors
+    elif b is not None:
         vectors = basic.solve_triangular(factor.mT, vectors, lower=False)
     return values, vectors
 
@@ -272,7 +298,10 @@ def svd(
     compute_uv: bool = True,
     overwrite_a: bool = False,
     check_finite: bool = True,
+    lapack_driver: str = "gesdd",
 ) -> Value:
+    if lapack_driver != "gesdd" and (compute_uv or lapack_driver != "gesvd"):
+        raise unsupported("svd", f"the signs of the vectors from {lapack_driver!r}")
     return linalg.svd(checked(a, check_finite), full_matrices, compute_uv)
 
 
@@ -314,7 +343,10 @@ def lstsq(
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
+    lapack_driver: str | None = None,
 ) -> tuple[Value, ...]:
+    if lapack_driver not in (None, "gelsd", "gelss"):
+        raise unsupported("lstsq", f"lapack_driver={lapack_driver!r}")
     a, b = checked(a, check_finite), checked(b, check_finite)
     x, residues, rank, s = linalg.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
     if not residues.size and a.shape[0] > a.shape[1] and _has_residues_of_nan():

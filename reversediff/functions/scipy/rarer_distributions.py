@@ -36,7 +36,8 @@ def _log_bessel_series(v: Value, w: Value) -> Value:
 def _noncentral_chi_square(x: Value, df: Value, nc: Value) -> Value:
     v = df / 2 - 1
     rest = _log_bessel_series(v, where(np.isinf(held(x)), 0, x) * nc / 4) - (x + nc) / 2
-    return special.xlogy(v, x / 2) + rest - math.log(2)
+    is_nothing = np.isinf(held(x)) | ((held(x) == 0) & (held(nc) != 0) & (held(df) < 2))
+    return where(is_nothing, -np.inf, special.xlogy(v, x / 2) + rest - math.log(2))
 
 
 def _skellam(k: Value, first: Value, second: Value) -> Value:
@@ -172,7 +173,16 @@ def _discrete_laplace_cdf(k: Value, a: Value) -> Value:
     return where(k < 0, lesser, 1 - lesser)
 
 
-declare(stats.ncx2, logpdf=_noncentral_chi_square)
+declare(
+    stats.ncx2,
+    logpdf=_noncentral_chi_square,
+    # SciPy's density is zero at zero, even where its logarithm is finite.
+    pdf=lambda x, df, nc: where(
+        (held(x) == 0) & (held(nc) != 0) & (held(df) == 2),
+        0,
+        np.exp(_noncentral_chi_square(x, df, nc)),
+    ),
+)
 declare(stats.nct, logpdf=_noncentral_student)
 declare(stats.genhyperbolic, logpdf=_hyperbolic)
 declare(stats.geninvgauss, logpdf=_inverse_gaussian)

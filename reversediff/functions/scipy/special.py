@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+import reversediff.functions.scipy.harmonics
 import reversediff.functions.scipy.orthogonal
+import reversediff.functions.scipy.special_complex
 import reversediff.primitives.special.ufuncs  # noqa: F401  (this declares the primitives used here)
 from reversediff.functions.arguments import as_doubles, inexact
 from reversediff.operands.coercion import as_array, as_operand, promoted
@@ -56,8 +58,8 @@ implements(special.chdtrc)(lambda df, x: special.gammaincc(df / 2, x / 2))
 implements(special.pdtr)(lambda k, mu: special.gammaincc(np.floor(k) + 1, mu))
 implements(special.pdtrc)(lambda k, mu: special.gammainc(np.floor(k) + 1, mu))
 implements(special.chdtri)(lambda df, p: 2 * special.gammainccinv(df / 2, p))
-implements(special.gdtr)(lambda a, b, x: special.gammainc(b, a * x))
-implements(special.gdtrc)(lambda a, b, x: special.gammaincc(b, a * x))
+implements(special.gdtr)(lambda a, b, x: special.gammainc(b, a * _not_negative(x)))
+implements(special.gdtrc)(lambda a, b, x: special.gammaincc(b, a * _not_negative(x)))
 implements(special.jve)(lambda v, x: special.jv(v, x))
 implements(special.yve)(lambda v, x: special.yv(v, x))
 implements(special.sindg)(lambda x: _of_degrees(x, 0))
@@ -66,6 +68,10 @@ implements(special.ellipj)(lambda u, m: jacobi_functions(*_in_dtype_of(special.e
 
 for _ufunc, _results in RESULTS.items():
     implements(_ufunc)(lambda x, results=_results: tuple(result(x) for result in results))
+
+
+def _not_negative(x: Value) -> Value:
+    return x if type(x) in (int, float) and x >= 0 else where(np.less(held(x), 0), np.nan, x)
 
 
 def _in_dtype_of(ufunc: np.ufunc, *operands: Value) -> list[Value]:

@@ -37,7 +37,8 @@ _TAILS = {"logcdf": ("cdf", "sf"), "logsf": ("sf", "cdf")}
 # The methods that others imply. If all those beside one are SciPy's general ones, it is not tried.
 _SOURCES = {
     **{name: (name,) for name in ("cdf", "ppf", *_TAILS)},
-    "sf": ("sf", "cdf"), "isf": ("isf", "ppf"),
+    "sf": ("sf", "cdf"),
+    "isf": ("isf", "ppf"),
 }
 
 

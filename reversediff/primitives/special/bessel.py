@@ -19,7 +19,7 @@ from reversediff.primitives.elementwise import Elementwise, as_dtype, elementwis
 _SERIES = [0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(12)]
 
 # The signs, in a slope, of the order below, the order above and the function itself.
-_NEIGHBOURS = {
+NEIGHBOURS = {
     **dict.fromkeys(("jv", "yv"), (1, -1, 0)),
     "iv": (1, 1, 0),
     "ive": (1, 1, -1),
@@ -105,7 +105,7 @@ def _by_order(name: str, count: int, slopes: int = 0) -> Composite:
     def function(v: Value, x: Value, slopes: int = slopes) -> Value:
         if not slopes:
             return PRIMITIVES[name](v, x)
-        below, above, own = _NEIGHBOURS[name]
+        below, above, own = NEIGHBOURS[name]
         lower, upper = (function(v + k, x, slopes - 1) for k in (-1, 1))
         slope = (below * lower + above * upper) / 2
         return slope + own * np.sign(x) * function(v, x, slopes - 1) if own else slope

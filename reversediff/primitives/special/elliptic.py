@@ -10,9 +10,9 @@ from functools import cache, partial
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.composite import Composite, either
+from reversediff.primitives.composite import Composite, either, held
 from reversediff.primitives.core import Rule, Value
-from reversediff.primitives.elementwise import Elementwise, elementwise, scale
+from reversediff.primitives.elementwise import Elementwise, elementwise, scale, where
 from reversediff.primitives.special.incomplete import by_columns
 from reversediff.primitives.special.transcendental import result_of
 
@@ -76,7 +76,8 @@ def elliprg_partials(x: Value, y: Value, z: Value, out: Value) -> Value:
     def by(last: Value, *others: Value) -> Value:
         # Both terms are positive, since the function is a mean over a sphere.
         first, second = (scale(a, special.elliprd(last, b, a)) for a, b in (others, others[::-1]))
-        return (first + second) / 12
+        is_alone = (held(others[0]) == 0) & (held(others[1]) == 0)
+        return where(is_alone, out / (2 * where(is_alone, last, 1)), (first + second) / 12)
 
     return partial(by, x, y, z), partial(by, y, z, x), partial(by, z, x, y)
 

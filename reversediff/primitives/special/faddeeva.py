@@ -54,9 +54,9 @@ def _derivative(order: int, x: Array, y: Array, width: Array) -> Array:
     return result
 
 
-def _resolve(*kinds: Any) -> tuple[DType, ...]:
+def in_common_float(*kinds: Any) -> tuple[DType, ...]:
     dtypes = (kind for kind in kinds if isinstance(kind, np.dtype))
-    return (np.result_type(*dtypes, 0.0),) * 4
+    return (np.result_type(*dtypes, 0.0),) * (len(kinds) + 1)
 
 
 class Faddeeva(Elementwise):
@@ -86,4 +86,4 @@ def faddeeva(order: int, part: str) -> Faddeeva:
         )
 
     evaluate.__name__ = f"faddeeva_{part}_{order}"
-    return Faddeeva(evaluate, partials, resolve=_resolve, builtin=False)
+    return Faddeeva(evaluate, partials, resolve=in_common_float, builtin=False)
