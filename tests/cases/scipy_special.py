@@ -31,7 +31,6 @@ def of_complex(x, y):
 
 
 CASES = {
-    "complex": Case(of_complex, real(), uniform(0.8, 1.5)),
     "gamma": Case(each("gamma gammaln loggamma rgamma psi factorial"), positive(3)),
     "gamma below zero": Case(each("gamma gammaln gammasgn rgamma psi"), uniform(-1.7, -1.3, 2)),
     "polygamma": Case(
@@ -111,15 +110,6 @@ CASES = {
         positive(2),
         unit(),
     ),
-    "polynomials": Case(
-        lambda a, x: joined(
-            each("eval_legendre eval_hermite eval_chebyt", [[0], [3]])(x),
-            special.eval_jacobi(3, a, 0.5, x),
-            special.lpmv([[-1], [2]], [2, 4], a),
-        ),
-        unit(),
-        real(2),
-    ),
     "logsumexp": Case(
         lambda a: joined(special.logsumexp(a), special.logsumexp(a, axis=1)), real(2, 3)
     ),
@@ -130,8 +120,21 @@ CASES = {
     ),
 }
 
+COMPOSED = {
+    "complex": Case(of_complex, real(), uniform(0.8, 1.5)),
+    "polynomials": Case(
+        lambda a, x: joined(
+            each("eval_legendre eval_hermite eval_chebyt", [[0], [3]])(x),
+            special.eval_jacobi(3, a, 0.5, x),
+            special.lpmv([[-1], [2]], [2, 4], a),
+        ),
+        unit(),
+        real(2),
+    ),
+}
+
 if hasattr(special, "sph_harm_y"):
-    CASES["harmonics"] = Case(
+    COMPOSED["harmonics"] = Case(
         lambda theta, phi: joined(
             np.imag(special.sph_harm_y([[1], [4]], [-1, 0, 3], theta, phi) * (1 + 2j)),
             special.sph_legendre_p(2, 1, -theta) + special.legendre_p(3, phi),

@@ -102,9 +102,10 @@ def implied(name, *draws, methods=("logpdf", "logcdf", "sf", "ppf")):
     )
 
 
-CASES |= {
+CASES["implied on the whole line"] = implied("skewnorm", real(), methods=["cdf"])
+
+COMPOSED = {
     "implied by a density": implied("rice", positive()),
-    "implied on the whole line": implied("skewnorm", real(), methods=["cdf"]),
     "implied by a tail": implied("invgauss", positive(), methods=["ppf", "isf"]),
     "implied by masses": Case(
         lambda a, b: joined(

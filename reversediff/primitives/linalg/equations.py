@@ -125,7 +125,7 @@ def _nearest_orthogonal_vjp(
     turn = turn - turn.mT
     if out.shape[-1] == 3:
         # In terms of the axis of the turn, the equation is regular for a matrix of rank two.
-        size = np.sum(np.diagonal(stretch, 0, -2, -1), -1)[..., None, None]
+        size = np.sum(np.diagonal(stretch, 0, -2, -1), -1, keepdims=True)[..., None]
         axis = turn[..., [2, 0, 1], [1, 2, 0]][..., None]
         axis = solve_or_nan(size * np.eye(3, dtype=out.dtype) - stretch, axis)[..., 0]
         signs = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]], out.dtype)
