@@ -7,7 +7,9 @@ import pytest
 from scipy import interpolate, ndimage, signal
 
 import reversediff as rd
+from reversediff.native.executor import Native
 from reversediff.tracked.base import peek
+from tests.support import assert_close, central_differences
 
 RNG = np.random.default_rng(1)
 KNOTS = np.array([0.0, 0.5, 1.5, 2.0, 3.0, 3.25, 4.0])
@@ -296,3 +298,132 @@ def test_resampling(options):
 )
 def test_pad(width, options):
     assert_same(lambda x: [np.pad(x, width, **options), np.pad(x[:1], width, **options)], IMAGE)
+
+
+def test_scattered_sites():
+    sites, at = RNG.uniform(0, 4, (7, 2)), RNG.uniform(0.5, 3.5, (3, 4, 2))
+
+    def every_way(y, at):
+        results = [interpolate.griddata(sites, y, at, way, 2.0) for way in ("linear", "nearest")]
+        mesh = interpolate.LinearNDInterpolator(sites, np.stack([y, -y], 1))
+        return [*results, mesh(at[0, :, 0], 2.0), interpolate.griddata(KNOTS, y, at[0, 0], "cubic")]
+
+    assert_same(every_way, VALUES, at)
+
+
+def test_complex_values():
+    built = interpolate.CubicSpline(KNOTS, VALUES * 1j + 1)
+
+    def every_way(x, at):
+        z, kernel = np.exp(1j * x), x[:2, :3] + 1j * x[2:4, 3:]
+        return [
+            built(at),
+            interpolate.make_interp_spline(KNOTS[:5], z).derivative()(at),
+            interpolate.interp1d(KNOTS[:6], z, "cubic", bounds_error=False, fill_value=2j)(at),
+            interpolate.interpn((KNOTS[:5], KNOTS[:6]), z, at[1:3]),
+            signal.correlate(z, kernel, "same", "fft"),
+            signal.convolve2d(z, kernel),
+            signal.lfilter(x[0], [2, 1], z),
+            ndimage.correlate(z, kernel),
+            ndimage.uniform_filter(z),
+        ]
+
+    assert_same(every_way, IMAGE, INSIDE)
+
+
+def test_functions_that_are_followed_into_scipy():
+    def every_way(x, cutoff):
+        b, a = signal.butter(2, cutoff[0])
+        results = [signal.freqz(b, a, 4)[1], signal.freqs(b, a, INSIDE)[1], signal.hilbert(x)]
+        results += [signal.fftconvolve(x, x[:2], "same"), signal.resample_poly(x, 2, 3)]
+        return [*results, signal.welch(x, nperseg=4)[1]]
+
+    assert_same(every_way, IMAGE, np.array([0.3]))
+
+
+def test_one_recording_serves_every_interval(executor):
+    curve = interpolate.PchipInterpolator(KNOTS, VALUES)
+    sites = np.array([[-1, -1], [9, -1], [-1, 9], [2, 2], [9, 9.0]])
+
+    def f(p):
+        return curve(p[0]) + interpolate.griddata(sites, sites @ [0, 3], (p[0], p[1]))
+
+    tape = executor(rd.GradientTape(f, np.array([0.1, 0.2])))
+    for x in (0.7, 3.1, 4.5):
+        assert_close(tape.gradient(np.array([x, 1.0])), [curve(x, 1), 3])
+    assert tape.stats.recordings == 1
+
+
+def test_a_point_out_of_bounds_raises_on_replay(executor):
+    line = interpolate.interp1d(KNOTS, VALUES)
+    tape = executor(rd.GradientTape(lambda p: line(p[0]), np.array([0.1])))
+    with pytest.raises(ValueError, match="x_new"):
+        tape.gradient(np.array([4.5]))
+
+
+def test_changed_coefficients_are_seen():
+    curve, point = interpolate.CubicSpline(KNOTS, VALUES), np.array([0.7])
+    tape = rd.GradientTape(lambda p: curve(p[0]), point)
+    for _ in range(3):
+        assert_close(tape.gradient(point), curve(point, 1))
+        curve.c[0] += 1
+
+
+def test_an_interpolator_that_is_kept_becomes_scipys():
+    kept = {}
+
+    def f(y):
+        kept["curve"] = curve = interpolate.CubicSpline(KNOTS, y)
+        assert isinstance(curve, interpolate.PPoly)
+        return curve(0.3)
+
+    rd.gradient(f, VALUES)
+    assert type(kept["curve"]) is interpolate.CubicSpline
+    assert_close(kept["curve"](KNOTS), VALUES)
+
+
+def test_barycentric_slope_next_to_a_node():
+    curve = interpolate.BarycentricInterpolator(KNOTS, KNOTS**3)
+    points = np.array([1.5, np.nextafter(1.5, 2), 0.7])
+    assert_close(rd.gradient(lambda x: np.sum(curve(x)), points), 3 * points**2)
+
+
+def test_a_filtered_spline_stays_in_native_code():
+    def recorded(length):
+        def f(p):
+            curve = interpolate.CubicSpline(KNOTS, p)(np.linspace(0, 4, length))
+            return np.sum(signal.lfilter([1], [1, p[0] / 9], curve) ** 2)
+
+        return f, rd.GradientTape(f, VALUES, compile=True)
+
+    (f, short), (_, long) = recorded(50), recorded(5000)
+    assert_close(short.gradient(VALUES), central_differences(f, VALUES))
+    assert short.stats.instructions == long.stats.instructions
+    assert not Native(short._path.graph).returns_to_python
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda y: interpolate.UnivariateSpline(KNOTS, y)(1.0),
+        lambda y: interpolate.CubicSpline(KNOTS, y).roots(),
+        lambda y: interpolate.BPoly(IMAGE, KNOTS)(y),
+        lambda y: interpolate.interpn([KNOTS], y, [1.0], "pchip"),
+        lambda y: signal.filtfilt([1], [1, 0.5], y, method="gust"),
+        lambda y: ndimage.gaussian_filter(np.arange(5), 1 + y[0] ** 2),
+    ],
+)
+def test_what_is_not_honoured_is_refused_at_the_users_line(call):
+    with pytest.raises(rd.MissingRuleError, match=r"test_sampled_data\.py"):
+        rd.gradient(lambda y: np.sum(call(y)), VALUES)
+
+
+def test_later_writes_reach_a_spline_as_they_do_in_scipy():
+    def f(x):
+        knots, c = np.arange(9.0), x.copy()
+        curves = [interpolate.BSpline(knots, part, 3) for part in (c[0], c[:, 0])]
+        curves += [interpolate.CubicSpline(KNOTS[:6], c[0]), interpolate.interp1d(KNOTS[:6], c[0])]
+        c *= 2
+        return [curve(3.1) for curve in curves]
+
+    assert_same(f, IMAGE)

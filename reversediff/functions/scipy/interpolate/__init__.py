@@ -7,4 +7,5 @@ from reversediff.functions.scipy.interpolate import (  # noqa: F401
     grids,
     lines,
     pieces,
+    scattered,
 )

@@ -13,6 +13,8 @@ from reversediff.functions.scipy.checks import require
 from reversediff.functions.scipy.interpolate.objects import (
     Interpolant,
     at_axis,
+    kept,
+    linear_in,
     methods_of,
 )
 from reversediff.functions.scipy.interpolate.pieces import (
@@ -124,6 +126,7 @@ def clamped(x: Value, low: Value, high: Value) -> Value:
 @methods_of(interpolate.BSpline, "__call__", "integrate")
 class Spline(Interpolant):
     _FIELDS = "t", "c", "k", "extrapolate", "axis"
+    _VALUES = ("c",)
 
     def _built(self, *fields: Any) -> Any:
         return interpolate.BSpline.construct_fast(*fields)
@@ -158,7 +161,7 @@ class Spline(Interpolant):
         return integral(Basis(as_doubles(self.t), self.k), as_doubles(self.c), a, b, extrapolate)
 
 
-@implements(interpolate.BSpline)
+@linear_in(interpolate.BSpline, "c")
 def bspline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> Spline:
     basis, c = Basis(t := as_doubles(t), operator.index(k)), as_doubles(c)
     c = np.moveaxis(c, axis := normalize_axis_index(axis, c.ndim), 0)
@@ -166,7 +169,9 @@ def bspline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> S
     require(len(c) >= basis.size, "the knots, the coefficients and the degree are inconsistent")
     is_sorted = np.isfinite(t).all() & np.all(held(np.diff(t)) >= 0) & (t[k] < t[basis.size])
     require(is_sorted, "the knots must be finite and in order, and the inner ones not all equal")
-    return Spline(interpolate.BSpline, t, c, basis.k, as_extrapolation(extrapolate, False), axis)
+    return Spline(
+        interpolate.BSpline, kept(t), kept(c), basis.k, as_extrapolation(extrapolate, False), axis
+    )
 
 
 @implements(vars(interpolate.BSpline)["construct_fast"].__func__)
@@ -187,7 +192,7 @@ def interpolating(x: Value, y: Value, k: int) -> tuple[Basis, Value]:
     """The spline through the values along the first axis, with no knots next to its ends."""
     require(len(x) > k, f"a spline of degree {k} needs at least {k + 1} points")
     if k < 2:
-        return Basis(np.pad(x, (k, 1), "edge"), k), y.copy()
+        return Basis(np.pad(x, (k, 1), "edge"), k), kept(y)
     skipped = (k + 1) // 2
     inner = x if k % 2 else (x[1:] + x[:-1]) / 2
     basis = Basis(with_ends(x, inner[skipped:-skipped], k), k)
@@ -228,7 +233,7 @@ def sampled(x: Any, y: Any, axis: int, check_finite: bool) -> tuple[Value, Value
     return x, y, axis
 
 
-@implements(interpolate.make_interp_spline)
+@linear_in(interpolate.make_interp_spline, "y")
 def make_interp_spline(
     x: Any,
     y: Any,
@@ -253,7 +258,7 @@ def make_interp_spline(
         basis, c = interpolating(x, y, k)
         return Spline(interpolate.BSpline, basis.t, c, k, True, axis)
     require(k > 0 and all(0 <= nu <= k for nu, _ in left + right), "bad boundary conditions")
-    basis = Basis(with_ends(x, x[1:-1], k) if t is None else as_doubles(t), k)
+    basis = Basis(with_ends(x, x[1:-1], k) if t is None else kept(t), k)
     require(basis.size == len(x) + len(left) + len(right), "the knots do not match the conditions")
     require(held(np.diff(basis.t)) >= 0, "the knots must be in order")
     require(held(x[0] - basis.t[k]) >= 0 and held(basis.t[-k] - x[-1]) >= 0, "x is out of bounds")
@@ -278,7 +283,7 @@ def least_squares(basis: Basis, x: Value, y: Value, w: Any) -> Value:
     return np.linalg.solve(r, q.T @ values).reshape(basis.size, *y.shape[1:])
 
 
-@implements(interpolate.make_lsq_spline)
+@linear_in(interpolate.make_lsq_spline, "y")
 def make_lsq_spline(
     x: Any,
     y: Any,
@@ -290,7 +295,7 @@ def make_lsq_spline(
     *,
     method: str = "qr",
 ) -> Spline:
-    (x, y, axis), basis = sampled(x, y, axis, check_finite), Basis(as_doubles(t), operator.index(k))
+    (x, y, axis), basis = sampled(x, y, axis, check_finite), Basis(kept(t), operator.index(k))
     require(method in ("qr", "norm-eq"), f"unknown method {method!r}")
     require(np.all(x[1:] >= x[:-1]) & np.all(held(np.diff(basis.t)) >= 0), "x and t must be sorted")
     return Spline(interpolate.BSpline, basis.t, least_squares(basis, x, y, w), basis.k, True, axis)

@@ -8,6 +8,7 @@ from scipy import interpolate
 
 from reversediff.functions.arguments import as_doubles
 from reversediff.functions.scipy.checks import require
+from reversediff.functions.scipy.interpolate.objects import linear_in
 from reversediff.functions.scipy.interpolate.pieces import Pieces, as_extrapolation
 from reversediff.functions.scipy.tables import solve_rows, spread
 from reversediff.primitives.core import Value
@@ -46,7 +47,7 @@ def _samples(x: Any, y: Any, axis: int) -> _Samples:
     return _Samples(x, y, axis, widths, np.diff(y, axis=0) / widths)
 
 
-@implements(interpolate.CubicHermiteSpline)
+@linear_in(interpolate.CubicHermiteSpline, "y", "dydx")
 def hermite(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> Pieces:
     samples, slopes = _samples(x, y, axis), np.moveaxis(as_doubles(dydx), axis, 0)
     require(slopes.shape == samples.y.shape, "the shapes of y and dydx must be identical")
@@ -96,7 +97,7 @@ def _periodic_slopes(samples: _Samples) -> Value:
     return np.concatenate([slopes, slopes[:1]])
 
 
-@implements(interpolate.CubicSpline)
+@linear_in(interpolate.CubicSpline, "y")
 def cubic_spline(
     x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
 ) -> Pieces:

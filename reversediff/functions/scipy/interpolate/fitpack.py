@@ -228,7 +228,8 @@ def _on_surface(tck: Sequence[Any], degrees: Any, points: Any, orders: Any, grid
     return blended(as_doubles(tck[2]).reshape([basis.size for basis in bases]), stencils)
 
 
-@methods_of(interpolate.BivariateSpline, "__call__", "ev", "integral")
+@methods_of(interpolate.BivariateSpline.__base__, "__call__")
+@methods_of(interpolate.BivariateSpline, "ev", "integral")
 class Surface(Interpolant):
     _FIELDS = "tck", "degrees"
 
@@ -265,7 +266,7 @@ def rect_bivariate(
     require(z.shape == (len(x), len(y)), f"z must have shape {(len(x), len(y))}, not {z.shape}")
     require(1 <= kx <= 5 and 1 <= ky <= 5, "the degrees must be from 1 to 5")
     (across, down), c = through_grid((x, y), z, (kx, ky))
-    return Surface(interpolate.RectBivariateSpline, (across.t, down.t, c.reshape(-1)), (kx, ky))
+    return Surface(interpolate.RectBivariateSpline, (across.t, down.t, c.flatten()), (kx, ky))
 
 
 @implements(interpolate.bisplev)

@@ -9,14 +9,14 @@ from scipy import interpolate
 
 from reversediff.functions.arguments import as_doubles, inexact
 from reversediff.functions.scipy.checks import require
-from reversediff.functions.scipy.interpolate.bsplines import Basis
+from reversediff.functions.scipy.interpolate.bsplines import Basis, bspline
 from reversediff.functions.scipy.interpolate.fitpack import through_grid
-from reversediff.functions.scipy.interpolate.objects import Interpolant, methods_of
+from reversediff.functions.scipy.interpolate.objects import Interpolant, kept, linear_in, methods_of
 from reversediff.functions.scipy.tables import Stencil, blended, rows_at, segment_of, spread
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.elementwise import as_dtype, where
-from reversediff.primitives.registry import implements, unsupported
+from reversediff.primitives.registry import unsupported
 
 _DEGREES = {"slinear": 1, "cubic": 3, "quintic": 5}
 
@@ -28,7 +28,7 @@ def _check_method(method: str) -> None:
     require(is_known, f"method {method!r} is not defined")
 
 
-def _coordinates(xi: Any, ndim: int) -> list[Value]:
+def coordinates(xi: Any, ndim: int) -> list[Value]:
     """One array for each axis, from a tuple of those or from points along a last axis."""
     if isinstance(xi, tuple) and len(xi) != 1:
         columns = list(np.broadcast_arrays(*map(as_doubles, xi)))
@@ -77,13 +77,14 @@ def _unbounded(table: Any, points: list[Value], method: str, nu: Any) -> Value:
 @methods_of(interpolate.RegularGridInterpolator, "__call__")
 class Table(Interpolant):
     _FIELDS = "grid", "values", "method", "bounds_error", "fill_value"
+    _VALUES = "values", "fill_value"
 
     def _built(self, *fields: Any) -> Any:
         return interpolate.RegularGridInterpolator(*fields)
 
     def __call__(self, xi: Any, method: str | None = None, *, nu: Any = None) -> Value:
         _check_method(method := method or self.method)
-        points = _coordinates(xi, len(self.grid))
+        points = coordinates(xi, len(self.grid))
         pairs = zip(self.grid, points, strict=True)
         is_inside = reduce(operator.and_, ((x >= at[0]) & (x <= at[-1]) for at, x in pairs))
         require(not self.bounds_error or is_inside, "one of the requested xi is out of bounds")
@@ -97,7 +98,7 @@ class Table(Interpolant):
         return where(spread(reduce(operator.or_, map(np.isnan, points)), extra), np.nan, values)
 
 
-@implements(interpolate.RegularGridInterpolator)
+@linear_in(interpolate.RegularGridInterpolator, "values", "fill_value")
 def regular_grid(
     points: Any,
     values: Any,
@@ -116,10 +117,10 @@ def regular_grid(
     # A spline is fitted now, and does not see later changes to the values.
     values = values.copy() if method in _DEGREES else values
     kind = interpolate.RegularGridInterpolator
-    return Table(kind, tuple(grid), values, method, bounds_error, fill_value)
+    return Table(kind, tuple(map(kept, grid)), values, method, bounds_error, fill_value)
 
 
-@implements(interpolate.interpn)
+@linear_in(interpolate.interpn, "values", "fill_value")
 def interpn(
     points: Any,
     values: Any,
@@ -134,3 +135,37 @@ def interpn(
     return (
         result if result.ndim > table.values.ndim - len(table.grid) else np.expand_dims(result, 0)
     )
+
+
+@methods_of(interpolate.NdBSpline, "__call__")
+class Tensor(Interpolant):
+    _FIELDS = "t", "c", "k", "extrapolate"
+    _VALUES = ("c",)
+
+    def _built(self, *fields: Any) -> Any:
+        return interpolate.NdBSpline(*fields[:3], extrapolate=fields[3])
+
+    def __call__(self, xi: Any, *, nu: Any = None, extrapolate: Any = None) -> Value:
+        bases, xi = list(map(Basis, self.t, map(int, self.k))), as_doubles(xi)
+        require(xi.shape[-1:] == (len(bases),), f"the points must have {len(bases)} dimensions")
+        orders = [0] * len(bases) if nu is None else list(map(int, nu))
+        require(len(orders) == len(bases) and min(orders) >= 0, f"nu cannot be {nu!r}")
+        points = [xi[..., axis] for axis in range(len(bases))]
+        values = blended(as_doubles(self.c), list(map(Basis.stencil, bases, points, orders)))
+        if not (self.extrapolate if extrapolate is None else extrapolate):
+            for basis, x in zip(bases, points, strict=True):
+                is_inside = (x >= basis.ends[0]) & (x <= basis.ends[1])
+                values = where(spread(is_inside, values.ndim - x.ndim), values, np.nan)
+        return values
+
+
+@linear_in(interpolate.NdBSpline, "c")
+def nd_bspline(t: Any, c: Any, k: Any, *, extrapolate: Any = None) -> Tensor:
+    degrees, c = tuple(np.broadcast_to(k, len(t)).tolist()), kept(c)
+    bases = [
+        Basis(bspline(knots, np.zeros(len(knots)), n).t, n)
+        for knots, n in zip(t, degrees, strict=True)
+    ]
+    require(c.shape[: len(t)] == tuple(x.size for x in bases), "the knots do not match c")
+    knots = tuple(basis.t.copy() for basis in bases)
+    return Tensor(interpolate.NdBSpline, knots, c, degrees, extrapolate is None or extrapolate)

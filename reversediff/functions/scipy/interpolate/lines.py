@@ -1,4 +1,4 @@
-"""`interp1d`."""
+"""`interp1d`, and the one polynomial interpolator whose own code will not do."""
 
 import operator
 from typing import Any
@@ -13,10 +13,12 @@ from reversediff.functions.scipy.interpolate.bsplines import Spline, make_interp
 from reversediff.functions.scipy.interpolate.objects import (
     Interpolant,
     at_axis,
+    linear_in,
     methods_of,
 )
 from reversediff.functions.scipy.tables import rows_at, segment_of, spread
 from reversediff.operands.coercion import as_array
+from reversediff.primitives.composite import held
 from reversediff.primitives.core import FLOAT, INDEX, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.registry import implements
@@ -60,9 +62,11 @@ def _unbounded(line: Any, x: Value, y: Value) -> Value:
     return slope * spread(x - rows_at(knots, segment), extra) + rows_at(y, segment)
 
 
-@methods_of(interpolate.interp1d, "__call__")
+# Its `__call__` is that of the polynomial interpolators too, so that is followed.
+@methods_of(interpolate.interp1d, "_evaluate")
 class Line(Interpolant):
     _FIELDS = "x", "y", "axis", "bounds_error", "fill_value", "_kind", "_spline"
+    _VALUES = "y", "fill_value", "_spline"
 
     def _built(self, *fields: Any) -> Any:
         x, y, axis, bounds_error, fill_value, kind, spline = fields
@@ -70,7 +74,12 @@ class Line(Interpolant):
         return interpolate.interp1d(x, y, kind, axis, True, bounds_error, fill_value, True)
 
     def __call__(self, x: Any) -> Value:
-        x, y = inexact(x), np.moveaxis(self.y, self.axis, 0)
+        x = inexact(x)
+        return at_axis(self._evaluate(x), x.ndim, self.axis)
+
+    def _evaluate(self, x: Value) -> Value:
+        """The points' axes come first."""
+        y = np.moveaxis(self.y, self.axis, 0)
         if hasattr(self, "_y") and (y.ndim > 1 or self._call.__name__ != "_call_linear_np"):
             y = self._y.reshape(y.shape)  # SciPy then reads this, even if `y` has been replaced.
         values, fill = _unbounded(self, x, y), self.fill_value
@@ -84,10 +93,10 @@ class Line(Interpolant):
                     value = as_dtype(as_array(np.nan if value is None else value), values.dtype)
                     value = np.broadcast_to(value, y.shape[1:] or (1,)).reshape(y.shape[1:])
                     values = where(spread(is_beyond, y.ndim - 1), value, values)
-        return at_axis(values, x.ndim, self.axis)
+        return values
 
 
-@implements(interpolate.interp1d)
+@linear_in(interpolate.interp1d, "y", "fill_value")
 def interp1d(
     x: Any,
     y: Any,
@@ -121,3 +130,18 @@ def interp1d(
             fill_value = np.take(y, 0, axis), np.nan
     raises = bounds_error is None or bounds_error
     return Line(interpolate.interp1d, x, y, axis, raises, fill_value, kind, spline)
+
+
+@implements(interpolate.BarycentricInterpolator._evaluate)
+def barycentric(self: Any, x: Value) -> Value:
+    """SciPy's formula times the distance to the nearest node.
+
+    Next to a node, both of its sums are huge, and the derivative of their ratio loses every digit.
+    """
+    if not x.size:
+        return np.zeros((0, self.r))
+    distances = x[:, None] - self.xi
+    is_nearest = np.argmin(abs(held(distances)), axis=1)[:, None] == np.arange(len(self.xi))
+    least = np.sum(where(is_nearest, distances, 0), axis=1, keepdims=True)
+    weights = self.wi * where(is_nearest, 1, least / where(is_nearest, 1, distances))
+    return weights @ self.yi / np.sum(weights, axis=1, keepdims=True)

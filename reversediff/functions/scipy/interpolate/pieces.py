@@ -13,13 +13,15 @@ from reversediff.functions.scipy.checks import require
 from reversediff.functions.scipy.interpolate.objects import (
     Interpolant,
     at_axis,
+    kept,
+    linear_in,
     methods_of,
 )
 from reversediff.functions.scipy.tables import rows_at, segment_of, spread
 from reversediff.primitives.composite import polynomial
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.registry import implements
+from reversediff.primitives.registry import implements, missing_rule, public_name
 
 
 def within_period(x: Value, first: Value, last: Value) -> Value:
@@ -65,6 +67,7 @@ def _like(model: Any, rows: list[Value], extrapolate: Any) -> "Pieces":
 @methods_of(interpolate.PPoly, "__call__", "integrate")
 class Pieces(Interpolant):
     _FIELDS = "c", "x", "extrapolate", "axis"
+    _VALUES = ("c",)
 
     def _built(self, *fields: Any) -> Any:
         kind: Any = self._plain_type()
@@ -128,7 +131,7 @@ def as_extrapolation(extrapolate: Any, default: Any = True) -> Any:
     return extrapolate if extrapolate == "periodic" else bool(extrapolate)
 
 
-@implements(interpolate.PPoly)
+@linear_in(interpolate.PPoly, "c")
 def ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Pieces:
     c, x = as_doubles(c), as_doubles(x)
     require(0 <= axis < c.ndim - 1, f"coefficients of shape {c.shape} have no axis {axis + 1}")
@@ -136,4 +139,11 @@ def ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Pieces:
     fits = x.shape == (c.shape[1] + 1,) and all(c.shape[:2])
     require(fits, f"breakpoints of shape {x.shape} do not match coefficients of shape {c.shape}")
     require(np.all(x[1:] >= x[:-1]) | np.all(x[1:] <= x[:-1]), "x must increase or decrease")
-    return Pieces(interpolate.PPoly, c, x, as_extrapolation(extrapolate), axis)
+    return Pieces(interpolate.PPoly, kept(c), kept(x), as_extrapolation(extrapolate), axis)
+
+
+@implements(interpolate.PPoly.construct_fast.__func__)
+def construct_fast(cls: type, c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Pieces:
+    if not issubclass(cls, interpolate.PPoly) or not cls.__module__.startswith("scipy."):
+        raise missing_rule(f"{public_name(cls)}.construct_fast")
+    return Pieces(cls, as_doubles(c), as_doubles(x), as_extrapolation(extrapolate), axis)

@@ -10,8 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from scipy import ndimage
 
 from reversediff.functions.arguments import as_doubles, known, with_length
+from reversediff.functions.complex.lifting import linear
 from reversediff.functions.numpy.convolution import correlated
 from reversediff.functions.scipy import checks
+from reversediff.functions.scipy.complex_products import lift_product
 from reversediff.functions.scipy.ndimage.arguments import (
     axes_of,
     delivered,
@@ -90,6 +92,7 @@ def _define_pair(one_axis: Any, any_axes: Any, *, is_flipped: bool) -> Any:
             _along(input, weights, axis, mode, cval, origin, is_flipped), input, output
         )
 
+    lift_product(any_axes, conjugates=not is_flipped)
     return on_one_axis
 
 
@@ -238,6 +241,10 @@ def uniform_filter(
         if length > 1:
             x = _running_mean(x, int(length), axis, way, cval, shift)
     return delivered(x, input, output)
+
+
+linear(ndimage.uniform_filter1d, "input", "cval")
+linear(ndimage.uniform_filter, "input", "cval")
 
 
 @implements(ndimage.laplace)

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from scipy import signal
 
 from reversediff.functions.arguments import inexact, known
+from reversediff.functions.complex.lifting import linear
 from reversediff.functions.scipy.checks import require
 from reversediff.functions.scipy.signal.convolution import convolved
 from reversediff.operands.coercion import as_array, promoted
@@ -175,3 +176,7 @@ def sosfiltfilt(
         return sosfilt(sos, u, -1, steady.reshape(-1, *(1,) * (u.ndim - 1), 2) * u[..., :1])[0]
 
     return _both_ways(run, x, axis, padtype, padlen)
+
+
+for _function in (signal.lfilter, signal.sosfilt, signal.filtfilt, signal.sosfiltfilt):
+    linear(_function, "x", "zi")
