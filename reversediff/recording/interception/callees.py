@@ -31,7 +31,7 @@ from reversediff.operands.wrappers import (
     unknown_subclass,
 )
 from reversediff.primitives.core import Value
-from reversediff.primitives.registry import IMPLEMENTATIONS, solver_module
+from reversediff.primitives.registry import IMPLEMENTATIONS, find_implementation, solver_module
 from reversediff.recording.interception import (
     formatting,
     introspection,
@@ -63,6 +63,7 @@ from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untrack
 from reversediff.tracked.text import current_texts
 
 _CACHED = type(functools.cache(len))
+_CYTHON_FUNCTION = "cython_function_or_method"
 
 
 def intercepted(callee: Any) -> Any:
@@ -192,6 +193,8 @@ def _for_object(callee: Any) -> Any:
     if type(method) is FunctionType:
         is_tool = home_of(method.__module__) is Home.TOOL
         return callee if is_tool else MethodType(intercepted(method), callee)
+    if type(method).__name__ == _CYTHON_FUNCTION and find_implementation(method):
+        return MethodType(intercepted(method), callee)
     if isinstance(callee, type):
         if is_unknown_subclass(callee):
             return MethodType(_construct_subclass, callee)
@@ -202,9 +205,7 @@ def _for_object(callee: Any) -> Any:
         is_followed = is_users(callee.__new__) or is_users(class_attribute(callee, "__init__"))
         return MethodType(_construct, callee) if is_followed else callee
     # The functions of `scipy.fft` are uarray's.
-    is_compiled = (
-        kind.__name__ in ("cython_function_or_method", "fortran") or kind.__module__ == "uarray"
-    )
+    is_compiled = kind.__name__ in (_CYTHON_FUNCTION, "fortran") or kind.__module__ == "uarray"
     return partial(call_library, None, callee) if is_compiled else callee
 
 

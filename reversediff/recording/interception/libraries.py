@@ -202,9 +202,15 @@ def _dispatches_itself(value: Any) -> bool:
 
 
 def _holds_traced(function: Any, instance: Any) -> bool:
-    """Whether `function` is a method of an object that was built from tracked values."""
-    is_method = type(function) is FunctionType and "." in function.__qualname__
-    return is_method and contains_traced(getattr(instance, "__dict__", None))
+    """Whether `function` is for an object that was built from tracked values."""
+    is_for_it = (
+        "." in getattr(function, "__qualname__", "") or type(instance).__module__[:6] == "scipy."
+    )
+    return (
+        type(function) is FunctionType
+        and is_for_it
+        and contains_traced(getattr(instance, "__dict__", None))
+    )
 
 
 def _allocated(function: Any, result: Any, args: tuple[Any, ...]) -> Value:
