@@ -311,6 +311,34 @@ def test_scattered_sites():
     assert_same(every_way, VALUES, at)
 
 
+@for_each(
+    kernel=[
+        *("linear", "thin_plate_spline", "cubic", "quintic"),
+        *("multiquadric", "inverse_multiquadric", "inverse_quadratic", "gaussian"),
+    ]
+)
+def test_radial_basis_functions(options):
+    def build(sites, y):
+        return interpolate.RBFInterpolator(
+            sites, y, None, y[:, 0] ** 2, epsilon=1 + y[0, 0] ** 2, **options
+        )
+
+    sites = COLUMNS[0, :, :2]
+    assert_same_built_either_way(
+        build, lambda f, at: f(at), sites, COLUMNS[1], np.vstack([sites[:2], IMAGE[:, :2]])
+    )
+
+
+def test_a_path_is_held_to_the_number_of_roots(executor):
+    def f(p):
+        roots = interpolate.CubicSpline(KNOTS, (KNOTS - 1) ** 2 - p[0]).roots(extrapolate=False)
+        return np.sum(roots**2)
+
+    tape = executor(rd.GradientTape(f, np.array([0.1])))
+    for level, slope in ((0.49, 2), (4.84, 3.2 / 2.2), (-1, 0)):
+        assert_close(tape.gradient(np.array([float(level)])), [slope])
+
+
 def test_complex_values():
     built = interpolate.CubicSpline(KNOTS, VALUES * 1j + 1)
 
@@ -406,7 +434,7 @@ def test_a_filtered_spline_stays_in_native_code():
     "call",
     [
         lambda y: interpolate.UnivariateSpline(KNOTS, y)(1.0),
-        lambda y: interpolate.CubicSpline(KNOTS, y).roots(),
+        lambda y: interpolate.CubicSpline(KNOTS, 0 * y).roots(),
         lambda y: interpolate.BPoly(IMAGE, KNOTS)(y),
         lambda y: interpolate.interpn([KNOTS], y, [1.0], "pchip"),
         lambda y: signal.filtfilt([1], [1, 0.5], y, method="gust"),

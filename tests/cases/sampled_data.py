@@ -23,6 +23,12 @@ def periodic(x, y):
     return interpolate.CubicSpline(x[:4], np.append(y[:3], y[0]), bc_type="periodic")
 
 
+def crossings(p):
+    rising = np.exp(p[0] * KNOTS) - 1.2
+    first = interpolate.UnivariateSpline(KNOTS, rising, s=0).roots()[:1]
+    return joined(first, interpolate.CubicSpline(KNOTS, KNOTS**3).solve(p[1], extrapolate=False))
+
+
 def filtered(b, a, x, state):
     return joined(*signal.lfilter(b, np.append(2, a), x, 0, state))
 
@@ -36,6 +42,7 @@ CASES = {
     "built before": Case(
         lambda p: joined(CURVE(p), CURVE.integrate(*p), TABLE(p)), uniform(0, 2, 2)
     ),
+    "crossings": Case(crossings, unit(2)),
     "lfilter": Case(filtered, real(2), unit(2), real(5, 2), real(2, 1)),
     "long feedback": Case(
         lambda p: signal.lfilter(p, np.append(9, p[0] * WAVE[:18]), WAVE)[-3:], real(2)

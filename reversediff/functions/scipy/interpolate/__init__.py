@@ -7,5 +7,6 @@ from reversediff.functions.scipy.interpolate import (  # noqa: F401
     grids,
     lines,
     pieces,
+    radial,
     scattered,
 )

@@ -20,6 +20,7 @@ from reversediff.functions.scipy.interpolate.bsplines import (
     sampled,
     with_ends,
 )
+from reversediff.functions.scipy.interpolate.crossings import crossings
 from reversediff.functions.scipy.interpolate.objects import Interpolant, methods_of
 from reversediff.functions.scipy.tables import blended
 from reversediff.operands.coercion import as_array
@@ -111,6 +112,18 @@ def splint(a: Any, b: Any, tck: Any) -> Value:
     return integral(basis, c, a, b, extrapolate=False)
 
 
+@implements(interpolate.sproot)
+def sproot(tck: Any, mest: int = 10) -> Value:
+    basis, c = _parts(tck.tck if _is_object(tck) else tck)
+    if c.ndim > 1:
+        raise unsupported("scipy.interpolate.sproot", "it is given more than one curve")
+    return crossings(
+        lambda t, c: interpolate.sproot((t, c, basis.k), mest),
+        (basis.t, c),
+        lambda x, nu: basis.at(c, x, nu),
+    )
+
+
 @implements(interpolate.splder)
 def splder(tck: Any, n: int = 1) -> Any:
     return tck.derivative(n) if _is_object(tck) else differentiated(*_parts(tck), n)
@@ -148,6 +161,12 @@ class Curve(Interpolant):
 
     def antiderivative(self, n: int = 1) -> "Curve":
         return Curve(interpolate.UnivariateSpline, splantider(self._eval_args, n), self.ext)
+
+    def roots(self) -> Value:
+        t, _, k = self._eval_args
+        if k != 3:
+            raise NotImplementedError("finding roots is unsupported for splines that are not cubic")
+        return sproot(self._eval_args, 3 * (len(t) - 7))
 
     def get_knots(self) -> Value:
         t, _, k = self._eval_args

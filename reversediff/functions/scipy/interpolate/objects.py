@@ -20,7 +20,7 @@ from reversediff.tracked.base import seen_class
 from reversediff.tracked.plain import as_guarded, has_derivative, mapped, shown, traced_in
 
 # These only read their object, so a plain copy will do for them.
-_READERS = frozenset({"roots", "solve", "insert_knot", "partial_derivative"})
+_READERS = frozenset({"insert_knot", "partial_derivative"})
 
 
 class Interpolant(Wrapper):

@@ -10,6 +10,7 @@ from scipy import interpolate
 
 from reversediff.functions.arguments import as_doubles
 from reversediff.functions.scipy.checks import require
+from reversediff.functions.scipy.interpolate.crossings import crossings
 from reversediff.functions.scipy.interpolate.objects import (
     Interpolant,
     at_axis,
@@ -19,9 +20,9 @@ from reversediff.functions.scipy.interpolate.objects import (
 )
 from reversediff.functions.scipy.tables import rows_at, segment_of, spread
 from reversediff.primitives.composite import polynomial
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import Array, Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.registry import implements, missing_rule, public_name
+from reversediff.primitives.registry import implements, missing_rule, public_name, unsupported
 
 
 def within_period(x: Value, first: Value, last: Value) -> Value:
@@ -64,7 +65,7 @@ def _like(model: Any, rows: list[Value], extrapolate: Any) -> "Pieces":
     return Pieces(kind, np.stack(rows[::-1]), model.x, extrapolate, model.axis)
 
 
-@methods_of(interpolate.PPoly, "__call__", "integrate")
+@methods_of(interpolate.PPoly, "__call__", "integrate", "solve")
 class Pieces(Interpolant):
     _FIELDS = "c", "x", "extrapolate", "axis"
     _VALUES = ("c",)
@@ -101,6 +102,23 @@ class Pieces(Interpolant):
         starts = np.concatenate([np.zeros((1, *areas.shape[1:])), np.cumsum(areas[:-1], axis=0)])
         once = _like(self, [starts, *terms], self.extrapolate != "periodic" and self.extrapolate)
         return once.antiderivative(nu - 1) if nu > 1 else once
+
+    def solve(self, y: Any = 0.0, discontinuity: bool = True, extrapolate: Any = None) -> Value:
+        if self.c.ndim != 2:
+            raise unsupported("scipy.interpolate.PPoly.solve", "it has more than one curve")
+        level, extrapolate = as_doubles(y), self.extrapolate if extrapolate is None else extrapolate
+
+        def find(x: Array, c: Array, y: Array) -> Array:
+            places: Array = interpolate.PPoly(c, x).solve(y.item(), discontinuity, extrapolate)
+            return places
+
+        def curve(x: Value, nu: int) -> Value:
+            return Pieces.__call__(self, x, nu, extrapolate=True) - (0 if nu else level)
+
+        return crossings(find, (self.x, self.c, level), curve)
+
+    def roots(self, discontinuity: bool = True, extrapolate: Any = None) -> Value:
+        return self.solve(0.0, discontinuity, extrapolate)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Value:
         knots, terms = as_doubles(self.x), _integrated(as_doubles(self.c))
