@@ -107,6 +107,13 @@ CASES["implied on the whole line"] = implied("skewnorm", real(), methods=["cdf"]
 COMPOSED = {
     "implied by a density": implied("rice", positive()),
     "implied by a tail": implied("invgauss", positive(), methods=["ppf", "isf"]),
+    "implied moments": Case(
+        lambda a, b: joined(
+            stats.truncnorm.mean(-a, b), stats.genextreme.std(a / 9), stats.rice.entropy(b, scale=a)
+        ),
+        positive(),
+        positive(),
+    ),
     "implied by masses": Case(
         lambda a, b: joined(
             stats.betabinom.sf([-1, 0, 3, 9], 5, a, b), a * stats.poisson.ppf(1e-3, b)

@@ -1,7 +1,7 @@
 """Methods of a distribution that SciPy computes out of sight, with the slopes that others imply.
 
-The value is always SciPy's own. A tail takes its slopes from the integral of the density, and a
-quantile from the tail that it inverts. Each must agree with that value, or it has no derivative.
+The value is always SciPy's own. A tail or a moment takes its slopes from the density's integral,
+and a quantile from the tail that it inverts. Each must match that value, or it has no derivative.
 """
 
 import math
@@ -23,9 +23,9 @@ from reversediff.tracked.base import carries_derivative
 Formula = Callable[..., Value]
 
 _DISAGREES = (
-    "The slopes of this distribution's tail or quantile come from its density, whose integral does"
-    " not match SciPy's value. The density may have a kink, a jump or a second peak. Give the"
-    " distribution a _cdf in NumPy."
+    "The slopes of this distribution's method come from its density, whose integral does"
+    " not match SciPy's value. The density may have a kink, a jump or a second peak. Write"
+    " the method's formula in NumPy."
 )
 
 # The trapezoid rule after the substitution `exp(pi / 2 * sinh(t))`, for integrals from 0 up.
@@ -93,13 +93,13 @@ class Piece(NamedTuple):
     below: Value = 0.0
 
 
-def _mass_outwards(
+def _outwards(
     density: Formula, x: Value, end: Value, side: Value, guess: Value, shapes: Sequence[Value]
-) -> Value:
-    """The integral from a fixed `x` to an `end`, which lies on one `side` and may be infinite.
+) -> tuple[Value, Value, Value]:
+    """Nodes, weights and densities from a fixed `x` to an `end`, which may be infinite.
 
-    The `guess` of the result sets the scale. A finite end is neared exponentially, so a power
-    there decays as a tail does.
+    They lie along a new last axis. The `guess` of the mass sets the scale. A finite end is neared
+    exponentially, so a power there decays as a tail does.
     """
     is_finite = np.isfinite(held(end))
     end = where(is_finite, end, x + side)
@@ -115,8 +115,8 @@ def _mass_outwards(
     nodes = where(is_finite, end - side * left, x + side * reach * _NODES)
     weights = where(is_finite, rate * left, reach) * _WEIGHTS
     is_idle = is_finite & ((held(nodes) == held(end)) | (rate * _NODES > 200))
-    terms = weights * density(where(is_idle, x, nodes), *shapes)
-    return np.sum(where(~is_idle & np.isfinite(held(terms)), terms, 0), axis=-1)
+    heights = density(where(is_idle, x, nodes), *shapes)
+    return nodes, weights, where(~is_idle & np.isfinite(held(heights)), heights, 0)
 
 
 def tail_from_density(
@@ -134,11 +134,37 @@ def tail_from_density(
         is_low = share < 0.5
         lesser = where(is_low, share, 1 - share)
         side, end = where(is_low, -1.0, 1.0), where(is_low, piece.low, piece.high)
-        mass = _mass_outwards(density, start, end, side, lesser, shapes)
+        _, weights, heights = _outwards(density, start, end, side, lesser, shapes)
+        mass = np.sum(weights * heights, axis=-1)
         lower = lower - side * where(is_inside, mass, 0)
         # SciPy's own quadratures stop at an error of 1.5e-8.
         is_wrong = is_inside & (abs(held(mass) - lesser) > 1e-7 * abs(value) + 2e-8)
     return _with_slopes_of(value, sign * lower, is_wrong, 4)
+
+
+def summary_from_density(
+    name: str, value: Value, density: Formula, piece: Piece, median: Value, shapes: Sequence[Value]
+) -> Value:
+    """The `value` of a `mean`, a `var` or an `entropy`."""
+    halves = [
+        _outwards(density, median, end, np.float64(side), np.float64(0.5), shapes)
+        for end, side in ((piece.low, -1), (piece.high, 1))
+    ]
+
+    def mean_of(function: Formula) -> Value:
+        terms = (w * heights * function(x, heights) for x, w, heights in halves)
+        return np.sum(sum(terms), axis=-1)
+
+    centre = np.expand_dims(median, -1)
+    if name == "entropy":
+        equal, size = mean_of(lambda x, p: -np.log(where(held(p) > 1e-100, p, 1))), 1
+    elif name == "mean":
+        equal = median + mean_of(lambda x, p: x - centre)
+        size = mean_of(lambda x, p: abs(held(x) - centre))
+    else:
+        size = mean_of(lambda x, p: np.square(x - centre))
+        equal = size - np.square(mean_of(lambda x, p: x - centre))
+    return _checked(value, equal, where(abs(held(equal) - value) > 1e-7 * held(size), 1.0, 0.0))
 
 
 def tail_from_masses(

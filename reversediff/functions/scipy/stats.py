@@ -8,6 +8,7 @@ its methods to these.
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -94,10 +95,10 @@ class _Parametrised:
             return self._implied(name, *points)
         return as_array(result) if points else result
 
-    def by_scipy(self, name: str, point: Value) -> Value:
+    def by_scipy(self, name: str, *points: Value) -> Value:
         base = rv_discrete if isinstance(self.distribution, rv_discrete) else rv_continuous
         method = MethodType(getattr(base, name), self.distribution)
-        return implied.by_scipy(method, point, *self.shapes)
+        return implied.by_scipy(method, *points, *self.shapes)
 
     def _density(self, x: Value, *shapes: Value) -> Value:
         other = copy.copy(self)
@@ -113,11 +114,29 @@ class _Parametrised:
             return implied.quantile_from_tail(
                 value, tail, lambda x: sign * self.formula("pdf", x), point
             )
-        find = PIECES.get(type(self.distribution))
-        piece = find(point, *self.shapes) if find else implied.Piece(self.low, self.high)
         is_discrete = isinstance(self.distribution, rv_discrete)
         add_up = implied.tail_from_masses if is_discrete else implied.tail_from_density
-        return add_up(value, self._density, piece, point, self.shapes, sign=sign)
+        return add_up(value, self._density, self._piece(point), point, self.shapes, sign=sign)
+
+    def _piece(self, point: Value) -> implied.Piece:
+        find = PIECES.get(type(self.distribution))
+        return find(point, *self.shapes) if find else implied.Piece(self.low, self.high)
+
+    def summary(self, name: str) -> Value:
+        """The `mean`, `var` or `entropy`, with no shift or scale."""
+        with suppress(MissingRuleError):
+            if name != "entropy" and (moment := self.formula("stats")[name == "var"]) is not None:
+                return moment
+            if name == "entropy" and not self.inherits(name):
+                return self.formula(name)
+        value = self.by_scipy(name)
+        if not any(map(carries_derivative, self.shapes)):
+            return value
+        if isinstance(self.distribution, rv_discrete):
+            raise unsupported(f"scipy.stats.{self.distribution.name}", f"its {name} has no formula")
+        median = self.by_scipy("median")
+        piece = self._piece(median)
+        return implied.summary_from_density(name, value, self._density, piece, median, self.shapes)
 
     def inherits(self, name: str) -> bool:
         """Whether a method is SciPy's general one, which only takes plain arrays."""
@@ -231,12 +250,9 @@ def _summary(name: str) -> Method:
     @np.errstate(all="ignore")
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Value:
         given = _Parametrised(self, args, kwargs)
+        moment = given.summary("var" if name == "std" else name)
         if name == "entropy":
-            if given.inherits(name):
-                raise unsupported(f"scipy.stats.{self.name}", "its entropy has no closed form")
-            result = given.formula(name) + np.log(given.scale)
-        elif (moment := given.formula("stats")[name != "mean"]) is None:
-            raise unsupported(f"scipy.stats.{self.name}", f"its {name} has no closed form")
+            result = moment + np.log(given.scale)
         elif name == "mean":
             result = given.loc + given.scale * moment
         else:
