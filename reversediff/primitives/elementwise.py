@@ -20,6 +20,7 @@ from reversediff.primitives.core import (
     align_batch_axes,
     compact,
     is_float,
+    zeros_like,
 )
 from reversediff.primitives.reductions import stretched, sum_to
 from reversediff.primitives.registry import IMPLEMENTATIONS
@@ -236,6 +237,13 @@ def _where_transpose(
         sum_to(where(condition, adjoint, 0), x.shape) if wanted[1] else None,
         sum_to(where(condition, 0, adjoint), y.shape) if wanted[2] else None,
     )
+
+
+@where.define_jvp
+def _where_jvp(tangents: Sequence[Value], out: Value, operands: Sequence[Value]) -> Value:
+    """An arm of integers is a constant too, and not a setting as the condition is."""
+    arms = zip(tangents[1:], operands[1:], strict=True)
+    return where(operands[0], *(zeros_like(x) if t is None else t for t, x in arms))
 
 
 def _silence(used: Value, x: Value, witness: Value) -> Value:
