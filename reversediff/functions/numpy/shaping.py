@@ -152,7 +152,10 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 
 @implements(sliding_window_view)
-def sliding_windows(x: Any, window_shape: Any, axis: Any = None) -> Value:
+def sliding_windows(
+    x: Any, window_shape: Any, axis: Any = None, *, writeable: bool = False
+) -> Value:
+    # SciPy's spectra ask for `writeable` but only read. A write into the windows still raises.
     x = as_array(x)
     shape = sliding_window_view(ghost(x), window_shape, axis).shape
     axes = range(x.ndim) if axis is None else as_shape(axis)
