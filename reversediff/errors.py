@@ -95,7 +95,7 @@ def raise_if_from_signal(error: BaseException) -> None:
         names, rest, _, values = inspect.getargvalues(inner)
         more = values.get(rest or "")
         given = [*map(values.get, names), *(more if type(more) is tuple else ())]
-        if any(isinstance(a, int) and b is outer for a, b in itertools.pairwise(given)):
+        if any(b is outer and isinstance(a, int) for a, b in itertools.pairwise(given)):
             raise error
 
 

@@ -64,7 +64,11 @@ def _both_ways(name: str) -> tuple[Method, Method]:
 
 
 def _as_method(function: Method) -> Method:
-    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
+    def method(self: Value, *args: Any, **kwargs: Any) -> Value:
+        return function(self, *args, **kwargs)
+
+    method.__name__ = function.__name__  # pint goes by the name to give the result its unit.
+    return method
 
 
 def as_shape(shape: Any) -> Shape:

@@ -74,6 +74,9 @@ _FIXED = Param, Enum, logging.Logger, logging.LoggerAdapter, io.IOBase
 # Known by name, so that nothing need be imported for the sake of the question.
 _GENERATORS = frozenset({"Generator", "RandomState", "Random", "BitGenerator"})
 _FAMILIES = frozenset({"rv_generic", "multi_rv_generic"})
+PINT_REGISTRY = "pint.GenericPlainRegistry"
+# A unit never changes, though it fills caches, as does the registry that defines pint's.
+_UNITS = frozenset({"astropy.UnitBase", PINT_REGISTRY})
 _COMPILED = frozenset({"numba", "ctypes", "_ctypes", "cffi", "_cffi_backend", "typing"})
 
 # The special methods that Python or NumPy may call with no hook to see it.
@@ -117,6 +120,8 @@ def _sort_of_instances(kind: type) -> Sort:
         return Sort.NAMESPACE
     if issubclass(kind, _FIXED) or (names & _FAMILIES and package == "scipy"):
         return Sort.FIXED
+    if _UNITS & names_of_bases(kind):
+        return Sort.FIXED
     if "SuperLU" in names:  # Factors cannot be changed.
         return Sort.FIXED
     if issubclass(kind, Tracked | Wrapper):
@@ -136,6 +141,10 @@ def _sort_of_instances(kind: type) -> Sort:
             return Sort.FIXED
     is_followed = home_of(kind.__module__) is Home.USER or package == "argparse"
     return Sort.INSTANCE if is_followed and is_only_attributes(kind) else Sort.OPAQUE
+
+
+def names_of_bases(kind: type) -> set[str]:
+    return {f"{str(x.__module__).partition('.')[0]}.{x.__name__}" for x in kind.__mro__}
 
 
 def is_jitted(value: Any) -> bool:

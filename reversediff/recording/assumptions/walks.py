@@ -44,6 +44,7 @@ from reversediff.recording.assumptions.reads import Depth, Known, Reads, attribu
 from reversediff.recording.assumptions.sorts import (
     CONSTRUCTORS,
     IMPLICIT_METHODS,
+    PINT_REGISTRY,
     UNNAMED_METHODS,
     Sort,
     globals_in,
@@ -53,6 +54,7 @@ from reversediff.recording.assumptions.sorts import (
     is_only_attributes,
     jitted_names,
     names_in,
+    names_of_bases,
     sort_of,
 )
 from reversediff.recording.interception.following import Home, home_of
@@ -67,6 +69,11 @@ from reversediff.tracked.real import TrackedReal
 INERT = SCALAR_TYPES | {TrackedReal}
 
 SAME = "quickly_same({0}, {1}) or same({0}, {1})"
+
+_PINT_SETTINGS = (
+    "({0}.default_system, {0}.autoconvert_offset_to_baseunit, {0}.auto_reduce_dimensions, "
+    "[(context.name, repr(context.defaults)) for context in {0}._active_ctx.contexts])"
+)
 
 # Up to this many items are tested one by one, which is quicker than comparing with a copy.
 _FEW = 4
@@ -281,6 +288,8 @@ class Walks:
                 self._class(type(value), Depth.NAMED)
         elif type(value) is BuiltinFunctionType:
             self._routine(known, value)
+        elif PINT_REGISTRY in names_of_bases(type(value)):
+            self._reads.setting(value, _PINT_SETTINGS)
         elif is_readable(value):
             self._reads.rule_out("may read from an open file")
         elif (generator := attributes_of(value).get("_random_state")) is not None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.operands.coercion import contains_traced
-from reversediff.operands.wrappers import adapter_of
+from reversediff.operands.wrappers import Wrapper, adapter_of
 from reversediff.recording.assumptions.claims import Assumptions
 from reversediff.recording.assumptions.outside import STATE_READERS
 from reversediff.recording.assumptions.reads import (
@@ -126,6 +126,9 @@ class Watcher(Slots):
             return self._of_class(owner, name, use)
         if type(owner) is super:
             return self.inherited(*_bound_by(owner), name)
+        if isinstance(owner, Wrapper) and is_editable(kind := owner._plain_type()):
+            with self._without_inputs():  # A subclass of ndarray that the user wrote.
+                self._of_class(kind, name, Use.VALUE)
         if known is None:
             is_users_object = home_of(type(owner).__module__) is Home.USER
             return self._of_new_object(owner, name, use) if is_users_object else None

@@ -122,6 +122,8 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
     # Another library's own operator would take the tracked value for an array, or absorb it.
     if (adapter := adapter_of(a)) and not isinstance(a, Wrapper) and is_tracked(b):
         return Detour(partial(adapter.operate, a))
+    if left in _SEQUENCES and (adapter := adapter_of(b)) and adapter.serves_subclasses:
+        return Detour(partial(adapter.operate, a))  # As in `[x, y] * metres`.
     if Home.USER in (home_of(left.__module__), home_of(right.__module__)):
         return Detour(partial(_dispatch, follow, a))
     return a

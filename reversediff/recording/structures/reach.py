@@ -2,10 +2,17 @@
 
 import threading
 from collections import deque
-from collections.abc import Container, Iterator, Mapping, ValuesView
+from collections.abc import Container, Iterator, ValuesView
 from contextlib import suppress
 from functools import partial
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CellType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,7 +48,7 @@ def held_by(item: Any, skipped: Container[type] = _EMPTY) -> list[Any]:
 
 def _contents(item: Any) -> Any:
     kind = type(item)
-    if issubclass(kind, Mapping):
+    if issubclass(kind, dict | MappingProxyType):  # Any other mapping keeps one in an attribute.
         return item.values()
     if issubclass(kind, list | tuple | set | frozenset | deque | ValuesView):
         return item
