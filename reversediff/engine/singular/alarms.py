@@ -17,12 +17,12 @@ from reversediff.graph.nodes import Graph, Node, reapply, trace
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.linalg.factorisations import eigh, svd
+from reversediff.primitives.linalg.gaps import SPECTRA
 
 
 def has_ties_or_poles(graph: Graph) -> bool:
     primitives = (node.primitive for node, _ in all_nodes(graph))
-    return any(x.tie or has_poles(x) or x in (eigh, svd) for x in primitives)
+    return any(x.tie or has_poles(x) or x in SPECTRA for x in primitives)
 
 
 def with_alarm(graph: Graph, moving: Sequence[bool]) -> Graph:

@@ -32,8 +32,12 @@ from reversediff.primitives.elementwise import (
 )
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.primitives.linalg.basic import log_abs_det
-from reversediff.primitives.linalg.factorisations import eigh, svd
-from reversediff.primitives.linalg.gaps import inverse_gap, inverse_or_nan, is_narrow, largest
+from reversediff.primitives.linalg.gaps import (
+    SPECTRA,
+    inverse_gap,
+    inverse_or_nan,
+    is_narrow,
+)
 from reversediff.tape.columns import Kind, Tape
 from reversediff.tracked.base import peek
 
@@ -232,7 +236,7 @@ def has_singular_step(tape: Tape) -> bool:
 
 def _test_of_results(kind: Kind) -> Callable[[Value], Array] | None:
     primitive = kind.primitive
-    if primitive in (eigh, svd):
+    if primitive in SPECTRA:
         return lambda results: may_be_steep(primitive, tuple(map(peek, results)))
     if primitive is inverse_gap or (has_poles(primitive) and is_float(kind.spec)):
         return lambda out: may_be_steep(primitive, peek(out))
@@ -241,8 +245,8 @@ def _test_of_results(kind: Kind) -> Callable[[Value], Array] | None:
 
 def may_be_steep(primitive: Primitive, out: Value) -> Value:
     """A cheap test of a result, true at least where its step is singular. None if it never is."""
-    if primitive in (eigh, svd):
-        return _has_repeats(out[primitive is svd], primitive is svd)
+    if primitive in SPECTRA:
+        return SPECTRA[primitive].repeats(out)
     if primitive is inverse_gap:
         return ~(abs(out) < np.finfo(out.dtype).eps ** -0.25)
     if not (has_poles(primitive) and is_float(out)):
@@ -250,12 +254,6 @@ def may_be_steep(primitive: Primitive, out: Value) -> Value:
     found = ~np.isfinite(out) if primitive is _DIVIDE else np.isinf(out)
     for result in _STEEP_AT.get(primitive, (0, 1)):
         found = found | (out == result)
-    return found
-
-
-def _has_repeats(values: Array, counts_zero: bool) -> Array:
-    gaps = np.diff(values, append=0) if counts_zero else np.diff(values)
-    found: Array = is_narrow((gaps / largest(values)).astype(values.dtype))
     return found
 
 

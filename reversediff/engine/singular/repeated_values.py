@@ -21,8 +21,7 @@ from reversediff.engine.ties.limits import is_found, nearest_limits, tolerance
 from reversediff.graph.nodes import Node
 from reversediff.primitives.core import Array, Value
 from reversediff.primitives.elementwise import as_dtype, where
-from reversediff.primitives.linalg.factorisations import eigh, svd
-from reversediff.primitives.linalg.gaps import inverse_gap, largest
+from reversediff.primitives.linalg.gaps import SPECTRA, inverse_gap, largest
 
 # A function may have a kink, or a scale of its own, within the first of these steps.
 _FIRST_STEPS = 2.0 ** -np.arange(5, 42, 9)
@@ -37,13 +36,13 @@ def spread(step: Value, node: Node, operands: list[Value]) -> Value:
         # An infinity would be taken for a pole.
         return where(operands[0] == 0, np.nan, 1 / operands[0])
     results = without_guards(node, operands)
-    if node.primitive not in (eigh, svd):
+    if node.primitive not in SPECTRA:
         return results
-    place = int(node.primitive is svd)
+    place, descends, _ = SPECTRA[node.primitive]
     values = results[place]
     # The largest moves furthest, so that they stay in order, and positive if they were.
     ranks = np.linspace(0, 1, values.shape[-1] + 1, dtype=values.dtype)[1:]
-    shifts = as_dtype(step, values.dtype) * largest(values) * (ranks[::-1] if place else ranks)
+    shifts = as_dtype(step, values.dtype) * largest(values) * (ranks[::-1] if descends else ranks)
     return (*results[:place], values + shifts, *results[place + 1 :])
 
 

@@ -20,7 +20,7 @@ from reversediff.functions.complex.values import (
     whole_parts,
 )
 from reversediff.functions.numpy.shaping import fresh
-from reversediff.primitives.complex import factorisations
+from reversediff.primitives.complex import determinant, factorisations
 from reversediff.primitives.complex.factorisations import embedded, from_interleaved, phases_of
 from reversediff.primitives.complex.pairs import Pair, chosen
 from reversediff.primitives.composite import held
@@ -87,11 +87,10 @@ def slogdet(a: Any) -> SlogdetResult:
 
 @for_complex(np.linalg.det)
 def det(a: Any) -> Any:
-    """Small matrices go by minors, which also serve where they are singular."""
+    """Small matrices go by minors, which native code need not leave."""
     pair = matrices(a)
     if not 0 < pair.re.shape[-1] <= 3:
-        sign, size = slogdet(a)
-        return sign * np.exp(size)
+        return joined(Pair(*determinant.det(*pair)))
 
     def minor(row: int, columns: list[int]) -> Pair:
         if len(columns) == 1:
@@ -212,7 +211,9 @@ def multi_dot(arrays: Sequence[Any]) -> Any:
 
 @for_complex(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Any:
-    return by_embedding(np.linalg.matrix_power, a, operator.index(n))
+    if (n := operator.index(n)) == 1 and matrices(a):
+        return RULES[np.asarray](a)
+    return by_embedding(np.linalg.matrix_power, a, n)
 
 
 @for_complex(np.poly)

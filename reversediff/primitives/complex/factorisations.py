@@ -12,13 +12,13 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from reversediff.loading import load_whole
-from reversediff.primitives.complex.pairs import Pair, assembled, chosen
+from reversediff.primitives.complex.pairs import Pair, assembled, chosen, or_zeros
 from reversediff.primitives.composite import held
-from reversediff.primitives.core import Primitive, Spec, Value, zeros_like
+from reversediff.primitives.core import Primitive, Spec, Value
 from reversediff.primitives.elementwise import scale, stop_gradient, where
 from reversediff.primitives.guards import vouched
 from reversediff.primitives.linalg.basic import solve, stacked
-from reversediff.primitives.linalg.gaps import inverses, inverses_off_diagonal
+from reversediff.primitives.linalg.gaps import SPECTRA, Spectrum, inverses, inverses_off_diagonal
 
 _DEFECTIVE = (
     "This matrix lacks a full set of eigenvectors, as at a double root of a polynomial, so its "
@@ -52,10 +52,8 @@ def inverted(a: Pair) -> Pair:
     return solved(a, Pair(unit, 0 * unit))
 
 
-def _or_zeros(adjoints: Sequence[Value], outs: Sequence[Value]) -> Pair | None:
-    if all(adjoint is None for adjoint in adjoints):
-        return None
-    return Pair(*(zeros_like(y) if x is None else x for x, y in zip(adjoints, outs, strict=True)))
+def _if_used(adjoints: Sequence[Value], outs: Sequence[Value]) -> Pair | None:
+    return None if all(adjoint is None for adjoint in adjoints) else or_zeros(adjoints, outs)
 
 
 def _on_diagonal(values: Value) -> Value:
@@ -104,7 +102,7 @@ eig = stacked(Primitive("eig", _eig, _infer_eig, raises=(LinAlgError,)))
 def _eig_vjp(adjoints: Sequence[Value], out: Value, *_: Any, **params: Any) -> Any:
     """Boeddeker et al. (2017), for vectors of unit length."""
     values, vectors = Pair(*out[:2]), Pair(*out[2:])
-    by_values, by_vectors = _or_zeros(adjoints[:2], out[:2]), _or_zeros(adjoints[2:], out[2:])
+    by_values, by_vectors = _if_used(adjoints[:2], out[:2]), _if_used(adjoints[2:], out[2:])
     terms = [] if by_values is None else [by_values.map(_on_diagonal)]
     if by_vectors is not None:
         overlap = vectors.H @ by_vectors
@@ -143,7 +141,7 @@ eigh = stacked(
 
 @eigh.define_vjp
 def _eigh_vjp(adjoints: Sequence[Value], out: Value, *_: Any, **params: Any) -> Any:
-    values, vectors, by_vectors = out[0], Pair(*out[1:]), _or_zeros(adjoints[1:], out[1:])
+    values, vectors, by_vectors = out[0], Pair(*out[1:]), _if_used(adjoints[1:], out[1:])
     terms = [] if adjoints[0] is None else [vectors.scaled(adjoints[0][..., None, :])]
     if by_vectors is not None:
         row = values[..., None, :]
@@ -167,6 +165,11 @@ def _infer_svd(re: Spec, im: Spec) -> list[Spec]:
 svd = stacked(Primitive("complex_svd", _svd, _infer_svd, raises=(LinAlgError,)))
 
 
+SPECTRA.update(
+    {eig: Spectrum(0, is_complex=True), eigh: Spectrum(0), svd: Spectrum(2, is_singular=True)}
+)
+
+
 def _pull_singular_vectors(adjoint: Pair, u: Pair, s: Value) -> Pair:
     """What the adjoint of `u` gives to `a = u @ diag(s) @ vh`, short of a last factor `vh`."""
     row, overlap = s[..., None, :], u.H @ adjoint
@@ -185,9 +188,9 @@ def _pull_singular_vectors(adjoint: Pair, u: Pair, s: Value) -> Pair:
 def _svd_vjp(adjoints: Sequence[Value], out: Value, *_: Any) -> Any:
     u, s, vh = Pair(*out[:2]), out[2], Pair(*out[3:])
     terms = [] if adjoints[2] is None else [u.scaled(adjoints[2][..., None, :]) @ vh]
-    if (by_u := _or_zeros(adjoints[:2], out[:2])) is not None:
+    if (by_u := _if_used(adjoints[:2], out[:2])) is not None:
         terms.append(_pull_singular_vectors(by_u, u, s) @ vh)
-    if (by_vh := _or_zeros(adjoints[3:], out[3:])) is not None:
+    if (by_vh := _if_used(adjoints[3:], out[3:])) is not None:
         terms.append(u @ _pull_singular_vectors(by_vh.H, vh.H, s).H)
     return tuple(_total(terms))
 

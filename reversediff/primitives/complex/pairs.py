@@ -4,13 +4,13 @@ Terms that are known to be zero are still computed, as NumPy computes them. The 
 decides on which side of a branch cut a number lies.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from reversediff.primitives.composite import held
-from reversediff.primitives.core import Traced, Value
+from reversediff.primitives.core import Traced, Value, zeros_like
 from reversediff.primitives.elementwise import where
 
 
@@ -88,6 +88,11 @@ def _ordered(condition: Value, a: Value, b: Value) -> tuple[Value, Value]:
 
 def chosen(condition: Value, a: Pair, b: Pair) -> Pair:
     return Pair(where(condition, a.re, b.re), where(condition, a.im, b.im))
+
+
+def or_zeros(adjoints: Sequence[Value], outs: Sequence[Value]) -> Pair:
+    """The adjoint of a pair of results, one of which may be unused."""
+    return Pair(*(zeros_like(y) if x is None else x for x, y in zip(adjoints, outs, strict=True)))
 
 
 def assembled(re: Value, im: Value) -> Any:

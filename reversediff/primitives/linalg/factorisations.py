@@ -17,7 +17,7 @@ from reversediff.primitives.linalg.basic import (
     triangle,
     unless_idle,
 )
-from reversediff.primitives.linalg.gaps import inverses, inverses_off_diagonal
+from reversediff.primitives.linalg.gaps import SPECTRA, Spectrum, inverses, inverses_off_diagonal
 
 
 def symmetric(a: Value, *, lower: bool) -> Value:
@@ -201,3 +201,6 @@ def _pinv_vjp(
     inner = matmul(out, adjoint.mT)
     off_domain = inner - matmul(inner, matmul(out, a))
     return (off_range + matmul(out.mT, off_domain - inner.mT),)
+
+
+SPECTRA.update({eigh: Spectrum(0), svd: Spectrum(1, is_singular=True)})

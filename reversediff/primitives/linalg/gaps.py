@@ -1,9 +1,33 @@
 """Dividing by the gap between two eigenvalues or singular values, which may be repeated."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import Primitive, Value
 from reversediff.primitives.elementwise import Elementwise, stop_gradient, where
+
+
+class Spectrum(NamedTuple):
+    """Where the values are among a factorisation's results. Imaginary parts come next."""
+
+    place: int
+    is_singular: bool = False
+    is_complex: bool = False
+
+    def repeats(self, results: Sequence[Value]) -> Value:
+        """True for each narrow gap. A singular value has one to zero too."""
+        values = results[self.place]
+        if not self.is_complex:
+            gaps = np.diff(values, append=0) if self.is_singular else np.diff(values)
+            return is_narrow((gaps / largest(values)).astype(values.dtype))
+        first, second = np.triu_indices(values.shape[-1], 1)
+        values = values + 1j * results[self.place + 1]
+        return is_narrow(abs(values[..., first] - values[..., second]) / (2 * largest(abs(values))))
+
+
+SPECTRA: dict[Primitive, Spectrum] = {}
 
 
 def is_narrow(gap: Value) -> Value:

@@ -72,7 +72,7 @@ def _cofactors(a: Value, *directions: Value) -> Value:
                 return result
     finite = np.isfinite(sum(directions, a)).all(axis=(-2, -1), keepdims=True)
     result = _cofactors_by_svd(*(np.where(np.isfinite(x), x, 0) for x in (a, *directions)))
-    return np.where(finite, result.real, np.nan).astype(a.dtype)
+    return np.where(finite, result if np.iscomplexobj(a) else result.real, np.nan).astype(a.dtype)
 
 
 def _infer_cofactors(*specs: Spec) -> Spec:
