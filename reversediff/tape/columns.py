@@ -192,7 +192,7 @@ class Tape:
         self.is_open = True
         self.is_replayed = False
         self.squares: dict[int, Callable[[], Value]] = {}
-        self.keys: dict[bytes, tuple[Any, Any]] = {}
+        self.keys: dict[bytes, Any] = {}
         self.limit = current_limits().instructions
         self.recent_sites: dict[int, Site] = {}
         self._known_sites: dict[int, Site] = {}
