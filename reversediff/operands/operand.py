@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from reversediff.errors import at_user_line
+from reversediff.operands.casting import cast_operands, cast_result
 from reversediff.operands.coercion import (
     COMPLEX,
     MeetsComplex,
@@ -101,6 +102,10 @@ class Operand(Traced):
     def _layout(self) -> Layout:
         return Layout.contiguous(self.shape)
 
+    @property
+    def _is_contiguous(self) -> bool:
+        return self._layout.is_contiguous
+
     def _viewed(self, selection: View) -> Value:
         layout, shift, _ = selection
         if shift is None:
@@ -150,7 +155,7 @@ class Operand(Traced):
 
     def ravel(self, order: str = "C") -> Value:
         source = self.T if order == "F" else self
-        source = source if source._layout.is_contiguous else source.copy()
+        source = source if source._is_contiguous else source.copy()
         return source.reshape(-1, order="C" if order == "F" else order)
 
     def flatten(self, order: str = "C") -> Value:
@@ -207,22 +212,24 @@ class Operand(Traced):
         if method != "__call__":
             result = call_implementation(getattr(np.ufunc, method), (ufunc, *inputs), kwargs)
             return store(outs[0], result) if outs else result
-        operands = [as_operand(value) for value in inputs]
+        operands: Sequence[Any] = [as_operand(value) for value in inputs]
         if any(operand is NotImplemented for operand in operands):
             return NotImplemented
         if ufunc.signature and kwargs:
             result = call_implementation(ufunc, operands, kwargs)
             return store(outs[0], result) if outs else result
-        mask = kwargs.pop("where", True)
-        if (dtype := kwargs.pop("dtype", None)) is not None:
-            operands = [as_array(operand).astype(dtype) for operand in operands]
+        mask, casting = kwargs.pop("where", True), kwargs.get("casting")
+        operands = cast_operands(ufunc, operands, kwargs, as_array) if kwargs else operands
         if kwargs or (mask is not True and not outs) or len(outs) > 1:
             what = f"{', '.join(kwargs)}= is not honoured" if kwargs else "this where= or out="
             raise unsupported(ufunc.__name__, what)
         result = call_implementation(ufunc, operands, {})
+        if not outs:
+            return result
+        result = cast_result(as_array(result), outs[0], casting)
         if mask is not True:
             result = where(as_array(mask), result, as_array(outs[0]))
-        return store(outs[0], as_array(result)) if outs else result
+        return store(outs[0], result)
 
     __neg__, __abs__, __invert__ = _unary(np.negative), _unary(np.absolute), _unary(np.invert)
     __pos__ = _unary(np.positive)

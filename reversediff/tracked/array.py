@@ -269,7 +269,8 @@ class TrackedArray(ArrayView):
             return partial(self._call_plain_method, name)
         if self._is_untracked:
             return getattr(self._plain_view(), name)
-        is_known = name in ("strides", "flags") and not self._storage.has_unknown_order
+        is_doubtful = self._storage.has_unknown_order or self._is_spaced
+        is_known = name in ("strides", "flags") and not is_doubtful
         if is_known or name in ("itemsize", "nbytes", "device"):
             return getattr(strided(np.empty(self._storage.size, self.dtype), *self._layout), name)
         raise missing_rule(f"numpy.ndarray.{name}")

@@ -47,8 +47,10 @@ class Storage:
 
     __slots__ = (
         *("__weakref__", "_is_in_doubt", "_is_merged", "_is_private", "_twins"),
-        *("dtype", "size", "version", "writes"),
+        *("dtype", "is_spaced", "size", "version", "writes"),
     )
+    # Set for one part of a complex array, between whose elements NumPy has the other part's.
+    is_spaced: bool
     _is_in_doubt: bool
     _is_merged: bool
     _twins: "WeakSet[Storage]"

@@ -54,6 +54,14 @@ class ArrayView(Tracked):
     def _is_untracked(self) -> bool:
         return self._storage.is_plain and self._shift is None
 
+    @property
+    def _is_spaced(self) -> bool:
+        return getattr(self._storage, "is_spaced", False) and self.size > 1
+
+    @property
+    def _is_contiguous(self) -> bool:
+        return self._layout.is_contiguous and not self._is_spaced
+
     def _snapshot(self) -> Value:
         return self._storage.read(self._layout, self._shift)
 
@@ -214,9 +222,7 @@ class ArrayView(Tracked):
         if self._storage.has_unknown_order:
             self._storage.may_share_with((copy := self.copy(order))._storage)
             return copy
-        return (
-            self if (self.T if order == "F" else self)._layout.is_contiguous else self.copy(order)
-        )
+        return self if (self.T if order == "F" else self)._is_contiguous else self.copy(order)
 
     def astype(
         self,

@@ -19,6 +19,7 @@ from reversediff.functions.complex.values import (
     untracked,
     whole_parts,
 )
+from reversediff.operands.casting import cast_operands, cast_result
 from reversediff.operands.coercion import (
     COMPLEX,
     MeetsComplex,
@@ -70,10 +71,8 @@ class ComplexNumbers(Adapter):
         options = {name: value for name, value in kwargs.items() if name != "out"}
         outs, mask = kwargs.get("out") or [None], True
         if method == "__call__":
-            mask, operands = options.pop("where", True), inputs
-            if (dtype := options.pop("dtype", None)) is not None:
-                operands = [as_value(x).astype(dtype) for x in inputs]
-            call = ufunc, operands
+            mask = options.pop("where", True)
+            call = ufunc, cast_operands(ufunc, inputs, options, as_value)
         else:
             call = getattr(np.ufunc, method), (ufunc, *inputs)
         try:
@@ -84,6 +83,7 @@ class ComplexNumbers(Adapter):
             return result
         if outs[0] is None:
             return result
+        result = cast_result(result, outs[0], kwargs.get("casting"))
         return _stored(outs[0], result if mask is True else np.where(mask, result, outs[0]))
 
     def function(self, function: Any, args: Sequence[Any], kwargs: Keywords, proceed: Any) -> Any:

@@ -240,12 +240,17 @@ class ComplexArray(Complex):
         self._re.shape = self._im.shape = shape
 
     shape = property(operator.attrgetter("_re.shape"), _set_shape)
-    real = property(lambda self: self._re[...], lambda self, x: self._re.__setitem__(..., x))
-    imag = property(lambda self: self._im[...], lambda self, x: self._im.__setitem__(..., x))
+    real = property(lambda self: self._part(self._re), lambda self, x: self._re.fill(x))
+    imag = property(lambda self: self._part(self._im), lambda self, x: self._im.fill(x))
     flat = property(FlatView, lambda self, values: self.flat.__setitem__(slice(None), values))
 
     def _plain_type(self) -> type:
         return np.ndarray
+
+    def _part(self, part: TrackedArray) -> Value:
+        if not self._is_interleaved:
+            part._storage.is_spaced = True
+        return part[...]
 
     @property
     def _is_interleaved(self) -> bool:
