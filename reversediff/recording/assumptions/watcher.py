@@ -207,6 +207,9 @@ class Watcher(Slots):
                 with contextlib.suppress(Exception):  # The read itself is about to raise it.
                     self.reads.slot(known, name, getattr(owner, name), "{0}.__dict__[{1}]", name)
                     self.walks.assume(fields[name], Depth.DATA)
+            elif not is_cached and not hasattr(type(found), "__set__"):
+                # An attribute of the instance's own would hide it, and it may be about to make one.
+                self.reads.absent(known, (vars, name), "{1} not in attributes_of({0})", name)
             return None
         if not is_own and found is None and hasattr(kind, "__getattr__"):
             self.reads.absent(known, name, "{1} not in attributes_of({0})")

@@ -80,7 +80,7 @@ def _without_floats(name: str, value: Any) -> Any:
     ):
         return value
     reason = f"This uses a float that came from {name}, which has no derivative rule."
-    return Withheld(f"a result of {name}", reason, HOW_TO_GIVE_A_RULE)
+    return Withheld(kind, f"a result of {name}", reason, HOW_TO_GIVE_A_RULE)
 
 
 class _Method(Unhooked):

@@ -4,12 +4,13 @@ import sys
 from typing import Any
 
 from reversediff.operands.wrappers import Wrapper
+from reversediff.recording.structures.derived import Withheld
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.real import TrackedReal, possible_types
 
 
 def plain_type(value: Any) -> type:
-    stands_in = isinstance(value, TrackedReal | TrackedArray | Wrapper)
+    stands_in = isinstance(value, TrackedReal | TrackedArray | Wrapper | Withheld)
     kind: type = value._plain_type() if stands_in else type(value)
     return kind
 
@@ -28,6 +29,8 @@ def is_instance(value: Any, kinds: Any, /) -> bool:
         return answers.pop()
     if (kind := plain_type(value)) is type(value):
         return isinstance(value, kinds)
+    if type(value) is Withheld:
+        return issubclass(kind, kinds)
     # TrackedReal is registered as a `numbers.Real`, which a tracked truth value is not.
     asks_for_ours = isinstance(value, kinds) and not isinstance(0.0, kinds)
     return asks_for_ours or isinstance(

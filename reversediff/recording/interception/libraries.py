@@ -148,7 +148,7 @@ def call_library(
 ) -> Value:
     """Call the stand-in for `function` if it is given anything tracked, or else the original."""
     first = args[0] if args else None
-    if not _is_surely_tracked(first) and (follow is None or not _holds_traced(function, first)):
+    if not _is_surely_tracked(first) and (follow is None or not _holds_traced(function, args)):
         if not contains_traced(args) and not contains_traced(kwargs):
             if adapter_of(first) and _calls_back_to_tracked((*args, *kwargs.values())):
                 return _without_stand_in(follow, function, args, kwargs)
@@ -201,16 +201,14 @@ def _dispatches_itself(value: Any) -> bool:
     return isinstance(value, Traced | Wrapper) and not isinstance(value, TrackedArray | Complex)
 
 
-def _holds_traced(function: Any, instance: Any) -> bool:
+def _holds_traced(function: Any, args: tuple[Any, ...]) -> bool:
     """Whether `function` is for an object that was built from tracked values."""
-    is_for_it = (
-        "." in getattr(function, "__qualname__", "") or type(instance).__module__[:6] == "scipy."
-    )
-    return (
-        type(function) is FunctionType
-        and is_for_it
-        and contains_traced(getattr(instance, "__dict__", None))
-    )
+    if type(function) is not FunctionType or not args:
+        return False
+    if "." not in function.__qualname__ and not type(args[0]).__module__.startswith("scipy."):
+        return False
+    peers = (x for x in args if type(x) is type(args[0]))
+    return any(contains_traced(getattr(x, "__dict__", None)) for x in peers)
 
 
 def _allocated(function: Any, result: Any, args: tuple[Any, ...]) -> Value:

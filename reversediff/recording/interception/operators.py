@@ -124,9 +124,14 @@ def operand(a: Any, b: Any, follow: Follow) -> Any:
         return Detour(partial(adapter.operate, a))
     if left in _SEQUENCES and (adapter := adapter_of(b)) and adapter.serves_subclasses:
         return Detour(partial(adapter.operate, a))  # As in `[x, y] * metres`.
-    if Home.USER in (home_of(left.__module__), home_of(right.__module__)):
+    if any(home_of(x.__module__) is Home.USER or _is_polynomial(x) for x in (left, right)):
         return Detour(partial(_dispatch, follow, a))
     return a
+
+
+def _is_polynomial(kind: type) -> bool:
+    """NumPy's classes whose operators are in Python, and which may hold tracked coefficients."""
+    return kind is np.poly1d or str(kind.__module__).startswith("numpy.polynomial.")
 
 
 def _operated(follow: Follow, a: Any, name: str, b: Any) -> Any:
@@ -182,7 +187,8 @@ def _dispatch(follow: Follow, a: Any, name: str, b: Any) -> Any:
     turns = [(a, name, b)] * (name != base) + turns
     methods = [(class_attribute(type(x), f"__{method}__"), x, y) for x, method, y in turns]
     # Sequences come to `+` and `*` last of all, by rules of their own.
-    if isinstance(a, list | tuple | str) or not any(is_users(found) for found, _, _ in methods):
+    is_followed = any(is_users(found) or _is_polynomial(type(x)) for found, x, _ in methods)
+    if isinstance(a, list | tuple | str) or not is_followed:
         return getattr(operator, f"__{name}__")(a, b)
     for method, x, y in methods:
         if method is not None:

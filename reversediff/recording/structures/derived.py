@@ -20,7 +20,7 @@ from reversediff.errors import LostDerivativeError, at_user_line
 from reversediff.operands.wrappers import ARITHMETIC, COMPARISONS
 from reversediff.primitives.core import FLOAT
 from reversediff.recording.structures.reach import reachable
-from reversediff.tracked.base import Tracked, carries_derivative
+from reversediff.tracked.base import Tracked, carries_derivative, seen_class
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
 # What these give does not depend on an array's contents.
@@ -32,8 +32,13 @@ _WHOLE = "<self>"
 class Withheld:
     """Takes the place of a value whose derivative is gone, and refuses every use."""
 
-    def __init__(self, name: str, *reason: str) -> None:
-        self._name, self._reason = name, reason
+    __class__ = property(seen_class)
+
+    def __init__(self, kind: type, name: str, *reason: str) -> None:
+        self._kind, self._name, self._reason = kind, name, reason
+
+    def _plain_type(self) -> type:
+        return self._kind
 
     def __repr__(self) -> str:
         return f"<{self._name}, withheld>"
@@ -77,11 +82,12 @@ def withhold_derived(value: Any, *, every_float_moves: bool = False) -> None:
             derived = _computed_from(tracked, kind) if tracked else ()
             for name in others:
                 if (derived is None or name in derived) and _holds_floats(attributes[name]):
-                    attributes[name] = _withheld(f"{kind.__name__}.{name}")
+                    attributes[name] = _withheld(attributes[name], f"{kind.__name__}.{name}")
 
 
-def _withheld(name: str) -> Withheld:
+def _withheld(value: Any, name: str) -> Withheld:
     return Withheld(
+        value._plain_type() if isinstance(value, Withheld) else type(value),
         name,
         f"This uses {name}, which was computed from the fields when the object was",
         "made, so it does not follow them. Make it a property or a cached_property.",
