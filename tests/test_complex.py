@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.fft
 import scipy.integrate
+import scipy.linalg
 
 import reversediff as rd
 from reversediff.primitives.complex.analytic import FUNCTIONS
@@ -235,3 +236,105 @@ def test_the_phases_of_eigenvectors_do_not_disturb_a_projector(executor):
         return parts(np.outer(state, state.conj()))
 
     check(f, [0.3, 0.2], [0.5, 0], executor)
+
+
+@pytest.mark.parametrize("rank", [2, 3, 4])
+def test_a_determinant_to_second_order_at_any_rank(rank, executor):
+    rng = np.random.default_rng(rank)
+    a, b, c = rng.normal(size=(3, 4, 4)) + 1j * rng.normal(size=(3, 4, 4))
+    matrix = a[:, :rank] @ b[:rank]
+
+    def f(x):
+        return (np.linalg.det(matrix + x[0] * c + x[1] * a) * (1 + 2j)).real
+
+    x = np.zeros(2)
+    gradient = executor(rd.GradientTape(f, np.ones(2))).gradient
+    np.testing.assert_allclose(gradient(x), central_differences(f, x), 1e-6, 1e-6)
+    assert_close(
+        executor(rd.HessianTape(f, np.ones(2))).hessian(x), central_differences(gradient, x)
+    )
+
+
+@pytest.mark.parametrize("coupling", [[[0, 1], [1, 0]], [[0, 1j], [-1j, 0]], [[0, 1], [2, 0]]])
+def test_smooth_functions_of_a_repeated_eigenvalue(coupling, executor):
+    coupling = np.array(coupling)
+
+    def exponential(x):
+        values, vectors = np.linalg.eig(np.eye(2) + x[0] * coupling)
+        return parts((vectors * np.exp(values)) @ np.linalg.inv(vectors))
+
+    def determinant(x):
+        return np.linalg.eigvals(np.eye(2) + x[0] * coupling).prod().real
+
+    zero = np.zeros(1)
+    slopes = executor(rd.JacobianTape(exponential, zero)).jacobian(zero)[:, 0]
+    np.testing.assert_allclose(slopes, parts(np.e * coupling), 1e-6, 1e-7)
+    assert_close(rd.hessian(determinant, zero)[0, 0], 2 * np.linalg.det(coupling).real)
+
+
+@pytest.mark.parametrize("copied", [np.ascontiguousarray, np.ravel])
+def test_a_part_is_not_contiguous(copied, executor):
+    def f(x):
+        z = x + 1j * x[0]
+        re, im = copied(z.real), copied(z.imag)
+        z *= 2
+        im[0] = 5
+        return parts(z, re, im)
+
+    check(f, [1, 2], [0.5, 3], executor)
+
+
+def test_views_by_einsum_and_the_first_power(executor):
+    def f(x):
+        a = np.outer(x, x) * 1j
+        np.einsum("ii->i", a)[:] = 0
+        np.linalg.matrix_power(a, 1)[0, 1] = x[0]
+        return parts(a)
+
+    check(f, [1, 2], [0.5, 3], executor)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(scipy.fft.fft, scipy.fft.ifft, scipy.fft.rfft, scipy.fft.ihfft, np.fft.fft),
+        lambda x: np.kron(x + 0j, x),
+        lambda x: np.outer(x + 0j, x),
+    ],
+)
+def test_the_angle_of_a_negative_result(f, executor):
+    check(lambda x: np.angle(f(x)).ravel(), [1, 2, 4, 3], [-1, -0.2, -2, 0.5], executor)
+
+
+def test_a_ufuncs_dtype_and_casting(executor):
+    def f(x):
+        z, out = x + 1j, np.zeros(2, np.complex64)
+        np.multiply(z, 0.5, out=out, casting="same_kind")
+        whole = np.add(x, x, out=np.zeros_like(x, int), casting="unsafe")
+        flags = np.equal(z, x, dtype=bool), np.less(x, 1, dtype=bool), out.real > 1
+        return np.abs(z, dtype=float) + sum(flags) + whole
+
+    check(f, [1.2, 2.2], [0.7, 3.1], executor)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: np.insert(x, 1, x[0] + 1j), lambda x: np.pad(x, 1, constant_values=1j)]
+)
+def test_complex_numbers_are_not_put_into_a_real_array(f):
+    with pytest.raises(rd.MissingRuleError, match="into a real array"):
+        rd.jacobian(lambda x: f(x).real, np.ones(2))
+
+
+@pytest.mark.parametrize("assume_a", ["her", "sym", "pos"])
+@pytest.mark.parametrize("lower", [True, False])
+def test_a_solve_reads_one_triangle(assume_a, lower):
+    def f(x):
+        a = np.array([[3 + x[0], x[1] + 1j], [0.5j * x[0], 4]])
+        by_factor = scipy.linalg.cho_solve(scipy.linalg.cho_factor(a, lower), x + 1j)
+        return parts(scipy.linalg.solve(a, x + 1j, assume_a=assume_a, lower=lower), by_factor)
+
+    check(f, [1, 2], [0.5, 0.3])
+
+
+def test_sinc_near_zero_and_away_from_it(executor):
+    check(lambda x: parts(np.sinc(x * (1 + 1j))), [1, 2, 3], [0, 0.02, 0.7], executor)

@@ -257,3 +257,62 @@ def test_a_right_hand_side_that_reuses_its_buffer():
     out, tight = np.zeros(2), {"rtol": 1e-13, "atol": 1e-13}
     assert_close(rd.gradient(f, FIRST), central_differences(f, FIRST), 1e-6)
     assert type(out) is np.ndarray
+
+
+def test_a_replay_does_not_take_two_keys_to_differ():
+    def f(x):
+        values = x * 1
+        before = values.tobytes()
+        np.maximum(values, 0, out=values)
+        return values.sum() * (2 if values.tobytes() == before else 1)
+
+    tape = rd.GradientTape(f, np.array([-1.0, 2.0]))
+    assert tape.value(np.array([-1.0, 3.0])) == 3
+    with pytest.raises(rd.LostDerivativeError, match="same bytes"):
+        tape.value(np.array([1.0, 2.0]))
+
+
+def test_a_key_is_not_taken_to_differ_from_plain_bytes():
+    tape = rd.GradientTape(lambda x: x[0] * (x.tobytes() != FIRST.tobytes()), SECOND)
+    assert tape.value(SECOND) == SECOND[0]
+    with pytest.raises(rd.LostDerivativeError, match="same bytes"):
+        tape.value(FIRST)
+
+
+def test_an_attribute_that_a_descriptor_leaves_behind():
+    class Lazy:
+        def __get__(self, instance, owner):
+            return vars(instance).setdefault("rate", instance.half * 2)
+
+    class Model:
+        half, rate = 2.0, Lazy()
+
+    model = Model()
+    tape = rd.GradientTape(lambda x: x[0] * model.rate, FIRST)
+    model.rate = 9.0
+    assert tape.value(FIRST) == 9 * FIRST[0]
+
+
+def test_withheld_distances_are_still_an_array(check):
+    def f(x):
+        points = np.outer(DATA, x)
+        distances, nearest = scipy.spatial.cKDTree(points).query([[1.0, 2.0]])
+        return points[nearest].sum() * (2 if isinstance(distances, np.ndarray) else 1)
+
+    check(f)
+
+
+def test_frames_by_strides(check):
+    def f(x):
+        signal = np.outer(x, DATA).ravel()[1:]
+        frames = np.lib.stride_tricks.as_strided(signal, (2, 3), (2 * signal.strides[0], 8))
+        return np.sum(frames**2 * DATA)
+
+    check(f)
+    with pytest.raises(rd.MissingRuleError, match="beyond"):
+        rd.gradient(lambda x: np.lib.stride_tricks.as_strided(x, (3,), (8,)).sum(), FIRST)
+
+
+@pytest.mark.parametrize("kind", [np.polynomial.Polynomial, np.polynomial.Chebyshev, np.poly1d])
+def test_arithmetic_of_polynomials(kind, check):
+    check(lambda x: np.sum((2 * kind(x) ** 2 - kind(DATA) * kind(x) + x[0]).deriv()(DATA)))

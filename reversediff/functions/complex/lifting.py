@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,15 +112,29 @@ linear(np.block, depth=64)
 linear(np.choose, "choices", depth=1)
 linear(np.select, "choicelist", "default", depth=1)
 linear(np.where, "x", "y")
+linear(np.ediff1d, "ary", "to_end", "to_begin")
 linear(np.compress, "a")
 linear(np.extract, "arr")
 linear(np.append, "arr", "values")
-linear(np.insert, "arr", "values")
 linear(np.diff, "a", "prepend", "append")
 linear(np.linspace, "start", "stop")
 linear(np.interp, "fp", "left", "right")
 linear(np.polyadd, "a1", "a2")
 linear(np.polysub, "a1", "a2")
+
+
+def _refuse_if_real(function: Any, array: Any) -> None:
+    if not is_complex(as_value(array)):
+        raise unsupported(public_name(function), "it would put complex numbers into a real array")
+
+
+def _inserting(lifted: Callable[..., Any], arr: Any, *args: Any, **kwargs: Any) -> Any:
+    _refuse_if_real(np.insert, arr)
+    return lifted(arr, *args, **kwargs)
+
+
+linear(np.insert, "arr", "values")
+RULES[np.insert] = partial(_inserting, RULES[np.insert])
 
 
 def _writing(function: Any, *carriers: str) -> None:
@@ -146,6 +161,7 @@ _writing(np.put_along_axis, "arr", "values")
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric", "mean", "linear_ramp"):
         raise unsupported("numpy.pad", f"mode={mode!r} with complex numbers")
+    _refuse_if_real(np.pad, array)
     ends = {name: whole_parts(x) for name, x in options.items() if name.endswith("_values")}
     return holding(
         *(
@@ -201,8 +217,8 @@ def bilinear(function: Any, *, conjugated: int | None = None) -> None:
 
 
 _PRODUCTS: tuple[Any, ...] = (
-    *(np.matmul, np.dot, np.tensordot, np.inner, np.outer, np.kron, np.cross, np.convolve),
-    *(np.linalg.matmul, np.linalg.outer, np.linalg.cross, np.linalg.tensordot),
+    *(np.matmul, np.dot, np.tensordot, np.inner, np.cross, np.convolve),
+    *(np.linalg.matmul, np.linalg.cross, np.linalg.tensordot),
     getattr(np, "matvec", np.matmul),
 )
 for _function in _PRODUCTS:
@@ -210,6 +226,16 @@ for _function in _PRODUCTS:
 for _function in (np.vdot, np.vecdot, np.linalg.vecdot, getattr(np, "vecmat", np.vdot)):
     bilinear(_function, conjugated=0)
 bilinear(np.correlate, conjugated=1)
+
+
+def _of_each_pair(function: Any, x: Any, y: Any, /) -> Any:
+    """With no sum to lose it in, the sign of each zero is that of a complex product."""
+    (a, b), (c, d) = (whole_parts(z, real_dtype(x, y)) for z in (x, y))
+    return joined(Pair(function(a, c) - function(b, d), function(a, d) + function(b, c)))
+
+
+for _function in (np.outer, np.linalg.outer, np.kron):
+    RULES[_function] = partial(_of_each_pair, _function)
 
 
 @for_complex(np.einsum)
@@ -221,4 +247,6 @@ def einsum(*operands: Any, optimize: Any = False) -> Any:
         real = dict(zip(places, factors, strict=True))
         return np.einsum(*(real.get(k, x) for k, x in enumerate(operands)), optimize=optimize)
 
+    if len(places) == 1:  # This may be a view.
+        return holding(*map(rule, whole_parts(operands[places[0]])))
     return expanded(rule, [operands[k] for k in places])

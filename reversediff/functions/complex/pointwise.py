@@ -106,6 +106,16 @@ def angle(z: Any, deg: bool = False) -> Value:
     return np.degrees(np.arctan2(im, re)) if deg else np.arctan2(im, re)
 
 
+@for_complex(np.sinc)
+def sinc(x: Any) -> Any:
+    """Near zero the quotient loses its derivatives, which the series keeps."""
+    is_small = np.abs(y := np.pi * as_value(x)) < 0.1
+    far, square, series = np.where(is_small, 1, y), np.where(is_small, y, 0) ** 2, 1
+    for k in range(12, 0, -2):
+        series = 1 - square * series / (k * (k + 1))
+    return np.where(is_small, series, np.sin(far) / far)[()]
+
+
 @for_complex(np.nan_to_num)
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     return joined(parts_of(x).map(np.nan_to_num, nan=nan, posinf=posinf, neginf=neginf))

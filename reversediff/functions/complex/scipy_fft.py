@@ -11,7 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from reversediff.functions.arguments import inexact
 from reversediff.functions.complex import fourier
 from reversediff.functions.complex.values import RULES, as_value, is_complex, joined, whole_parts
+from reversediff.primitives.complex.pairs import Pair
 from reversediff.primitives.core import Value
+from reversediff.primitives.elementwise import where
 from reversediff.primitives.registry import IMPLEMENTATIONS
 
 # Each transform is 2 Σ w[n] x[n] wave(π (k + a) (n + b) / (N + c)). These are a, b and c, and the
@@ -84,18 +86,25 @@ def _of_one(
     return _of_many(name, x, type, None if n is None else [n], [axis], *args, **kwargs)
 
 
-def _with_scipys_options(rule: Callable[..., Any]) -> Callable[..., Any]:
-    """They only permit it to save memory and time."""
+def _as_in_scipy(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Its further options only permit it to save memory and time."""
 
     def transform(
         x: Any, *args: Any, overwrite_x: bool = False, workers: Any = None, **how: Any
     ) -> Any:
-        return rule(x, *args[:3], **how)
+        result = rule(x := as_value(x), *args[:3], **how)
+        if is_complex(x) or name.startswith(("r", "ir", "h")):
+            return result
+        # In bins that are always real, SciPy's zeros have other signs than NumPy's: π or -π.
+        noise = np.random.default_rng(0).normal(size=x.shape)
+        sample = getattr(scipy.fft, name)(noise, *args[:3], **how).imag
+        re, im = whole_parts(result)
+        return joined(Pair(re, where(sample == 0, sample.astype(im.dtype), im)))
 
     return transform
 
 
-_RULES = {name: _with_scipys_options(rule) for name, rule in fourier.TRANSFORMS.items()}
+_RULES = {name: _as_in_scipy(name, rule) for name, rule in fourier.TRANSFORMS.items()}
 for _name in ("dct", "idct", "dst", "idst"):
     _RULES |= {_name: partial(_of_one, _name), f"{_name}n": partial(_of_many, _name)}
 for _name, _rule in (_RULES | fourier.SHIFTS).items():

@@ -79,11 +79,39 @@ def solve(
     a: Any,
     b: Any,
     *,
+    lower: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
+    assume_a: str | None = None,
 ) -> Any:
-    return np.linalg.solve(_checked(a, check_finite), _checked(b, check_finite))
+    a = _checked(a, check_finite)
+    if assume_a in ("her", "hermitian", "pos", "positive definite"):
+        a = joined(ours.hermitian(a, lower=lower))
+    elif assume_a in ("sym", "symmetric"):
+        a = np.tril(a) + np.tril(a, -1).mT if lower else np.triu(a) + np.triu(a, 1).mT
+    elif assume_a not in (None, "gen", "general"):
+        raise unsupported("scipy.linalg.solve", f"assume_a={assume_a!r} with complex numbers")
+    if assume_a in ("pos", "positive definite"):
+        return cho_solve((ours.cholesky(a), True), b, check_finite=check_finite)
+    return np.linalg.solve(a, _checked(b, check_finite))
+
+
+@for_complex(linalg.cho_factor)
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Any, bool]:
+    """SciPy makes no promise about the other triangle."""
+    return cholesky(a, lower, check_finite=check_finite), lower
+
+
+@for_complex(linalg.cho_solve)
+def cho_solve(
+    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Any:
+    c, lower = c_and_lower
+    factor = np.tril(_checked(c, check_finite) if lower else _checked(c, check_finite).conj().mT)
+    return np.linalg.solve(factor.conj().mT, np.linalg.solve(factor, _checked(b, check_finite)))
 
 
 @for_complex(linalg.solve_triangular)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from reversediff.functions.arguments import ghost
 from reversediff.operands.coercion import as_array
@@ -14,7 +14,7 @@ from reversediff.operands.operand import as_shape
 from reversediff.primitives.core import Shape, Traced, Value
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import gather, window
-from reversediff.primitives.registry import implements
+from reversediff.primitives.registry import implements, unsupported
 
 
 def index(a: Value, key: Any) -> Value:
@@ -149,6 +149,33 @@ def _at_least(function: Callable[..., Any]) -> None:
 
 for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
     _at_least(_function)
+
+
+@implements(as_strided)
+def with_strides(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Value:
+    """The result is read-only, since its elements may overlap."""
+    x = as_array(x)
+    own, size = x.strides, x.dtype.itemsize  # This refuses an array of unknown order.
+    shape = x.shape if shape is None else as_shape(shape)
+    steps = (
+        own
+        if strides is None and shape == x.shape
+        else as_shape(() if strides is None else strides)
+    )
+    if len(steps) != len(shape) or any(step % size for step in steps):
+        raise unsupported("as_strided", "it needs a stride of whole elements for each axis")
+    layout = Layout(x._layout.offset, shape, tuple(step // size for step in steps))
+    (first, last), (least, most) = map(_reach, (layout, x._layout))
+    if layout.size and (first < least or last > most):
+        raise unsupported("as_strided", "it reaches beyond its array")
+    return np.broadcast_to(x._viewed(View(layout)), shape)
+
+
+def _reach(layout: Layout) -> tuple[int, int]:
+    spans = [(n - 1) * step for n, step in zip(layout.shape, layout.strides, strict=True)]
+    return sum(min(x, 0) for x in spans), sum(max(x, 0) for x in spans)
 
 
 @implements(sliding_window_view)
