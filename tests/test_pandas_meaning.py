@@ -6,11 +6,11 @@ import pytest
 from scipy import special, stats
 
 import reversediff as rd
+from tests.labelled import X, assert_as_library, cases
 from tests.support import central_differences
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-X = np.array([0.7, 1.3, 0.9, 1.6])
 ROWS = list("abcd")
 GAPPED = pd.Series([1.0, np.nan, 3.0, 2.0], ROWS, name="g")
 WHOLE = pd.Series([1.0, 4.0, 3.0, 2.0], ROWS)
@@ -28,19 +28,7 @@ def described(result):
 
 
 def assert_as_pandas(f, *args):
-    seen = []
-
-    def numbers(x, *args):
-        array, description = described(f(x, *args))
-        seen.append(description)
-        return array
-
-    tape, x = rd.JacobianTape(numbers, X, args), X[::-1] + 0.0123
-    np.testing.assert_allclose(tape.value(x, *args), numbers(x, *args), 1e-12, 1e-12)
-    assert seen[-2] == seen[-1]
-    slopes = (numbers(x + 1e-6 * X, *args) - numbers(x - 1e-6 * X, *args)) / 2e-6
-    found = np.where(np.isnan(slopes), np.nan, tape.jacobian(x, *args) @ X)
-    np.testing.assert_allclose(found, slopes, 1e-6, 1e-6)
+    assert_as_library(f, described, *args)
 
 
 OF_EITHER = """
@@ -95,10 +83,6 @@ def function(source):
     return eval(source, {**globals(), "special": special, "stats": stats})
 
 
-def cases(text):
-    return [case.strip() for line in text.strip().splitlines() for case in line.split(";")]
-
-
 @pytest.mark.parametrize("case", cases(OF_EITHER) + cases(OF_A_SERIES))
 def test_a_series(case):
     assert_as_pandas(function(f"lambda x: (lambda t: {case})(GAPPED * x)"))
@@ -132,8 +116,8 @@ def test_the_errors_are_those_of_pandas(case):
 @pytest.mark.parametrize(
     "case",
     cases("""
-        (x * GAPPED).fillna(0, inplace=True); t.sort_values("q", inplace=True); t.pop("q")
-        setattr(t, "columns", list("wxyz")); (x * GAPPED).clip(BACKWARDS); (x * WHOLE).sem()
+        GAPPED.copy().fillna(x[0], inplace=True); (x * GAPPED).update(WHOLE)
+        setattr(x * GAPPED, "flags", None); (x * GAPPED).clip(BACKWARDS); (x * WHOLE).sem()
         x * GAPPED.astype("Float64"); np.exp(x * WHOLE, out=x * WHOLE)
     """),
 )

@@ -107,14 +107,14 @@ def test_what_would_drop_a_derivative_is_refused():
     df = frame(0)
 
     def assigning(w):
-        df["z"] = df.y * w[0]
+        df.insert(0, "z", df.y * w[0])
 
     def updating_an_alias(w):
         mine = alias = df.y * 2
         mine += w[0]
         return alias.sum()
 
-    for f in (assigning, updating_an_alias, lambda w: (df.y * w[0]).rolling(2).sum().sum()):
+    for f in (assigning, updating_an_alias, lambda w: (df.y * w[0]).rolling(2).skew().sum()):
         with pytest.raises(rd.ReverseDiffError, match="test_tables"):
             rd.gradient(f, W)
     assert df.equals(frame(0))

@@ -1,3 +1,3 @@
 """Series and DataFrames that hold tracked numbers. Importing this registers their adapter."""
 
-from reversediff.functions.wrappers.pandas import adapter, methods  # noqa: F401
+from reversediff.functions.wrappers.pandas import adapter, groups, methods, windows  # noqa: F401

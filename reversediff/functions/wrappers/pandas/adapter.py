@@ -7,23 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from reversediff.functions.wrappers.examples import on_examples, or_else_plainly
 from reversediff.functions.wrappers.pandas.arithmetic import elementwise, has_same_labels, product
-from reversediff.functions.wrappers.pandas.columns import digest_of, open_table
-from reversediff.functions.wrappers.pandas.table import (
-    METHODS,
+from reversediff.functions.wrappers.pandas.assignment import call_method, can_hold, write
+from reversediff.functions.wrappers.pandas.calls import by_name
+from reversediff.functions.wrappers.pandas.frames import CALLING_BACK, call_back
+from reversediff.functions.wrappers.pandas.labelled import (
     Labelled,
-    Table,
-    as_table,
-    call_method,
+    become,
+    has_views,
     is_table,
     not_covered,
-    numbers_in,
-    on_examples,
-    or_else_plainly,
     pin,
-    shaped_like,
 )
-from reversediff.operands.coercion import as_array, contains_traced, promoted
+from reversediff.functions.wrappers.pandas.moving import moved
+from reversediff.functions.wrappers.pandas.opening import digest_of, open_table
+from reversediff.functions.wrappers.pandas.selection import select
+from reversediff.functions.wrappers.pandas.splits import Split
+from reversediff.functions.wrappers.pandas.table import Table, as_table, numbers_in, shaped_like
+from reversediff.operands.coercion import as_array, contains_traced
+from reversediff.operands.operand import Operand
 from reversediff.operands.wrappers import (
     ADAPTERS,
     OPERATORS,
@@ -33,7 +36,7 @@ from reversediff.operands.wrappers import (
     Opened,
     python_operator,
 )
-from reversediff.primitives.core import Value
+from reversediff.primitives.core import Traced, Value
 
 # NumPy writes these in terms of their first argument's own methods, or of ufuncs, so that pandas
 # has its say. Its other functions compute on the bare numbers, though a few keep the labels.
@@ -44,6 +47,9 @@ _BY_METHOD = frozenset(
     | {np.take, np.repeat, np.squeeze, np.transpose, np.flip, np.trim_zeros}
 )
 
+GROUPS = pd.api.typing.SeriesGroupBy, pd.api.typing.DataFrameGroupBy
+_INDEXERS = {type(getattr(pd.Series(), name)): name for name in ("loc", "iloc", "at", "iat")}
+
 
 class Tables(Adapter):
     package = "pandas"
@@ -53,6 +59,17 @@ class Tables(Adapter):
 
     def as_array(self, value: Any) -> Value:
         return as_table(value)._array
+
+    def holder(self, container: Any) -> Any:
+        return container if can_hold(container) else None
+
+    def assign(self, container: Any, key: Any, value: Any) -> None:
+        write(container, None, key, value)
+
+    # What a `Labelled` asks of the modules that are built on it.
+    select = staticmethod(select)
+    write = staticmethod(write)
+    call_method = staticmethod(call_method)
 
     def operate(self, left: Any, name: str, right: Any) -> Any:
         if name not in OPERATORS:
@@ -66,12 +83,13 @@ class Tables(Adapter):
         if not is_table(left) or not is_table(result) or name == "imatmul":
             return result
         table, result = as_table(left), as_table(result)
-        if isinstance(left, Labelled) and table is not left:
-            raise not_covered("it changes a frame of several dtypes in place")
         if not has_same_labels(result, table):
             result = result._at(result._positions().reindex_like(table._positions()))
         table._array, table._dtypes = result._array, result._dtypes
-        return table
+        if not isinstance(left, Labelled) or table is left:
+            return table
+        become(left, table)
+        return left
 
     def ufunc(self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Keywords) -> Any:
         function = getattr(ufunc, method)
@@ -111,16 +129,24 @@ class Tables(Adapter):
         return or_else_plainly(attempt, function, args, kwargs)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
-        if function in (pd.Series, pd.DataFrame):
-            return or_else_plainly(
-                partial(_new_table, function, *args, **kwargs), function, args, kwargs
-            )
         name = getattr(function, "__name__", "")
-        is_method = args and is_table(args[0]) and hasattr(type(args[0]), name)
+        if function in (pd.Series, pd.DataFrame):
+            attempt = partial(_new_table, function, *args, **kwargs)
+            return or_else_plainly(attempt, function, args, kwargs)
+        if function in (pd.concat, pd.merge) or name in ("from_dict", "from_records"):
+            return moved(function, *args, **kwargs)
         if function in (pd.isna, pd.notna):
             return np.isnan(args[0]) if function is pd.isna else ~np.isnan(args[0])
-        if is_method and name in METHODS:
+        if function is pd.to_numeric and len(args) == 1 and not is_table(args[0]):
+            return as_array(args[0])
+        if function is pd.to_numeric and len(args) == 1 and "downcast" not in kwargs:
+            return args[0].copy()
+        if name.startswith("is_") and getattr(pd.api.types, name, None) is function:
+            return on_examples(function, *args, **kwargs)
+        if args and is_table(args[0]) and getattr(type(args[0]), name, None) is function:
             return call_method(args[0], name, *args[1:], **kwargs)
+        if args and isinstance(args[0], GROUPS) and name in CALLING_BACK:
+            return call_back(by_name(name), *args, **kwargs)
         return NotImplemented
 
     def open(self, value: Any) -> Opened | None:
@@ -154,7 +180,23 @@ class Arrays(Adapter):
         return numbers_in(value)
 
 
-ADAPTERS.extend((Tables(), Arrays()))
+class Accessories(Adapter):
+    """What a table gives out to be assigned through, or to be aggregated."""
+
+    def owns(self, kind: type) -> bool:
+        return kind in _INDEXERS or issubclass(kind, (Split, *GROUPS))
+
+    def as_array(self, value: Any) -> Value:
+        raise not_covered("groups and windows must be aggregated first")
+
+    def holder(self, container: Any) -> Any:
+        return container.obj if type(container) in _INDEXERS and can_hold(container.obj) else None
+
+    def assign(self, container: Any, key: Any, value: Any) -> None:
+        write(container.obj, _INDEXERS[type(container)], key, value)
+
+
+ADAPTERS.extend((Tables(), Arrays(), Accessories()))
 
 
 def _applied(ufunc: Any, inputs: Sequence[Any], plain: Any, compute: Any = None) -> Any:
@@ -179,21 +221,18 @@ def _clip_by_tables(a: Any, a_min: Any = None, a_max: Any = None, **others: Any)
     return a if a_max is None else np.minimum(a, a_max)
 
 
-def _new_table(kind: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """`Series(data, ...)` or `DataFrame(data, ...)`, of an array or a dict of arrays."""
-    parts = list(data.values()) if type(data) is dict else [data]
-    is_nested = type(data) is list and any(is_table(row) or type(row) is dict for row in data)
-    has_dtype = kwargs.get("dtype") is not None or len(args) > (kind is pd.DataFrame) + 1
-    if is_nested or has_dtype or any(map(is_table, parts)) or contains_traced((args, kwargs)):
-        raise not_covered(f"give {kind.__name__} bare arrays, and no dtype")
-    arrays = list(map(as_array, parts))
-    starts = np.cumsum([0] + [array.size for array in arrays])
-    positions = [
-        s + np.arange(a.size).reshape(a.shape) for s, a in zip(starts, arrays, strict=False)
-    ]
-    template = dict(zip(data, positions, strict=True)) if type(data) is dict else positions[0]
-    pool = np.concatenate([array.reshape(-1) for array in promoted(arrays)])
-    # Seen as one row, the pool has a column for each element, which remembers its dtype.
-    dtypes = [array.dtype for array in arrays for _ in range(array.size)]
-    row = Table(pool[None], [range(1), range(pool.size)], dtypes=dtypes)
-    return row._at(kind(template, *args, **kwargs))
+def _new_table(kind: Any, data: Any = None, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    """`Series(data, ...)` or `DataFrame(data, ...)`."""
+    if len(args) > (kind is pd.DataFrame) + 1:
+        raise not_covered(f"give {kind.__name__} its dtype by name")
+    if type(data) is list and data and all(isinstance(x, Traced) for x in data):
+        data = as_array(data) if len({x.shape for x in data}) == 1 else data
+    if isinstance(data, Operand) and data.ndim and not contains_traced((args, kwargs)):
+        array: Value = data
+        example = on_examples(kind, array, *args, **kwargs)
+        is_view = has_views() and not kwargs.get("copy")
+        table = shaped_like(example, (array if is_view else array.copy()).reshape(example.shape))
+        table._is_lent = is_view
+    else:
+        table = moved(kind, data, *args, **kwargs)
+    return table if dtype is None else table.astype(dtype)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.functions.wrappers.pandas.table import Table, not_covered, pin, shaped_like
+from reversediff.functions.wrappers.pandas.labelled import not_covered, pin
+from reversediff.functions.wrappers.pandas.table import Table, shaped_like
 from reversediff.operands.coercion import as_operand
 from reversediff.primitives.core import Value
 

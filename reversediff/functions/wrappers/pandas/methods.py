@@ -3,7 +3,6 @@
 Each names the options that it covers, and has pandas' own defaults for them.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from reversediff.functions.numpy.shaping import fresh
+from reversediff.functions.wrappers.examples import on_examples
 from reversediff.functions.wrappers.pandas.arithmetic import (
     aligned,
     elementwise,
@@ -18,22 +18,15 @@ from reversediff.functions.wrappers.pandas.arithmetic import (
     product,
     shared_rows,
 )
-from reversediff.functions.wrappers.pandas.table import (
-    METHODS,
-    MethodCall,
-    Table,
-    as_table,
-    is_table,
-    not_covered,
-    pin,
-    shaped_like,
-)
+from reversediff.functions.wrappers.pandas.calls import MethodCall, by_name, covers
+from reversediff.functions.wrappers.pandas.labelled import IS_PANDAS_2, is_table, not_covered, pin
+from reversediff.functions.wrappers.pandas.table import Table, as_table, shaped_like
 from reversediff.operands.coercion import as_array
-from reversediff.operands.wrappers import OPERATORS
-from reversediff.primitives.core import R, Value
+from reversediff.operands.wrappers import OPERATORS, Following
+from reversediff.primitives.core import Value
 from reversediff.tracked.plain import as_guarded, has_derivative, mapped
 
-_SCANS: dict[str, tuple[Any, float]] = {
+SCANS: dict[str, tuple[Any, float]] = {
     "cumsum": (np.add, 0),
     "cumprod": (np.multiply, 1),
     "cummax": (np.maximum, -np.inf),
@@ -53,14 +46,6 @@ _BY_NAME = {
     "multiply": np.multiply,
     "divide": np.divide,
 }
-
-
-def covers(*names: str) -> Callable[[R], R]:
-    def register(method: R) -> R:
-        METHODS.update(dict.fromkeys(names, method))
-        return method
-
-    return register
 
 
 def _number_of(axis: Any) -> int:
@@ -105,15 +90,12 @@ def _moved_by_gaps(call: MethodCall, **others: Any) -> Any:
     return table._at(getattr(positions, call.name)(*call.args, **call.kwargs))
 
 
-@covers("copy")
-def _copy(call: MethodCall) -> Any:
-    return call.table._with(call.table._array.copy())
-
-
 @covers("to_numpy")
 def _to_numpy(call: MethodCall, dtype: Any = None, copy: bool = False) -> Value:
     array = call.table._array
-    return array.astype(array.dtype if dtype is None else dtype, copy=copy)
+    result = array.astype(array.dtype if dtype is None else dtype, copy=copy)
+    call.table._is_lent |= result is array
+    return result
 
 
 @covers("tolist", "to_list", "item")
@@ -173,14 +155,39 @@ def _argsort(call: MethodCall, axis: Any = 0, kind: Any = None) -> Any:
     return _result(call, np.argsort(call.table._array, kind=kind))
 
 
-@covers(*_SCANS)
+@covers(*SCANS)
 def _scanned(call: MethodCall, axis: Any = 0, skipna: bool = True) -> Any:
-    (ufunc, neutral), array = _SCANS[call.name], call.table._array
+    array, number = call.table._array, _number_of(axis)
     if not skipna or not _is_float(call.table):
-        return _result(call, ufunc.accumulate(array, _number_of(axis)))
-    is_missing = np.isnan(array)
-    totals = ufunc.accumulate(np.where(is_missing, neutral, array), _number_of(axis))
-    return _result(call, np.where(is_missing, np.nan, totals))
+        return _result(call, SCANS[call.name][0].accumulate(array, number))
+    return _result(call, scan_past_gaps(array, call.name, number))
+
+
+def scan_past_gaps(array: Value, name: str, axis: int) -> Value:
+    (ufunc, neutral), is_missing = SCANS[name], np.isnan(array)
+    totals = ufunc.accumulate(np.where(is_missing, neutral, array), axis)
+    return np.where(is_missing, np.nan, totals)
+
+
+@covers("quantile")
+def _quantile(call: MethodCall, q: Any = 0.5, axis: Any = 0) -> Any:
+    if has_derivative(q) or not call.table.size:
+        raise not_covered("this quantile")
+    pin(call.table._digest if _number_of(axis) else None)
+    found = np.nanquantile(call.table._array, mapped(as_guarded, q), _number_of(axis))
+    return shaped_like(call.example(), found)
+
+
+@covers("cov", "corr")
+def _covariance(call: MethodCall, other: Any = None, ddof: int = 1) -> Any:
+    if call.table.ndim == 2 or not is_table(other):
+        raise not_covered(f"{call.name} of a frame")
+    a, b = (x._array for x in aligned(call.table, as_table(other), join="inner"))
+    is_pair = ~(np.isnan(a) | np.isnan(b))
+    count = np.sum(is_pair)
+    a, b = (np.where(is_pair, x - np.sum(np.where(is_pair, x, 0)) / count, 0) for x in (a, b))
+    scale = np.maximum(count - ddof, 0) if call.name == "cov" else np.sqrt((a @ a) * (b @ b))
+    return a @ b / np.where(count > 0, scale, np.nan)
 
 
 # Element by element.
@@ -212,6 +219,19 @@ def _diff(call: MethodCall, periods: int = 1, axis: Any = 0) -> Any:
     if any(dtype.kind not in "fi" for dtype in table._dtypes or [table._array.dtype]):
         raise not_covered("diff of truth values or unsigned integers")
     return _result(call, table._array - table.shift(periods, axis=axis)._array)
+
+
+@covers("pct_change")
+def _pct_change(call: MethodCall, periods: int = 1, fill_method: Any = "pad") -> Any:
+    table = call.table.ffill() if IS_PANDAS_2 and fill_method == "pad" else call.table
+    if fill_method not in ("pad", None):
+        raise not_covered("this fill_method")
+    return table / table.shift(periods) - 1
+
+
+@covers("between")
+def _between(call: MethodCall, left: Any, right: Any) -> Any:
+    return (call.table >= left) & (call.table <= right)
 
 
 @covers("abs", "isna", "isnull", "notna", "notnull")
@@ -291,6 +311,7 @@ def _where(call: MethodCall, cond: Any, other: Any = np.nan) -> Any:
     table = call.table
     if table._dtypes or not _is_float(table) or other is None:
         raise not_covered(f"{call.name} on other than floats")
+    cond, other = (Following.hook(x)(table) if callable(x) else x for x in (cond, other))
     condition, choices = _conforming(table, cond), [table._array, _conforming(table, other)]
-    call.example()
+    on_examples(by_name(call.name), table, cond, other)
     return table._with(np.where(condition, *choices[:: 1 if call.name == "where" else -1]))
