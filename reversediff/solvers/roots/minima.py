@@ -68,7 +68,7 @@ def _within_bounds(gradient: Graph) -> Graph:
     return simplify(trace(residual, gradient.input_specs + ends))
 
 
-def _as_minimum(
+def as_minimum(
     call: Call, x: Value, closure: Closure, ends: Any, loss: str | None = None, f_scale: Any = 1.0
 ) -> Value:
     more = [] if loss is None else [_floats(f_scale)]
@@ -78,7 +78,7 @@ def _as_minimum(
 
 
 def least_of_squares(call: Call, x: Value, residuals: Closure) -> Value:
-    return _as_minimum(call, x, residuals, None, "linear")
+    return as_minimum(call, x, residuals, None, "linear")
 
 
 def _floats(value: Any) -> Value:
@@ -103,7 +103,7 @@ def _minimised(call: Call, ends: Any) -> Any:
         call.cannot("a method= of your own is not honoured")
     f = call["fun"]
     result = searched(call, attempt := call.attempt(_has_converged))
-    x = _as_minimum(call, result.x, f.closure, ends)
+    x = as_minimum(call, result.x, f.closure, ends)
     value = np.reshape(value_at(f.closure, x), np.shape(result.fun))
     return with_solution(call, attempt, result, {"x": x, "fun": value})
 
@@ -136,7 +136,7 @@ def least_squares(call: Call) -> Any:
     f, bounds = call.callback_with_jac("fun", args, kwargs=kwargs), call.arguments.get("bounds")
     result = searched(call, attempt := call.attempt(_has_converged))
     ends = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
-    x = _as_minimum(
+    x = as_minimum(
         call, result.x, f.closure, None if ends is None else tuple(ends), loss, call["f_scale"]
     )
     residuals = np.reshape(value_at(f.closure, x), -1)
