@@ -158,13 +158,16 @@ class Adapter:
         return self.as_array(value) if adapter_of(value) is self else value
 
 
+def is_more_than_an_array(kind: type) -> bool:
+    name = f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+    return kind is not np.ndarray and issubclass(kind, np.ndarray) and name not in _PLAIN_SUBCLASSES
+
+
 class _UnknownSubclasses(Adapter):
     """A subclass of ndarray can change what any operation means, so its numbers would mislead."""
 
     def owns(self, kind: type) -> bool:
-        name = f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
-        is_subclass = kind is not np.ndarray and issubclass(kind, np.ndarray)
-        return is_subclass and name not in _PLAIN_SUBCLASSES
+        return is_more_than_an_array(kind)
 
     def as_array(self, value: Any) -> Value:
         raise unknown_subclass(type(value))
@@ -195,6 +198,10 @@ def first_adapter(values: Sequence[Any]) -> Adapter | None:
     for value in values:
         if (adapter := _adapter_for(type(value))) is not None:  # type: ignore[arg-type]
             return adapter
+        # Joining subclasses of ndarray, as `np.stack` does, is more than joining their numbers.
+        for kind in dict.fromkeys(map(type, value)) if type(value) in (list, tuple) else ():
+            if (adapter := adapter_for_subclass(kind)) is not None:
+                return adapter
     return None
 
 

@@ -1,4 +1,4 @@
-"""Arrays that mean more than their numbers are refused by name, wherever they come in."""
+"""Subclasses of ndarray whose meaning is unknown are refused by name, wherever they come in."""
 
 import numpy as np
 import pytest
@@ -37,7 +37,6 @@ def _wrapped(value):
 
 SUBCLASSES = {
     "Degrees": Degrees,
-    "MaskedArray": np.ma.MaskedArray,
     "matrix": np.matrix,
 }
 
@@ -120,9 +119,9 @@ def test_at_the_door(record, enter):
 
 
 def test_a_drop_in_leaves_one_to_scipy():
-    masked = np.ma.masked_greater([1.0, 9.0], 5)
-    with pytest.warns(rd.ReverseDiffWarning, match="got a MaskedArray"):
-        fit = reversediff.optimize.minimize(lambda x: np.sum((x[0] - masked) ** 2), [0.0])
+    angles = Degrees([0.5, 1.5])
+    with pytest.warns(rd.ReverseDiffWarning, match="got a Degrees"):
+        fit = reversediff.optimize.minimize(lambda x: np.sum((x[0] - angles) ** 2), [0.0])
     np.testing.assert_allclose(fit.x, [1], atol=1e-5)
 
 
