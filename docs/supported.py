@@ -14,7 +14,7 @@ MODULES = (
     *("numpy.polynomial.hermite", "numpy.polynomial.hermite_e", "numpy.polynomial.laguerre"),
     *("scipy.special", "scipy.linalg", "scipy.integrate", "scipy.spatial.distance", "scipy.stats"),
     *("scipy.sparse", "scipy.sparse.linalg", "scipy.spatial.transform", "scipy.fft"),
-    *("scipy.interpolate", "scipy.signal", "scipy.ndimage"),
+    *("scipy.interpolate", "scipy.signal", "scipy.ndimage", "numpy.ma"),
 )
 
 

@@ -27,9 +27,11 @@ from reversediff.recording.assumptions.routines import Routines
 from reversediff.recording.assumptions.slots import Slots, Use
 from reversediff.recording.assumptions.sorts import (
     CONSTRUCTORS,
+    PINT_REGISTRY,
     Sort,
     has_implicit_methods,
     is_editable,
+    names_of_bases,
     sort_of,
 )
 from reversediff.recording.assumptions.tallies import may_be_read
@@ -408,6 +410,8 @@ class Watcher(Slots):
 
 
 def _public_fields(owner: Any) -> Collection[str]:
+    if PINT_REGISTRY in names_of_bases(type(owner)):
+        return ()  # They are thousands of definitions, and caches.
     is_users_object = home_of(type(owner).__module__) is Home.USER
     return getattr(owner, "__dict__", ()) if is_users_object else ()
 
