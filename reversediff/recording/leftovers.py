@@ -19,6 +19,7 @@ from reversediff.recording.structures.reach import attributes_of
 from reversediff.tape.columns import Tape
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Recorded, peek
+from reversediff.tracked.keys import BytesKey, refusal_behind
 from reversediff.tracked.real import TrackedReal
 from reversediff.tracked.text import Texts, current_texts
 
@@ -105,7 +106,7 @@ def tidied(tape: Tape) -> Iterator[None]:
         yield
         texts.examine_loose()
     except Exception as error:
-        if (buried := _refusal_under(error)) is None:
+        if (buried := _refusal_under(error) or refusal_behind(error, tape)) is None:
             raise
         leftovers.refusal = buried
     finally:
@@ -164,6 +165,8 @@ class _Restorer:
 
     def _restored(self, value: Any) -> Any:
         kind = type(value)
+        if kind is BytesKey:
+            return value._contents
         if kind is TrackedArray and value._is_untracked:
             return value._plain_view()
         is_view = kind is TrackedArray and id(value._storage) in self._arrays

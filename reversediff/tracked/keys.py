@@ -1,17 +1,20 @@
 """What `tobytes()` gives for an array with a derivative: a key to a cache, and no more.
 
-Real bytes would find a result that another call left, which has no link to this array. A key equals
-only another of the same tracked contents, so such a cache misses and the result is computed again.
-Once there is something to tell it from, replays are held to the numbers that it stands for.
+Real bytes would find a result that another call left, which has no link to this array. A key has
+the hash only of another with the same tracked contents, so such a cache misses and the result is
+computed again. `==` compares the numbers, as it would for the arrays.
 """
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
-from reversediff.errors import LostDerivativeError, NoRegion, at_user_line
+import numpy as np
+
+from reversediff.errors import LostDerivativeError, NoRegion, ReverseDiffError, at_user_line
 from reversediff.primitives.core import Value
+from reversediff.primitives.registry import unsupported
 from reversediff.tape.columns import Tape
-from reversediff.tracked.base import Recorded, current_tape, held_value, peek, snapshot
+from reversediff.tracked.base import Recorded, current_tape, held_value, peek, present, snapshot
 
 
 class BytesKey:
@@ -21,12 +24,19 @@ class BytesKey:
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> bool:
-        tape = current_tape.get()
-        if isinstance(other, bytes) and tape is not None and self._contents in tape.keys:
-            if other == self._contents:
-                _refuse("A plain")
-            held_value(tape.keys[self._contents].value)
-        return self is other
+        if self is other:
+            return True
+        theirs = other._contents if type(other) is BytesKey else other
+        if not isinstance(theirs, bytes) or len(theirs) != len(self):
+            return False
+        if (mine := _numbers_of(self)) is None:
+            if (mine := _numbers_of(other)) is None:
+                return self._contents == theirs
+            other, theirs = self, self._contents
+        if (numbers := _numbers_of(other)) is None:
+            numbers = np.frombuffer(theirs, mine.dtype)
+        is_alike = np.array_equal(mine, numbers, equal_nan=True)
+        return bool(is_alike and np.array_equal(np.signbit(mine), np.signbit(numbers)))
 
     def __len__(self) -> int:
         return len(self._contents)
@@ -39,6 +49,7 @@ class _Entry(NamedTuple):
     key: BytesKey
     identity: Hashable
     value: Value
+    refusal: ReverseDiffError
 
 
 def key_of(array: Value, tape: Tape) -> BytesKey:
@@ -49,23 +60,35 @@ def key_of(array: Value, tape: Tape) -> BytesKey:
     identity = array._layout, *storage.writes, *map(_identity, parts)
     entry: _Entry | None = tape.keys.get(contents)
     if entry is None:
-        entry = tape.keys[contents] = _Entry(BytesKey(contents), identity, value)
+        refusal = unsupported("tobytes", "its result is read, and not just used as a key")
+        entry = tape.keys[contents] = _Entry(BytesKey(contents), identity, value, refusal)
+        # A lookup tells two keys apart with no guard, so replays are held to their numbers.
         if len(tape.keys) == 2:
             held_value(next(iter(tape.keys.values())).value)
         if len(tape.keys) >= 2:
             held_value(value)
     if entry.identity != identity:
-        _refuse("Another tracked")
+        raise LostDerivativeError(
+            at_user_line(
+                "Another tracked array had these same bytes, so a cache would give its result for",
+                "this one, with the wrong derivative. Turn the cache off while differentiating.",
+            )
+        )
     return entry.key
 
 
-def _refuse(which: str) -> NoReturn:
-    raise LostDerivativeError(
-        at_user_line(
-            f"{which} array had these same bytes, so a cache would give its result for",
-            "this one, with the wrong derivative. Turn the cache off while differentiating.",
-        )
-    )
+def refusal_behind(error: Exception, tape: Tape) -> ReverseDiffError | None:
+    """Our own error, if this one says that a key was taken for real bytes."""
+    is_ours = type(error) in (TypeError, AttributeError) and BytesKey.__name__ in str(error)
+    return next(reversed(tape.keys.values())).refusal if is_ours and tape.keys else None
+
+
+def _numbers_of(key: object) -> Value:
+    """The flat array that a key of this recording stands for, or else None."""
+    if type(key) is not BytesKey or (tape := current_tape.get()) is None:
+        return None
+    entry = tape.keys.get(key._contents)
+    return np.ravel(present(entry.value)) if entry and entry.key is key else None
 
 
 def _identity(part: Any) -> Hashable:

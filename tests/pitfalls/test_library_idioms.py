@@ -275,8 +275,27 @@ def test_a_replay_does_not_take_two_keys_to_differ():
 def test_a_key_is_not_taken_to_differ_from_plain_bytes():
     tape = rd.GradientTape(lambda x: x[0] * (x.tobytes() != FIRST.tobytes()), SECOND)
     assert tape.value(SECOND) == SECOND[0]
-    with pytest.raises(rd.LostDerivativeError, match="same bytes"):
-        tape.value(FIRST)
+    assert tape.value(FIRST) == 0
+
+
+def test_a_cache_of_the_last_key():
+    last = {}
+
+    def f(x):
+        if last.get("key") != x.tobytes():
+            last.update(key=x.tobytes(), result=np.sum(x**3))
+        return last["result"]
+
+    for _ in range(2):
+        f(FIRST)
+        assert_close(rd.gradient(f, FIRST), 3 * FIRST**2)
+        assert type(last["key"]) is bytes
+
+
+@pytest.mark.parametrize("read", [np.frombuffer, lambda key: key.hex(), lambda key: key[:8]])
+def test_a_key_that_is_read_is_refused(read):
+    with pytest.raises(rd.MissingRuleError, match="used as a key"):
+        rd.gradient(lambda x: len(read(x.tobytes())) * x[0], FIRST)
 
 
 def test_an_attribute_that_a_descriptor_leaves_behind():

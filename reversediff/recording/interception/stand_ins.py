@@ -79,6 +79,8 @@ def stand_ins(follow: Follow, follow_code: Callable[[CodeType], CodeType]) -> di
         ),
         divmod: partial(_divmod, follow),
         operator.getitem: lambda a, key, /: container(a, key, follow)[key],
+        bytes.__eq__: operator.eq,
+        bytes.__ne__: operator.ne,
         operator.is_: lambda a, b, /: identity(a) is identity(b),
         operator.is_not: lambda a, b, /: identity(a) is not identity(b),
         id: lambda a, /: id(identity(a)),
