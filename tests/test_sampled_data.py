@@ -433,9 +433,16 @@ def test_a_filtered_spline_stays_in_native_code():
     assert not Native(short._path.graph).returns_to_python
 
 
+class Doubled(interpolate.BSpline):
+    def __call__(self, *args, **kwargs):
+        return 2 * super().__call__(*args, **kwargs)
+
+
 @pytest.mark.parametrize(
     "call",
     [
+        lambda y: interpolate.splev(y, Doubled(KNOTS, VALUES, 1)),
+        lambda y: interpolate.interp1d([0, 1, np.nan], y[:3])(2.0),
         lambda y: interpolate.UnivariateSpline(KNOTS, y)(1.0),
         lambda y: interpolate.CubicSpline(KNOTS, 0 * y).roots(),
         lambda y: interpolate.BPoly(IMAGE, KNOTS)(y),
@@ -458,3 +465,66 @@ def test_later_writes_reach_a_spline_as_they_do_in_scipy():
         return [curve(3.1) for curve in curves]
 
     assert_same(f, IMAGE)
+
+
+@pytest.mark.parametrize("kind", ["linear", "nearest", "previous", "next"])
+def test_interp1d_keeps_what_scipys_settles_at_the_start(kind):
+    def f(x, y, at):
+        lines = [interpolate.interp1d(x, y, kind, bounds_error=False) for _ in range(3)]
+        lines.append(interpolate.interp1d(KNOTS, VALUES, kind, bounds_error=False))
+        lines[0].y, lines[1].x = y * y, 1.3 * x
+        lines[2].fill_value = lines[3].fill_value = "extrapolate"
+        return [line(at) for line in lines]
+
+    assert_same(f, KNOTS, VALUES, POINTS)
+
+
+def test_a_step_is_taken_within_the_rounding_of_single_knots():
+    knots = np.array([0, 0.1, 0.3], np.float32)
+    assert_same(lambda y: interpolate.interp1d(knots, y, "previous")(0.1), VALUES[:3])
+
+
+def test_later_writes_reach_a_grid_but_not_its_spline():
+    def f(x, y):
+        x, y = x.copy(), y.copy()
+        table = interpolate.RegularGridInterpolator((x,), y, "slinear")
+        x *= 1.1
+        y *= 2
+        table.values[2] = 5
+        return table(INSIDE), table(INSIDE, "linear")
+
+    assert_same(f, KNOTS, VALUES)
+
+
+def test_an_infinite_filling_survives_a_shift():
+    assert_same(lambda a: ndimage.shift(a, [1, 1], order=1, cval=np.inf), IMAGE)
+
+
+def test_a_plain_array_takes_a_tracked_filling():
+    def f(c):
+        blurred = ndimage.gaussian_filter(IMAGE, 1, mode="constant", cval=c)
+        return blurred, signal.convolve2d(IMAGE, IMAGE[:2], fillvalue=c)
+
+    assert_same(f, np.float64(2))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: ndimage.laplace(a, a),
+        lambda a: ndimage.gaussian_laplace(a, 1, a),
+        lambda a: ndimage.gaussian_gradient_magnitude(a, 1, a),
+        lambda a: ndimage.shift(a, 0.3, a[::-1], order=1),
+        lambda a: ndimage.correlate1d(a[::-1], [1, 2, 4], output=a),
+        lambda a: ndimage.correlate1d(a, a[0], output=a),
+        lambda a: ndimage.map_coordinates(IMAGE, a[:2], a[1, ::-1]),
+    ],
+)
+def test_an_output_that_would_spoil_the_input_is_refused(call):
+    with pytest.raises(rd.MissingRuleError, match="overwrite"):
+        rd.gradient(lambda a: np.sum(call(a.copy())), IMAGE)
+
+
+def test_an_output_may_be_the_input_where_scipy_allows_for_it():
+    assert_same(lambda a: ndimage.shift(b := a.copy(), 0.3, b), IMAGE)
+    assert_same(lambda a: ndimage.gaussian_filter((b := a.copy())[1:], 1, output=b[1:]), IMAGE)

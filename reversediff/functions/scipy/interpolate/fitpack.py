@@ -38,7 +38,12 @@ def _code_of(ext: Any) -> int:
 
 
 def _is_object(tck: Any) -> bool:
-    return isinstance(tck, interpolate.BSpline | Spline)
+    kind, base = type(tck), interpolate.BSpline
+    # SciPy's functions call these methods, where ours read the coefficients.
+    names = "__call__", "integrate"
+    if issubclass(kind, base) and any(getattr(kind, x) is not getattr(base, x) for x in names):
+        raise unsupported(kind.__name__, "it replaces a method of BSpline, so call that itself")
+    return isinstance(tck, base | Spline)
 
 
 def _parts(tck: Any) -> tuple[Basis, Value]:

@@ -49,6 +49,12 @@ def _cell(knots: Value, x: Value) -> tuple[Value, Value]:
     return segment, (x - rows_at(knots, segment)) / rows_at(np.diff(knots), segment)
 
 
+def _fitted(grid: list[Value], values: Value, method: str) -> "Tensor":
+    degrees = (_DEGREES[method.removesuffix("_legacy")],) * len(grid)
+    bases, c = through_grid(grid, as_doubles(values).copy(), degrees)
+    return Tensor(interpolate.NdBSpline, tuple(basis.t for basis in bases), c, degrees, True)
+
+
 def _unbounded(table: Any, points: list[Value], method: str, nu: Any) -> Value:
     grid, values = [as_doubles(knots) for knots in table.grid], as_array(table.values)
     require(nu is None or method in _DEGREES, f"method {method!r} gives no derivatives")
@@ -64,23 +70,21 @@ def _unbounded(table: Any, points: list[Value], method: str, nu: Any) -> Value:
             for knots, (segment, share) in zip(grid, cells, strict=True)
         ]
         return blended(values, stencils)
-    if method == table.method and (spline := getattr(table, "_spline", None)) is not None:
-        # SciPy has solved for these only to a tolerance.
-        bases, c = list(map(Basis, spline.t, map(int, spline.k))), spline.c
-    else:
-        degrees = [_DEGREES[method.removesuffix("_legacy")]] * len(grid)
-        bases, c = through_grid(grid, as_doubles(values), degrees)
+    # The one that was fitted at the start does not see later changes to the grid or the values.
+    if method != table.method or (spline := getattr(table, "_spline", None)) is None:
+        spline = _fitted(grid, values, method)
+    bases, c = list(map(Basis, spline.t, map(int, spline.k))), spline.c
     triples = zip(bases, points, [0] * len(grid) if nu is None else nu, strict=True)
     return blended(c, [basis.stencil(x, order) for basis, x, order in triples])
 
 
 @methods_of(interpolate.RegularGridInterpolator, "__call__")
 class Table(Interpolant):
-    _FIELDS = "grid", "values", "method", "bounds_error", "fill_value"
-    _VALUES = "values", "fill_value"
+    _FIELDS = "grid", "values", "method", "bounds_error", "fill_value", "_spline"
+    _VALUES = "values", "fill_value", "_spline"
 
     def _built(self, *fields: Any) -> Any:
-        return interpolate.RegularGridInterpolator(*fields)
+        return interpolate.RegularGridInterpolator(*fields[:-1])
 
     def __call__(self, xi: Any, method: str | None = None, *, nu: Any = None) -> Value:
         _check_method(method := method or self.method)
@@ -114,10 +118,9 @@ def regular_grid(
         if not np.all(knots[1:] > knots[:-1]):
             require(knots[1:] < knots[:-1], f"the points of dimension {axis} must be in order")
             grid[axis], values = knots[::-1], np.flip(values, axis)
-    # A spline is fitted now, and does not see later changes to the values.
-    values = values.copy() if method in _DEGREES else values
+    spline = _fitted(grid, values, method) if method in _DEGREES else None
     kind = interpolate.RegularGridInterpolator
-    return Table(kind, tuple(map(kept, grid)), values, method, bounds_error, fill_value)
+    return Table(kind, tuple(map(kept, grid)), values, method, bounds_error, fill_value, spline)
 
 
 @linear_in(interpolate.interpn, "values", "fill_value")

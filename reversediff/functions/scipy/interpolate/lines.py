@@ -1,7 +1,7 @@
 """`interp1d`, and the one polynomial interpolator whose own code will not do."""
 
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -21,24 +21,39 @@ from reversediff.operands.coercion import as_array
 from reversediff.primitives.composite import held
 from reversediff.primitives.core import FLOAT, INDEX, Value
 from reversediff.primitives.elementwise import as_dtype, where
-from reversediff.primitives.registry import implements
+from reversediff.primitives.registry import implements, unsupported
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}
 _STEPS = "nearest", "nearest-up", "previous", "next"
+_BY_NUMPY = interpolate.interp1d._call_linear_np
 
 
 def _extrapolates(fill_value: Any) -> bool:
     return isinstance(fill_value, str) and fill_value == "extrapolate"
 
 
-def _step_at(kind: str, knots: Value, x: Value) -> Value:
-    """Which sample holds at each point."""
-    if len(knots) == 1:
-        return np.zeros(x.shape, INDEX)[()]
+def _settled(kind: str, x: Value, y: Value, fill_value: Any) -> tuple[Any, Value, Value]:
+    """What SciPy works out once, and keeps whatever is changed later."""
+    is_double = {x.dtype, y.dtype} <= {FLOAT, INDEX}
+    by_numpy = kind == "linear" and is_double and y.ndim == 1 and not _extrapolates(fill_value)
+    middles = shifted = None
     if kind in ("previous", "next"):
-        edges, side = (knots[1:], "right") if kind == "previous" else (knots[:-1], "left")
+        shifted = np.nextafter(held(x), np.inf if kind == "next" else -np.inf)
+    elif kind in _STEPS:
+        middles = held(x[1:] / 2.0 + x[:-1] / 2.0)
+    return _BY_NUMPY if by_numpy else None, middles, shifted
+
+
+def _step_at(line: Any, x: Value) -> Value:
+    """Which sample holds at each point."""
+    if len(line.x) == 1:
+        return np.zeros(x.shape, INDEX)[()]
+    kind = line._kind
+    if kind in ("previous", "next"):
+        edges = line._x_shift[1:] if kind == "previous" else line._x_shift[:-1]
     else:
-        edges, side = knots[1:] / 2.0 + knots[:-1] / 2.0, "left" if kind == "nearest" else "right"
+        edges = line.x_bds
+    side = "left" if kind in ("nearest", "previous") else "right"
     return np.searchsorted(edges, x, side)  # type: ignore[call-overload]
 
 
@@ -46,14 +61,15 @@ def _unbounded(line: Any, x: Value, y: Value) -> Value:
     """The values with the points' axes first, before any is filled in."""
     knots, extra = line.x, y.ndim - 1
     if line._kind in _STEPS:
-        return rows_at(y, _step_at(line._kind, knots, x))
+        return rows_at(y, _step_at(line, x))
     if line._kind == "spline":
         values = Spline.__call__(line._spline, x).reshape(x.shape + y.shape[1:])
         # One NaN among the samples spoils all of a smooth spline.
         is_spoilt = np.isnan(y).any() | np.isnan(knots).any()
         return where(is_spoilt, np.nan, values) if line._spline.k > 1 else values
-    is_double = {knots.dtype, y.dtype} <= {FLOAT, INDEX}
-    if is_double and not extra and not _extrapolates(line.fill_value):
+    if np.isnan(knots).any():
+        raise unsupported("scipy.interpolate.interp1d", "one of its x is NaN")
+    if line._call is _BY_NUMPY:
         return np.interp(x, knots, y)
     if len(knots) == 1:
         return np.full(x.shape + y.shape[1:], np.nan)
@@ -65,11 +81,20 @@ def _unbounded(line: Any, x: Value, y: Value) -> Value:
 # Its `__call__` is that of the polynomial interpolators too, so that is followed.
 @methods_of(interpolate.interp1d, "_evaluate")
 class Line(Interpolant):
-    _FIELDS = "x", "y", "axis", "bounds_error", "fill_value", "_kind", "_spline"
+    _FIELDS: ClassVar[tuple[str, ...]] = (
+        "x",
+        "y",
+        "axis",
+        "bounds_error",
+        "fill_value",
+        "_kind",
+        "_spline",
+    )
+    _FIELDS += "_call", "x_bds", "_x_shift"
     _VALUES = "y", "fill_value", "_spline"
 
     def _built(self, *fields: Any) -> Any:
-        x, y, axis, bounds_error, fill_value, kind, spline = fields
+        x, y, axis, bounds_error, fill_value, kind, spline, *_ = fields
         kind = kind if spline is None else spline.k
         return interpolate.interp1d(x, y, kind, axis, True, bounds_error, fill_value, True)
 
@@ -80,7 +105,7 @@ class Line(Interpolant):
     def _evaluate(self, x: Value) -> Value:
         """The points' axes come first."""
         y = np.moveaxis(self.y, self.axis, 0)
-        if hasattr(self, "_y") and (y.ndim > 1 or self._call.__name__ != "_call_linear_np"):
+        if hasattr(self, "_y") and self._call is not _BY_NUMPY:
             y = self._y.reshape(y.shape)  # SciPy then reads this, even if `y` has been replaced.
         values, fill = _unbounded(self, x, y), self.fill_value
         if not _extrapolates(fill):
@@ -121,6 +146,7 @@ def interp1d(
         kind = "spline"
     elif kind != "linear" and kind not in _STEPS:
         raise NotImplementedError(f"{kind} is unsupported")
+    settled = _settled(kind, x, y, fill_value)
     if _extrapolates(fill_value):
         require(not bounds_error, "cannot extrapolate and raise at the same time")
         bounds_error = False
@@ -129,7 +155,9 @@ def interp1d(
         elif kind == "next":
             fill_value = np.take(y, 0, axis), np.nan
     raises = bounds_error is None or bounds_error
-    return Line(interpolate.interp1d, x, y, axis, raises, fill_value, kind, spline)
+    line = Line(interpolate.interp1d, x, y, axis, raises, fill_value, kind, spline, *settled)
+    vars(line)["_y"] = np.moveaxis(y, axis, 0)
+    return line
 
 
 @implements(interpolate.BarycentricInterpolator._evaluate)

@@ -19,6 +19,7 @@ from reversediff.functions.scipy.ndimage.arguments import (
     delivered,
     extended,
     for_each,
+    refuse_in_place,
     require,
 )
 from reversediff.primitives.composite import held
@@ -62,6 +63,7 @@ def _define_pair(one_axis: Any, any_axes: Any, *, is_flipped: bool) -> Any:
         *,
         axes: Any = None,
     ) -> Value:
+        refuse_in_place(weights, output)
         x, weights = as_doubles(input), as_doubles(weights)
         if list(axes := axes_of(x, axes)) != sorted(axes):
             raise unsupported(f"scipy.ndimage.{any_axes.__name__}", "the axes are not in order")
@@ -88,6 +90,7 @@ def _define_pair(one_axis: Any, any_axes: Any, *, is_flipped: bool) -> Any:
         cval: Any = 0.0,
         origin: int = 0,
     ) -> Value:
+        refuse_in_place(weights, output)
         return delivered(
             _along(input, weights, axis, mode, cval, origin, is_flipped), input, output
         )
@@ -155,10 +158,11 @@ def gaussian_filter(
 
 
 def _gaussian_slopes(
-    given: Any, sigma: Any, order: int, mode: Any, cval: Any, **options: Any
+    given: Any, output: Any, sigma: Any, order: int, mode: Any, cval: Any, **options: Any
 ) -> list[Value]:
     """The derivatives of this order along each axis, of the smoothed array."""
-    axes = range((x := as_doubles(given)).ndim)
+    if len(axes := range((x := as_doubles(given)).ndim)) > 1:
+        refuse_in_place(given, output)
     return [
         gaussian_filter(x, sigma, [order * (k == axis) for k in axes], FLOAT, way, cval, **options)
         for axis, way in zip(axes, for_each(mode, len(axes)), strict=True)
@@ -176,7 +180,7 @@ def gaussian_laplace(
     truncate: Any = 4.0,
     radius: Any = None,
 ) -> Value:
-    bends = _gaussian_slopes(input, sigma, 2, mode, cval, truncate=truncate, radius=radius)
+    bends = _gaussian_slopes(input, output, sigma, 2, mode, cval, truncate=truncate, radius=radius)
     return delivered(reduce(operator.add, bends), input, output)
 
 
@@ -191,7 +195,7 @@ def gaussian_gradient_magnitude(
     truncate: Any = 4.0,
     radius: Any = None,
 ) -> Value:
-    slopes = _gaussian_slopes(input, sigma, 1, mode, cval, truncate=truncate, radius=radius)
+    slopes = _gaussian_slopes(input, output, sigma, 1, mode, cval, truncate=truncate, radius=radius)
     return delivered(np.linalg.norm(np.stack(slopes), axis=0), input, output)
 
 
@@ -251,7 +255,8 @@ linear(ndimage.uniform_filter, "input", "cval")
 def laplace(
     input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None
 ) -> Value:
-    axes = axes_of(x := as_doubles(input), axes)
+    if len(axes := axes_of(x := as_doubles(input), axes)) > 1:
+        refuse_in_place(input, output)
     pairs = zip(axes, for_each(mode, len(axes)), strict=True)
     bends = [_along(x, [1, -2, 1], axis, way, cval) for axis, way in pairs]
     return delivered(reduce(operator.add, bends or [x]), input, output)

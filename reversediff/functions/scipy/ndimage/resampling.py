@@ -13,6 +13,7 @@ from reversediff.functions.scipy.ndimage.arguments import (
     delivered,
     extended,
     for_each,
+    refuse_in_place,
     require,
 )
 from reversediff.functions.scipy.tables import Stencil, blended, solve_rows, spread
@@ -132,13 +133,19 @@ class _Spline(NamedTuple):
 
     def on_grid(self, c: Value, points: Sequence[Value]) -> Value:
         """The values at every combination of the coordinates, taken one axis at a time."""
+        # The filling waits, since a later axis would turn an infinite one into NaN.
+        unfilled, lengths = self._replace(cval=0.0) if self.mode == "constant" else self, c.shape
         for axis, x in enumerate(points):
-            c = np.moveaxis(self.at(np.moveaxis(c, axis, 0), [x]), 0, axis)
+            c = np.moveaxis(unfilled.at(np.moveaxis(c, axis, 0), [x]), 0, axis)
+        if self.mode == "constant":
+            for axis, x in enumerate(points):
+                is_beyond = (x < 0) | (x > lengths[axis] - 1)
+                c = where(spread(is_beyond, c.ndim - 1 - axis), self.cval, c)
         return c
 
 
 def _prepared(
-    given: Any, order: int, mode: str, cval: Any, prefilter: bool
+    given: Any, output: Any, order: int, mode: str, cval: Any, prefilter: bool
 ) -> tuple[_Spline, Value]:
     require(0 <= order <= 5, "spline order not supported")
     require((c := as_doubles(given)).ndim and c.size, "the input cannot be empty or a scalar")
@@ -148,6 +155,8 @@ def _prepared(
         if mode in ("nearest", "grid-constant"):
             c = extended(c, [(margin := _MARGIN, _MARGIN)] * c.ndim, mode, cval)
         c = spline_filter(c, order, mode=mode)
+    else:
+        refuse_in_place(given, output)
     return _Spline(order, mode, as_doubles(cval), margin), c
 
 
@@ -161,8 +170,12 @@ def map_coordinates(
     cval: Any = 0.0,
     prefilter: bool = True,
 ) -> Value:
-    (spline, c), points = _prepared(input, order, mode, cval, prefilter), as_doubles(coordinates)
+    (spline, c), points = (
+        _prepared(input, output, order, mode, cval, prefilter),
+        as_doubles(coordinates),
+    )
     require(points.ndim > 1 and len(points) == c.ndim, "invalid shape for coordinate array")
+    refuse_in_place(coordinates, output)
     return delivered(spline.at(c, list(points)), input, output)
 
 
@@ -176,7 +189,7 @@ def shift(
     cval: Any = 0.0,
     prefilter: bool = True,
 ) -> Value:
-    spline, c = _prepared(input, order, mode, cval, prefilter)
+    spline, c = _prepared(input, output, order, mode, cval, prefilter)
     pairs = zip(as_array(input).shape, for_each(shift, c.ndim), strict=True)
     points = [np.arange(float(length)) - as_doubles(by) for length, by in pairs]
     return delivered(spline.on_grid(c, points), input, output)
@@ -198,7 +211,7 @@ def zoom(
     factors = known(for_each(zoom, x.ndim))
     if prefilter and (factors == 1).all():
         return delivered(x, x, output)
-    spline, c = _prepared(x, order, mode, cval, prefilter)
+    spline, c = _prepared(x, output, order, mode, cval, prefilter)
     points = []
     for length, factor in zip(x.shape, factors.tolist(), strict=True):
         steps = np.arange(count := round(length * factor), dtype=FLOAT)
@@ -221,7 +234,7 @@ def affine_transform(
     cval: Any = 0.0,
     prefilter: bool = True,
 ) -> Value:
-    (spline, c), matrix = _prepared(input, order, mode, cval, prefilter), as_doubles(matrix)
+    (spline, c), matrix = _prepared(input, output, order, mode, cval, prefilter), as_doubles(matrix)
     if output_shape is None:
         is_array = isinstance(getattr(output, "shape", None), tuple) and output.shape
         output_shape = (output if is_array else as_array(input)).shape

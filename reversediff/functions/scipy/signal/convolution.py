@@ -8,6 +8,7 @@ from scipy import fft, signal
 
 from reversediff.functions.arguments import ghost
 from reversediff.functions.numpy.convolution import correlated
+from reversediff.functions.numpy.repeating import pad
 from reversediff.functions.scipy.checks import require
 from reversediff.functions.scipy.complex_products import lift_product
 from reversediff.operands.coercion import as_array, promoted
@@ -113,7 +114,7 @@ def _planar(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, shift:
     ]
     way: Any = _BOUNDARIES[boundary]
     options = {"constant_values": as_dtype(fill, a.dtype)} if way == "constant" else {}
-    return correlated(np.pad(a, margins, way, **options), np.flip(b))
+    return correlated(pad(a, margins, way, **options), np.flip(b))
 
 
 @implements(signal.convolve2d)
