@@ -84,3 +84,20 @@ def test_it_passes_for_scipys_class():
 def test_a_method_with_no_rule_is_refused_by_name():
     with pytest.raises(rd.MissingRuleError, match="as_davenport"):
         rd.gradient(lambda r: Rotation.from_rotvec(r).as_davenport(np.eye(3), "e")[0], A)
+
+
+def test_a_subclass_may_give_its_quaternions_in_another_order():
+    class ScalarFirst(Rotation):
+        def as_quat(self):
+            return np.roll(super().as_quat(), 1)
+
+    turn = ScalarFirst([1.0, 2, 3, 4])
+    assert_close(rd.jacobian(lambda v: turn.apply(v), A), turn.as_matrix())
+
+
+def test_vectors_along_one_line_are_not_aligned():
+    def f(v):
+        return Rotation.align_vectors(np.outer([1, 2], v), [[1.0, 2, 3], [3, 6, 9]])[0].as_quat()
+
+    with pytest.raises(rd.MissingRuleError, match="one line"):
+        rd.jacobian(f, A)

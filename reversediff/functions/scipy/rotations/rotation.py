@@ -29,7 +29,7 @@ def quaternions_of(rotation: Any) -> Value:
     # A rotation that is data of a tape may hold a tracked copy of its numbers.
     if contains_traced(inside := getattr(rotation, "_quat", None)):
         return as_doubles(inside)[0] if rotation._single else as_doubles(inside)
-    return rotation.as_quat()
+    return Rotation.as_quat(rotation)  # A subclass may have another convention.
 
 
 class TrackedRotation(Wrapper):

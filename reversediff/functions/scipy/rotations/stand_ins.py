@@ -115,7 +115,10 @@ def align_vectors(a: Any, b: Any, weights: Any = None) -> tuple[TrackedRotation,
         raise ValueError("`weights` may not contain negative values")
     if len(a) == 1 or np.any(np.isinf(held(weights))):
         raise unsupported("Rotation.align_vectors", "one pair of vectors, or an infinite weight")
-    matrix = nearest_orthogonal((weights[:, None] * a).T @ b, is_proper=True)
+    overlap = (weights[:, None] * a).T @ b
+    if np.linalg.matrix_rank(held(overlap)) < 2:
+        raise unsupported("Rotation.align_vectors", "vectors along one line leave the turn open")
+    matrix = nearest_orthogonal(overlap, is_proper=True)
     misfit = a - b @ matrix.T
     distance = root_of_squares(np.sum(weights[:, None] * misfit * misfit))
     return TrackedRotation(quaternions.from_matrix(matrix)), distance
