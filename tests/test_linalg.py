@@ -217,3 +217,16 @@ def test_the_jacobian_of_a_matrix_function(function, slope, executor):
     x = np.array([0.7, 1.3, 0.9])
     tape = executor(rd.JacobianTape(lambda x: np.diag(function(np.diag(x))), 2 * x))
     assert_close(tape.jacobian(x), np.diag(slope(x)))
+
+
+def test_a_singular_matrix_has_no_fractional_power():
+    tape = rd.JacobianTape(
+        lambda d: scipy.linalg.fractional_matrix_power(np.diag(d), 0.1), np.ones(2)
+    )
+    with pytest.raises(rd.MissingRuleError, match="singular"):
+        tape.value(np.array([2.0, 0]))
+
+
+def test_an_oblong_matrix_of_low_rank_has_no_polar_factor():
+    with pytest.raises(rd.MissingRuleError, match="full rank"):
+        rd.jacobian(lambda v: scipy.linalg.polar(np.outer(v, [1, 2, 3, 4]))[0], np.ones(3))

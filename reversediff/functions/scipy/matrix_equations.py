@@ -89,6 +89,8 @@ def polar(a: Any, side: str = "right") -> tuple[Value, Value]:
     if rows == columns:
         u = nearest_orthogonal(a, is_proper=False)
     else:
+        if np.any(np.linalg.matrix_rank(held(a)) < min(rows, columns)):
+            raise unsupported("polar", "an oblong matrix that lacks full rank has many factors")
         q, r = np.linalg.qr(a if rows > columns else a.mT)
         u = q @ nearest_orthogonal(r, is_proper=False)
         u = u if rows > columns else u.mT
@@ -132,6 +134,9 @@ def fractional_matrix_power(A: Any, t: Any) -> Value:
     a = square(A, True)
     if not carries_derivative(t) and (whole := known(t)) % 1 == 0:
         return np.linalg.matrix_power(a, int(whole))
+    # The logarithm would take 1e-20 for an eigenvalue of zero, and a root of that is not small.
+    if np.any(np.linalg.slogdet(held(a))[0] == 0):
+        raise unsupported("fractional_matrix_power", "the matrix is singular")
     return linalg.expm(t * matrix_functions.logm(a))
 
 
