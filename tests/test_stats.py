@@ -228,6 +228,54 @@ def test_a_density_that_does_not_add_up_implies_nothing():
         tape.gradient(0.5)
 
 
+class Tilted(stats.rv_continuous):
+    """At 1 it is uniform, and anywhere else it jumps."""
+
+    def _pdf(self, x, a):
+        return np.where(x < 0.25, 3 * a - 2, 2 - a)
+
+
+class Unscaled(stats.rv_continuous):
+    """Only at 1 does it add up to one."""
+
+    def _pdf(self, x, a):
+        return np.exp(-a * x)
+
+
+class Excessive(stats.rv_discrete):
+    """SciPy clips its sum to one."""
+
+    def _pmf(self, k, a):
+        return (a / 2) ** k
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: Tilted(a=0, b=1).cdf(0.4, a),
+        lambda a: Tilted(a=0, b=1).mean(a),
+        lambda a: Unscaled(a=0).cdf(2, a),
+        lambda a: Excessive(a=0).cdf(3, a),
+    ],
+)
+def test_a_fault_that_shows_only_in_the_slope_implies_nothing(f):
+    with pytest.raises(rd.ConvergenceError):
+        rd.gradient(f, 1.0)
+
+
+@pytest.mark.parametrize("family", [stats.yulesimon, stats.logser, stats.planck, stats.geom])
+def test_a_tail_between_two_counts_is_scipys(family):
+    def f(a):
+        return np.stack([family.sf(2.5, a), family.logcdf(2.5, a)])
+
+    assert_close(rd.JacobianTape(f, 0.5).value(0.6), f(0.6))
+
+
+def test_the_mass_at_zero_is_not_the_first_of_the_discrete_laplace():
+    tape = rd.GradientTape(lambda a: stats.dlaplace.logcdf(0, a), 0.8)
+    assert_close(tape.value_and_gradient(0.8), (special.log_expit(0.8), special.expit(-0.8)))
+
+
 def test_an_implied_quantile_has_three_derivatives_and_refuses_a_fourth():
     def derivative(order, q):
         if not order:

@@ -40,7 +40,7 @@ def _exp_of(formula: Formula) -> Formula:
     return lambda *values: np.exp(formula(*values))
 
 
-def _log_of_probability(p: Value, complement: Value) -> Value:
+def log_of_probability(p: Value, complement: Value) -> Value:
     # Near one, a probability has lost the digits that its complement keeps. The arm that is not
     # selected stays clear of its pole, which would otherwise be met throughout the tail.
     is_small = held(p) < 0.5
@@ -48,7 +48,7 @@ def _log_of_probability(p: Value, complement: Value) -> Value:
 
 
 def log_of_tail(tail: Formula, other: Formula) -> Formula:
-    return lambda *values: _log_of_probability(tail(*values), other(*values))
+    return lambda *values: log_of_probability(tail(*values), other(*values))
 
 
 def _from_log_tail(tail: str, logarithm: Formula) -> dict[str, Formula]:
@@ -80,7 +80,7 @@ def _from_family(
             values = arguments(*values)
             p = tail(*values)
             is_far, far = log_far_tail(family, side, p, *values)
-            return far + _log_of_probability(where(is_far, 1, p), where(is_far, 0, other(*values)))
+            return far + log_of_probability(where(is_far, 1, p), where(is_far, 0, other(*values)))
 
         return {name: lambda *values: tail(*arguments(*values)), f"log{name}": logarithm}
 
@@ -106,7 +106,7 @@ def declare(distribution: Any, **formulas: Formula) -> None:
     if "cdf" in formulas:
         formulas.setdefault("logcdf", log_of_tail(formulas["cdf"], formulas["sf"]))
         formulas.setdefault("logsf", log_of_tail(formulas["sf"], formulas["cdf"]))
-        if density == "pmf":
+        if density == "pmf" and distribution.a >= 0:
             formulas["logcdf"] = _with_first_mass(formulas["logcdf"], formulas["logpmf"])
     FORMULAS[type(distribution)] = formulas
 
@@ -138,7 +138,7 @@ def _normal_log_mass(a: Value, b: Value) -> Value:
 
 def _log_of_complement(logarithm: Value) -> Value:
     """`log(1 - exp(logarithm))`."""
-    return _log_of_probability(-np.expm1(logarithm), np.exp(logarithm))
+    return log_of_probability(-np.expm1(logarithm), np.exp(logarithm))
 
 
 def _truncated_tails() -> dict[str, Formula]:
@@ -155,7 +155,7 @@ def _truncated_tails() -> dict[str, Formula]:
         high, gap = _normal_mass(a, b)
         is_mirrored, width = held(a) > 0, -np.expm1(gap)
         below, above = where(is_mirrored, above, below), where(is_mirrored, below, above)
-        share = _log_of_probability(np.exp(gap) + below * width, above * width)
+        share = log_of_probability(np.exp(gap) + below * width, above * width)
         return where(is_mirrored, -1, 1) * special.ndtri_exp(high + share)
 
     return {

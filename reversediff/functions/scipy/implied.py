@@ -93,6 +93,21 @@ class Piece(NamedTuple):
     below: Value = 0.0
 
 
+class Nearby(NamedTuple):
+    """A method's value at other shapes. A jump or a lost mass may show only once they move."""
+
+    value: Value
+    piece: Piece
+    shapes: Sequence[Value]
+
+
+def nudged(shapes: Sequence[Value]) -> list[Value]:
+    """Each moves by another amount, so that no two make up for each other."""
+    return [
+        x + (abs(x) + 0.1) / (1e3 * math.sqrt(k + 1)) for k, x in enumerate(map(_fixed, shapes))
+    ]
+
+
 def _outwards(
     density: Formula, x: Value, end: Value, side: Value, guess: Value, shapes: Sequence[Value]
 ) -> tuple[Value, Value, Value]:
@@ -119,33 +134,53 @@ def _outwards(
     return nodes, weights, where(~is_idle & np.isfinite(held(heights)), heights, 0)
 
 
+def _is_in(piece: Piece, x: Value) -> Value:
+    return (x >= held(piece.low)) & (x <= held(piece.high)) & np.isfinite(x)
+
+
+def _lesser_tail(
+    density: Formula, x: Value, sign: int, value: Value, piece: Piece, shapes: Sequence[Value]
+) -> tuple[Value, Value]:
+    """The cdf at a fixed point but for a constant, and whether it misses the `value`."""
+    share, is_inside = (value if sign > 0 else 1 - value) - piece.below, _is_in(piece, x)
+    is_low = share < 0.5
+    lesser = where(is_low, share, 1 - share)
+    side, end = where(is_low, -1.0, 1.0), where(is_low, piece.low, piece.high)
+    _, weights, heights = _outwards(density, x, end, side, lesser, shapes)
+    mass = np.sum(weights * heights, axis=-1)
+    # SciPy's own quadratures stop at an error of 1.5e-8.
+    is_wrong = is_inside & (abs(held(mass) - lesser) > 1e-7 * abs(value) + 2e-8)
+    return -side * where(is_inside, mass, 0), is_wrong
+
+
 def tail_from_density(
-    value: Value, density: Formula, piece: Piece, x: Value, shapes: Sequence[Value], *, sign: int
+    value: Value,
+    density: Formula,
+    piece: Piece,
+    x: Value,
+    shapes: Sequence[Value],
+    nearby: Nearby | None,
+    *,
+    sign: int,
 ) -> Value:
     """The `value` of a cdf if `sign` is 1, or of its complement if it is -1."""
     start = _fixed(x)
-    is_inside = (start >= held(piece.low)) & (start <= held(piece.high)) & np.isfinite(start)
     # Gauss's rule on two points gives the first four derivatives in the point.
-    step = where(is_inside, x - start, 0)
+    step = where(_is_in(piece, start), x - start, 0)
     heights = (density(start + step * (0.5 + k / math.sqrt(12)), *shapes) for k in (-1, 1))
     lower, is_wrong = step * sum(heights) / 2, np.False_
     if any(map(carries_derivative, shapes)):
-        share = (value if sign > 0 else 1 - value) - piece.below
-        is_low = share < 0.5
-        lesser = where(is_low, share, 1 - share)
-        side, end = where(is_low, -1.0, 1.0), where(is_low, piece.low, piece.high)
-        _, weights, heights = _outwards(density, start, end, side, lesser, shapes)
-        mass = np.sum(weights * heights, axis=-1)
-        lower = lower - side * where(is_inside, mass, 0)
-        # SciPy's own quadratures stop at an error of 1.5e-8.
-        is_wrong = is_inside & (abs(held(mass) - lesser) > 1e-7 * abs(value) + 2e-8)
+        mass, is_wrong = _lesser_tail(density, start, sign, value, piece, shapes)
+        lower = lower + mass
+        if nearby:
+            is_wrong = is_wrong | _lesser_tail(density, start, sign, *nearby)[1]
     return _with_slopes_of(value, sign * lower, is_wrong, 4)
 
 
-def summary_from_density(
-    name: str, value: Value, density: Formula, piece: Piece, median: Value, shapes: Sequence[Value]
-) -> Value:
-    """The `value` of a `mean`, a `var` or an `entropy`."""
+def _summary(
+    name: str, density: Formula, median: Value, value: Value, piece: Piece, shapes: Sequence[Value]
+) -> tuple[Value, Value]:
+    """The integral, and whether it misses the `value`."""
     halves = [
         _outwards(density, median, end, np.float64(side), np.float64(0.5), shapes)
         for end, side in ((piece.low, -1), (piece.high, 1))
@@ -164,7 +199,23 @@ def summary_from_density(
     else:
         size = mean_of(lambda x, p: np.square(x - centre))
         equal = size - np.square(mean_of(lambda x, p: x - centre))
-    return _checked(value, equal, where(abs(held(equal) - value) > 1e-7 * held(size), 1.0, 0.0))
+    return equal, abs(held(equal) - value) > 1e-7 * held(size)
+
+
+def summary_from_density(
+    name: str,
+    value: Value,
+    density: Formula,
+    piece: Piece,
+    median: Value,
+    shapes: Sequence[Value],
+    nearby: Nearby | None,
+) -> Value:
+    """The `value` of a `mean`, a `var` or an `entropy`."""
+    equal, is_wrong = _summary(name, density, median, value, piece, shapes)
+    if nearby:
+        is_wrong = is_wrong | _summary(name, density, median, *nearby)[1]
+    return _checked(value, equal, where(is_wrong, 1.0, 0.0))
 
 
 def tail_from_masses(
@@ -174,7 +225,7 @@ def tail_from_masses(
     if not any(map(carries_derivative, shapes)):
         return value
     low, high = held(piece.low), held(piece.high)
-    k = where(k < high, k, low)
+    k = where(is_inside := k < high, np.floor(k), low)
     first, last = known(np.min(low)), known(np.max(k, initial=-np.inf))
     if not last - first < _MOST_COUNTS:
         raise unsupported("A discrete distribution's tail", "it has too many terms to add up")
@@ -182,7 +233,8 @@ def tail_from_masses(
     counts = np.arange(first, max(first, last) + 1)
     is_counted = (counts >= low) & (counts <= k)
     total = np.sum(where(is_counted, mass(where(is_counted, counts, low), *shapes), 0), axis=-1)
-    return _checked(value, sign * total, 0.0)
+    is_wrong = is_inside & (abs(held(total) - (value if sign > 0 else 1 - value)) > 1e-7)
+    return _checked(value, sign * total, where(is_wrong, 1.0, 0.0))
 
 
 def quantile_from_tail(value: Value, tail: Formula, slope: Formula, q: Value) -> Value:

@@ -19,7 +19,7 @@ from scipy.stats import rv_continuous, rv_discrete
 from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.arguments import as_doubles
 from reversediff.functions.scipy import implied
-from reversediff.functions.scipy.distributions import FORMULAS, log_of_tail
+from reversediff.functions.scipy.distributions import FORMULAS, log_of_probability, log_of_tail
 from reversediff.functions.scipy.rarer_distributions import PIECES
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.composite import beyond_support, held
@@ -106,6 +106,11 @@ class _Parametrised:
         return other.formula("pmf" if isinstance(self.distribution, rv_discrete) else "pdf", x)
 
     def _implied(self, name: str, point: Value) -> Value:
+        if name in _TAILS and isinstance(self.distribution, rv_discrete):
+            # Between two counts a class's own tails need not add up to one.
+            tail, other = (self.formula(x, point) for x in _TAILS[name])
+            is_apart = abs(held(tail + other) - 1) > 1e-9
+            return log_of_probability(tail, where(is_apart, 1 - tail, other))
         if name in _TAILS:
             return log_of_tail(*(partial(self.formula, tail) for tail in _TAILS[name]))(point)
         value, sign = self.by_scipy(name, point), 1 if name in ("cdf", "ppf") else -1
@@ -114,9 +119,20 @@ class _Parametrised:
             return implied.quantile_from_tail(
                 value, tail, lambda x: sign * self.formula("pdf", x), point
             )
-        is_discrete = isinstance(self.distribution, rv_discrete)
-        add_up = implied.tail_from_masses if is_discrete else implied.tail_from_density
-        return add_up(value, self._density, self._piece(point), point, self.shapes, sign=sign)
+        given = value, self._density, self._piece(point), point, self.shapes
+        if isinstance(self.distribution, rv_discrete):
+            return implied.tail_from_masses(*given, sign=sign)
+        return implied.tail_from_density(*given, self._nearby(name, point), sign=sign)
+
+    def _nearby(self, name: str, *points: Value) -> implied.Nearby | None:
+        """It doubles the cost, so SciPy's own densities, which are known, go without."""
+        is_known = type(self.distribution).__module__.startswith("scipy.")
+        if is_known or not any(map(carries_derivative, self.shapes)):
+            return None
+        other = copy.copy(self)
+        other.shapes = implied.nudged(self.shapes)
+        piece = implied.Piece(*other.formula("get_support"))
+        return implied.Nearby(other.by_scipy(name, *points), piece, other.shapes)
 
     def _piece(self, point: Value) -> implied.Piece:
         find = PIECES.get(type(self.distribution))
@@ -135,8 +151,8 @@ class _Parametrised:
         if isinstance(self.distribution, rv_discrete):
             raise unsupported(f"scipy.stats.{self.distribution.name}", f"its {name} has no formula")
         median = self.by_scipy("median")
-        piece = self._piece(median)
-        return implied.summary_from_density(name, value, self._density, piece, median, self.shapes)
+        given = value, self._density, self._piece(median), median, self.shapes
+        return implied.summary_from_density(name, *given, self._nearby(name))
 
     def inherits(self, name: str) -> bool:
         """Whether a method is SciPy's general one, which only takes plain arrays."""
@@ -219,7 +235,9 @@ def _cumulative(name: str, given: _Parametrised, x: Any) -> Value:
     z, (below, above) = given.standardised(x), _LIMITS[name]
     at, low, high = held(z), held(given.low), held(given.high)
     if isinstance(given.distribution, rv_discrete):
-        result = _unless(at < low, below, given.formula(name, np.floor(at)))
+        # SciPy leaves the rounding to each class, and some go without.
+        count = np.floor(at) if name in FORMULAS.get(type(given.distribution), ()) else at
+        result = _unless(at < low, below, given.formula(name, count))
         return given.or_nan(_unless(at >= high, above, result), z)
     result = given.formula(name, z)
     for edge, limit, beyond in (low, below, np.less), (high, above, np.greater):
