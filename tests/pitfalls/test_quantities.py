@@ -127,3 +127,25 @@ def test_numbers_and_units_are_read_afresh(executor):
     compare()
     held["angles"] <<= u.arcmin
     compare()
+
+
+@pytest.mark.parametrize(
+    ("f", "args"),
+    [
+        (lambda x: (x * u.m).to_value(u.s).sum(), ()),
+        (lambda x: (x * NEAR).to_value("s").sum(), ()),
+        (lambda x, near: (x * near).to_value("s").sum(), (NEAR,)),
+    ],
+)
+def test_equivalencies_enabled_outside_the_function_are_followed(f, args):
+    def at_speed(speed):
+        return u.set_enabled_equivalencies([(u.m, u.s, lambda x: x / speed, lambda x: x * speed)])
+
+    with at_speed(2.0):
+        tape = rd.GradientTape(f, X, args)
+        slow = [tape.gradient(X, *args) for _ in range(4)][-1]
+        assert tape.stats.recordings < 3
+    with at_speed(4.0):
+        close(tape.gradient(X, *args), slow / 2)
+    with pytest.raises(u.UnitConversionError):
+        tape.gradient(X, *args)

@@ -96,3 +96,21 @@ def test_a_changed_system_of_units_is_followed(monkeypatch):
         close(tape.gradient(np.ones(1)), [1e3])
     monkeypatch.setattr(UNITS, "default_system", "cgs")
     close(tape.gradient(np.ones(1)), [1e5])
+
+
+@pytest.mark.parametrize("through", ["registry", "class", "quantity"])
+def test_a_unit_that_is_defined_anew_is_followed(through):
+    units = pint.UnitRegistry(None)
+    units.define("kelvin = [temperature]")
+    units.define("mine = 2 * kelvin; offset: 1")
+    make, sample = units.Quantity, units.Quantity(1.0, "mine")
+    convert = {
+        "registry": lambda x: units.Quantity(x, "mine").m_as("kelvin").sum(),
+        "class": lambda x: make(x, "mine").m_as("kelvin").sum(),
+        "quantity": lambda x: x.sum() * sample.m_as("kelvin"),
+    }[through]
+    tape = rd.GradientTape(convert, X)
+    before = [tape.value(X) for _ in range(4)][-1]
+    units.define("mine = 3 * kelvin; offset: 1")
+    assert convert(X) != pytest.approx(before)
+    close(tape.value(X), convert(X))

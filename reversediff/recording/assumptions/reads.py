@@ -6,6 +6,7 @@ on what may go on to read it: see `Depth`.
 """
 
 import decimal
+import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum, IntEnum, auto
@@ -13,7 +14,10 @@ from keyword import iskeyword
 from types import CellType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from reversediff.operands.wrappers import adapter_of
+from reversediff.recording.assumptions import units
 from reversediff.recording.assumptions.claims import (
     Assumptions,
     Input,
@@ -53,6 +57,9 @@ _SAME_CODE = (
 
 _KEPT_APART = IDENTIFIED | {Sort.INSTANCE}
 _OF_DECIMALS = frozenset(map(id, (decimal, decimal.Decimal, decimal.getcontext)))
+
+
+_WITHOUT_UNITS = frozenset({float, int, bool, str, list, tuple, dict, np.ndarray})
 
 
 class Depth(IntEnum):
@@ -113,6 +120,8 @@ class Reads:
         self.parts: list[tuple[Known, range]] = []
         self.obstacle: tuple[Site, str] | None = None
         self.pins = pins
+        # Noted now, because the function may enable others for a while.
+        self._equivalencies = units.enabled_equivalencies()
 
     def rule_out(self, reason: str) -> None:
         self.obstacle = self.obstacle or (user_site(), reason)
@@ -148,6 +157,7 @@ class Reads:
         """Assume what sort of thing lies at a new place."""
         if type(value) is decimal.Decimal or id(value) in _OF_DECIMALS:
             self.decimal_context()
+        self.units_of(value)
         if atom_key(value) is not None:
             self.test(place, "{0} is {1} or same_atom({0}, {1})", value)
         elif (known := self.known.get(id(value))) is not None:
@@ -241,6 +251,19 @@ class Reads:
 
     def decimal_context(self) -> None:
         self.setting(decimal, "decimal_settings({0}.getcontext())")
+
+    def units_of(self, value: Any) -> None:
+        """Assume what astropy or pint converts by, if the value is one of theirs."""
+        if type(value) in _WITHOUT_UNITS:
+            return
+        if (core := sys.modules.get(units.ASTROPY_CORE)) and units.is_of_astropy(value):
+            test = units.SAME_EQUIVALENCIES
+            self.absent(self.root(core), test, test, self._equivalencies)
+        elif "pint" in sys.modules and (registry := units.pint_registry_of(value)) is not None:
+            self.setting(registry, units.PINT_SETTINGS)
+            if (id(registry), test := units.SAME_DEFINITIONS) not in self.slots:
+                definitions = evaluate(units.PINT_DEFINITIONS, registry)
+                self.absent(self.root(registry), test, test, definitions)
 
     def no_new_methods(self, kind: type) -> None:
         """Python looks for special methods by itself, so no hook sees that there are none."""

@@ -70,11 +70,6 @@ INERT = SCALAR_TYPES | {TrackedReal}
 
 SAME = "quickly_same({0}, {1}) or same({0}, {1})"
 
-_PINT_SETTINGS = (
-    "({0}.default_system, {0}.autoconvert_offset_to_baseunit, {0}.auto_reduce_dimensions, "
-    "[(context.name, repr(context.defaults)) for context in {0}._active_ctx.contexts])"
-)
-
 # Up to this many items are tested one by one, which is quicker than comparing with a copy.
 _FEW = 4
 _LONG_LIST = 64
@@ -289,7 +284,7 @@ class Walks:
         elif type(value) is BuiltinFunctionType:
             self._routine(known, value)
         elif PINT_REGISTRY in names_of_bases(type(value)):
-            self._reads.setting(value, _PINT_SETTINGS)
+            self._reads.units_of(value)
         elif is_readable(value):
             self._reads.rule_out("may read from an open file")
         elif (generator := attributes_of(value).get("_random_state")) is not None:

@@ -215,7 +215,10 @@ class Quantities(Subclasses):
         # Equal units may yet differ, as newtons do from their base units, or in a last digit.
         is_simple = vars(value).keys() <= {"_unit"} and isinstance(value.unit, units.UnitBase)
         unit = value.unit
-        return (unit.scale, *map(id, unit.bases), *unit.powers, unit) if is_simple else None
+        if not is_simple:
+            return None
+        enabled = frozenset(units.get_current_unit_registry().equivalencies)
+        return unit.scale, *map(id, unit.bases), *unit.powers, unit, enabled
 
 
 def _is_quantity(value: Any) -> bool:
