@@ -32,6 +32,7 @@ from reversediff.operands.wrappers import (
 )
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation, public_name
+from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import peek
 from reversediff.tracked.plain import as_guarded, has_derivative
 
@@ -94,6 +95,8 @@ class Masked(Subarray):
         if name == "mask" and self._mask is not np.ma.nomask:
             self._refuse_hard_mask()
             self._mask[...] = True if value is np.ma.masked else _pair(value).data
+        elif name == "_mask" and _can_share(value, self._bare):
+            vars(self)[name] = value
         elif name in ("mask", "_mask"):
             vars(self)["_mask"] = _as_mask(True if value is np.ma.masked else value, self._bare)
         elif name == "fill_value" and not contains_traced(value):
@@ -136,6 +139,11 @@ def _pair(value: Any) -> Pair:
         raise not_covered(type(value), "it is more than a masked array of plain numbers")
     mask: Any = value.mask
     return Pair(np.asarray(value)[()], None if mask is np.ma.nomask else mask[()])
+
+
+def _can_share(mask: Any, data: Value) -> bool:
+    """NumPy does not copy such a mask, so a write through one array shows in the other."""
+    return type(mask) is TrackedArray and mask.dtype == bool and mask.shape == data.shape
 
 
 def _as_mask(mask: Any, data: Value) -> Value:
@@ -208,7 +216,7 @@ class Masks(Subclasses):
         result = masks.operated(name, left._pair, _pair(right), is_in_place=name != "pow")
         store(left._bare, result.data)
         if result.mask is not None:
-            left.mask = result.mask
+            setattr(left, "_mask" if name == "pow" else "mask", result.mask)
         return left
 
     def ufunc(self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Keywords) -> Any:
@@ -220,7 +228,10 @@ class Masks(Subclasses):
         expected = on_examples(ufunc, *inputs, **kwargs)
         operands = [Pair(x) if type(x) in (int, float) else _pair(x) for x in inputs]
         fill = np.ma.default_fill_value(expected.dtype)
-        return self._result(expected, masks.applied(ufunc, operands, fill, **kwargs))
+        result = masks.applied(ufunc, operands, fill, **kwargs)
+        if len(inputs) == 1 and not masks.has_domain(ufunc):
+            result = Pair(result.data, operands[0].mask)  # NumPy shares it.
+        return self._result(expected, result)
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Keywords, proceed: Call) -> Any:
         if function in _STAND_INS:
@@ -228,9 +239,9 @@ class Masks(Subclasses):
         function = _SYNONYMS.get(function, function)
         name = getattr(function, "__name__", "")
         is_on_first = args and _is_masked(args[0]) and getattr(np, name, None) is function
-        if is_on_first and name in _MOVING and function is not np.copy:
+        if is_on_first and name in _MOVING and function not in (np.copy, np.take):
             return self._moved(function, *args, **kwargs)
-        if is_on_first and name != "ptp" and name in (*masks.METHODS, "clip", "round"):
+        if is_on_first and name != "ptp" and name in (*masks.METHODS, "clip", "round", "take"):
             return self.method(args[0], name, *args[1:], **kwargs)
         if function is np.diff and is_on_first and len(args) == 1 and kwargs.keys() <= {"axis"}:
             along = np.moveaxis(args[0], axis := kwargs.get("axis", -1), 0)
@@ -261,6 +272,8 @@ class Masks(Subclasses):
             return found if name in ("T", "mT") else found(*args, **kwargs)
 
         def attempt() -> Any:
+            if name == "take" and any(map(_is_masked, (*args, *kwargs.values()))):
+                raise not_covered(MaskedArray, "take is given masked indices")
             if name in _MOVING:
                 return self._moved(plainly, array, *args, **kwargs)
             if name == "view" and len(args) + len(kwargs) <= 1:
@@ -350,7 +363,7 @@ def _clip(
 
 def _round(array: Any, decimals: int = 0) -> Pair:
     data, mask = _pair(array)
-    return Pair(np.round(data, decimals), masks.union(data.shape, mask))
+    return Pair(np.round(data, decimals), mask)
 
 
 _METHODS: dict[str, Callable[..., Any]] = {
@@ -384,9 +397,14 @@ def _new(
     model = on_examples(MaskedArray, data, mask, dtype, **options)
     numbers = _MASKS.numbers(data)
     numbers = as_array(numbers).astype(model.dtype, copy=copy).reshape(model.shape)
-    given = [_as_mask(x, numbers) for x in (mask, _pair(data).mask if keep_mask else None)]
+    own = _pair(data).mask if keep_mask else None
+    given = [x for x in (mask, own) if x is not None and x is not np.ma.nomask]
     result = Masked(numbers, model)
-    result._mask = masks.union(model.shape, *(x for x in given if x is not np.ma.nomask))
+    is_copied = copy or (own is not None and data.dtype != model.dtype)
+    if len(given) == 1 and not is_copied and _can_share(given[0], numbers):
+        result._mask = given[0]
+    else:
+        result._mask = masks.union(model.shape, *(_as_mask(x, numbers) for x in given))
     return result
 
 

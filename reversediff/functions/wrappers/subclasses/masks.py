@@ -48,6 +48,10 @@ def union(shape: tuple[int, ...], *masks: Value) -> Value:
     return np.broadcast_to(reduce(np.logical_or, present), shape).copy() if present else None
 
 
+def has_domain(ufunc: Any) -> bool:
+    return _DOMAINS.get(ufunc) is not None
+
+
 def _outside(ufunc: Any, data: Sequence[Value]) -> Value:
     """Where the operands are out of the domain that NumPy gives the ufunc, if it gives one."""
     if (domain := _DOMAINS.get(ufunc)) is None:
