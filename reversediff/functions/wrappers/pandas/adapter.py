@@ -19,6 +19,7 @@ from reversediff.functions.wrappers.pandas.labelled import (
     is_table,
     not_covered,
     pin,
+    stamp,
 )
 from reversediff.functions.wrappers.pandas.moving import moved
 from reversediff.functions.wrappers.pandas.opening import digest_of, open_table
@@ -86,6 +87,7 @@ class Tables(Adapter):
         if not has_same_labels(result, table):
             result = result._at(result._positions().reindex_like(table._positions()))
         table._array, table._dtypes = result._array, result._dtypes
+        stamp(table)
         if not isinstance(left, Labelled) or table is left:
             return table
         become(left, table)
@@ -121,6 +123,8 @@ class Tables(Adapter):
             if function is np.clip:
                 return _clip_by_tables(*args, **kwargs)
             result = proceed(function, self.bare(tuple(args)), self.bare(kwargs))
+            if args and type(args[0]) is Table:
+                args[0]._is_lent |= result is args[0]._array
             if not _may_keep_labels(result, args, kwargs):
                 return result
             expected = on_examples(function, *args, **kwargs)
@@ -230,7 +234,7 @@ def _new_table(kind: Any, data: Any = None, *args: Any, dtype: Any = None, **kwa
     if isinstance(data, Operand) and data.ndim and not contains_traced((args, kwargs)):
         array: Value = data
         example = on_examples(kind, array, *args, **kwargs)
-        is_view = has_views() and not kwargs.get("copy")
+        is_view = has_views() if kwargs.get("copy") is None else not kwargs["copy"]
         table = shaped_like(example, (array if is_view else array.copy()).reshape(example.shape))
         table._is_lent = is_view
     else:

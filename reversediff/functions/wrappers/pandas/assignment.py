@@ -24,6 +24,7 @@ from reversediff.functions.wrappers.pandas.labelled import (
     is_table,
     not_covered,
     pin,
+    stamp,
 )
 from reversediff.functions.wrappers.pandas.moving import Exchange, moved
 from reversediff.functions.wrappers.pandas.selection import resolved
@@ -46,19 +47,20 @@ def write(table: Any, indexer: str | None, key: Any, value: Any) -> None:
     """`table.loc[key] = value` for the indexer `loc`, and `table[key] = value` for None."""
     key = resolved(table, key)
     if table.ndim == 2 and indexer is None and _is_label(key):
-        return become(table, with_column(table, key, value))
+        return become(table, with_column(table, key, value), key if len(table) else None)
 
     column = _column_in(table, indexer, key)
     is_plain = column is not None and not contains_traced((key, value))
     if is_plain and type(table) is Columns and column not in table._numeric:
         table._pin()
         if len(source := _store(indexer, table._source.copy(deep=False), key, value)) == len(table):
-            return become(table, table._with(source))
+            return become(table, table._with(source), column)
 
     def attempt() -> None:
         if table.ndim == 1 or indexer is not None or type(key) is not list:
             _refuse_views(table, column)
-        _overwrite(table, _written(table, indexer, key, value))
+        result = _written(table, indexer, key, value)
+        _overwrite(table, result, column if len(result) == len(table) else None)
 
     if isinstance(table, Labelled):
         return attempt()
@@ -161,7 +163,7 @@ def _restored(plain: Any, dtypes: dict[int, Any]) -> Any:
     return _cast(plain, found)
 
 
-def _overwrite(table: Any, result: Any) -> None:
+def _overwrite(table: Any, result: Any, column: Any = None) -> None:
     """As `become`, where an array that shows the table's memory sees the change."""
     if type(table) is Table and table._is_lent:
         new = as_table(result)
@@ -169,8 +171,8 @@ def _overwrite(table: Any, result: Any) -> None:
             if not contains_traced(table._array):
                 raise _view_error()
             table._array[...] = new._array
-            return
-    become(table, result)
+            return stamp(table, column)
+    return become(table, result, column)
 
 
 def _view_error() -> Exception:
@@ -183,6 +185,8 @@ def _refuse_views(table: Any, column: Any = None) -> None:
     if isinstance(table, Labelled):
         others = [x for x in (table._kin or {}).values() if x is not table]
         if any(column is None or x._origin in (None, column) for x in others):
+            raise _view_error()
+        if type(table) is Columns and table._lends(column):
             raise _view_error()
         plain = table._source if type(table) is Columns and column not in table._numeric else None
     if plain is not None and _shares_memory(plain):

@@ -1,5 +1,7 @@
 """Frames whose tracked columns are arrays of their own, beside plain columns of any kind."""
 
+import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from reversediff.functions.wrappers.pandas.labelled import Labelled, has_views, not_covered, pin
 from reversediff.functions.wrappers.pandas.table import Table, dtypes_of, is_numeric, stacked
 from reversediff.primitives.core import Value
+from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import peek
 from reversediff.tracked.plain import as_guarded
 
@@ -77,7 +80,26 @@ class Columns(Labelled):
             self._pin()
             return self._source[name]
         array = self._numeric[name] if has_views() else self._numeric[name].copy()
-        return self._viewed_by(Table(array, [self._source.index], self._rows, name), name)
+        column = Table(array, [self._source.index], self._rows, name)
+        if type(array) is TrackedArray and not has_views():
+            given = vars(self).setdefault("_given", {})
+            given[name] = [*filter(_is_held, given.get(name, ())), (weakref.ref(column), array)]
+        return self._viewed_by(column, name)
+
+    def _lends(self, column: Any) -> bool:
+        """Whether an array would show a write into that column, or into any for None.
+
+        While a Series refers to the column too, pandas writes into a copy.
+        """
+        return any(
+            any(map(_is_held, given)) and all(series() is None for series, _ in given)
+            for name, given in vars(self).get("_given", {}).items()
+            if column in (None, name)
+        )
+
+
+def _is_held(given: tuple[Any, Value]) -> bool:
+    return sys.getrefcount(given[1]) > 2  # The pair's reference, and the call's.
 
 
 def as_columns(frame: Any) -> Columns:

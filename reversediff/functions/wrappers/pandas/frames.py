@@ -73,6 +73,8 @@ def _moving(table: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 @covers("dropna", "ffill", "bfill", "fillna", "stack", "align", "combine_first", among=FALLBACKS)
 @covers("first_valid_index", "last_valid_index", "isna", "notna", "count", among=FALLBACKS)
 def _moving_by_gaps(table: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name == "count" and any(args[1:]):
+        raise not_covered("count with numeric_only")
     return Exchange(shows_gaps=True).call(by_name(name), table, *args, **kwargs)
 
 

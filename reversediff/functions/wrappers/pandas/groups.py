@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,8 @@ from reversediff.functions.wrappers.pandas.columns import as_columns, is_name
 from reversediff.functions.wrappers.pandas.frames import CALLING_BACK, call_back, method_name
 from reversediff.functions.wrappers.pandas.labelled import Labelled, not_covered, pin
 from reversediff.functions.wrappers.pandas.methods import SCANS, scan_past_gaps
-from reversediff.functions.wrappers.pandas.moving import Exchange, moved
-from reversediff.functions.wrappers.pandas.splits import Split, filled
-from reversediff.operands.wrappers import Following
+from reversediff.functions.wrappers.pandas.moving import Exchange, hooked, moved
+from reversediff.functions.wrappers.pandas.splits import OF_THE_KEYS, Split, filled
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.movement import take_positions
 from reversediff.tracked.plain import as_guarded, has_derivative, mapped
@@ -24,7 +22,6 @@ from reversediff.tracked.plain import as_guarded, has_derivative, mapped
 _REDUCTIONS = frozenset({"sum", "mean", "var", "std", "count", "min", "max", "prod", "median"})
 _MOVING = frozenset({"shift", "head", "tail", "get_group", "nth"})
 _MOVING_BY_GAPS = frozenset({"first", "last", "ffill", "bfill"})
-_OF_THE_KEYS = frozenset({"size", "ngroup", "cumcount", "ngroups", "groups", "indices"})
 _PROBE = "the position of each row"
 
 
@@ -88,14 +85,13 @@ def _placed(parts: list[Value], places: list[Any], length: int, otherwise: float
 
 
 class Groups(Split):
-    # The labels of the columns that are keys, and how pandas is asked for the groups.
-    _keys: list[Any]
+    # How pandas is asked for the groups.
     _by: Any
     _options: dict[str, Any]
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         self._guard_keys()
-        if name in _OF_THE_KEYS:
+        if name in OF_THE_KEYS:
             return getattr(self._example(), name)(*args, **kwargs)
         if name in CALLING_BACK and args and type(function := method_name(args[0])) is str:
             if name == "transform" and function in _REDUCTIONS:
@@ -107,14 +103,17 @@ class Groups(Split):
         if name in CALLING_BACK:
             return call_back(self._on_plain(name), self._table, *args, **kwargs)
         if name in _MOVING | _MOVING_BY_GAPS:
+            if name in ("first", "last") and args and args[0]:
+                raise not_covered(f"{name} with numeric_only")
             exchange = Exchange(shows_gaps=name in _MOVING_BY_GAPS)
             return exchange.call(self._on_plain(name), self._table, *args, **kwargs)
         if name == "diff" and type(self._selection) is not list and self._column() is not None:
+            self._segments(by_row=True)
             column = self._table if self._table.ndim == 1 else self._table[self._selection]
             return column - self._call("shift", *args, **kwargs).to_numpy()
         if name not in _REDUCTIONS and name not in SCANS:
             return NotImplemented
-        ddof, segments = _ddof(name, args, kwargs), self._segments()
+        ddof, segments = _ddof(name, args, kwargs), self._segments(by_row=name in SCANS)
         expected = getattr(self._example(), name)(*args, **kwargs)
         if name in SCANS:
             return self._each(expected, lambda array: segments.scanned(array, name))
@@ -127,6 +126,7 @@ class Groups(Split):
         return super().__getattr__(name)
 
     def __iter__(self) -> Iterator[Any]:
+        self._refuse_changes(takes_columns=True)
         yield from moved(lambda plain: list(self._of(plain)), self._table)
 
     def __len__(self) -> int:
@@ -137,6 +137,7 @@ class Groups(Split):
         return lambda plain, *args, **kwargs: by_name(name)(self._of(plain), *args, **kwargs)
 
     def _guard_keys(self) -> None:
+        self._refuse_changes()
         if self._table.ndim == 1:
             return pin(getattr(self._table, "_digest", None))
         (frame := as_columns(self._table))._pin()
@@ -151,15 +152,28 @@ class Groups(Split):
             raise not_covered("it groups by a Series with a column's name; give the name alone")
         return None
 
-    def _segments(self) -> Segments:
-        """In the order of the rows of pandas' own results, where a group may be empty."""
-        plain, options = self._plain_table(), self._options | {"as_index": True}
-        rows = np.arange(len(plain), dtype=float)
+    def _probe(self, plain: Any) -> Any:
+        """The groups of the positions of a plain table's rows."""
+        rows, options = np.arange(len(plain), dtype=float), self._options | {"as_index": True}
         if plain.ndim == 1:
-            probe = pd.Series(rows, plain.index).groupby(self._by, **options)
-        else:
-            probe = plain.assign(**{_PROBE: rows}).groupby(self._by, **options)[_PROBE]
-        firsts, own = probe.min().to_numpy(), probe.transform("min").to_numpy()
+            return pd.Series(rows, plain.index).groupby(self._by, **options)
+        return plain.assign(**{_PROBE: rows}).groupby(self._by, **options)[_PROBE]
+
+    def _segments(self, *, by_row: bool = False) -> Segments:
+        """In the order of the rows of pandas' own results, where a group may be empty.
+
+        Args:
+            by_row: Whether they are for a result that has a number for each row.
+        """
+        probe = self._probe(plain := self._plain_table())
+        # A Grouper may sort the table first.
+        order = probe.obj.to_numpy(INDEX)
+        if np.any(order != np.arange(len(plain))):
+            if by_row:
+                raise not_covered("its Grouper puts the rows in another order; sort them first")
+            probe = self._probe(plain.take(order))
+        firsts, own = probe.min().to_numpy(), np.empty(len(plain))
+        own[order] = probe.transform("min").to_numpy()
         is_used = ~np.isnan(firsts)
         number_of = np.full(len(plain) + 1, len(firsts), INDEX)
         number_of[firsts[is_used].astype(INDEX)] = np.flatnonzero(is_used)
@@ -181,7 +195,7 @@ class Groups(Split):
         return filled(expected, {k: compute(x) for k, x in arrays.items() if x is not None})
 
     def _transformed(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        ddof, segments = _ddof(name, args, kwargs), self._segments()
+        ddof, segments = _ddof(name, args, kwargs), self._segments(by_row=True)
         expected = self._example().transform(name, *args, **kwargs)
         return self._each(expected, lambda x: segments.spread(segments.reduced(x, name, ddof)))
 
@@ -229,7 +243,7 @@ def _groupby(table: Any, _: str, /, by: Any = None, **options: Any) -> Any:
     if has_derivative(by) or "axis" in options or not isinstance(table, Labelled):
         raise not_covered("it groups by numbers that have a derivative, or along the columns")
     by = mapped(as_guarded, by)
-    by = Following.hook(by) if type(by) is FunctionType else by
+    by = [*map(hooked, by)] if type(by) is list else hooked(by)
     groups = Groups(table, lambda plain: plain.groupby(by, **options))
     names = [key.key if isinstance(key, pd.Grouper) else key for key in _listed(by)]
     groups._keys = [

@@ -30,7 +30,7 @@ from reversediff.tracked.base import printed, seen_class
 from reversediff.tracked.plain import as_guarded, has_derivative
 
 _DESCRIPTIONS = frozenset({"dtypes", "empty"})
-_OURS = "_was_plain", "_kin", "_origin"
+_OURS = "_was_plain", "_kin", "_origin", "_stamps", "_given"
 _set_class = vars(object)["__class__"].__set__
 
 IS_PANDAS_2 = pd.__version__.startswith("2.")
@@ -60,10 +60,16 @@ class _Fields:
     """Gives the layout in memory that pandas' own classes have, so that `become` can swap them."""
 
 
-def become(table: Any, other: Any) -> None:
+def stamp(table: Any, column: Any = None) -> None:
+    """Note a change to one column, or to the whole, for the groups that were made before it."""
+    vars(table).setdefault("_stamps", {})[column] = object()
+
+
+def become(table: Any, other: Any, column: Any = None) -> None:
     """Make one table into another, plain or traced, under every name that it has.
 
     The user's own attributes stay. A table that was plain is so again when the recording ends.
+    `column` is the only one that differs, if that is known.
     """
     fields, was_plain = vars(table), not isinstance(table, Labelled)
     kept = {
@@ -74,11 +80,14 @@ def become(table: Any, other: Any) -> None:
     _set_class(table, type(other))
     fields.clear()
     if isinstance(other, Labelled):
-        fields.update(vars(other), _was_plain=was_plain, _kin=None)
+        fields.update(vars(other), _was_plain=was_plain, _kin=None, _stamps={}, _given={})
     else:
         table.__init__(other)
         kept = {name: value for name, value in kept.items() if name not in _OURS}
     fields.update(kept)
+    if isinstance(table, Labelled):
+        stamp(table, column)
+        fields["_given"].pop(column, None)
 
 
 class Labelled(_Fields, Wrapper):

@@ -20,6 +20,7 @@ from reversediff.functions.wrappers.pandas.arithmetic import (
 )
 from reversediff.functions.wrappers.pandas.calls import MethodCall, by_name, covers
 from reversediff.functions.wrappers.pandas.labelled import IS_PANDAS_2, is_table, not_covered, pin
+from reversediff.functions.wrappers.pandas.moving import is_callback
 from reversediff.functions.wrappers.pandas.table import Table, as_table, shaped_like
 from reversediff.operands.coercion import as_array
 from reversediff.operands.wrappers import OPERATORS, Following
@@ -70,7 +71,7 @@ def _moved(call: MethodCall, fill_value: Any = np.nan, **others: Any) -> Any:
     table, args, kwargs = call.table, call.args, call.kwargs
     if call.name == "reset_index" and not others.get("drop"):
         raise not_covered("reset_index makes a column of the labels")
-    if has_derivative(others) or fill_value is None:
+    if has_derivative(others) or fill_value is None or any(map(is_callback, others.values())):
         raise not_covered(f"these arguments of {call.name}")
     if fill_value is not np.nan:
         if as_array(fill_value).shape or table._dtypes:
@@ -296,6 +297,9 @@ def _clip(call: MethodCall, lower: Any = None, upper: Any = None) -> Any:
         low, high = np.minimum(low, high), np.maximum(low, high)  # As pandas does.
     array = table._array.copy() if low is None else np.maximum(table._array, low)
     array = array if high is None else np.minimum(array, high)
+    if low is not None and np.ndim(high):
+        # Where these cross, pandas compares the upper one with what the element was at first.
+        array = np.where((low > high) & (table._array <= high), low, array)
     return table._with(array.astype(table._array.dtype, copy=False) if _is_float(table) else array)
 
 

@@ -10,8 +10,8 @@ A token notes any look at its value, as a sort or a sum would take, and the call
 """
 
 from collections.abc import Callable
-from functools import wraps
-from types import FunctionType
+from functools import partial, wraps
+from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -70,6 +70,8 @@ class Exchange:
         self.was_read = False
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("numeric_only"):  # pandas would drop the columns of tokens.
+            raise not_covered("it is given numeric_only")
         try:
             result = function(*self.encode(args), **self.encode(kwargs))
         finally:
@@ -216,15 +218,26 @@ def moved(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return Exchange().call(function, *args, **kwargs)
 
 
+def is_callback(value: Any) -> bool:
+    """Whether it may run Python code of the user's."""
+    is_object = callable(value) and type(type(value).__call__) is FunctionType
+    if not is_object and type(value) not in (FunctionType, MethodType, partial):
+        return False
+    return str(getattr(value, "__module__", "")).partition(".")[0] not in NUMERICAL_PACKAGES
+
+
+def hooked(value: Any) -> Any:
+    return Following.hook(value) if is_callback(value) else value
+
+
 def with_hooks(method: Callable[..., Any]) -> Callable[..., Any]:
     """A plain method, whose callbacks run with hooks so that what they read is assumed."""
 
     def followed(value: Any) -> Any:
-        is_function = type(value) is FunctionType
-        if not is_function or str(value.__module__).partition(".")[0] in NUMERICAL_PACKAGES:
+        if not is_callback(value):
             return value
-        hooked = Following.hook(value)
-        return wraps(value)(lambda *args, **kwargs: _plain(hooked(*args, **kwargs)))
+        function = Following.hook(value)
+        return wraps(value, updated=())(lambda *args, **kwargs: _plain(function(*args, **kwargs)))
 
     return lambda *args, **kwargs: method(
         *map(followed, args), **{name: followed(value) for name, value in kwargs.items()}

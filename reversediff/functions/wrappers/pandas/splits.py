@@ -1,14 +1,16 @@
 """What `groupby` and `rolling` give: a table that is about to be aggregated in parts."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
+
+import numpy as np
 
 from reversediff.functions.wrappers.examples import or_else_plainly
 from reversediff.functions.wrappers.pandas.calls import by_name
 from reversediff.functions.wrappers.pandas.columns import Columns, as_columns, is_name
-from reversediff.functions.wrappers.pandas.labelled import Labelled
+from reversediff.functions.wrappers.pandas.labelled import Labelled, not_covered
 from reversediff.functions.wrappers.pandas.moving import with_hooks
 from reversediff.functions.wrappers.pandas.table import as_table, shaped_like
 from reversediff.operands.wrappers import Wrapper
@@ -16,6 +18,8 @@ from reversediff.primitives.core import Value
 from reversediff.primitives.registry import missing_rule, public_name
 from reversediff.tracked.base import seen_class
 from reversediff.tracked.plain import as_guarded, has_derivative
+
+OF_THE_KEYS = frozenset({"size", "ngroup", "cumcount", "ngroups", "groups", "indices"})
 
 
 class Split(Wrapper):
@@ -27,9 +31,29 @@ class Split(Wrapper):
     """
 
     __class__ = property(seen_class)
+    # The labels of the columns that are keys.
+    _keys: Sequence[Any] = ()
 
     def __init__(self, table: Any, split: Callable[[Any], Any], selection: Any = None) -> None:
         self._table, self._split, self._selection = table, split, selection
+        # The table's stamps when it was split, and when pandas would have taken its columns.
+        self._at_split = self._stamps()
+        self._at_taking: dict[Any, object] | None = None
+
+    def _stamps(self) -> dict[Any, object]:
+        is_traced = isinstance(self._table, Labelled)
+        return dict(vars(self._table).get("_stamps", {})) if is_traced else {None: self._table}
+
+    def _refuse_changes(self, *, takes_columns: bool = False) -> None:
+        """pandas keeps the groups and the columns that it had, but here each call splits anew."""
+        now, selection = self._stamps(), self._selection
+        changed = [x for x in (None, *self._keys) if now.get(x) is not self._at_split.get(x)]
+        if takes_columns:
+            then = self._at_taking = now if self._at_taking is None else self._at_taking
+            used = now if selection is None else np.atleast_1d(np.array(selection, object)).flat
+            changed += [x for x in used if now.get(x) is not then.get(x)]
+        if changed:
+            raise not_covered("the table has changed since it was split into groups or windows")
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """One of its methods, or NotImplemented if that has no rule."""
@@ -57,7 +81,7 @@ class Split(Wrapper):
 
     def __getitem__(self, key: Any) -> Self:
         (selected := type(self)(self._table, self._split, key))._example()
-        vars(selected).update(vars(self), _selection=key)
+        vars(selected).update(vars(self), _selection=key, _at_taking=self._stamps())
         return selected
 
     def __getattr__(self, name: str) -> Any:
@@ -78,6 +102,7 @@ class Split(Wrapper):
                 raise missing_rule(f"{public_name(self._plain_type())}.{name}")
             return result
 
+        self._refuse_changes(takes_columns=name not in OF_THE_KEYS)
         return or_else_plainly(attempt, with_hooks(by_name(name)), (self, *args), kwargs)
 
     def _column(self, name: Any = None) -> Value:

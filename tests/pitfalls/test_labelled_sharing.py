@@ -1,0 +1,101 @@
+"""Tables and masked arrays that share memory, change after they are split, or call back."""
+
+from functools import partial  # noqa: F401  (the cases use it)
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import reversediff as rd
+from tests.labelled import X, assert_as_library
+from tests.pitfalls.support import close
+
+ma = np.ma
+TIMES = pd.to_datetime(["2020-01-05", "2020-01-01", "2020-01-03", "2020-01-02"])
+
+
+def frame(x):
+    return pd.DataFrame({"k": [1, 2, 2, 1], "t": TIMES}).assign(v=x**2)
+
+
+def masked(x):
+    return ma.array(x * 1, mask=[0, 1, 0, 0])
+
+
+def function(case):
+    *steps, result = case.split("; ")
+    exec("; ".join(["def f(x): d = frame(x)", *steps, f"return {result}"]), globals(), made := {})
+    return made["f"]
+
+
+def described(result):
+    return np.asarray(result.filled(-1) if ma.isMaskedArray(result) else result, float), None
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "pd.Series(x, TIMES).resample('2D').sum()",
+        "d.resample('2D', on='t')['v'].max()",
+        "d.groupby(pd.Grouper(key='t', freq='2D'))['v'].mean()",
+        "g = d.groupby('k')['v']; d['m'] = g.transform('mean'); d['m'] + g.transform('std')",
+        "g = d.groupby('k'); d['v'] = d['v'] * 2; g['v'].sum()",
+        "d['v'].clip(1, x / 1.1 + 0.07)",
+        "d['v'].clip(2, x + 1 / x - 0.3 * x**2)",
+        "a = x * 1; s = pd.Series(a, copy=False); a[0] = 5; s",
+        "s = pd.Series(x * 1); a = np.asarray(s); s.iloc[0] = 5.0; a",
+        "y = d['v'].values * 2; d.loc[d['v'] > 1, 'v'] = 0.0; d['v'] + y",
+        "a = masked(x); b = ma.array(a); a[1] = 3.0; b",
+        "a = masked(x); b = ma.array(a, copy=True); a[1] = 3.0; b",
+        "k = x > 1; a = ma.array(x * 1, mask=k); b = ma.array(x * 2, mask=k); a[1] = ma.masked; b",
+        "a = masked(x); b = -a; b[0] = ma.masked; a",
+        "a = masked(x); b = np.log(a); b[0] = ma.masked; a",
+        "a = masked(x); b = a.round(1); b[0] = ma.masked; a",
+    ],
+)
+def test_gives_what_the_library_does(case):
+    assert_as_library(function(case), described)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "g = d.groupby('k'); d['k'] = [1, 1, 2, 2]; g['v'].sum()",
+        "g = d.groupby('k')['v']; d['v'] = d['v'] * 2; g.sum()",
+        "g = d.groupby('k'); d.sort_values('v', inplace=True); g['v'].sum()",
+        "d.groupby(pd.Grouper(key='t', freq='2D'))['v'].cumsum()",
+        "d.groupby(pd.Grouper(key='t', freq='2D'))['v'].transform('sum')",
+        "d.groupby(pd.Grouper(key='t', freq='2D'))['v'].diff()",
+        "d.groupby('k').first(numeric_only=True)",
+        "d.groupby('k').last(True)",
+        "d.count(numeric_only=True) * x[0]",
+        "a = d['v'].to_numpy(); d.loc[0, 'v'] = 5.0; a",
+        "masked(x).take(ma.array([0, 2], mask=[1, 0]))",
+    ],
+)
+def test_is_refused(case):
+    f = function(case)
+    with pytest.raises(rd.MissingRuleError):
+        rd.jacobian(lambda x: described(f(x))[0], X)
+
+
+SHIFT = [0]
+
+
+def halved(label):
+    return (label + SHIFT[0]) // 2
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "d['v'].sort_index(key=lambda i: (i + SHIFT[0]) % 4).iloc[0]",
+        "d['v'].rename(halved).loc[[0]].sum()",
+        "d['v'].groupby([halved]).sum().iloc[0]",
+        "d['v'].groupby(partial(halved)).sum().iloc[0]",
+    ],
+)
+def test_what_a_function_of_the_labels_reads_is_followed(case):
+    tape = rd.GradientTape(f := function(case), X)
+    for SHIFT[0] in (0, 0, 1, 0):
+        close(tape.value(X), f(X))
