@@ -86,7 +86,8 @@ class Tables(Adapter):
         table, result = as_table(left), as_table(result)
         if not has_same_labels(result, table):
             result = result._at(result._positions().reindex_like(table._positions()))
-        table._array, table._dtypes = result._array, result._dtypes
+        if not _writes_through(table, result):
+            table._array, table._dtypes = result._array, result._dtypes
         stamp(table)
         if not isinstance(left, Labelled) or table is left:
             return table
@@ -209,6 +210,20 @@ def _applied(ufunc: Any, inputs: Sequence[Any], plain: Any, compute: Any = None)
     if ufunc is np.matmul and compute is None:
         return product(operands[0], operands[1], example)
     return elementwise(ufunc, operands, example, compute)
+
+
+def _writes_through(table: Table, result: Table) -> bool:
+    """pandas 2 puts the result of `series += x` into the memory that the Series has."""
+    if not has_views() or table.ndim == 2 or result._array.dtype != table._array.dtype:
+        return False
+    array, kin = table._array, [x for x in (table._kin or {}).values() if x is not table]
+    apart = [x for x in kin if not any(part is array for part in x._arrays())]
+    if any(x.ndim == 1 and x._origin in (None, table._origin) for x in apart):
+        raise not_covered("it assigns into a table that shares its memory; take a .copy() first")
+    is_shared = contains_traced(array) and (table._is_lent or len(apart) < len(kin))
+    if is_shared:
+        array[...] = result._array
+    return bool(is_shared)
 
 
 def _may_keep_labels(result: Any, args: Sequence[Any], kwargs: Keywords) -> bool:

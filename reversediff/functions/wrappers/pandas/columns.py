@@ -1,5 +1,6 @@
 """Frames whose tracked columns are arrays of their own, beside plain columns of any kind."""
 
+import gc
 import sys
 import weakref
 from typing import Any
@@ -12,6 +13,7 @@ from reversediff.primitives.core import Value
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import peek
 from reversediff.tracked.plain import as_guarded
+from reversediff.tracked.real import TrackedReal
 
 
 class Columns(Labelled):
@@ -81,25 +83,40 @@ class Columns(Labelled):
             return self._source[name]
         array = self._numeric[name] if has_views() else self._numeric[name].copy()
         column = Table(array, [self._source.index], self._rows, name)
-        if type(array) is TrackedArray and not has_views():
-            given = vars(self).setdefault("_given", {})
-            given[name] = [*filter(_is_held, given.get(name, ())), (weakref.ref(column), array)]
+        given = vars(self).setdefault("_given", {})
+        kept = [x for x in given.get(name, ()) if x[0]() is not None or self._is_shown(name, x[1])]
+        given[name] = [*kept, (weakref.ref(column), vars(column))]
         return self._viewed_by(column, name)
 
     def _lends(self, column: Any) -> bool:
         """Whether an array would show a write into that column, or into any for None.
 
-        While a Series refers to the column too, pandas writes into a copy.
+        While a Series refers to the column too, pandas 3 writes into a copy.
         """
         return any(
-            any(map(_is_held, given)) and all(series() is None for series, _ in given)
+            all(series() is None for series, _ in given)
+            and any(self._is_shown(name, fields) for _, fields in given)
             for name, given in vars(self).get("_given", {}).items()
             if column in (None, name)
         )
 
-
-def _is_held(given: tuple[Any, Value]) -> bool:
-    return sys.getrefcount(given[1]) > 2  # The pair's reference, and the call's.
+    def _is_shown(self, name: Any, fields: dict[str, Any]) -> bool:
+        """Whether the user still has the array of a Series that is gone, or a view of it."""
+        if not fields.get("_is_lent") or type(fields["_array"]) is not TrackedArray:
+            return False
+        ours = [id(x.get("_array")) for _, x in vars(self)["_given"][name]]
+        ours.append(id(self._numeric.get(name)))
+        # Each count includes the call's own reference, and that of the array or the list.
+        views = [fields["_array"]]
+        if sys.getrefcount(views[0]._storage) > 2:
+            views = [x for x in gc.get_referrers(views[0]._storage) if type(x) is TrackedArray]
+        for k in range(len(views)):
+            others = sys.getrefcount(views[k]) - 2 - ours.count(id(views[k]))
+            # An element that was read refers to its array too, but shows no write.
+            kinds = map(type, gc.get_referrers(views[k]) if others else ())
+            if others > sum(issubclass(kind, TrackedReal) for kind in kinds):
+                return True
+        return False
 
 
 def as_columns(frame: Any) -> Columns:
