@@ -95,6 +95,7 @@ CASES = {
             np.linalg.solve(spread(a), b),
             np.linalg.det(spread(a)),
             np.linalg.det(a[1:, 1:]),
+            *np.linalg.slogdet(spread(a)),
         ),
         (4, 4),
         (4,),
