@@ -12,7 +12,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
-import scipy.optimize
+import scipy.linalg
 
 import reversediff as rd
 from tests.support import assert_close, central_differences
@@ -254,7 +254,7 @@ def buffer_at(x):
 
 @refused
 def compiled_extension(x):
-    return scipy.optimize.nnls(np.eye(len(x)), x)[0]  # here
+    return scipy.linalg.blas.dtrmv(np.eye(len(x)), x)  # here
 
 
 @refused
