@@ -106,6 +106,10 @@ class Adapter:
         """The bare numbers, where NumPy too would take only those."""
         return np.asarray(value)
 
+    def as_assigned(self, value: Any) -> Any:
+        """What a plain array takes from it in an assignment."""
+        return value
+
     def as_wrapper(self, value: Any) -> Any:
         """A copy into which tracked values can be written, or else the object itself."""
         return value

@@ -9,6 +9,7 @@ import numpy as np
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.operands.indexing import View, element_position, locate
 from reversediff.operands.operand import Operand
+from reversediff.operands.wrappers import adapter_of
 from reversediff.primitives.core import Shape, Update, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.layout import Layout
@@ -128,7 +129,7 @@ class ArrayView(Tracked):
         elif self._is_untracked and not contains_traced((key, value)):
             self._plain_view()[key] = value
             return
-        value = as_array(value)
+        value = as_array(adapter.as_assigned(value) if (adapter := adapter_of(value)) else value)
         is_mask = isinstance(key, Tracked) and key.dtype == bool and key.shape == shape
         if is_mask and not value.shape:
             # One value for every selected element needs no guard on how many there are.

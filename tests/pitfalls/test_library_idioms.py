@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.spatial
+import scipy.stats
 
 import reversediff as rd
 from tests.support import assert_close, central_differences
@@ -335,3 +336,7 @@ def test_frames_by_strides(check):
 @pytest.mark.parametrize("kind", [np.polynomial.Polynomial, np.polynomial.Chebyshev, np.poly1d])
 def test_arithmetic_of_polynomials(kind, check):
     check(lambda x: np.sum((2 * kind(x) ** 2 - kind(DATA) * kind(x) + x[0]).deriv()(DATA)))
+
+
+def test_a_correlation_coefficient(check):
+    check(lambda x: scipy.stats.pearsonr(DATA * x[0] + DATA**2 * x[1], np.exp(DATA))[0])

@@ -112,3 +112,12 @@ def test_data_and_masks_are_read_afresh(executor):
 def test_what_would_lose_a_mask_is_refused(case):
     with pytest.raises(rd.MissingRuleError, match="MaskedArray"):
         rd.jacobian(function(case), X)
+
+
+def test_a_plain_array_is_assigned_the_data(record):
+    def f(x):
+        rows = np.zeros((2, 4))
+        rows[0], rows[1] = x * WHOLE, ma.array(x * x, mask=[0, 1, 0, 0])
+        return rows.sum()
+
+    check(record, f, ([1, 2, 3, 4], [6, 7, 7, 10]), ([0, 1, 0, 1], [4, 5, 1, 4]))

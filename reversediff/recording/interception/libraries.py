@@ -35,7 +35,7 @@ from reversediff.recording.interception.integers import (
 from reversediff.recording.interception.python_numbers import adapted
 from reversediff.recording.interception.takeover import taken_over
 from reversediff.recording.leftovers import current_leftovers
-from reversediff.recording.structures.reach import reachable
+from reversediff.recording.structures.reach import attributes_of, reachable
 from reversediff.tracked.array import TrackedArray, adopted, as_tracked_array
 from reversediff.tracked.base import Recorded, current_tape
 from reversediff.tracked.plain import (
@@ -208,7 +208,7 @@ def _holds_traced(function: Any, args: tuple[Any, ...]) -> bool:
     if "." not in function.__qualname__ and not type(args[0]).__module__.startswith("scipy."):
         return False
     peers = (x for x in args if type(x) is type(args[0]))
-    return any(contains_traced(getattr(x, "__dict__", None)) for x in peers)
+    return any(contains_traced(attributes_of(x)) for x in peers)
 
 
 def _allocated(function: Any, result: Any, args: tuple[Any, ...]) -> Value:

@@ -171,6 +171,9 @@ class Masks(Subclasses):
     def as_number(self, value: Any) -> Value:
         return _pair(value).filled(np.nan)
 
+    def as_assigned(self, value: Any) -> Any:
+        return _pair(value).data if value.ndim else value
+
     def wrapped(self, numbers: Value, model: Any) -> Any:
         result = Masked(numbers, model)
         result._mask = _pair(model).mask
