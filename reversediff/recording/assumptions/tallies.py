@@ -74,4 +74,6 @@ def _loaded_by(code: CodeType, skipped: Collection[CodeType]) -> Iterator[str]:
             yield from () if step.argval in skipped else _loaded_by(step.argval, skipped)
         elif "LOAD_" in step.opname and step.opname not in ("LOAD_CONST", "LOAD_CLOSURE"):
             names = step.argval if type(step.argval) is tuple else [step.argval]
-            yield from (name for name in names if type(name) is str)
+            # From Python 3.13, this is how a closure takes its cells.
+            cells = code.co_cellvars + code.co_freevars if "_FAST" in step.opname else ()
+            yield from (name for name in names if type(name) is str and name not in cells)

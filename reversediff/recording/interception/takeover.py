@@ -11,6 +11,7 @@ A reference that cannot be swapped, as in a tuple or in compiled code, undoes it
 """
 
 import ctypes
+import gc
 import itertools
 import sys
 import weakref
@@ -72,6 +73,11 @@ def _set_variable(frame: FrameType, name: str, value: Any) -> None:
     if sys.version_info < (3, 13):
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
         _variables(frame)
+
+
+def _discarded_by(frame: FrameType) -> list[int]:
+    """From Python 3.14, a frame keeps the old value of a variable that was set from outside."""
+    return [id(x) for kept in gc.get_referents(frame) if type(kept) is tuple for x in kept]
 
 
 def _contents(holder: Any, inside: list[FrameType]) -> tuple[list[tuple[Any, Any]], list[Any]]:
@@ -142,11 +148,11 @@ class _Group:
             self._tracked[id(array)] = TrackedArray(storage, layout, None, array.flags.writeable)
         return self._tracked[id(array)]
 
-    @property
-    def references(self) -> int:
-        """Apart from this group's own, and those of the views to their owner."""
+    def references(self, frames: list[FrameType]) -> int:
+        """Apart from this group's own, those of the views to their owner, and discarded ones."""
+        discarded = sum(key in self._tracked for frame in frames for key in _discarded_by(frame))
         unheld, *counts = map(sys.getrefcount, self._plain)
-        return sum(counts) - unheld * len(counts) - (len(counts) - 1)
+        return sum(counts) - unheld * len(counts) - (len(counts) - 1) - discarded
 
     def keep(self) -> None:
         """Until the recording ends."""
@@ -189,7 +195,8 @@ def taken_over(target: Reference, held: int) -> TrackedArray | None:
     (group, memory), (inside, outside) = _group_of(target()), _callers(sys._getframe(1))
     result, swapped = group.counterpart(target), list[tuple[_Slot, Reference]]()
     slots = iter(_Search(memory, inside, outside))
-    while not (is_done := group.references == held) and (found := next(slots, None)):
+    frames = inside + outside
+    while not (is_done := group.references(frames) == held) and (found := next(slots, None)):
         if _is_fit(found[1]()):
             found[0].put(group.counterpart(found[1]))
             swapped.append(found)
