@@ -106,3 +106,19 @@ def test_what_a_function_of_the_labels_reads_is_followed(case):
     tape = rd.GradientTape(f := function(case), X)
     for SHIFT[0] in (0, 0, 1, 0):
         close(tape.value(X), f(X))
+
+
+def test_a_prefix_that_is_defined_anew_is_followed():
+    units = pytest.importorskip("pint").UnitRegistry(None)
+    units.define("meter = [length]")
+    units.define("two- = 2 = p-")
+    units.define("three- = 3")
+
+    def f(x):
+        return units.Quantity(x, units.get_name("pmeter")).m_as("meter").sum()
+
+    tape = rd.GradientTape(f, X)
+    before = [tape.value(X) for _ in range(4)][-1]
+    units.define("three- = 3 = p-")
+    assert f(X) != pytest.approx(before)
+    close(tape.value(X), f(X))

@@ -14,7 +14,7 @@ PINT_SETTINGS = (
     "[(context.name, repr(context.defaults)) for context in {0}._active_ctx.contexts])"
 )
 # A new definition takes the old one's place. Those at the end are prefixed units, added when used.
-PINT_DEFINITIONS = "[*{0}._units.maps[-1].values()]"
+PINT_DEFINITIONS = "[*{0}._prefixes.values(), *{0}._units.maps[-1].values()]"
 SAME_DEFINITIONS = PINT_DEFINITIONS + "[: len({1})] == {1}"
 
 
