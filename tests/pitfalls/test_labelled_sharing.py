@@ -108,6 +108,27 @@ def test_what_a_function_of_the_labels_reads_is_followed(case):
         close(tape.value(X), f(X))
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        "a = ma.array(x * 1, mask=k); k[0] = True; a",
+        "a = ma.array(x * 1, mask=k)[:2]; k[0] = True; a",
+        "a = ma.array(x.reshape(2, 2) * 1, mask=k); k[0] = True; a",
+        "a = ma.array(x * 1, mask=k, copy=True); k[0] = True; a",
+        "a = ma.array(x * 1, mask=k); a[0] = ma.masked; x * k",
+        "a = ma.array(x * 1, mask=k.copy()); a[x > 1] = ma.masked; a",
+    ],
+)
+def test_a_plain_mask_is_shared(case):
+    assert_as_library(function(f"k = np.arange(4) > 2; {case}"), described)
+
+
+def test_a_plain_mask_that_is_still_held_takes_no_tracked_values():
+    f = function("k = np.arange(4) > 2; a = ma.array(x * 1, mask=k); a /= x; a.sum() * k.sum()")
+    with pytest.raises(rd.LostDerivativeError):
+        rd.gradient(f, X)
+
+
 def test_a_prefix_that_is_defined_anew_is_followed():
     units = pytest.importorskip("pint").UnitRegistry(None)
     units.define("meter = [length]")

@@ -32,9 +32,10 @@ from reversediff.operands.wrappers import (
 )
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation, public_name
-from reversediff.tracked.array import TrackedArray
+from reversediff.tracked.array import TrackedArray, view_of_plain
 from reversediff.tracked.base import peek
 from reversediff.tracked.plain import as_guarded, has_derivative
+from reversediff.tracked.storage import Storage
 
 # These move the data and the mask alike, as methods or as NumPy's functions.
 _MOVING = frozenset(
@@ -144,6 +145,21 @@ def _pair(value: Any) -> Pair:
 def _can_share(mask: Any, data: Value) -> bool:
     """NumPy does not copy such a mask, so a write through one array shows in the other."""
     return type(mask) is TrackedArray and mask.dtype == bool and mask.shape == data.shape
+
+
+def _shared_mask(mask: Any, data: Value) -> Value:
+    """The constructor's `mask` on its own memory, or None where NumPy would copy it."""
+    if type(mask) not in (np.ndarray, TrackedArray) or (mask.dtype, mask.size) != (bool, data.size):
+        return None
+    mask = mask if mask.shape == data.shape else mask.reshape(data.shape)
+    if type(mask) is TrackedArray:
+        return mask
+    if (view := view_of_plain(mask)) is None:
+        raise not_covered(MaskedArray, "its mask is scattered in memory; give it a copy()")
+    # A storage of the usual kind takes tracked values too, once nothing else holds its array.
+    if (memory := view._storage.version).flags.owndata:
+        view._storage = Storage(memory)
+    return view
 
 
 def _as_mask(mask: Any, data: Value) -> Value:
@@ -404,8 +420,9 @@ def _new(
     given = [x for x in (mask, own) if x is not None and x is not np.ma.nomask]
     result = Masked(numbers, model)
     is_copied = copy or (own is not None and data.dtype != model.dtype)
-    if len(given) == 1 and not is_copied and _can_share(given[0], numbers):
-        result._mask = given[0]
+    is_shared = len(given) == 1 and not is_copied
+    if is_shared and (shared := _shared_mask(given[0], numbers)) is not None:
+        result._mask = shared
     else:
         result._mask = masks.union(model.shape, *(_as_mask(x, numbers) for x in given))
     return result
