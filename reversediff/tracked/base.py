@@ -178,15 +178,15 @@ def is_foreign_ufunc(frame: FrameType | None) -> bool:
     return False
 
 
-def seen_class(value: Any) -> type:
+def seen_class(value: Any, depth: int = 1) -> type:
     """The `__class__` of something that stands for a plain object.
 
     `isinstance` and `match` fall back on that attribute, so code without hooks gets the plain
     function's answers too. This package, and those that it covers, need to tell the two apart.
     """
-    asker = _getframe(1)
+    asker = _getframe(depth)
     if asker.f_code is _ABSTRACT_CHECK:
-        asker = _getframe(2)
+        asker = _getframe(depth + 1)
     kind: type = type(value) if is_library(asker) else value._plain_type()
     return kind
 

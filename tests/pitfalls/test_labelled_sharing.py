@@ -1,5 +1,6 @@
 """Tables and masked arrays that share memory, change after they are split, or call back."""
 
+import contextlib
 from functools import partial  # noqa: F401  (the cases use it)
 
 import numpy as np
@@ -44,6 +45,7 @@ def described(result):
         "d['v'].clip(2, x + 1 / x - 0.3 * x**2)",
         "a = x * 1; s = pd.Series(a, copy=False); a[0] = 5; s",
         "s = pd.Series(x * 1); a = np.asarray(s); s.iloc[0] = 5.0; a",
+        "s = pd.Series(x * 1); a = s.values; s[s > 1.605] = 0.0; a",
         "y = d['v'].values * 2; d.loc[d['v'] > 1, 'v'] = 0.0; d['v'] + y",
         "a = d.at[1, 'v'] + d['v'].values[2]; d.loc[0, 'v'] = d.loc[3, 'v']; d['v'] * a",
         "a = d['v'].values[2]; d.loc[2, 'v'] = 1.0; d['v'] * a",
@@ -108,6 +110,11 @@ def test_what_a_function_of_the_labels_reads_is_followed(case):
         close(tape.value(X), f(X))
 
 
+def assert_right_or_refused(case):
+    with contextlib.suppress(rd.MissingRuleError):
+        assert_as_library(function(case), described)
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -127,6 +134,57 @@ def test_a_plain_mask_that_is_still_held_takes_no_tracked_values():
     f = function("k = np.arange(4) > 2; a = ma.array(x * 1, mask=k); a /= x; a.sum() * k.sum()")
     with pytest.raises(rd.LostDerivativeError):
         rd.gradient(f, X)
+
+
+@pytest.mark.parametrize(
+    "derived",
+    [
+        *("s[:2]", "s.copy(deep=False)", "s.to_frame()", "s.reset_index(drop=True)", "s.copy()"),
+        *("s.astype(float)", "pd.Series(s)", "s.iloc[[0, 2, 1]]", "d.assign(w=s)['w']"),
+        *("e[0]", "e.T", "e.iloc[0]", "pd.DataFrame({'w': a}, copy=False).iloc[:2]"),
+    ],
+)
+def test_a_derived_table_follows_a_write_through_an_array(derived):
+    tables = "s = pd.Series(a, copy=False); e = pd.DataFrame(a.reshape(2, 2), copy=False)"
+    assert_as_library(function(f"a = x * 1; {tables}; t = {derived}; a[0] = 5; t"), described)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "s = pd.Series(x * 1); a = s.values; t = s.copy(deep=False); s.iloc[0] = 5.0; a",
+        "s = pd.Series(x * 1); a = s[:2].values; s.iloc[0] = 5.0; a",
+        "s = d['v']; a = s.values; s.iloc[0] = 5.0; a",
+        "a = x * 1; t = pd.Series(a, copy=False)[:2]; t.iloc[0] = 5.0; a",
+        "a = x * 1; s = pd.Series(a, copy=False); s.index = list('abcd'); a[0] = 5; s",
+        "a = x * 1; s = pd.Series(a, copy=False); t = s.fillna(0); a[0] = 5; t",
+        "a = x * 1; s = pd.Series(a, copy=False); d['w'] = s; t = d[['w']]; a[0] = 5; t",
+    ],
+)
+def test_a_write_to_memory_that_may_be_shared_is_never_missed(case):
+    assert_right_or_refused(case)
+
+
+@pytest.mark.parametrize(
+    "case", ["s = e['w']; s += 1; e", "s = e.iloc[0]; s += 1; e", "e['w'] += 1; a + e"]
+)
+def test_an_operator_in_place_on_part_of_a_frame_of_one_array(case):
+    start = "a = np.outer(x, x); e = pd.DataFrame(a, columns=list('wabc'))"
+    assert_as_library(function(f"{start}; {case}"), described)
+
+
+@pytest.mark.parametrize("split", ["groupby('k')", "rolling(2)", "ewm(2)"])
+@pytest.mark.parametrize("use", ["g.mean()", "g['v'].mean()"])
+def test_a_split_of_a_frame_that_was_then_plain_is_refused(split, use):
+    f = function(f"e = pd.DataFrame({{'k': [1, 2, 2, 1]}}); g = e.{split}; e['v'] = x; {use}")
+    with pytest.raises(rd.MissingRuleError, match="split it afterwards"):
+        rd.jacobian(lambda x: described(f(x))[0], X)
+
+
+def test_the_sizes_of_groups_of_a_frame_that_was_then_plain_are_refused():
+    f = function("e = pd.DataFrame({'k': [1, 2, 2, 1]}); g = e.groupby('k'); e['v'] = x; g.size()")
+    with pytest.raises(rd.MissingRuleError, match="split it afterwards"):
+        rd.gradient(lambda x: f(x).sum() * x[0], X)
 
 
 def test_a_prefix_that_is_defined_anew_is_followed():

@@ -11,6 +11,7 @@ from reversediff.functions.wrappers.examples import on_examples, or_else_plainly
 from reversediff.functions.wrappers.pandas.arithmetic import elementwise, has_same_labels, product
 from reversediff.functions.wrappers.pandas.assignment import call_method, can_hold, write
 from reversediff.functions.wrappers.pandas.calls import by_name
+from reversediff.functions.wrappers.pandas.columns import Columns
 from reversediff.functions.wrappers.pandas.frames import CALLING_BACK, call_back
 from reversediff.functions.wrappers.pandas.labelled import (
     Labelled,
@@ -24,6 +25,7 @@ from reversediff.functions.wrappers.pandas.labelled import (
 from reversediff.functions.wrappers.pandas.moving import moved
 from reversediff.functions.wrappers.pandas.opening import digest_of, open_table
 from reversediff.functions.wrappers.pandas.selection import select
+from reversediff.functions.wrappers.pandas.sharing import is_lent, lent, overlap, sharers
 from reversediff.functions.wrappers.pandas.splits import Split
 from reversediff.functions.wrappers.pandas.table import Table, as_table, numbers_in, shaped_like
 from reversediff.operands.coercion import as_array, contains_traced
@@ -124,8 +126,8 @@ class Tables(Adapter):
             if function is np.clip:
                 return _clip_by_tables(*args, **kwargs)
             result = proceed(function, self.bare(tuple(args)), self.bare(kwargs))
-            if args and type(args[0]) is Table:
-                args[0]._is_lent |= result is args[0]._array
+            if args and type(args[0]) is Table and overlap(result, args[0]._array):
+                args[0]._is_lent, result = True, lent(result)
             if not _may_keep_labels(result, args, kwargs):
                 return result
             expected = on_examples(function, *args, **kwargs)
@@ -217,10 +219,11 @@ def _writes_through(table: Table, result: Table) -> bool:
     if not has_views() or table.ndim == 2 or result._array.dtype != table._array.dtype:
         return False
     array, kin = table._array, [x for x in (table._kin or {}).values() if x is not table]
-    apart = [x for x in kin if not any(part is array for part in x._arrays())]
-    if any(x.ndim == 1 and x._origin in (None, table._origin) for x in apart):
+    others = sharers(table, array)
+    apart = [x for x in kin if not any(x is other for other in others)]
+    if any(x._origin in (None, table._origin) for x in apart):
         raise not_covered("it assigns into a table that shares its memory; take a .copy() first")
-    is_shared = contains_traced(array) and (table._is_lent or len(apart) < len(kin))
+    is_shared = contains_traced(array) and (is_lent(array) or others)
     if is_shared:
         array[...] = result._array
     return bool(is_shared)
@@ -250,8 +253,14 @@ def _new_table(kind: Any, data: Any = None, *args: Any, dtype: Any = None, **kwa
         array: Value = data
         example = on_examples(kind, array, *args, **kwargs)
         is_view = has_views() if kwargs.get("copy") is None else not kwargs["copy"]
-        table = shaped_like(example, (array if is_view else array.copy()).reshape(example.shape))
+        table = shaped_like(
+            example, (lent(array) if is_view else array.copy()).reshape(example.shape)
+        )
         table._is_lent = is_view
     else:
         table = moved(kind, data, *args, **kwargs)
+        if type(data) is dict and type(table) is Columns and kwargs.get("copy") is False:
+            for name, x in data.items():
+                if isinstance(x, Operand) and x.ndim == 1 and name in table._numeric:
+                    table._numeric[name] = lent(x)
     return table if dtype is None else table.astype(dtype)

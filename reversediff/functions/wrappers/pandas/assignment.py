@@ -24,10 +24,12 @@ from reversediff.functions.wrappers.pandas.labelled import (
     is_table,
     not_covered,
     pin,
+    rearrange,
     stamp,
 )
 from reversediff.functions.wrappers.pandas.moving import Exchange, moved
 from reversediff.functions.wrappers.pandas.selection import resolved
+from reversediff.functions.wrappers.pandas.sharing import is_shown, sharers
 from reversediff.functions.wrappers.pandas.table import Table, as_table, dtypes_of, is_numeric
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.operands.wrappers import Following
@@ -95,8 +97,11 @@ def with_column(table: Any, name: Any, value: Any) -> Any:
         return frame._with(source, {name: None})
     if is_simple and (array := _along_rows(frame, value)) is not None:
         source[name] = np.zeros(len(source), array.dtype)
-        return frame._with(source, {name: array})
-    return moved(lambda plain, *rest: _store(None, plain.copy(), *rest), table, name, value)
+        is_shared = is_table(value) and not has_views()
+        return frame._with(source, {name: array if is_shared else array.copy()})
+    return moved(
+        lambda plain, *rest: _store(None, plain.copy(deep=False), *rest), table, name, value
+    )
 
 
 def _along_rows(frame: Columns, value: Any) -> Value:
@@ -165,7 +170,8 @@ def _restored(plain: Any, dtypes: dict[int, Any]) -> Any:
 
 def _overwrite(table: Any, result: Any, column: Any = None) -> None:
     """As `become`, where an array that shows the table's memory sees the change."""
-    if type(table) is Table and table._is_lent:
+    is_lent = type(table) is Table and table._is_lent
+    if is_lent and all(x is result for x in sharers(table, table._array)):
         new = as_table(result)
         if (new.shape, new._array.dtype) == (table.shape, table._array.dtype):
             if not contains_traced(table._array):
@@ -186,11 +192,21 @@ def _refuse_views(table: Any, column: Any = None) -> None:
         others = [x for x in (table._kin or {}).values() if x is not table]
         if any(column is None or x._origin in (None, column) for x in others):
             raise _view_error()
-        if type(table) is Columns and table._lends(column):
-            raise _view_error()
+        for array in _arrays_in(table, column):
+            is_shared = bool(sharers(table, array))
+            # Whether pandas 3 copies first depends on how the tables came to share.
+            is_followed = type(table) is Table and table._is_lent and not is_shared
+            if (is_shared and has_views()) or (not is_followed and is_shown(array)):
+                raise _view_error()
         plain = table._source if type(table) is Columns and column not in table._numeric else None
     if plain is not None and _shares_memory(plain):
         raise _view_error()
+
+
+def _arrays_in(table: Any, column: Any) -> list[Value]:
+    if column is None or type(table) is Table:
+        return list(table._arrays())
+    return [table._numeric[column]] if column in table._numeric else []
 
 
 def _shares_memory(plain: Any) -> bool:
@@ -229,19 +245,19 @@ def _changing(table: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         del table[args[0]]
         return item
     if name == "insert":
-        become(table, moved(_inserted, table, *args, **kwargs))
+        rearrange(table, moved(_inserted, table, *args, **kwargs))
         return None
     if not kwargs.pop("inplace", False):
         refuse()
     if name in _WRITING:
         _refuse_views(table)
-    (_overwrite if name in _WRITING else become)(table, call_covered(table, name, args, kwargs))
+    (_overwrite if name in _WRITING else rearrange)(table, call_covered(table, name, args, kwargs))
     # pandas 3 gives the table back from the methods that write into it.
     return table if name in _WRITING and not IS_PANDAS_2 else None
 
 
 def _inserted(plain: Any, /, *args: Any, **kwargs: Any) -> Any:
-    (plain := plain.copy()).insert(*args, **kwargs)
+    (plain := plain.copy(deep=False)).insert(*args, **kwargs)
     return plain
 
 

@@ -5,18 +5,21 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from reversediff.errors import MissingRuleError
 from reversediff.functions.wrappers.examples import on_examples, or_else_plainly
-from reversediff.functions.wrappers.pandas.labelled import not_covered
+from reversediff.functions.wrappers.pandas.labelled import has_views, not_covered
 from reversediff.functions.wrappers.pandas.moving import with_hooks
-from reversediff.functions.wrappers.pandas.table import as_table
+from reversediff.functions.wrappers.pandas.sharing import is_lent, overlap
+from reversediff.functions.wrappers.pandas.table import Table, as_table
 from reversediff.operands.wrappers import (
     Keywords,
 )
 from reversediff.primitives.core import R
 from reversediff.primitives.registry import missing_rule
+from reversediff.tracked.array import as_twin
 
 # By pandas' name, in the order in which they are tried. Those of METHODS need a table of numbers,
 # and take a `MethodCall` and the options that they cover. The others serve any table, and take it,
@@ -24,6 +27,9 @@ from reversediff.primitives.registry import missing_rule
 PREFERRED: dict[str, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 FALLBACKS: dict[str, Callable[..., Any]] = {}
+
+# Whether these have anything to change depends on the numbers, which a replay has others of.
+_BY_VALUE = frozenset({"fillna", "ffill", "bfill", "clip", "where", "mask"})
 
 
 def covers(*names: str, among: dict[str, Any] = METHODS) -> Callable[[R], R]:
@@ -43,6 +49,19 @@ class MethodCall:
     def example(self) -> Any:
         return on_examples(by_name(self.name), self.table, *self.args, **self.kwargs)
 
+    def share_with(self, result: Table) -> None:
+        """pandas may give a table on the same memory where a method has nothing to change."""
+        array = self.table._array
+        if (self.name != "astype" and not is_lent(array)) or overlap(array, result._array):
+            return
+        if self.name in _BY_VALUE and not has_views():
+            as_twin(array, result._array)
+            return
+        plain = self.table._example()
+        expected = on_examples(by_name(self.name), plain, *self.args, **self.kwargs)
+        if np.may_share_memory(plain.to_numpy(), expected.to_numpy()):
+            result._array = array if self.name == "astype" else as_twin(array, result._array)
+
 
 def call_covered(table: Any, name: str, args: Sequence[Any], kwargs: Keywords) -> Any:
     """A method that leaves its table as it is."""
@@ -53,7 +72,10 @@ def call_covered(table: Any, name: str, args: Sequence[Any], kwargs: Keywords) -
         covered = _defaults(METHODS[name])
         if "others" not in covered and (others := options.keys() - covered.keys()):
             raise not_covered(f"{name} with {', '.join(map(str, others))}")
-        return METHODS[name](MethodCall(table, name, args, kwargs), **options)
+        result = METHODS[name](call := MethodCall(table, name, args, kwargs), **options)
+        if type(result) is Table and result.shape == table.shape:
+            call.share_with(result)
+        return result
 
     def attempt() -> Any:
         rules = PREFERRED.get(name), on_numbers if name in METHODS else None, FALLBACKS.get(name)

@@ -27,9 +27,11 @@ CALLING_BACK = frozenset({"map", "applymap", "apply", "agg", "aggregate", "trans
 @covers("copy", among=PREFERRED)
 def _copy(table: Any, _: str, /, deep: bool = True) -> Any:
     if type(table) is Columns:
-        result = table._with(table._source.copy(deep))
+        result = table._copy() if deep else table._with(table._source.copy(deep=False))
     else:
-        result = (numbers := as_table(table))._with(numbers._array.copy())
+        result = (numbers := as_table(table))._with(
+            numbers._array.copy() if deep else numbers._array
+        )
     return result if deep else table._viewed_by(result)
 
 

@@ -8,6 +8,7 @@ A call that is not covered runs in plain pandas if that loses no derivative, and
 """
 
 import inspect
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from reversediff.errors import MissingRuleError
+from reversediff.functions.wrappers.pandas.sharing import TABLES, is_shown
 from reversediff.operands.wrappers import (
     ARITHMETIC,
     COMPARISONS,
@@ -26,11 +28,13 @@ from reversediff.operands.wrappers import (
 )
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import missing_rule, unsupported
+from reversediff.tracked.array import as_twin
 from reversediff.tracked.base import printed, seen_class
 from reversediff.tracked.plain import as_guarded, has_derivative
 
 _DESCRIPTIONS = frozenset({"dtypes", "empty"})
-_OURS = "_was_plain", "_kin", "_origin", "_stamps", "_given"
+_OURS = "_was_plain", "_kin", "_origin", "_stamps"
+_SPLITS = pd.core.groupby.groupby.BaseGroupBy, pd.core.window.rolling.BaseWindow
 _set_class = vars(object)["__class__"].__set__
 
 IS_PANDAS_2 = pd.__version__.startswith("2.")
@@ -80,14 +84,23 @@ def become(table: Any, other: Any, column: Any = None) -> None:
     _set_class(table, type(other))
     fields.clear()
     if isinstance(other, Labelled):
-        fields.update(vars(other), _was_plain=was_plain, _kin=None, _stamps={}, _given={})
+        fields.update(vars(other), _was_plain=was_plain, _kin=None, _stamps={})
+        TABLES[id(table)] = table
     else:
         table.__init__(other)
         kept = {name: value for name, value in kept.items() if name not in _OURS}
     fields.update(kept)
     if isinstance(table, Labelled):
         stamp(table, column)
-        fields["_given"].pop(column, None)
+
+
+def rearrange(table: Any, other: Any) -> None:
+    """As `become`, for a change that may leave the numbers where they are in plain pandas."""
+    for old in filter(is_shown, table._arrays()):
+        for new in other._arrays() if isinstance(other, Labelled) else ():
+            if getattr(new, "_storage", None) is not old._storage:
+                as_twin(old, new)
+    become(table, other)
 
 
 class Labelled(_Fields, Wrapper):
@@ -101,7 +114,6 @@ class Labelled(_Fields, Wrapper):
     __array_priority__ = 2000.0
     __pandas_priority__ = 20_000
     __hash__ = None  # type: ignore[assignment]
-    __class__ = property(seen_class)
 
     shape: tuple[int, ...]
     ndim = property(lambda self: len(self.shape))
@@ -138,7 +150,26 @@ class Labelled(_Fields, Wrapper):
         assert adapter is not None
         return adapter
 
+    def _refuse_earlier_split(self) -> None:
+        """pandas' own groups and windows, made while this was plain, cannot work on it now."""
+        frame: Any = sys._getframe(2) if self._was_plain else None
+        while frame and frame.f_globals.get("__name__", "").startswith("pandas."):
+            split = frame.f_locals.get("self")
+            if isinstance(split, _SPLITS) and vars(split).get("obj") is self:
+                raise not_covered(
+                    "the table got tracked values after it was split into groups or windows; "
+                    "split it afterwards"
+                )
+            frame = frame.f_back
+
+    def _seen_class(self) -> type:
+        self._refuse_earlier_split()
+        return seen_class(self, 2)
+
+    __class__ = property(_seen_class)
+
     def __getattr__(self, name: str) -> Any:
+        self._refuse_earlier_split()
         kind = self._plain_type()
         if name.startswith("_") or not (hasattr(kind, name) or name in self):
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
@@ -156,20 +187,22 @@ class Labelled(_Fields, Wrapper):
         if name.startswith("_") or (name, self.ndim) == ("name", 1):
             object.__setattr__(self, name, value)
         elif name == "index" or (name, self.ndim) == ("columns", 2):
-            become(self, self.set_axis(value, axis=name))
+            rearrange(self, self.set_axis(value, axis=name))
         elif not hasattr(self._plain_type(), name) and name in self:
             self[name] = value
         else:
             raise not_covered(f"it sets the attribute {name}")
 
     def __getitem__(self, key: Any) -> Any:
-        return self._adapter.select(self, None, key)
+        if isinstance(result := self._adapter.select(self, None, key), Labelled):
+            self._refuse_earlier_split()
+        return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._adapter.write(self, None, key, value)
 
     def __delitem__(self, key: Any) -> None:
-        become(self, self.drop(key, axis=self.ndim - 1))
+        rearrange(self, self.drop(key, axis=self.ndim - 1))
 
     def __len__(self) -> int:
         return self.shape[0]

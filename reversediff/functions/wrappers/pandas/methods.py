@@ -21,6 +21,7 @@ from reversediff.functions.wrappers.pandas.arithmetic import (
 from reversediff.functions.wrappers.pandas.calls import MethodCall, by_name, covers
 from reversediff.functions.wrappers.pandas.labelled import IS_PANDAS_2, is_table, not_covered, pin
 from reversediff.functions.wrappers.pandas.moving import is_callback
+from reversediff.functions.wrappers.pandas.sharing import lent
 from reversediff.functions.wrappers.pandas.table import Table, as_table, shaped_like
 from reversediff.operands.coercion import as_array
 from reversediff.operands.wrappers import OPERATORS, Following
@@ -93,10 +94,10 @@ def _moved_by_gaps(call: MethodCall, **others: Any) -> Any:
 
 @covers("to_numpy")
 def _to_numpy(call: MethodCall, dtype: Any = None, copy: bool = False) -> Value:
-    array = call.table._array
-    result = array.astype(array.dtype if dtype is None else dtype, copy=copy)
+    array, is_mixed = call.table._array, bool(call.table._dtypes)
+    result = array.astype(array.dtype if dtype is None else dtype, copy=copy or is_mixed)
     call.table._is_lent |= result is array
-    return result
+    return lent(result) if result is array else result
 
 
 @covers("tolist", "to_list", "item")

@@ -9,6 +9,7 @@ are then gathered from where the tokens came from:
 A token notes any look at its value, as a sort or a sum would take, and the call is then refused.
 """
 
+import weakref
 from collections.abc import Callable
 from functools import partial, wraps
 from types import FunctionType, MethodType
@@ -20,6 +21,7 @@ import pandas as pd
 from reversediff.errors import MissingRuleError
 from reversediff.functions.wrappers.pandas.columns import Columns, as_columns
 from reversediff.functions.wrappers.pandas.labelled import Labelled, not_covered, pin
+from reversediff.functions.wrappers.pandas.sharing import view_at
 from reversediff.functions.wrappers.pandas.table import Table
 from reversediff.operands.coercion import as_array
 from reversediff.operands.wrappers import ARITHMETIC, COMPARISONS, Following
@@ -68,6 +70,9 @@ class Exchange:
         self._shows_gaps = shows_gaps
         self._names: list[Any] = []
         self.was_read = False
+        # The memory of the tables that pandas was given, and the array that each source copies.
+        self._memory: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._originals: dict[int, tuple[Value, Value]] = {}
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("numeric_only"):  # pandas would drop the columns of tokens.
@@ -100,13 +105,31 @@ class Exchange:
         if type(value) is Table and not value._dtypes:
             pin(value._digest)
             self._names += [value._name] if value.ndim == 1 else list(value.columns)
-            return value._labelled(self._tokens(value._array))
+            return self._noted(value._labelled(self._tokens(value._array)))
         (frame := as_columns(value))._pin()
         self._names += [name for name, x in frame._numeric.items() if has_derivative(x)]
-        return frame._holding({name: self._encoded(x) for name, x in frame._numeric.items()})
+        return self._noted(frame._holding({k: self._encoded(x) for k, x in frame._numeric.items()}))
+
+    def _noted(self, plain: Any) -> Any:
+        for block in plain._mgr.blocks:
+            if block.dtype == object:
+                owner = _owner(block.values)
+                self._memory[id(owner)] = owner
+        return plain
+
+    def _gathered(self, cells: Any) -> Value:
+        """As `_numbers`, but a view where pandas made one."""
+        if id(_owner(cells)) in self._memory and all(type(x) is _Token for x in cells):
+            sources = {id(x.source) for x in cells}
+            if len(sources) == 1:
+                positions = np.array([x.position for x in cells], INDEX)
+                if (view := view_at(self._originals[sources.pop()][1], positions)) is not None:
+                    return view
+        return _numbers(cells)
 
     def _tokens(self, array: Value) -> Any:
         source = array.copy() if array.ndim else array
+        self._originals[id(source)] = source, array
         tokens = (_Token(self, source, position) for position in range(array.size))
         cells = np.fromiter(tokens, object, array.size).reshape(array.shape)
         if self._shows_gaps:
@@ -135,7 +158,7 @@ class Exchange:
         if not _has_tokens(cells := series.to_numpy()):
             return series.astype(float) if self._was_encoded(series) else series
         if all(map(_is_number, cells)):
-            return Table(_numbers(cells), series.axes, None, series.name)
+            return Table(self._gathered(cells), series.axes, None, series.name)
         # A row of a frame that has text too. pandas can tell only a plain NaN.
         items = map(self.decode, cells)
         known = (np.nan if _is_number(x) and _is_tracked(x) and np.isnan(x) else x for x in items)
@@ -149,7 +172,7 @@ class Exchange:
         source, arrays = frame.copy(deep=False), {}
         for number, (_, column) in enumerate(frame.items()):
             if column.dtype == object and _has_tokens(cells := column.to_numpy()):
-                arrays[number] = _numbers(cells)
+                arrays[number] = self._gathered(cells)
                 source.isetitem(number, np.zeros(len(frame), arrays[number].dtype))
             elif column.dtype == object and self._was_encoded(column):
                 source.isetitem(number, column.to_numpy(float))
@@ -165,6 +188,10 @@ class Exchange:
         if "name" in vars(frame):  # As a group has.
             vars(result)["name"] = frame.name
         return result
+
+
+def _owner(cells: Any) -> Any:
+    return cells if cells.base is None else cells.base
 
 
 def _is_tracked(cell: Any) -> bool:

@@ -5,9 +5,11 @@ from typing import Any
 
 from reversediff.functions.wrappers.examples import or_else_plainly
 from reversediff.functions.wrappers.pandas.columns import Columns, is_name
-from reversediff.functions.wrappers.pandas.labelled import Labelled, is_table, pin
+from reversediff.functions.wrappers.pandas.labelled import Labelled, has_views, is_table, pin
 from reversediff.functions.wrappers.pandas.moving import moved
+from reversediff.functions.wrappers.pandas.sharing import is_lent
 from reversediff.operands.wrappers import Following
+from reversediff.tracked.array import as_twin
 from reversediff.tracked.plain import as_guarded, mapped
 
 
@@ -20,12 +22,13 @@ def select(table: Any, indexer: str | None, key: Any) -> Any:
         if indexer is None and is_name(key, table):
             return table._column(key)
         if indexer is None and _are_names(key, table) and len(set(key)) == len(key):
-            return table._with(table._source[key].copy())
+            return _some_columns(table, key)
         if indexer in ("loc", "at") and type(key) is tuple and is_name(key[-1], table):
             column = table._column(key[-1])
             if len(key) == 2 and isinstance(column, Labelled) and column._axes[0].nlevels == 1:
                 return select(column, indexer, key[0])
-        if not table._is_all_numbers:
+        # Stacking the columns would copy them, and so miss a write through an array of one.
+        if not table._is_all_numbers or (_has_slice(key) and any(map(is_lent, table._arrays()))):
             result = moved(pick, table, key)
             is_view = isinstance(result, Labelled) and type(key) in (slice, tuple)
             return table._viewed_by(result) if is_view else result
@@ -47,6 +50,19 @@ def picked(indexer: str | None, table: Any, key: Any) -> Any:
 
 def is_every_row(key: Any) -> bool:
     return type(key) is tuple and len(key) == 2 and type(key[0]) is slice and key[0] == slice(None)
+
+
+def _some_columns(table: Columns, names: list[Any]) -> Columns:
+    """pandas 3 copies these or not, by how they lie in its blocks. pandas 2 always does."""
+    result = table._with(table._source[names])._copy()
+    for name, copy in result._numeric.items():
+        if not has_views() and is_lent(array := table._numeric[name]):
+            as_twin(array, copy)
+    return result
+
+
+def _has_slice(key: Any) -> bool:
+    return slice in map(type, key if type(key) is tuple else [key])
 
 
 def _are_names(key: Any, frame: Any) -> bool:

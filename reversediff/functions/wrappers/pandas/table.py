@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from reversediff.functions.wrappers.pandas.labelled import Labelled, is_table, not_covered, pin
+from reversediff.functions.wrappers.pandas.sharing import TABLES, view_at
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.operands.wrappers import (
     refuse_unknown_subclass,
@@ -43,6 +44,7 @@ class Table(Labelled):
             raise not_covered(f"labels of shape {tuple(map(len, axes))} for shape {array.shape}")
         self._array, self._axes, self._digest, self._name = array, list(axes), digest, name
         self._dtypes = list(dtypes) if len(set(dtypes)) > 1 else []
+        TABLES[id(self)] = self
 
     shape = property(operator.attrgetter("_array.shape"))
 
@@ -85,8 +87,8 @@ class Table(Labelled):
 
     def _labelled(self, array: Value) -> Any:
         if self.ndim == 1:
-            return pd.Series(array, self._axes[0], name=self._name)
-        return pd.DataFrame(array, *self._axes)
+            return pd.Series(array, self._axes[0], name=self._name, copy=False)
+        return pd.DataFrame(array, *self._axes, copy=False)
 
     def _positions(self) -> Any:
         self._grid = np.arange(self.size).reshape(self.shape)
@@ -109,8 +111,10 @@ class Table(Labelled):
         is_missing = np.isnan(positions)
         positions = np.where(is_missing, 0, positions).astype(INDEX)
         source = self._array if self.size else np.zeros(1, self._array.dtype)
-        array = take_positions(source, positions)
-        array = np.where(is_missing, fill, array) if is_missing.any() else array.copy()
+        is_view = self._grid is not None and np.may_share_memory(found.to_numpy(), self._grid)
+        if not is_view or (array := view_at(source, positions)) is None:
+            array = take_positions(source, positions)
+            array = np.where(is_missing, fill, array) if is_missing.any() else array.copy()
         dtypes = []
         if self._dtypes and positions.size:
             columns = (x.reshape(len(x), -1).T for x in (positions % self.shape[1], is_missing))
@@ -119,7 +123,6 @@ class Table(Labelled):
                 dtypes.append(array.dtype if gaps.any() else np.result_type(*kinds))
             array = array.astype(np.result_type(*dtypes), copy=False)
         result = Table(array, found.axes, digest, found.name if found.ndim == 1 else None, dtypes)
-        is_view = self._grid is not None and np.may_share_memory(found.to_numpy(), self._grid)
         return self._viewed_by(result) if is_view else result
 
 
