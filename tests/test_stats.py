@@ -253,7 +253,7 @@ class Excessive(stats.rv_discrete):
     "f",
     [
         lambda a: Tilted(a=0, b=1).cdf(0.4, a),
-        lambda a: Tilted(a=0, b=1).mean(a),
+        lambda a: Tilted(momtype=0, a=0, b=1).mean(a),
         lambda a: Unscaled(a=0).cdf(2, a),
         lambda a: Excessive(a=0).cdf(3, a),
     ],

@@ -290,7 +290,7 @@ def test_an_unfit_x_is_refused(executor):
 def test_a_masked_argument_is_not_read_as_its_data(executor):
     tape = executor(rd.GradientTape(np.dot, X, (X,)))
     assert_close(tape.gradient(X, X), X)
-    with pytest.raises(TypeError, match="MaskedArray"):
+    with pytest.raises(rd.MissingRuleError, match="MaskedArray"):
         tape.gradient(X, np.ma.masked_less(X, 2))
 
 
