@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from reversediff.operands.wrappers import is_more_than_an_array
+from reversediff.operands.wrappers import is_more_than_an_array, unknown_subclass
 from reversediff.primitives.core import Array, Shape, Spec, Traced, Value
 from reversediff.recording.structures.trees import flatten
 
@@ -26,7 +26,9 @@ def destinations(out: Any, shapes: Sequence[Shape]) -> list[Value]:
             f"got a {type(out).__name__} with {len(arrays)}"
         )
     for array, shape in zip(arrays, shapes, strict=True):
-        if array.dtype.kind != "f" or is_more_than_an_array(type(array)):
+        if is_more_than_an_array(type(array)):
+            raise unknown_subclass(type(array))
+        if array.dtype.kind != "f":
             kind = type(array).__name__
             raise TypeError(f"expected out to be a plain float array, got {kind} of {array.dtype}")
         if array.shape != shape:
