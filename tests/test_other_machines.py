@@ -12,7 +12,7 @@ from scipy.linalg import cython_blas, cython_lapack
 
 import reversediff as rd
 from reversediff.engine.programs import Tier
-from reversediff.native import symbols
+from reversediff.native import host, symbols
 from reversediff.native.llvm import jit, maths_library
 from reversediff.replay import executor, kernels
 from tests.processes import run_alone
@@ -22,12 +22,13 @@ from tests.support import assert_close, on_tier
 @pytest.fixture
 def without_fma(monkeypatch):
     """The texts that are compiled for this processor, less its fused multiply-add."""
-    features = jit._host()[1]
+    features = host.name_and_features()[1]
     if "fma" not in features:
         pytest.skip("only x86 can do without")
     fewer, texts, compile = type(features)(features), [], jit._compile
     fewer.update({name: False for name in features if name.startswith(("fma", "avx"))})
-    monkeypatch.setattr(jit, "_host", lambda: ("nehalem", fewer))
+    for module in host, jit:
+        monkeypatch.setattr(module, "name_and_features", lambda: ("nehalem", fewer))
     monkeypatch.setattr(jit, "_compile", lambda text: texts.append(text) or compile(text))
     maths_library.routine_address.cache_clear()
     yield texts

@@ -9,9 +9,10 @@ import numpy as np
 from reversediff.errors import raise_if_from_signal
 from reversediff.graph.nodes import Graph, evaluation, through_copies
 from reversediff.native.direct_calls import DirectCall
+from reversediff.native.host import vector_lanes
 from reversediff.native.ir.statements import Callback
 from reversediff.native.llvm import entry_points
-from reversediff.native.llvm.jit import MachineCode, vector_lanes
+from reversediff.native.llvm.jit import MachineCode
 from reversediff.native.llvm.module import Module, Status
 from reversediff.native.llvm.python_calls import without_gil
 from reversediff.native.llvm.threads import thread_count

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from reversediff.graph.nodes import Node
+from reversediff.native.host import cached_doubles
 from reversediff.native.ir.expressions import Buffer, Expr, Pool, identity_of
 from reversediff.native.ir.indices import Axis, Index, flatten
 from reversediff.native.ir.statements import Kernel, Repeat, Statement, Store, accesses, merged
@@ -17,8 +18,7 @@ TINY = 16
 # Scratch buffers of up to this many go on the stack, from where LLVM may move them to registers.
 ON_THE_STACK = 32
 
-# About what the second level of the cache holds.
-CACHED_ELEMENTS = 1 << 16
+CACHED_ELEMENTS = cached_doubles(2)
 
 # Axes this short are unrolled, so that a longer one can be vectorised.
 SHORT_AXIS = 4

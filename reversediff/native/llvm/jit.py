@@ -3,12 +3,13 @@
 import os
 import threading
 import weakref
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from reversediff.loading import Job
+from reversediff.native.host import name_and_features
 from reversediff.native.llvm.long_blocks import with_short_blocks
 
 # Optimising is superlinear in the length of straight-line code. Past this many lines it is skipped.
@@ -20,24 +21,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
-
-
-@cache
-def _host() -> tuple[str, Any]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-
-
-def vector_lanes() -> int:
-    """How many doubles the processor's vectors hold."""
-    return 4 if _host()[1].get("avx") else 2
-
-
-def has_fused_multiply_add() -> bool:
-    """Only x86 lists this as a feature. Every other 64-bit processor has it."""
-    features = _host()[1]
-    return bool(features.get("fma", True) or features.get("fma4"))
 
 
 class MachineCode:
@@ -63,7 +46,7 @@ def _compile(text: str) -> tuple[Any, Any]:
     """An engine that holds the module's machine code, and the context that it lives in."""
     is_optimised = text.count("\n") <= _LONGEST_OPTIMISED
     with _lock:
-        cpu, features = _host()
+        cpu, features = name_and_features()
         machine = llvm.Target.from_default_triple().create_target_machine(
             cpu=cpu, features=features.flatten(), opt=2 if is_optimised else 0, jit=True
         )

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from reversediff.native.host import has_fused_multiply_add
 from reversediff.native.ir.expressions import Buffer, Expr, walk
 from reversediff.native.ir.indices import Axis, Index
-from reversediff.native.llvm.jit import has_fused_multiply_add
 from reversediff.native.maths.arithmetic import unfused
 from reversediff.primitives.core import BOOL, FLOAT, DType
 

@@ -15,6 +15,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from reversediff.native.host import vector_registers
 from reversediff.native.ir.expressions import Buffer, Load, walk
 from reversediff.native.ir.indices import Axis, Index, iterations, vector_ranges
 from reversediff.native.ir.statements import Kernel
@@ -37,8 +38,8 @@ _MOST_TILED_WORK = 12
 _FEWEST_TILED_ITERATIONS = 400
 _TILED_SHARE = 0.85
 
-# Of sixteen vector registers, the rest are needed for operands.
-_ACCUMULATORS = 12
+# The other vector registers are needed for operands.
+_ACCUMULATORS = vector_registers() * 3 // 4
 _WORK_HIDING_A_SPILL = 14
 
 

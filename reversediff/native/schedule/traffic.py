@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
+from reversediff.native.host import cached_doubles
 from reversediff.native.ir.block import CACHED_ELEMENTS
 from reversediff.native.ir.expressions import Buffer, Load
 from reversediff.native.ir.indices import Axis, Index, iterations
@@ -13,7 +14,7 @@ from reversediff.native.ir.statements import Kernel
 from reversediff.native.schedule.staging import Staging
 
 # The elements in a line, and in the first level of the cache with some room to spare.
-_LINE, _FIRST_LEVEL = 8, 3072
+_LINE, _FIRST_LEVEL = 8, cached_doubles(1) * 3 // 4
 
 # Costs for one element: fetching it into each cache, transposing it, and keeping a second copy.
 _FETCHING = {_FIRST_LEVEL: 0.3, CACHED_ELEMENTS * 3 // 4: 0.6}
