@@ -18,6 +18,7 @@ from reversediff.graph.loops import LOOP, all_nodes
 from reversediff.graph.nodes import Graph, Node, throughout
 from reversediff.passes.rewrites.core import MULTIPLY, apply
 from reversediff.passes.signs import Signs
+from reversediff.primitives.composite import roughly
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Rule, Spec, Value, is_float, pick
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.linalg.basic import (
@@ -99,7 +100,7 @@ def _decisive(flow: Flow, primal: set[Node]) -> set[Node]:
     # A matrix product has no one way to round, so nothing is gained by care before it.
     return flow.upstream(
         (node for node in steps if (node.primitive, node.site) in own),
-        stop=lambda node: node.primitive is matmul,
+        stop=lambda node: node.primitive in (matmul, roughly),
     )
 
 
@@ -111,8 +112,10 @@ def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) 
     decisive = _decisive(flow, primal)
     changes: dict[Node, Rule] = {}
     for node in flow.nodes:
-        if is_native and node.primitive in _FACTORISING:
-            change: Rule | None = _factorising(node, node in decisive)
+        if node.primitive is roughly:
+            change: Rule | None = roughly.evaluate
+        elif is_native and node.primitive in _FACTORISING:
+            change = _factorising(node, node in decisive)
         elif is_native and node.primitive is scatter_add and (node in primal or node in decisive):
             is_free = node not in decisive and _is_stable(node, signs)
             change = None if is_free or not _may_repeat(node.operands[1]) else ordered_scatter_add

@@ -74,6 +74,15 @@ def held(x: Value) -> Value:
     return stop_gradient(choosing(x)) if isinstance(x, Traced) else x
 
 
+def _roughly(x: Value) -> Value:
+    return x
+
+
+# Says that no step taken on its result needs the operand to NumPy's last bit. Without it in
+# `logsumexp`, GradBench's gmm takes a third longer.
+roughly = Elementwise(_roughly, lambda x, out: 1, resolve=lambda x: (x, x))
+
+
 def either(condition: Value, rare: Callable[[], Value], usual: Callable[[], Value]) -> Value:
     """`where`, which computes the first arm only if it may be selected."""
     if not isinstance(condition, Traced) and not np.count_nonzero(condition):

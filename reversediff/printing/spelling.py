@@ -47,6 +47,7 @@ _TEMPLATES = by_primitive(
         "gather": "np.take({0}, {1})",
         "convert": "{dtype}({0})",
         "stop_gradient": "{0}",
+        "roughly": "{0}",
         "det_sign": "np.linalg.slogdet({0}).sign",
         "log_abs_det": "np.linalg.slogdet({0}).logabsdet",
         "scale": "scale({0}, {1})",

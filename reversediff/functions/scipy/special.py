@@ -14,7 +14,7 @@ import reversediff.functions.scipy.special_complex
 import reversediff.primitives.special.ufuncs  # noqa: F401  (this declares the primitives used here)
 from reversediff.functions.arguments import as_doubles, inexact
 from reversediff.operands.coercion import as_array, as_operand, promoted
-from reversediff.primitives.composite import composite, held
+from reversediff.primitives.composite import composite, held, roughly
 from reversediff.primitives.core import PRIMITIVES, Rule, Traced, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.registry import implements, unsupported
@@ -292,7 +292,7 @@ class _Shifted:
 
     def __init__(self, a: Value, axis: Any, ranks: Value) -> None:
         self._sum = partial(np.sum, axis=axis, keepdims=True)
-        peak = np.max(ranks := held(ranks), axis, keepdims=True)
+        peak = np.max(ranks := held(roughly(ranks)), axis, keepdims=True)
         self.has_winner = np.isfinite(peak)
         peak = where(self.has_winner, peak, 0)
         self._is_winner = ranks == peak
