@@ -7,7 +7,9 @@ import reversediff as rd
 from reversediff.derivatives.matrices import directions
 from reversediff.engine.regions import policy
 from reversediff.native import executor
+from reversediff.native.lower import arrays
 from reversediff.native.schedule import nests, strips, traffic
+from reversediff.passes.rewrites import matrix_products
 from tests.support import EXECUTORS, assert_close
 
 
@@ -116,6 +118,8 @@ def compile_as_if_large(monkeypatch, threads_above):
         strips: {"_FEWEST_ITERATIONS": 8, "_SHORTEST_RUN": 1, "_STRIP_ELEMENTS": 16},
         nests: {"_FEWEST_TILED_ITERATIONS": 8, "_TILED_SHARE": 1.0},
         traffic: {"_TRANSPOSING": 0},
+        arrays: {"_FEWEST_TRANSPOSED": 17},
+        matrix_products: {"_FEWEST_SUMMED": 4, "_SHORTEST_SUMMED": 2},
         directions: {"_FEWEST_INNERMOST": 2, "_SWEPT_AT_ONCE": 4000},
     }
     thresholds[strips] |= {

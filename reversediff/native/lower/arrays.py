@@ -15,15 +15,20 @@ from reversediff.native.ir.block import TINY, Block, Box, Split
 from reversediff.native.ir.expressions import Buffer, Expr
 from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
 from reversediff.native.ir.statements import Store
+from reversediff.native.lower.blas import uses_blas
 from reversediff.primitives.core import Array, Shape, compact
 from reversediff.primitives.layout import Layout, c_strides
+from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import window
+from reversediff.primitives.reductions import reduce_sum
 
 # Gives the element at a flat position, or None if the node must first be stored.
 Recipe = Callable[[Index], Expr | None]
 
 # Each recipe that is inlined in another takes up to a dozen of Python's frames.
 _DEEPEST_RECIPE = 48
+
+_FEWEST_TRANSPOSED = 4096
 
 
 class Arrays:
@@ -163,8 +168,48 @@ class Arrays:
 
     def store_now(self, node: Node) -> None:
         """Store a node that nothing has read yet."""
-        self.buffer_of(node)
+        if node in self.buffers or (order := self._order_wanted(node)) is None:
+            self.buffer_of(node)
+        else:
+            self._store_transposed(node, order)
         self._inlined.discard(node)
+
+    def _order_wanted(self, node: Node) -> list[int] | None:
+        """The order of axes in which the first reader takes a large node, if all transpose it.
+
+        Storing it so spares each of them a copy, which halves the time of GradBench's gmm.
+        """
+        users = self.graph.users[node]
+        if node.size < _FEWEST_TRANSPOSED or not users or node in self._outputs:
+            return None
+        own = Layout.contiguous(node.shape)
+        if min(node.shape) == 1 or not all(map(self.is_view, users)):
+            return None
+        if any(sorted(user.params["strides"]) != sorted(own.strides) for user in users):
+            return None
+        if any(user.size != node.size or not self._is_read_by_kernels(user) for user in users):
+            return None
+        order = list(map(own.strides.index, users[0].params["strides"]))
+        return None if order == sorted(order) else order
+
+    def _is_read_by_kernels(self, node: Node) -> bool:
+        """A library would need a copy in C order."""
+        users = self.graph.users[node]
+        return all(
+            not uses_blas(x) if x.primitive is matmul else x.primitive is reduce_sum for x in users
+        )
+
+    def _store_transposed(self, node: Node, order: Sequence[int]) -> None:
+        buffer, shape = Buffer(node.size, node.dtype), tuple(node.shape[k] for k in order)
+        places = np.argsort(order).tolist()
+
+        def copy(at: list[Index]) -> list[Store]:
+            return [Store(buffer, flatten(at, shape), self.at(node, [at[k] for k in places]))]
+
+        self.sweep(shape, copy)
+        if node not in self.buffers:
+            self._known = {key: expr for key, expr in self._known.items() if key[0] is not node}
+            self.borrow(node, buffer, Index(), Layout.contiguous(shape).transposed(places).strides)
 
     def write(self, node: Node, buffer: Buffer, start: Index = Index()) -> list[Box]:  # noqa: B008
         def copy(at: list[Index]) -> list[Store]:

@@ -28,6 +28,7 @@ from reversediff.native.lower import (
     reductions,
 )
 from reversediff.native.lower.arrays import Arrays
+from reversediff.native.lower.blas import uses_blas
 from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_range, scalar_form
 from reversediff.native.lower.numpy_loops import lower_by_numpy
 from reversediff.primitives.core import BOOL, Primitive, pick
@@ -144,7 +145,7 @@ class _Lowering:
                 total += self._reads(user) * user.size / node.size
             elif isinstance(user.primitive, Elementwise):
                 total += user.size / node.size
-            elif user.primitive is matmul and not matrix_products.uses_blas(user):
+            elif user.primitive is matmul and not uses_blas(user):
                 total += user.size * user.operands[0].shape[-1] / node.size
             elif user.primitive in _LOWERINGS and user.primitive is not matmul:
                 total += 1

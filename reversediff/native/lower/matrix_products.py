@@ -1,6 +1,5 @@
 """Lowering matrix products: inline when tiny, as a kernel when thin, and otherwise by BLAS."""
 
-import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -10,18 +9,9 @@ from reversediff.native.ir.expressions import Buffer, Expr
 from reversediff.native.ir.indices import Index, dot, flatten, unflatten
 from reversediff.native.ir.statements import Address, LibraryCall, Store
 from reversediff.native.lower.arrays import Arrays
+from reversediff.native.lower.blas import uses_blas
 from reversediff.native.symbols import routine_name
 from reversediff.primitives.layout import Layout
-
-# BLAS first copies both factors into panels, which pays only if it then uses each many times.
-_THINNEST_FOR_BLAS = 49
-_LARGEST_OWN_PRODUCT = 1 << 17
-
-
-def uses_blas(node: Node) -> bool:
-    lengths = (*node.shape[-2:], node.operands[0].shape[-1])
-    is_large = min(lengths) >= _THINNEST_FOR_BLAS and math.prod(lengths) > _LARGEST_OWN_PRODUCT
-    return node.dtype.kind == "f" and is_large
 
 
 def lower_matmul(arrays: Arrays, node: Node) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from reversediff.graph.nodes import Node, unwrapped
 from reversediff.passes.rewrites.core import (
     MULTIPLY,
     apply,
@@ -14,10 +15,15 @@ from reversediff.passes.rewrites.core import (
     unbroadcast,
     viewed,
 )
-from reversediff.primitives.core import Value, spec_of
+from reversediff.primitives.core import FLOAT, PRIMITIVES, Shape, Value, spec_of
 from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg.basic import matmul
-from reversediff.primitives.reductions import careful_sum
+from reversediff.primitives.reductions import careful_sum, reduce_sum
+
+_NEGATIVE = PRIMITIVES["negative"]
+
+# Smaller products are unrolled, and cheap as they are.
+_FEWEST_SUMMED, _SHORTEST_SUMMED = 4096, 5
 
 
 @rewrites("matmul")
@@ -49,6 +55,31 @@ def _matmul(a: Value, b: Value) -> Value:
     if right.shape[-2] == 1:
         return broadcast(careful_sum(left, (left.ndim - 1,))[..., None] * right, shape)
     return broadcast(apply(matmul, left, right), shape)
+
+
+def sum_of_product(x: Value, axes: Shape) -> Value:
+    """A product's sum over its rows or its columns is a thinner product, or this gives None.
+
+    In the reverse of GradBench's gmm, that spares one product in three.
+    """
+    if type(x) is not Node or x.size < _FEWEST_SUMMED or x.dtype != FLOAT:
+        return None
+    if x.primitive is _NEGATIVE:
+        total = sum_of_product(x.operands[0], axes)
+        return None if total is None else -total
+    product, layout = layout_of(x) or (x, Layout.contiguous(x.shape))
+    if type(product) is not Node or product.primitive is not matmul or layout.offset:
+        return None
+    own = Layout.contiguous(product.shape)
+    if min(own.shape) == 1 or sorted(layout.strides) != sorted(own.strides) or x.size != own.size:
+        return None
+    order = list(map(own.strides.index, layout.strides))
+    (a, b), summed = map(unwrapped, product.operands), {order[axis] - x.ndim for axis in axes}
+    if not summed & {-2, -1} or min(own.shape[-2:]) < _SHORTEST_SUMMED:
+        return None
+    a = careful_sum(a, (a.ndim - 2,))[..., None, :] if -2 in summed else a
+    b = careful_sum(b, (b.ndim - 1,))[..., None] if -1 in summed else b
+    return apply(reduce_sum, _permuted(apply(matmul, a, b), order), axes=axes)
 
 
 def _is_strided(value: Value) -> bool:

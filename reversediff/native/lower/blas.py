@@ -1,0 +1,15 @@
+"""Which matrix products are left to BLAS."""
+
+import math
+
+from reversediff.graph.nodes import Node
+
+# BLAS first copies both factors into panels, which pays only if it then uses each many times.
+_THINNEST_FOR_BLAS = 49
+_LARGEST_OWN_PRODUCT = 1 << 17
+
+
+def uses_blas(node: Node) -> bool:
+    lengths = (*node.shape[-2:], node.operands[0].shape[-1])
+    is_large = min(lengths) >= _THINNEST_FOR_BLAS and math.prod(lengths) > _LARGEST_OWN_PRODUCT
+    return node.dtype.kind == "f" and is_large
