@@ -32,7 +32,7 @@ def on_alarm():
 def long_then_calls_back(x):
     for _ in range(20):
         x = x + 0.01 * np.cos(x)
-    return np.sum(np.linalg.eigvalsh(x[:9].reshape(3, 3)) ** 3) + x.sum()
+    return np.sum(np.linalg.pinv(x[:12].reshape(4, 3)) ** 3) + x.sum()
 
 
 @pytest.mark.parametrize("route", ["single", "batch", "numba"])

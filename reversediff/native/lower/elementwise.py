@@ -14,6 +14,7 @@ from reversediff.native.maths import DEFINITIONS, QUICK, elementary
 from reversediff.native.symbols import special_function
 from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, DType, by_primitive
 from reversediff.primitives.elementwise import Elementwise, silence, where
+from reversediff.primitives.linalg.gaps import is_narrow
 from reversediff.primitives.special.faddeeva import Faddeeva
 
 Formula = Callable[..., Expr]
@@ -123,6 +124,7 @@ _LIBM = "tan sinh cosh exp2 log2 log10 cbrt hypot fmod"
 _FLOAT: dict[str, Formula] = {
     "divide": operator.truediv,
     "reciprocal": lambda x: x.like(1) / x,
+    "inverse_gap": lambda x: is_narrow(x).select(np.nan, x.like(1) / x),
     "scale": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
     "silence": lambda used, x, witness: (used | (abs(witness) < np.inf)).select(x, 0),
     "isinf": lambda x: abs(x).eq(np.inf),

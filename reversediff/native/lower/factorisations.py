@@ -41,11 +41,6 @@ class Factorisations:
         indices = list(map(Index, range(node.shape[-1])))
         return [[self._entry(node, *member, i, j) for j in indices] for i in indices]
 
-    def _fail_where(self, has_failed: Rows) -> None:
-        self._arrays.sweep(
-            has_failed.stack, lambda at: [self._block.fail_if(self._lapack.read(has_failed, at))]
-        )
-
     def require_regular(self, node: Node) -> None:
         """Fail for a matrix so near to singular that NumPy's own rounding must decide."""
         (a,), block, read = node.operands, self._block, self._lapack.read
@@ -150,13 +145,13 @@ class Factorisations:
 
         lapack.by_rows(node, x, finish)
         if node.primitive.raises:
-            self._fail_where(has_failed)
+            lapack.fail_where(has_failed)
 
     def cholesky(self, node: Node) -> None:
         (a,), stack, n = node.operands, node.shape[:-2], node.shape[-1]
         if n > _LARGEST_INLINE_FACTORS:
             lapack, factor = self._lapack, self._lapack.by_columns(a, stack)
-            self._fail_where(lapack.call("potrf", [b"L", n, factor, n], factor))
+            lapack.fail_where(lapack.call("potrf", [b"L", n, factor, n], factor))
 
             def check(at: list[Index]) -> list[Store]:
                 root = lapack.read(factor, at[:-1], dot(at[-1:], [n + 1]))

@@ -1,5 +1,6 @@
 """Calling LAPACK on each matrix of a stack, through copies that are stored by columns."""
 
+import ctypes
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from reversediff.native.ir.expressions import Buffer, Expr
 from reversediff.native.ir.indices import Index, dot, flatten
 from reversediff.native.ir.statements import Address, LibraryCall, Store
 from reversediff.native.lower.arrays import Arrays
-from reversediff.native.symbols import fortran_integer, routine_name
+from reversediff.native.symbols import fortran_integer, linear_algebra_routine, routine_name
 from reversediff.primitives.core import BOOL, INDEX, DType, Shape
 from reversediff.primitives.layout import c_strides
 
@@ -34,6 +35,16 @@ class Rows(NamedTuple):
         return Address(self.buffer, dot([start, position], [self.length, 1]))
 
 
+class Work(NamedTuple):
+    """Working memory, as an argument. With no length, it is as long as the routine asks.
+
+    It then stands for two arguments: the memory and its length.
+    """
+
+    dtype: DType
+    length: int | None = None
+
+
 class Factors(NamedTuple):
     """LU factors, as `getrf` leaves them. They serve a matrix and its transpose alike."""
 
@@ -53,13 +64,19 @@ class Lapack:
     def read(self, rows: Rows, member: Sequence[Index], position: Index = Index()) -> Expr:  # noqa: B008
         return self._pool.load(*rows.address(member, position))
 
-    def by_columns(self, node: Node, stack: Shape) -> Rows:
-        height, width = node.shape[-2:]
-        copy = Rows.new(stack, height * width, node.dtype)
+    def by_columns(
+        self,
+        node: Node,
+        stack: Shape,
+        dtype: DType | None = None,
+        prepare: Callable[[Expr], Expr] = lambda x: x,
+    ) -> Rows:
+        (height, width), dtype = node.shape[-2:], node.dtype if dtype is None else dtype
+        copy = Rows.new(stack, height * width, dtype)
 
         def stores(at: list[Index]) -> list[Store]:
-            value = self._arrays.element(node, broadcast_position(at, node.shape))
-            return [Store(*copy.address(at[:-2], dot(at[-2:], (1, height))), value)]
+            value = self._arrays.element(node, broadcast_position(at, node.shape)).cast(dtype)
+            return [Store(*copy.address(at[:-2], dot(at[-2:], (1, height))), prepare(value))]
 
         self._arrays.sweep((*stack, height, width), stores)
         return copy
@@ -87,13 +104,20 @@ class Lapack:
         """Call a routine for each member of the first stack written. Returns where it failed."""
         stack, dtype = written[0].stack, written[0].buffer.dtype
         info, has_failed = Rows.new((), 1, fortran_integer()), Rows.new(stack, 1, BOOL)
+        routine = routine_name(name, dtype)
+        arguments, work = _with_working_memory(routine, arguments)
         with self._block.for_each(stack) as member:
             listed = [x.address(member) if isinstance(x, Rows) else x for x in (*arguments, info)]
-            buffers = [rows.buffer for rows in (*written, info)]
-            self._block.append(LibraryCall(routine_name(name, dtype), listed, buffers))
+            buffers = [rows.buffer for rows in (*written, *work, info)]
+            self._block.append(LibraryCall(routine, listed, buffers))
             flag = self.read(info, ()).ne(0)
             self._block.sweep((), lambda _: [Store(*has_failed.address(member), flag)])
         return has_failed
+
+    def fail_where(self, has_failed: Rows) -> None:
+        self._arrays.sweep(
+            has_failed.stack, lambda at: [self._block.fail_if(self.read(has_failed, at))]
+        )
 
     def factors(self, node: Node) -> tuple[Factors, bool]:
         """The factors of a node or of its transpose, and whether it is the latter."""
@@ -130,3 +154,38 @@ class Lapack:
                 call = LibraryCall(routine_name("laswp", dtype), arguments, [order.buffer])
                 self._block.append(call)
         return lambda member, row: self.read(order, member, Index(row)).cast(INDEX).as_index()
+
+
+def _with_working_memory(routine: str, arguments: Sequence[Any]) -> tuple[list[Any], list[Rows]]:
+    """The arguments with memory in place of each Work, and that memory."""
+    asked = iter(_lengths_asked(routine, arguments))
+    listed: list[Any] = []
+    memory: list[Rows] = []
+    for x in arguments:
+        if isinstance(x, Work):
+            memory.append(rows := Rows.new((), x.length or next(asked), x.dtype))
+            listed += [rows] if x.length else [rows, rows.length]
+        else:
+            listed.append(x)
+    return listed, memory
+
+
+def _lengths_asked(routine: str, arguments: Sequence[Any]) -> list[int]:
+    """Given lengths of -1, a routine only writes the best ones at the start of its memory."""
+    if not any(isinstance(x, Work) for x in arguments):
+        return []
+    integer, given, answers = fortran_integer(), [], []
+    for x in arguments:
+        if isinstance(x, Work) and not x.length:
+            answers.append(np.zeros(1, x.dtype))
+            given += [answers[-1], np.array(-1, integer)]
+        elif isinstance(x, Rows | Work):
+            given.append(np.zeros(1))
+        else:
+            given.append(np.array(x, integer if isinstance(x, int) else None))
+    given.append(info := np.zeros((), integer))
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(given))
+    prototype(linear_algebra_routine(routine))(*(x.ctypes.data for x in given))
+    assert not info, f"{routine} refused argument {-info}"
+    # Single precision may have rounded a long length down.
+    return [int(float(x[0]) * (1 + 2.0**-22 * (x.dtype == np.float32))) for x in answers]

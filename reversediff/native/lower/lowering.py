@@ -21,11 +21,13 @@ from reversediff.native.ir.indices import Axis, Index, dot, unflatten
 from reversediff.native.ir.statements import Callback, Delivery, Kernel, Repeat, Statement, Store
 from reversediff.native.lower import (
     bands,
+    decompositions,
     factorisations,
     fourier,
     matrix_products,
     movement,
     reductions,
+    sorting,
 )
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.blas import uses_blas
@@ -46,6 +48,7 @@ from reversediff.primitives.movement import (
 )
 from reversediff.primitives.numpy_loops import NumPyLoop, ordered_scatter_add
 from reversediff.primitives.recurrence import recur
+from reversediff.primitives.reductions import argsort
 
 # What storing and reloading an element is worth in operations, for arrays of up to these sizes.
 _STORE_COSTS = {CACHED_ELEMENTS: 12, 8 * CACHED_ELEMENTS: 24, math.inf: 48}
@@ -105,6 +108,8 @@ class _Lowering:
             arrays.adopt(node, self._results[node.operands[0]][node.params["index"]])
         elif primitive is LOOP:
             self._lower_loop(node, node.params["loop"])
+        elif decompositions.is_decomposition(node):
+            self._results[node] = decompositions.lower_decomposition(arrays, node)
         elif node.has_several_results or not all(
             is_native(x.dtype) and (x.size or primitive is pack) for x in (node, *node.operands)
         ):
@@ -264,6 +269,7 @@ _LOWERINGS: dict[Primitive, Callable[[Arrays, Node], None]] = {
     ordered_scatter_add: movement.lower_update,
     **reductions.LOWERINGS,
     **fourier.LOWERINGS,
+    argsort: sorting.lower_argsort,
     guard: _lower_guard,
     matmul: matrix_products.lower_matmul,
 }
