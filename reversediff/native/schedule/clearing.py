@@ -1,6 +1,7 @@
-"""Not clearing a buffer when each of its sums will be finished in a register.
+"""Not clearing a buffer that is then overwritten, or whose sums are each finished in a register.
 
-Without this, the gradient of `clusters` in benchmarks/further takes 1.15 times as long.
+Without this, the gradient of `clusters` in benchmarks/further takes 1.15 times as long, and
+the benchmark `ba_small` 1.2 times.
 """
 
 import itertools
@@ -11,11 +12,13 @@ from reversediff.native.ir.indices import iterations
 from reversediff.native.ir.statements import WHOLE_SUM, Kernel, Statement, Store, accesses
 
 _FEWEST_ELEMENTS = 256
+_MOST_STORES = 64
 
 
 def without_needless_clearing(statements: Sequence[Statement]) -> list[Statement]:
     """Kernels must be arranged already, since this depends on their innermost loops."""
     cleared_by: dict[Buffer, Kernel] = {}
+    overwritten: dict[Buffer, list[Store]] = {}
     seen: set[Buffer] = set()
     for statement in statements:
         uses = accesses(statement)
@@ -28,6 +31,14 @@ def without_needless_clearing(statements: Sequence[Statement]) -> list[Statement
             stores = [store for store in statement.stores if store.buffer is buffer]
             if is_new and all(store.is_zeroing for store in stores) and _cover(stores):
                 cleared_by[buffer] = statement
+            elif clearing and all(_overwrites(store, statement) for store in stores):
+                overwritten.setdefault(buffer, []).extend(stores)
+                if _cover(overwritten[buffer]):
+                    clearing.stores = [s for s in clearing.stores if s.buffer is not buffer]
+                elif len(overwritten[buffer]) < _MOST_STORES:
+                    cleared_by[buffer] = clearing
+            elif buffer in overwritten:
+                continue
             elif clearing and all(_is_whole_sum(s, statement) for s in stores) and _cover(stores):
                 clearing.stores = [s for s in clearing.stores if s.buffer is not buffer]
                 statement.stores = [
@@ -35,6 +46,12 @@ def without_needless_clearing(statements: Sequence[Statement]) -> list[Statement
                     for s in statement.stores
                 ]
     return [s for s in statements if not isinstance(s, Kernel) or s.stores]
+
+
+def _overwrites(store: Store, kernel: Kernel) -> bool:
+    """A store that moves with an enclosing loop would reach only part of its places each time."""
+    position = store.position
+    return store.combine is None and position.is_static and position.axes <= set(kernel.axes)
 
 
 def _is_whole_sum(store: Store, kernel: Kernel) -> bool:
