@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 
 from reversediff.derivatives import products
-from reversediff.derivatives.matrices.assembly import DenseMatrix
+from reversediff.derivatives.matrices.assembly import DenseMatrix, SparseMatrix
+from reversediff.engine.late_guards import LateGuards, can_guard_late
 from reversediff.engine.singular.detection import may_be_singular, watched, watching_masks
 from reversediff.engine.singular.resolution import Derivative, Run, carefully
 from reversediff.engine.singular.roots import with_roots_held
@@ -105,6 +106,7 @@ class Program:
         graph = product(primal, count)
         self.graph = simplify(without_markers(graph))
         self._matrix = graph if isinstance(graph, DenseMatrix) else None
+        self._is_sparse = isinstance(graph, SparseMatrix)
         self._cheaper: Graph | None = None
         self.output_specs = [node.spec for node in graph.outputs]
         self.tier = Tier.NATIVE if compile is True else Tier.NUMPY
@@ -160,6 +162,7 @@ class Program:
 
     def _executor_of(self, graph: Graph) -> Any:
         is_native = self.tier is Tier.NATIVE
+        guards_late = is_native and self._is_sparse and can_guard_late(graph)
         graph = with_rounding_chosen(graph, self._primal_outputs, is_native=is_native)
         if not is_native:
             return Replay(graph, use_kernels=self.tier is Tier.KERNELS)
@@ -167,7 +170,7 @@ class Program:
         from reversediff.native.executor import Native
 
         logger.debug("compiling a program of %d nodes", len(graph.nodes))
-        return Native(graph)
+        return LateGuards(graph, Native) if guards_late else Native(graph)
 
     def _unchecked_graph(self) -> Graph:
         if self._matrix is not None:

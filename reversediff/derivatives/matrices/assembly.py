@@ -23,6 +23,7 @@ from reversediff.derivatives.matrices.directions import (
 )
 from reversediff.derivatives.matrices.index_sets import Ints, TooManyMembers
 from reversediff.derivatives.matrices.loop_patterns import is_scalar_loop
+from reversediff.derivatives.matrices.row_blocks import by_row_blocks
 from reversediff.derivatives.matrices.sparsity import Pattern, Search, find_pattern
 from reversediff.errors import TapeLimitError
 from reversediff.graph.loops import LOOP, all_nodes
@@ -79,6 +80,10 @@ class DenseMatrix(Graph):
         super().__init__(graph.inputs, graph.outputs, graph.effects)
         self.build = build
         self.sweeps = sweeps
+
+
+class SparseMatrix(Graph):
+    """A graph whose outputs always go to new arrays."""
 
 
 class Compression(NamedTuple):
@@ -149,6 +154,13 @@ class Jacobian:
         return DenseMatrix(partial(self._whole, product, colours), [(product, colours)])
 
     def sparse(self) -> Graph:
+        graph = self._by_row_blocks() or self._by_colours()
+        return SparseMatrix(graph.inputs, graph.outputs, graph.effects)
+
+    def _by_row_blocks(self) -> Graph | None:
+        return None if self.mode == "reverse" else by_row_blocks(self.graph, self.count)
+
+    def _by_colours(self) -> Graph:
         pattern = self.pattern()
         compression = self._compression(pattern)
         return self._decompressed(pattern, compression, _compressed_rows, sweep_directions)
@@ -265,6 +277,9 @@ class Hessian(Jacobian):
     def _forward(self) -> Graph:
         gradients = slice(len(self.graph.outputs) - self.count, None)
         return products.jvp(self.graph, self.count, gradients)
+
+    def _by_row_blocks(self) -> None:
+        """The two halves would agree only to rounding."""
 
     def _find_pattern(self, search: Search) -> Pattern:
         return super()._find_pattern(search).symmetrised()
