@@ -24,7 +24,8 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 Builder = Callable[[Workload], ValueAndGradient]
-Points = tuple[np.ndarray, np.ndarray]
+Points = tuple[Any, Any]
+Clock = Callable[[], float]
 
 # Contender: (package it needs, module of ports, table in that module).
 PORTED = {
@@ -99,24 +100,29 @@ def settle(limit: float = 1.0, nap: float = 0.02) -> None:
             return
 
 
-def seconds_per_call(call: Callable[[np.ndarray], Any], points: Points, pairs: int) -> float:
+def seconds_per_call(call: Callable[[Any], Any], points: Points, pairs: int, clock: Clock) -> float:
     first, second = points
-    start = time.perf_counter()
+    start = clock()
     for _ in range(pairs):
         call(first)
         call(second)
-    return (time.perf_counter() - start) / (2 * pairs)
+    return (clock() - start) / (2 * pairs)
 
 
-def time_round(call: Callable[[np.ndarray], Any], points: Points, budget: float = 0.04) -> float:
+def time_round(
+    call: Callable[[Any], Any],
+    points: Points,
+    budget: float = 0.04,
+    clock: Clock = time.perf_counter,
+) -> float:
     """Let other threads go idle, warm up for `budget` seconds, then time about as long."""
     settle()
-    pairs, deadline = 1, time.perf_counter() + budget
-    estimate = seconds_per_call(call, points, pairs)
-    while time.perf_counter() < deadline:
+    pairs, deadline = 1, clock() + budget
+    estimate = seconds_per_call(call, points, pairs, clock)
+    while clock() < deadline:
         pairs = min(2 * pairs, 1000)
-        estimate = seconds_per_call(call, points, pairs)
-    return seconds_per_call(call, points, max(1, round(budget / (2 * estimate))))
+        estimate = seconds_per_call(call, points, pairs, clock)
+    return seconds_per_call(call, points, max(1, round(budget / (2 * estimate))), clock)
 
 
 def measure(

@@ -1,0 +1,4 @@
+from benchmarks.gradbench.comparison import main
+
+if __name__ == "__main__":
+    main()
