@@ -3,6 +3,7 @@
 import copy
 import numbers
 from collections.abc import Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,11 +13,12 @@ from reversediff.api.wrapper import Wrapper
 from reversediff.derivatives import products
 from reversediff.engine.calls import Call, Function, ResultRule, scalar_result
 from reversediff.engine.destinations import unboxed
-from reversediff.engine.eager import evaluate_once
+from reversediff.engine.eager import one_product
 from reversediff.engine.results import scalar_and_aux_result
 from reversediff.pickles import Fields
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.callees import intercepted
+from reversediff.recording.regions.purity import differentiating, wrapping
 from reversediff.recording.structures.generated import FunctionText, as_tuple
 
 
@@ -121,11 +123,18 @@ class Gradient(Wrapper):
         return super()._arguments() | options | {"argnums": self.rearranged.argnums}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call(*self.rearranged.arguments(args, kwargs))
+        return self._differentiate(self.rearranged.f, *args, **kwargs)
+
+    def _inlined(self) -> Function:
+        return partial(self._differentiate, self.rearranged.f)
+
+    @differentiating
+    def _differentiate(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
+        rearranged = Rearranged(f, self.rearranged.argnums)
+        call = Call(*rearranged.arguments(args, kwargs))
         rule: ResultRule = scalar_and_aux_result if self.has_aux else scalar_result
         require_leaves(call)
-        outputs, recording = evaluate_once(call, self.rearranged, rule, products.gradient)
-        return self.arranged(call, outputs, recording.form)
+        return self.arranged(call, *one_product(call, rearranged, rule, products.gradient))
 
     def arranged(self, call: Call, outputs: Sequence[Value], form: Any) -> Any:
         """What to return, given the value, the leaves of any aux, and the gradient's leaves."""
@@ -146,6 +155,7 @@ def require_leaves(call: Call) -> Call:
     return call
 
 
+@wrapping
 def grad(f: Function, argnums: int | Sequence[int] = 0) -> Gradient:
     """A function that takes the arguments of the scalar `f`, and returns its gradient.
 
@@ -158,6 +168,7 @@ def grad(f: Function, argnums: int | Sequence[int] = 0) -> Gradient:
     return Gradient(f, argnums, with_value=False, has_aux=False)
 
 
+@wrapping
 def value_and_grad(
     f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Gradient:

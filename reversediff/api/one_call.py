@@ -15,12 +15,13 @@ from reversediff.engine.calls import (
     scalar_result,
 )
 from reversediff.engine.destinations import destinations, fill, unboxed
-from reversediff.engine.eager import evaluate_once, swept
+from reversediff.engine.eager import one_product, swept
 from reversediff.engine.hessian_blocks import dense_hessian_blocks, sparse_hessian_blocks
 from reversediff.engine.sparse_blocks import sparse_blocks
 from reversediff.engine.ties.function import Subject
 from reversediff.engine.ties.resolution import record_smoothly
 from reversediff.primitives.core import Value, spec_of
+from reversediff.recording.regions.purity import differentiating
 
 
 def delivered(call: Call, results: Sequence[Value], out: Any = None) -> Any:
@@ -62,6 +63,7 @@ def dense_hessian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
     return _as_blocks(call, unboxed(blocks)) if out is None else delivered(call, blocks, out)
 
 
+@differentiating
 def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
     """The gradient of the scalar `f(x, *args)`, in the form of `x`.
 
@@ -72,9 +74,10 @@ def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
         out: Arrays in the form of `x` to fill and return.
     """
     call = Call(x, args)
-    return delivered(call, evaluate_once(call, f, scalar_result, products.gradient)[0][1:], out)
+    return delivered(call, one_product(call, f, scalar_result, products.gradient)[0][1:], out)
 
 
+@differentiating
 def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bool = False) -> Any:
     """The Jacobian of `f(x, *args)`, of shape `f(x).shape + x.shape` for each array in `x`.
 
@@ -84,12 +87,13 @@ def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bo
         sparse: Give a `scipy.sparse.csr_array` of shape `(f(x).size, x.size)` instead.
     """
     call = Call(x, args)
-    blocks = evaluate_once(call, f, array_result, partial(assembly.jacobian, sparse=sparse))[0][1:]
+    blocks = one_product(call, f, array_result, partial(assembly.jacobian, sparse=sparse))[0][1:]
     if sparse:
         return sparse_jacobian(call, blocks, out)
     return delivered(call, blocks, out)
 
 
+@differentiating
 def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bool = False) -> Any:
     """The Hessian of the scalar `f(x, *args)`, exactly symmetric, in blocks for several inputs.
 
@@ -99,21 +103,23 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
         sparse: Give a `scipy.sparse.csr_array` of shape `(x.size, x.size)` instead.
     """
     call, product = Call(x, args), partial(assembly.hessian, sparse=sparse)
-    outputs = evaluate_once(call, f, scalar_result, product)[0][1 + call.count :]
+    outputs = one_product(call, f, scalar_result, product)[0][1 + call.count :]
     return (sparse_hessian if sparse else dense_hessian)(call, outputs, out)
 
 
+@differentiating
 def hvp(f: Function, x: Any, v: Any, args: Any = ()) -> Any:
     """The Hessian of the scalar `f(x, *args)` times `v`, with no matrix formed."""
     call = Call(x, args)
-    found = evaluate_once(call, f, scalar_result, products.hvp, lambda _: direction(call, v))[0]
+    found = one_product(call, f, scalar_result, products.hvp, lambda _: direction(call, v))[0]
     return delivered(call, found[1 + call.count :])
 
 
+@differentiating
 def jvp(f: Function, x: Any, v: Any, args: Any = ()) -> tuple[Any, Any]:
     """The value of `f(x, *args)`, and its derivative in the direction `v`."""
     call = Call(x, args)
-    found = evaluate_once(call, f, array_result, products.jvp, lambda _: direction(call, v))[0]
+    found = one_product(call, f, array_result, products.jvp, lambda _: direction(call, v))[0]
     value, tangent = unboxed(found)
     return value, tangent
 

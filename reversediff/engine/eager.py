@@ -1,7 +1,7 @@
 """Derivatives straight from a recording, with no program kept."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from reversediff.derivatives import products
 from reversediff.derivatives.eager.sweep import Sweep
@@ -15,11 +15,27 @@ from reversediff.engine.ties.guards import order_of
 from reversediff.engine.ties.resolution import record_smoothly
 from reversediff.graph.nodes import building
 from reversediff.passes.simplify import simplify
-from reversediff.primitives.core import Spec, Value
-from reversediff.recording.recorder import Recording
+from reversediff.primitives.core import Spec, Value, spec_of
+from reversediff.recording.recorder import Nested, Recording
+from reversediff.recording.regions.derivatives import closed, opened
+from reversediff.tracked.base import current_tape
 
 # Given the Spec of the function's result, this gives a product's further inputs.
 Vectors: TypeAlias = Callable[[Spec], Sequence[Value]]
+
+
+def one_product(
+    call: Call, f: Function, rule: ResultRule, product: Product, vectors: Vectors | None = None
+) -> tuple[list[Value], Any]:
+    """A product's outputs, and the form of the results. In a region, it joins that region."""
+    tape = current_tape.get()
+    if tape is None or (region := tape.speculation) is None:
+        outputs, recording = evaluate_once(call, f, rule, product, vectors)
+        return outputs, recording.form
+    results = rule(call.invoke(f, opened(region, call.leaves)))
+    further = vectors(spec_of(results[0])) if vectors else ()
+    form = results.form if type(results) is Nested else None
+    return closed(region, call.specs, results, product, further), form
 
 
 def evaluate_once(

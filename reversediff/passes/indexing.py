@@ -31,7 +31,8 @@ def with_rows(graph: Graph, given: Sequence[Affine | None] = ()) -> Graph:
     forms = AffineForms(dict(zip(graph.inputs[::-1], given[::-1], strict=False)), set())
 
     def visit(node: Node, operands: list[Value]) -> Value:
-        if node.primitive is not LOOP:
+        # A reverse loop is from a derivative, of a loop that has been through here.
+        if node.primitive is not LOOP or node.params["loop"].reverse:
             return reapply(node, operands)
         loop: Loop = node.params["loop"]
         captured = list(map(forms.of, loop.split_inputs(node.operands)[2]))

@@ -7,7 +7,7 @@ import numpy as np
 from reversediff.engine.regions.building import build
 from reversediff.engine.regions.instruction import Graphs
 from reversediff.errors import NoRegion
-from reversediff.graph.loops import spread
+from reversediff.graph.loops import LOOP, spread
 from reversediff.graph.nodes import Builder, Graph, Node
 from reversediff.primitives.core import Value
 from reversediff.recording.regions.tracing import Trace
@@ -20,6 +20,8 @@ def step_by_step(trace: Trace) -> list[Value]:
     (graph, operands, _), tape = build(trace, is_trial=False), trace.cut()
 
     def visit(node: Node, operands: list[Value]) -> Value:
+        if node.primitive is LOOP:
+            raise NoRegion("takes a derivative that needs a loop", node.site)
         start = len(tape)
         try:
             result = record(node.primitive, operands, node.params)

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reversediff.engine.regions.derivatives import cut_out, derived, made_from
 from reversediff.engine.regions.masking import Masking, both
 from reversediff.engine.regions.notes import Failure, Overflow, Trips, Whole
 from reversediff.engine.regions.ranges import is_integer
+from reversediff.errors import NoRegion
 from reversediff.graph.loops import LoopDraft
 from reversediff.graph.nodes import Builder, Graph, Node, building, placeholder
 from reversediff.passes.indexing import with_rows
@@ -19,9 +21,11 @@ from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import view
 from reversediff.recording.regions.conditions import Condition, Decision, as_mask
 from reversediff.recording.regions.speculation import (
+    Closing,
     Event,
     Finish,
     LoopSpan,
+    Opening,
     Refusal,
     Speculation,
     Switch,
@@ -52,6 +56,16 @@ class Built(NamedTuple):
     notes: list[Hashable]
 
 
+class _Around(NamedTuple):
+    """How things stood when a differentiated function began: counts of values and of effects."""
+
+    opening: Opening
+    active: Value
+    notes: dict[Hashable, Value]
+    values: int
+    effects: int
+
+
 def build(trace: Trace, *, is_trial: bool) -> Built:
     """A trial has notes in place of guards, so it runs to its end and shows what went wrong."""
     region, numbers = trace.region, trace.results.numbers
@@ -72,6 +86,7 @@ class _Translator:
         self._masking = Masking(self._fail)
         self._outside: dict[int, Value] = {}
         self._exit_tests: dict[int, tuple[LoopDraft, list[Value]]] = {}
+        self._around: list[_Around] = []
         self.values: dict[int, Value] = {}
         self.inputs: list[Node] = []
         self.operands: list[Value] = []
@@ -93,6 +108,10 @@ class _Translator:
             elif type(event) is LoopSpan:
                 self._loop(event)
                 position = event.end
+            elif type(event) is Opening:
+                self._open(event)
+            elif type(event) is Closing:
+                self._close(event)
         self._instructions(range(position, end))
 
     def _instructions(self, numbers: range) -> None:
@@ -125,7 +144,9 @@ class _Translator:
             if reference not in self._outside:
                 self._outside[reference] = self._input(reference)
             return self._outside[reference]
-        whole, element = self.values[reference >> ELEMENT_BITS], reference & ELEMENT_MASK
+        whole, element = self.values.get(reference >> ELEMENT_BITS), reference & ELEMENT_MASK
+        if whole is None:
+            raise NoRegion("uses a value that is left over from a derivative", self._builder.site)
         if not element:
             return whole
         part = view(whole, Layout(element - 1, (), ()))
@@ -171,6 +192,45 @@ class _Translator:
     def _note(self, key: Hashable, value: Value) -> None:
         if self._is_trial and (key is not Whole.DECISIONS or type(value) is Node):
             self.notes[key] = _fold(key)(self.notes[key], value) if key in self.notes else value
+
+    # Derivatives.
+
+    def _open(self, opening: Opening) -> None:
+        counts = len(self.values), len(self._builder.effects)
+        self._around.append(_Around(opening, self._masking.active, self.notes, *counts))
+        self.notes = {}
+        for variable in opening.variables:
+            self._define(variable, placeholder(spec_of(variable), self._builder.depth))
+
+    def _close(self, closing: Closing) -> None:
+        around, current, masking = self._around.pop(), self._builder, self._masking
+        variables, point, results, vectors = (
+            [self._value(x.reference) for x in values]
+            for values in (
+                around.opening.variables,
+                around.opening.point,
+                closing.results,
+                closing.vectors,
+            )
+        )
+        inner, self.notes, masking.active = self.notes, around.notes, around.active
+        outputs = list(map(current.node, (*results, *inner.values())))
+        effects = current.effects[around.effects :]
+        made = {k: x for k, x in list(self.values.items())[around.values :] if type(x) is Node}
+        own = made_from(variables, [*outputs, *effects, *made.values()])
+        # As with a tape that has ended, whatever the function has left behind is of no more use.
+        self.values = {k: x for k, x in self.values.items() if made.get(k) not in own}
+        current.effects[around.effects :] = [x for x in effects if x not in own]
+        function = cut_out(variables, outputs, [x for x in effects if x in own], own)
+
+        found = derived(function, closing.product, point, vectors)
+        given = [*found.outputs[: len(results)], *found.derivatives]
+        for variable, node in zip(closing.outputs, given, strict=True):
+            self.values[variable.reference >> ELEMENT_BITS] = node
+        masking.moving.update(filter(is_float, given))
+        for key, value in zip(inner, found.outputs[len(results) :], strict=True):
+            self._note(key, value)
+        self._fail(both(masking.active, found.is_delicate), "takes a derivative at a tie or a pole")
 
     # Loops.
 

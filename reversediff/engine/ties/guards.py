@@ -8,7 +8,7 @@ import numpy as np
 from reversediff.derivatives import products
 from reversediff.derivatives.matrices.assembly import hessian
 from reversediff.derivatives.reverse import passes_derivative
-from reversediff.engine.ties.nudges import Nudge, Reading, broken, changed, read
+from reversediff.engine.ties.nudges import Nudge, Reading, anywhere, broken, changed, read
 from reversediff.graph.loops import LOOP, Loop, all_nodes, scan, spread, spread_through
 from reversediff.graph.nodes import Graph, Node, ancestors, reapply, trace
 from reversediff.primitives.core import Value, is_float
@@ -61,6 +61,30 @@ def guarded(
     return outputs
 
 
+def with_broken_ties(graph: Graph, count: int, order: int) -> Graph:
+    """`graph` with a last output that says whether it is at a tie which a nudge breaks."""
+    moving = [index < count for index in range(len(graph.inputs))]
+    reader = _Reader(order, _keep, is_hidden=True)
+
+    def outputs(*inputs: Value) -> list[Value]:
+        results, here = reader.run(graph, inputs, moving)
+        if not here:
+            return [*results, np.False_]
+        still = hidden(inputs)
+        nudged = Nudge.generic(still[:count], is_wide=True).applied(still[:count])
+        there = reader._replace(has_guards=False).run(graph, [*nudged, *still[count:]], moving)[1]
+        return [*results, anywhere(map(broken, here, there))]
+
+    return trace(outputs, graph.input_specs)
+
+
+def hidden(value: Value) -> Value:
+    """Nodes that we may test, without an enclosing derivative taking that for a tie."""
+    if type(value) is tuple:
+        return tuple(map(hidden, value))
+    return stop_gradient(value) if type(value) is Node and is_float(value) else value
+
+
 def _refuse(reading: Reading) -> list[Reading]:
     if reading.met is not np.False_:
         guard(reading.met, expected=False)
@@ -77,6 +101,7 @@ class _Reader(NamedTuple):
     order: int
     use: Callable[[Reading], list[Reading]]
     has_guards: bool = True
+    is_hidden: bool = False
 
     def run(
         self, graph: Graph, inputs: Sequence[Value], moving: Sequence[bool]
@@ -98,7 +123,8 @@ class _Reader(NamedTuple):
             if tie and tie.needs_branch:
                 is_felt = node in branches
             if tie and tie.order <= self.order and any(flags) and is_felt:
-                readings.extend(self.use(read(tie, operands, out, node.params, flags)))
+                *given, found = hidden((*operands, out)) if self.is_hidden else (*operands, out)
+                readings.extend(self.use(read(tie, given, found, node.params, flags)))
             return out
 
         return graph(*inputs, visit=visit), readings

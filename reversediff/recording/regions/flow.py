@@ -78,6 +78,7 @@ class Flow:
         self.items = items
         self.exit = Block(len(items), stack=(Slot.VALUE,))
         self._all = self._cut()
+        self._skip_empty_tops()
         self._share_tests()
         self.blocks = self._ranked()
         self._find_loops()
@@ -129,6 +130,14 @@ class Flow:
             order = 1 if "IF_TRUE" in jump.name or "IF_NONE" in jump.name else -1
             block.successors = [target, following][::order]
             block.keeps = (jump.name.endswith("OR_POP"), False)[::order]
+
+    def _skip_empty_tops(self) -> None:
+        """In `while True`, a `continue` jumps to a NOP and the foot past it. That is one loop."""
+        for block in self._all:
+            for index, top in enumerate(block.successors):
+                is_back = top.start < block.start and top.ending is Ending.JUMP
+                if is_back and [item.name for item in self.body(top)] == ["NOP"]:
+                    block.successors[index] = top.successors[0]
 
     def _share_tests(self) -> None:
         """Before 3.14 a `while` is tested at its top, and again at its foot.

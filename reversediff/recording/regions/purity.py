@@ -37,6 +37,8 @@ _METHODS = """
 ARRAY_METHODS = frozenset(_METHODS.split())
 _DENSITIES = frozenset({"pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf"})
 _OURS: set[Any] = set()
+DIFFERENTIATING: set[Any] = set()
+WRAPPING: set[Any] = set()
 _PLAIN_MEMBERS = FunctionType, MemberDescriptorType, staticmethod, classmethod
 
 
@@ -84,6 +86,18 @@ def is_distribution(value: Any) -> bool:
 def harmless(function: R) -> R:
     """Declare that one of our public functions does nothing but compute."""
     _OURS.add(function)
+    return function
+
+
+def differentiating(function: R) -> R:
+    """Declare that one does nothing but differentiate its first argument, by `one_product`."""
+    DIFFERENTIATING.add(function)
+    return function
+
+
+def wrapping(function: R) -> R:
+    """Declare that one does nothing but make an object that holds its first argument."""
+    WRAPPING.add(function)
     return function
 
 

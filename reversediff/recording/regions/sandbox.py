@@ -68,7 +68,7 @@ class Sandbox:
         self.heap.note_birth(holder)
         return holder
 
-    def defined(self, function: FunctionType) -> None:
+    def defined(self, function: Callable[..., Any]) -> None:
         self.region.functions[id(function)] = function
 
     def loaded(self, value: Any) -> None:
@@ -273,6 +273,8 @@ class Sandbox:
             return (function if is_direct else intercepted(function))(*args, **kwargs)
         if not _is_routine(function):
             raise NoRegion(f"calls a {kind.__name__}")
+        if getattr(function, "__func__", function) in purity.DIFFERENTIATING | purity.WRAPPING:
+            return self._call_on_function(function, *args, **kwargs)
         if function in MAKERS:
             return MAKERS[function](self.lists, *args, **kwargs)
         if function is len and (growth := self.lists.growth(args[0])):
@@ -280,6 +282,20 @@ class Sandbox:
         if function is len and type(args[0]) is Rows and not args[0].is_iterator:
             return as_python_number(args[0].count)
         return self._call_library(function, owner, args, kwargs)
+
+    def _call_on_function(self, ours: Any, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._check(*args, *kwargs.values())
+        watch.called(tuple(kwargs), ours, f, *args, *kwargs.values())
+        if ours not in purity.WRAPPING:
+            if type(ours) is FunctionType and (
+                kwargs.get("out") is not None or kwargs.get("sparse")
+            ):
+                raise NoRegion("asks for a derivative that is sparse, or is written into an array")
+            return ours(self.callee(f), *args, **kwargs)
+        if type(f) not in (FunctionType, MethodType, partial) and not isinstance(f, Unhooked):
+            raise NoRegion(f"wraps a {type(f).__name__}")
+        self.defined(wrapper := ours(f, *args, **kwargs))
+        return wrapper
 
     def _call_library(self, function: Any, owner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if any(type(x) is Ragged for x in args):

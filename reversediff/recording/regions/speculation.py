@@ -1,6 +1,6 @@
 """The record of a region so far: what is on the tape, when it runs, and how to take it back."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from reversediff.errors import NoRegion
+from reversediff.graph.nodes import Graph
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.recording.regions.conditions import Condition, Conditions, Decision, as_mask
@@ -67,7 +68,25 @@ class Finish(NamedTuple):
     unfinished: Condition
 
 
-Event: TypeAlias = Switch | Refusal | LoopSpan | Finish
+class Opening(NamedTuple):
+    """The start of a function that is differentiated by `variables`, which stand for `point`."""
+
+    position: int
+    point: list[Value]
+    variables: list[Value]
+
+
+class Closing(NamedTuple):
+    """Its end. `outputs` are variables for what the product gives: results, then derivatives."""
+
+    position: int
+    results: Sequence[Value]
+    product: Callable[[Graph, int], Graph]
+    vectors: Sequence[Value]
+    outputs: list[Value]
+
+
+Event: TypeAlias = Switch | Refusal | LoopSpan | Finish | Opening | Closing
 
 
 class Checkpoint(NamedTuple):
@@ -87,7 +106,7 @@ class Speculation:
         possible: Rules out the arms that were refused, since no replay gets past those.
         outside: By reference, the values from before the region that it has used.
         loops: The open loops, outermost first.
-        variables: The numbers of the leaves that stand for a loop's variables and results.
+        variables: The numbers of the leaves that stand for what a loop or a derivative defines.
         functions: By id, those that it has defined, which hold its values and its hooks.
         storages: Those that it has changed.
     """
@@ -179,7 +198,7 @@ class Speculation:
         return contents
 
     def variable(self, example: Value) -> Value:
-        """A snapshot that a loop will define."""
+        """A snapshot that a loop or a derivative will define."""
         primal = peek(example)
         reference = self.tape.add_leaf(primal)
         self.variables.add(reference >> ELEMENT_BITS)

@@ -1,0 +1,51 @@
+"""Recording a function that is differentiated inside a region.
+
+It gets no tape of its own. It runs in the region like any other code, but on new variables, and its
+derivatives are further variables. They are worked out when the region becomes a graph:
+
+    g = gradient(lambda z: z * z * x, x)        z = ?       opening: z stands for x
+                                                y = z * z * x
+                                                g = ?       closing: g is dy / dz
+
+Since `z` is not `x`, the two are not confused, at any depth.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from reversediff.graph.nodes import Graph, trace
+from reversediff.primitives.core import Spec, Value, spec_of
+from reversediff.recording.regions.speculation import Closing, Opening, Speculation
+from reversediff.tracked.array import TrackedArray, as_tracked_array
+from reversediff.tracked.base import peek, present
+
+
+def opened(region: Speculation, leaves: Sequence[Value]) -> list[Value]:
+    """The arguments for a function that is to be differentiated at these leaves."""
+    point = list(map(region.recorded, leaves))
+    variables = list(map(region.variable, point))
+    region.events.append(Opening(len(region.tape), point, variables))
+    return [
+        as_tracked_array(variable)
+        if isinstance(leaf, np.ndarray | TrackedArray)
+        else present(variable)
+        for leaf, variable in zip(leaves, variables, strict=True)
+    ]
+
+
+def closed(
+    region: Speculation,
+    specs: Sequence[Spec],
+    results: Sequence[Value],
+    product: Callable[[Graph, int], Graph],
+    vectors: Sequence[Value],
+) -> list[Value]:
+    """The outputs of a product, given the Specs of the function's arguments and its results."""
+    results, vectors = (list(map(region.recorded, x)) for x in (results, vectors))
+    blank = trace(lambda *_: [np.zeros(*spec_of(x)) for x in results], specs)
+    derivatives = product(blank, len(specs)).outputs[len(results) :]
+    examples = [*map(peek, results), *(np.ones(*node.spec)[()] for node in derivatives)]
+    outputs = list(map(region.variable, examples))
+    region.events.append(Closing(len(region.tape), results, product, vectors, outputs))
+    return [present(output).copy() for output in outputs]
