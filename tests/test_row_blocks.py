@@ -128,3 +128,17 @@ def test_an_array_is_cleared_unless_all_of_it_is_overwritten(written):
     x = np.linspace(1, 2, 300)
     tape = rd.JacobianTape(f, x, compile=True)
     assert np.array_equal(tape.jvp(x + 1, x)[0], f(x + 1))
+
+
+def test_an_array_is_cleared_if_it_is_read_before_it_is_overwritten():
+    def f(x):
+        out = np.zeros(3 * x.size)
+        out[::3] = x
+        out[1::3] = np.cumsum(out)[2::3]
+        out[2::3] = x**2
+        return out
+
+    x = np.linspace(1, 2, 300)
+    tape = rd.JacobianTape(f, x, compile=True)
+    for point in x + 1, x + 2:
+        assert_close(tape.jvp(point, x)[0], f(point), 1e-13)

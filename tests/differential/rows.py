@@ -4,6 +4,7 @@ import numpy as np
 
 import reversediff as rd
 from reversediff.derivatives.matrices import row_blocks
+from reversediff.native.schedule import fusion, overwriting
 from tests.support import assert_close
 
 ROWS, WIDTH = 6, 3
@@ -14,6 +15,8 @@ def prefer_row_blocks(monkeypatch):
     monkeypatch.setattr(row_blocks, "_FEWEST_ROWS_EACH", 1)
     monkeypatch.setattr(row_blocks, "_SHORTEST_STRIPE", 2)
     monkeypatch.setattr(row_blocks, "_MOST_SWEEPS", 100)
+    monkeypatch.setattr(overwriting, "_FEWEST_ELEMENTS", 2)
+    monkeypatch.setattr(fusion, "_MOST_STORES", 4)
 
 
 def complex_step(f, x):

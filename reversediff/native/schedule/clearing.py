@@ -1,7 +1,6 @@
-"""Not clearing a buffer that is then overwritten, or whose sums are each finished in a register.
+"""Not clearing a buffer when each of its sums will be finished in a register.
 
-Without this, the gradient of `clusters` in benchmarks/further takes 1.15 times as long, and
-the benchmark `ba_small` 1.2 times.
+Without this, the gradient of `clusters` in benchmarks/further takes 1.15 times as long.
 """
 
 import itertools
@@ -12,13 +11,11 @@ from reversediff.native.ir.indices import iterations
 from reversediff.native.ir.statements import WHOLE_SUM, Kernel, Statement, Store, accesses
 
 _FEWEST_ELEMENTS = 256
-_MOST_STORES = 64
 
 
 def without_needless_clearing(statements: Sequence[Statement]) -> list[Statement]:
     """Kernels must be arranged already, since this depends on their innermost loops."""
     cleared_by: dict[Buffer, Kernel] = {}
-    overwritten: dict[Buffer, list[Store]] = {}
     seen: set[Buffer] = set()
     for statement in statements:
         uses = accesses(statement)
@@ -29,17 +26,9 @@ def without_needless_clearing(statements: Sequence[Statement]) -> list[Statement
             if not isinstance(statement, Kernel) or buffer in read:
                 continue
             stores = [store for store in statement.stores if store.buffer is buffer]
-            if is_new and all(store.is_zeroing for store in stores) and _cover(stores):
+            if is_new and all(store.is_zeroing for store in stores) and cover(stores):
                 cleared_by[buffer] = statement
-            elif clearing and all(_overwrites(store, statement) for store in stores):
-                overwritten.setdefault(buffer, []).extend(stores)
-                if _cover(overwritten[buffer]):
-                    clearing.stores = [s for s in clearing.stores if s.buffer is not buffer]
-                elif len(overwritten[buffer]) < _MOST_STORES:
-                    cleared_by[buffer] = clearing
-            elif buffer in overwritten:
-                continue
-            elif clearing and all(_is_whole_sum(s, statement) for s in stores) and _cover(stores):
+            elif clearing and all(_is_whole_sum(s, statement) for s in stores) and cover(stores):
                 clearing.stores = [s for s in clearing.stores if s.buffer is not buffer]
                 statement.stores = [
                     s._replace(combine=WHOLE_SUM) if s.buffer is buffer else s
@@ -48,18 +37,12 @@ def without_needless_clearing(statements: Sequence[Statement]) -> list[Statement
     return [s for s in statements if not isinstance(s, Kernel) or s.stores]
 
 
-def _overwrites(store: Store, kernel: Kernel) -> bool:
-    """A store that moves with an enclosing loop would reach only part of its places each time."""
-    position = store.position
-    return store.combine is None and position.is_static and position.axes <= set(kernel.axes)
-
-
 def _is_whole_sum(store: Store, kernel: Kernel) -> bool:
     is_held = bool(kernel.axes) and kernel.axes[-1] is not kernel.vector_axis
     return store.combine == "add" and is_held and store.position.axes == set(kernel.axes[:-1])
 
 
-def _cover(stores: Sequence[Store]) -> bool:
+def cover(stores: Sequence[Store]) -> bool:
     """Whether they reach every element of their buffer, and none in two ways."""
     positions = [store.position for store in stores]
     return (

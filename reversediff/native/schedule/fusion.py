@@ -17,15 +17,16 @@ from dataclasses import replace
 from reversediff.native.ir.expressions import Buffer, Expr, Load, Substitution, walk
 from reversediff.native.ir.indices import Axis, Index, iterations
 from reversediff.native.ir.statements import Access, Kernel, Repeat, Statement, accesses, nested
+from reversediff.native.schedule.overwriting import without_overwritten_fills
 
 # Past this many, spilling a kernel's accumulators and pointers costs more than fusing saves.
-_MOST_STORES = 96
+_MOST_STORES, _MOST_PASSED_ON = 96, 160
 _LONGEST_HISTORY = 64
 
 
 def fuse(statements: Sequence[Statement], kept: Buffer) -> list[Statement]:
     """Fuse kernels, then drop the stores that fusion left unread, except those to `kept`."""
-    fused = _scheduled(statements)
+    fused = _scheduled(without_overwritten_fills(statements))
     while _drop_unread(fused, kept):
         pass
     return fused
@@ -121,7 +122,7 @@ def _can_join(
     group: Sequence[Kernel], uses: Sequence[Access], kernel: Kernel, wanted: Sequence[Access]
 ) -> bool:
     axes = set(kernel.axes)
-    if axes != set(group[0].axes) or sum(len(k.stores) for k in (*group, kernel)) > _MOST_STORES:
+    if axes != set(group[0].axes) or _is_crowded([*group, kernel], [*uses, *wanted]):
         return False
     if _is_matrix_product(kernel) or _is_matrix_product(group[0]):
         return False
@@ -131,6 +132,19 @@ def _can_join(
         for earlier in uses
         if earlier.buffer is later.buffer
     )
+
+
+def _is_crowded(group: Sequence[Kernel], uses: Sequence[Access]) -> bool:
+    """A store that is read within the group will mostly go, so it is counted apart.
+
+    Without that, the benchmark `ba_small` takes twice as long.
+    """
+    stores = [store for kernel in group for store in kernel.stores]
+    if len(stores) <= _MOST_STORES:
+        return False
+    read = {use.buffer for use in uses if use.mode == "read"}
+    passed_on = sum(store.buffer in read for store in stores)
+    return passed_on > _MOST_PASSED_ON or len(stores) - passed_on > _MOST_STORES
 
 
 def _is_matrix_product(kernel: Kernel) -> bool:
