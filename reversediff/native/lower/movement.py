@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from reversediff.graph.nodes import Node
-from reversediff.native.ir.block import TINY, Block, Box
+from reversediff.native.ir.block import TINY, Block, Box, broadcast_position
 from reversediff.native.ir.expressions import Buffer, Expr, combined
 from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
 from reversediff.native.ir.statements import Kernel, Repeat, Store
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.position_tables import PositionTable
-from reversediff.primitives.core import Array, Shape, Update
+from reversediff.primitives.core import INDEX, PRIMITIVES, Array, Shape, Update
 from reversediff.primitives.layout import Layout, c_strides
 from reversediff.primitives.numpy_loops import ordered_scatter_add
 
@@ -33,7 +33,30 @@ def _positions(arrays: Arrays, node: Node) -> Callable[[Index], Index]:
     """A reader of the positions in `node`."""
     if node.is_constant and node.size > TINY:
         return PositionTable(np.asarray(node.params["value"]), arrays.pool).read
-    return lambda at: arrays.element(node, at).as_index()
+
+    def whole(position: Index) -> Index:
+        return arrays.element(node, position).as_index()
+
+    if node.primitive is not PRIMITIVES["add"] or not arrays.costs.get(node):
+        return whole
+    if any(x.dtype != INDEX for x in node.operands):
+        return whole
+    terms = [(x.shape, _steps(x) or _positions(arrays, x)) for x in node.operands]
+
+    def term_by_term(position: Index) -> Index:
+        """In `matrix[rows]` a row is then a run of memory, though its start is not known."""
+        if node in arrays.buffers or (at := unflatten(position, node.shape)) is None:
+            return whole(position)
+        return dot([read(broadcast_position(at, shape)) for shape, read in terms], (1, 1))
+
+    return term_by_term
+
+
+def _steps(node: Node) -> Callable[[Index], Index] | None:
+    """A reader of positions that are known, and evenly spaced in their flat order."""
+    if not node.is_constant or not (even := Layout.fitting(np.ravel(node.params["value"]))):
+        return None
+    return lambda position: dot([Index(even.offset), position], (1, *even.strides))
 
 
 def lower_window(arrays: Arrays, node: Node) -> None:

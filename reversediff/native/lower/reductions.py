@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import accumulate
+from operator import add
 
 import numpy as np
 
 from reversediff.graph.nodes import Node
-from reversediff.native.ir.block import TINY, Block
+from reversediff.native.ir.block import SHORT_AXIS, TINY, Block
 from reversediff.native.ir.expressions import Buffer, Expr, combined
 from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
 from reversediff.native.ir.statements import Address, Repeat, Store
@@ -30,24 +31,66 @@ from reversediff.primitives.reductions import (
 # NumPy adds fewer terms than this in order.
 _FEWEST_PAIRED = 8
 
+# Up to this many it keeps eight running totals. Such a sum is written out, if it is light.
+_MOST_PAIRED_INLINE, _MOST_PAIRED_WORK = 128, 400
 
-def _lower_reduction(combine: str, arrays: Arrays, node: Node) -> None:
+_MOST_UNROLLED_WORK = 800
+
+
+def _define_folded(arrays: Arrays, node: Node, fold: Callable[[list[Expr]], Expr]) -> None:
+    """Make each result one expression of all its terms."""
     (x,), axes = node.operands, node.params["axes"]
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     strides = c_strides(x.shape)
 
     def recipe(position: Index) -> Expr | None:
-        if (at := unflatten(position, node.shape)) is None:
-            return None
+        return None if (at := unflatten(position, node.shape)) is None else folded(at)
+
+    def folded(at: list[Index]) -> Expr:
         start = dot(at, [strides[axis] for axis in kept])
         steps = np.ndindex(*(x.shape[axis] for axis in axes))
         offsets = (sum(k * strides[axis] for k, axis in zip(ks, axes, strict=True)) for ks in steps)
-        terms = (arrays.element(x, start.plus(Index(offset))) for offset in offsets)
-        return reduce(partial(combined, combine), terms)
+        return fold([arrays.element(x, start.plus(Index(offset))) for offset in offsets])
 
-    if (count := x.size // node.size) <= TINY:
-        arrays.define(node, recipe, count * (1 + arrays.costs.get(x, 0)))
+    cost = x.size // node.size * (1 + arrays.costs.get(x, 0))
+    if _has_few_rivals(arrays, node) and TINY < cost <= _MOST_UNROLLED_WORK / node.shape[-1]:
+        _store_by_columns(arrays, node, folded)
+    else:
+        arrays.define(node, recipe, cost)
+
+
+def _has_few_rivals(arrays: Arrays, node: Node) -> bool:
+    """Whether it has many short rows, and the least or the greatest of each is wanted."""
+    if node.ndim < 2 or not SHORT_AXIS < node.shape[-1] <= TINY < node.size // node.shape[-1]:
+        return False
+    return any(
+        user.primitive in (reduce_max, reduce_min) and user.params["axes"] == (node.ndim - 1,)
+        for user in arrays.graph.users[node]
+    )
+
+
+def _store_by_columns(arrays: Arrays, node: Node, element: Callable[[list[Index]], Expr]) -> None:
+    """One kernel over the rows, which can fuse with the search for each row's winner.
+
+    Without this, `kmeans` with ten centres takes 1.5 times as long.
+    """
+    *rows, length = node.shape
+    buffer, strides = Buffer(node.size, node.dtype), (*c_strides((*rows,)), node.size // length)
+
+    def stores(at: list[Index]) -> list[Store]:
+        places = ([*at, Index(k)] for k in range(length))
+        return [Store(buffer, dot(place, strides), element(place)) for place in places]
+
+    arrays.sweep((*rows,), stores)
+    arrays.borrow(node, buffer, Index(), strides)
+
+
+def _lower_reduction(combine: str, arrays: Arrays, node: Node) -> None:
+    (x,), axes = node.operands, node.params["axes"]
+    if x.size // node.size <= TINY:
+        _define_folded(arrays, node, partial(reduce, partial(combined, combine)))
         return
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
     # A long running sum in single precision would lose digits that NumPy's pairwise one keeps.
     buffer = Buffer(node.size, FLOAT if node.dtype.kind == "f" and combine == "add" else node.dtype)
     arrays.block.fill(buffer, combine, node.shape)
@@ -104,12 +147,25 @@ def _lower_sum_by_numpy(arrays: Arrays, node: Node) -> None:
     if run == 1 and len(axes) == 1:
         _lower_in_order("add", arrays, node)
         return
+    is_light = count * (1 + arrays.costs.get(x, 0)) <= _MOST_PAIRED_WORK
+    if run == count <= _MOST_PAIRED_INLINE and node.size > TINY and is_light:
+        _define_folded(arrays, node, _paired)
+        return
     source, out = arrays.buffer_of(x), arrays.new_buffer(node)
     arrays.block.fill(out, "add")
     with arrays.block.for_each(outer) as at:
         total = Address(out, flatten([at[axis] for axis in kept], tuple(outer[k] for k in kept)))
         terms = Address(source, dot([flatten(at, outer)], [run]))
         call_loop(arrays, np.add, [total, terms, total], [0, 1, 0], run)
+
+
+def _paired(terms: list[Expr]) -> Expr:
+    """A short sum in NumPy's order. A call for each makes `kmeans` several times as slow."""
+    whole = len(terms) - len(terms) % _FEWEST_PAIRED
+    totals = [reduce(add, terms[k:whole:_FEWEST_PAIRED]) for k in range(_FEWEST_PAIRED)]
+    while len(totals) > 1:
+        totals = list(map(add, totals[::2], totals[1::2]))
+    return reduce(add, terms[whole:], totals[0])
 
 
 def _two_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:
