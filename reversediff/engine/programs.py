@@ -25,6 +25,8 @@ from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.loading import load_whole
 from reversediff.passes.preaccumulate.dense import preaccumulated
 from reversediff.passes.rounding import with_rounding_chosen
+from reversediff.passes.selection.rows import with_rows_selected_first
+from reversediff.passes.selection.winners import unchecked_by_winners
 from reversediff.passes.simplify import simplify
 from reversediff.passes.unchecked import can_run_unchecked, has_checks, unchecked
 from reversediff.passes.vectorise import vectorise
@@ -49,6 +51,9 @@ _COMPILING = 20_000
 _COMPILING_A_NODE = 500
 _COMPILING_A_SOLVER = 100_000
 
+# After so many calls at ties, a program stops trying the winners of its extrema alone.
+_MOST_TIES = 8
+
 _COMPILER = "reversediff.native.executor"
 
 
@@ -70,7 +75,7 @@ class Executor(Protocol):
 
 def optimise(graph: Graph) -> Graph:
     """Prepare a freshly rolled graph for differentiation."""
-    return simplify(vectorise(simplify(graph)))
+    return with_rows_selected_first(simplify(vectorise(simplify(graph))))
 
 
 _programs: "weakref.WeakSet[Program]" = weakref.WeakSet()
@@ -92,6 +97,9 @@ class Program:
     A program starts out unchecked (see that pass), with a checksum of its derivatives as a last
     output. The first NaN there makes it NaN-safe for good. Its checksum is then NaN only at a
     singular point. There, or at an infinite checksum, a call is answered by taking limits.
+
+    An unchecked program may sweep only the winners of its extrema. Its checksum is then NaN at a
+    tie too, so such a call is first tried again with the full sweep.
 
     Args:
         product: Makes its graph from `primal` and `count`.
@@ -123,6 +131,9 @@ class Program:
         )
         self._structural: frozenset[Node] = frozenset()
         self._executor: tuple[Any, bool] | None = None
+        # The full sweep, while the executor's is of winners alone. It is built at the first tie.
+        self._full: Graph | Executor | None = None
+        self._ties = 0
         self._lock = threading.Lock()
         _programs.add(self)
         self._calls = 0
@@ -157,8 +168,25 @@ class Program:
         return current
 
     def _build(self) -> tuple[Executor, bool]:
+        self._full = None
         graph = self._unchecked_graph() if self.is_unchecked else self._safe_graph(self._structural)
+        if self.is_unchecked and self._ties < _MOST_TIES and (narrow := self._narrow_graph()):
+            self._full, graph = graph, narrow
         return self._executor_of(graph), len(graph.outputs) > len(self.output_specs)
+
+    def _narrow_graph(self) -> Graph | None:
+        graph = unchecked_by_winners(self._cheaper or self.graph, self._primal_outputs)
+        return watching_masks(graph, self._moving) if graph and self._has_poles else graph
+
+    def _run_in_full(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        with self._lock:
+            if self._full is None:
+                return
+            full, self._ties = self._full, self._ties + 1
+            executor = self._full = self._executor_of(full) if isinstance(full, Graph) else full
+            if self._ties >= _MOST_TIES:
+                self._executor, self._full = self._executor and (executor, True), None
+        executor.run(inputs, outputs)
 
     def _executor_of(self, graph: Graph) -> Any:
         is_native = self.tier is Tier.NATIVE
@@ -236,6 +264,8 @@ class Program:
             executor.run(inputs, outputs)
             return outputs
         executor.run(inputs, [*outputs, checksum := np.empty(())])
+        if math.isnan(checksum):
+            self._run_in_full(inputs, [*outputs, checksum])
         if math.isfinite(checksum):
             return outputs
         if math.isnan(checksum):

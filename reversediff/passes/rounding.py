@@ -19,8 +19,8 @@ from reversediff.graph.nodes import Graph, Node, throughout
 from reversediff.passes.rewrites.core import MULTIPLY, apply
 from reversediff.passes.signs import Signs
 from reversediff.primitives.composite import roughly
-from reversediff.primitives.core import FLOAT, PRIMITIVES, Rule, Spec, Value, is_float, pick
-from reversediff.primitives.elementwise import as_dtype
+from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, Rule, Spec, Value, is_float, pick
+from reversediff.primitives.elementwise import Elementwise, as_dtype, convert, scale, where
 from reversediff.primitives.linalg.basic import (
     cholesky,
     det_sign,
@@ -42,6 +42,9 @@ from reversediff.primitives.reductions import ordered_sum, reduce_sum
 
 _POWER = PRIMITIVES["power"]
 _LARGEST_EXPANDED_POWER = 17
+
+# A count this small is exact in any order, even in single precision.
+_MOST_COUNTED = 2**24
 
 _JUMPING = "floor ceil trunc rint sign floor_divide remainder fmod heaviside copysign"
 _JUMPS = {PRIMITIVES[name] for name in _JUMPING.split()}
@@ -91,6 +94,13 @@ def is_step(node: Node) -> bool:
     if node.has_several_results or node.primitive is pick or node.primitive in _BLIND_TO_ROUNDING:
         return False
     return node.primitive in _JUMPS or (not is_float(node) and any(map(is_float, node.operands)))
+
+
+def is_exact(node: Node) -> bool:
+    """Whether each element has the same bits however and wherever it is computed."""
+    primitive = node.primitive
+    is_listed = primitive in _CORRECTLY_ROUNDED or primitive in (convert, scale, where)
+    return isinstance(primitive, Elementwise) and (is_listed or not is_float(node))
 
 
 def _decisive(flow: Flow, primal: set[Node]) -> set[Node]:
@@ -154,7 +164,9 @@ def _as_in_numpy(node: Node) -> Rule | None:
     if node.has_several_results or node.dtype not in (np.float32, FLOAT):
         return None
     if primitive is reduce_sum:
-        return sum_by_numpy
+        terms = node.operands[0]
+        is_count = terms.primitive is convert and terms.operands[0].dtype == BOOL
+        return None if is_count and terms.size <= _MOST_COUNTED else sum_by_numpy
     if _small_exponent(node) in (0.5, -1):
         return _expanded_power
     if primitive is _POWER and node.spec == Spec((), FLOAT):

@@ -10,6 +10,7 @@ from reversediff.native import executor
 from reversediff.native.lower import arrays
 from reversediff.native.schedule import nests, strips, traffic
 from reversediff.passes.rewrites import matrix_products
+from reversediff.passes.selection import rows, winners
 from tests.support import EXECUTORS, assert_close
 
 
@@ -117,6 +118,8 @@ def compile_as_if_large(monkeypatch, threads_above):
     thresholds = {
         strips: {"_FEWEST_ITERATIONS": 8, "_SHORTEST_RUN": 1, "_STRIP_ELEMENTS": 16},
         nests: {"_FEWEST_TILED_ITERATIONS": 8, "_TILED_SHARE": 1.0},
+        winners: {"_FEWEST_ELEMENTS": 0, "_SHORTEST_ROW": 2, "_MOST_WORK": 99},
+        rows: {"_FEWEST_ELEMENTS": 0, "_MOST_KEPT": 1, "_MOST_WORK": 99},
         traffic: {"_TRANSPOSING": 0},
         arrays: {"_FEWEST_TRANSPOSED": 17},
         matrix_products: {"_FEWEST_SUMMED": 4, "_SHORTEST_SUMMED": 2},
