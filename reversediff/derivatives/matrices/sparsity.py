@@ -26,7 +26,7 @@ from reversediff.derivatives.reverse import passes_derivative
 from reversediff.graph.checkpoints import barrier, marker
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node, building
-from reversediff.primitives.core import INDEX, PRIMITIVES, Shape, Update, Value
+from reversediff.primitives.core import INDEX, PRIMITIVES, Shape, Update, Value, compact
 from reversediff.primitives.elementwise import Elementwise, scale, silence, where
 from reversediff.primitives.guards import expect_error, guard
 from reversediff.primitives.layout import Layout
@@ -222,7 +222,7 @@ class _Tracer:
             condition, *operands = operands
             if _is_known(condition):
                 return np.where(condition, *map(_sets, operands))
-        unknown = [operand.sets for operand in operands if not _is_known(operand)]
+        unknown = [compact(operand.sets) for operand in operands if not _is_known(operand)]
         sets = reduce(self.table.merge, unknown) if unknown else _nothing(())
         if primitive in _PRODUCTS:
             for factor in filter(_is_known, operands):
@@ -234,12 +234,15 @@ class _Tracer:
         return self._reduced(names, (0,))
 
     def _reduced(self, sets: Ints, axes: Shape) -> Ints:
+        shape = [n for axis, n in enumerate(sets.shape) if axis not in axes]
+        # A broadcast axis holds one set many times over.
+        sets = compact(sets)
         kept = tuple(1 if axis in axes else n for axis, n in enumerate(sets.shape))
         count = math.prod(kept)
         groups = np.broadcast_to(np.arange(count).reshape(kept), sets.shape)
         varies = sets != EMPTY
         found = self.table.collect(groups[varies], sets[varies], count)
-        return found.reshape([n for axis, n in enumerate(sets.shape) if axis not in axes])
+        return np.broadcast_to(found.reshape(kept).squeeze(axes), shape)
 
     def _accumulated(self, sets: Ints, axis: int) -> Value:
         totals = list(accumulate(np.moveaxis(sets, axis, 0), self.table.merge))
