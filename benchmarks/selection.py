@@ -1,4 +1,4 @@
-"""Programs that use only some of what they compute."""
+"""Programs that need to compute or store only a part of what they spell out."""
 
 import numpy as np
 
@@ -18,6 +18,21 @@ class MatchedVertices:
             return np.sum((posed[matches] - seen) ** 2)
 
         self.x = rng.normal(size=(20, 4, 3))
+        self.tape = rd.GradientTape(f, self.x, compile=True)
+
+    def time_gradient(self):
+        self.tape.gradient(self.x)
+
+
+class PowerSeries:
+    """The built-in `sum` of many arrays, which must be added in order but need not be stored."""
+
+    def setup(self):
+        t, self.x = np.linspace(-1, 1, 16_000), np.ones(128)
+
+        def f(x):
+            return np.sum((np.sign(t) - sum(x[j] * t**j for j in range(len(x)))) ** 2)
+
         self.tape = rd.GradientTape(f, self.x, compile=True)
 
     def time_gradient(self):

@@ -193,3 +193,22 @@ def test_an_index_out_of_range_still_raises():
     tape = rd.GradientTape(lambda c, k: skinned(c)[k].sum(), RECORDED, (ROWS,), compile=False)
     with pytest.raises(IndexError):
         tape.gradient(CENTRES, ROWS + 1)
+
+
+WIDE = rng.normal(size=(21, 19)) * 10.0 ** rng.integers(-8, 8, (21, 19))
+TOTALS = {
+    "series": lambda x: sum(x[j] * WIDE[j] for j in range(21)),
+    "running": lambda x: np.cumsum(x[:, None] * WIDE, axis=0),
+    "inner": lambda x: np.cumprod(1 + x[:2, None, None] * WIDE, axis=1),
+    "ragged": lambda x: np.append(x[:5], x[:, None] * WIDE)[:399].reshape(21, 19).cumsum(0),
+    "joined": lambda x: np.cumsum(np.vstack([x[:19], x[:, None] * WIDE, WIDE[:3] - x[0]]), axis=0),
+    "seamed": lambda x: np.cumsum(np.hstack([x[:, None] * WIDE, x[:, None]]), axis=0),
+}
+
+
+@pytest.mark.parametrize("name", TOTALS)
+def test_terms_that_are_never_stored_keep_their_order(name):
+    f, (recorded, x) = TOTALS[name], np.random.default_rng(1).normal(size=(2, 21))
+    tape = rd.JacobianTape(f, recorded, compile=False)
+    tape._cache = tape._cache.with_compile(True)
+    np.testing.assert_array_equal(tape.value(x), f(x))

@@ -1,9 +1,9 @@
 """Lowering sums, products, extrema and running totals."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import add
 
 import numpy as np
@@ -12,11 +12,12 @@ from reversediff.graph.nodes import Node
 from reversediff.native.ir.block import SHORT_AXIS, TINY, Block
 from reversediff.native.ir.expressions import Buffer, Expr, combined
 from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
-from reversediff.native.ir.statements import Address, Repeat, Store
+from reversediff.native.ir.statements import Address, Kernel, Repeat, Store
 from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.numpy_loops import call_loop
 from reversediff.primitives.core import FLOAT, Primitive
 from reversediff.primitives.layout import c_strides
+from reversediff.primitives.movement import pack
 from reversediff.primitives.numpy_loops import sum_by_numpy
 from reversediff.primitives.products import cumprod, product
 from reversediff.primitives.reductions import (
@@ -35,6 +36,9 @@ _FEWEST_PAIRED = 8
 _MOST_PAIRED_INLINE, _MOST_PAIRED_WORK = 128, 400
 
 _MOST_UNROLLED_WORK = 800
+
+# A running total of rows stays in a register for this many steps, if each is light.
+_STEPS_AT_ONCE, _MOST_LIGHT_WORK = 8, 6
 
 
 def _define_folded(arrays: Arrays, node: Node, fold: Callable[[list[Expr]], Expr]) -> None:
@@ -216,21 +220,47 @@ def _accumulate(
     combine: str, arrays: Arrays, x: Node, axis: int, out: Buffer | None = None
 ) -> Buffer:
     """The totals along an axis, taken in order. `out` gets each step on the way."""
-    source, pool = arrays.buffer_of(x), arrays.pool
-    others = (*x.shape[:axis], *x.shape[axis + 1 :])
+    others, block = (*x.shape[:axis], *x.shape[axis + 1 :]), arrays.block
+    is_wide = axis < x.ndim - 1 and x.shape[-1] > TINY
+    source = None if is_wide else arrays.buffer_of(x)
     totals = Buffer(math.prod(others), x.dtype)
-    arrays.block.fill(totals, combine)
-    counter, body = Axis(x.shape[axis]), Block(pool, arrays.block.failed)
-    step = counter.index
+    block.fill(totals, combine)
 
-    def stores(at: list[Index]) -> list[Store]:
-        here, position = flatten(at, others), flatten([*at[:axis], step, *at[axis:]], x.shape)
-        total = combined(combine, pool.load(totals, here), pool.load(source, position))
-        return [Store(totals, here, total), *([Store(out, position, total)] if out else [])]
+    def stores(steps: list[Index], at: list[Index]) -> list[Store]:
+        here, found = flatten(at, others), []
+        total = arrays.pool.load(totals, here)
+        for step in steps:
+            position = flatten([*at[:axis], step, *at[axis:]], x.shape)
+            term = arrays.pool.load(source, position) if source else arrays.element(x, position)
+            total = combined(combine, total, term)
+            found += [Store(out, position, total)] if out else []
+        return [Store(totals, here, total), *found]
 
-    body.sweep(others, stores)
-    arrays.block.append(Repeat(counter, body.statements))
+    for passes in _passes(arrays, x, axis) if is_wide else [range(x.shape[axis])]:
+        counter, start = Axis(len(passes)), len(block.statements)
+        first = dot([Index(passes.start), counter.index], (1, passes.step))
+        arrays.sweep(others, partial(stores, [first.plus(Index(k)) for k in range(passes.step)]))
+        # Whatever had to be stored for those kernels stays before the loop.
+        fresh = block.statements[start:]
+        body = [s for s in fresh if isinstance(s, Kernel) and s.stores[0].buffer is totals]
+        block.statements[start:] = [*(s for s in fresh if s not in body), Repeat(counter, [*body])]
     return totals
+
+
+def _passes(arrays: Arrays, x: Node, axis: int) -> Iterator[range]:
+    """Loops along an axis that stay within the parts of a join, and take several light steps.
+
+    The terms need then never be stored. Without this, `PowerSeries` takes three times as long.
+    """
+    row, cost, seams = math.prod(x.shape[axis + 1 :]), arrays.costs.get(x, 0), [x.shape[axis]]
+    if x.primitive is pack and cost and not axis:
+        seams = [end // row for end in accumulate(part.size for part in x.operands)]
+        cost = max(arrays.costs.get(part, 0) for part in x.operands)
+    at_once = _STEPS_AT_ONCE if cost <= _MOST_LIGHT_WORK else 1
+    for start, stop in pairwise([0, *seams]):
+        rest = (stop - start) % at_once
+        loops = range(start, stop - rest, at_once), range(stop - rest, stop, rest or 1)
+        yield from filter(None, loops)
 
 
 LOWERINGS: dict[Primitive, Callable[[Arrays, Node], None]] = {
