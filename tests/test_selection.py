@@ -19,7 +19,6 @@ ROWS = np.array([31, 2, 17, 2, 39, 8])
 @pytest.fixture(autouse=True)
 def as_if_large(monkeypatch):
     monkeypatch.setattr(winners, "_FEWEST_ELEMENTS", 0)
-    monkeypatch.setattr(winners, "_MOST_WORK", 1)
     monkeypatch.setattr(rows, "_FEWEST_ELEMENTS", 0)
 
 

@@ -52,8 +52,9 @@ from reversediff.primitives.reductions import (
 # An extremum counts if it is of this many elements, in rows of this length.
 _FEWEST_ELEMENTS, _SHORTEST_ROW = 2048, 6
 
-# The share of the graph's work that may be left.
-_MOST_WORK = 0.75
+# The work that there may be, against the full sweep's. The search for winners is counted as
+# several steps, though it is one pass, so even an equal count is a gain.
+_MOST_WORK = 1.05
 
 # A distance between two sets has a term for the winners on each side.
 _MOST_TERMS = 4
@@ -135,7 +136,7 @@ class _Sparse(NamedTuple):
 
 
 def unchecked_by_winners(graph: Graph, primal_outputs: int) -> Graph | None:
-    """As `unchecked`, with a checksum that is also NaN at a tie. None unless it saves much.
+    """As `unchecked`, with a checksum that is also NaN at a tie. None if it saves nothing.
 
     Without this, the gradient of `kmeans` takes twice as long.
     """
