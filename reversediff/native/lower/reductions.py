@@ -76,7 +76,7 @@ def _has_few_rivals(arrays: Arrays, node: Node) -> bool:
 def _store_by_columns(arrays: Arrays, node: Node, element: Callable[[list[Index]], Expr]) -> None:
     """One kernel over the rows, which can fuse with the search for each row's winner.
 
-    Without this, `kmeans` with ten centres takes 1.5 times as long.
+    Without this, `kmeans` with ten centres takes 1.35 times as long.
     """
     *rows, length = node.shape
     buffer, strides = Buffer(node.size, node.dtype), (*c_strides((*rows,)), node.size // length)
