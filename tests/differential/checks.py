@@ -7,7 +7,7 @@ import reversediff as rd
 from reversediff.derivatives.matrices import directions
 from reversediff.engine.regions import policy
 from reversediff.native import executor
-from reversediff.native.lower import arrays
+from reversediff.native.lower import arrays, short_vectors
 from reversediff.native.schedule import nests, strips, traffic
 from reversediff.passes.rewrites import matrix_products
 from reversediff.passes.selection import rows, winners
@@ -123,6 +123,7 @@ def compile_as_if_large(monkeypatch, threads_above):
         traffic: {"_TRANSPOSING": 0},
         arrays: {"_FEWEST_TRANSPOSED": 17},
         matrix_products: {"_FEWEST_SUMMED": 4, "_SHORTEST_SUMMED": 2},
+        short_vectors: {"SHORT_AXIS": 1, "_VECTOR_STEP": 0, "_MEETING": 0},
         directions: {"_FEWEST_INNERMOST": 2, "_SWEPT_AT_ONCE": 4000},
     }
     thresholds[strips] |= {

@@ -33,7 +33,8 @@ from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.blas import uses_blas
 from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_range, scalar_form
 from reversediff.native.lower.numpy_loops import lower_by_numpy
-from reversediff.primitives.core import BOOL, Primitive, pick
+from reversediff.native.lower.short_vectors import VectorArrays, is_read_by_columns, short_vectors
+from reversediff.primitives.core import BOOL, Primitive, Shape, pick
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.guards import checked_index, guard, vouched
 from reversediff.primitives.linalg.basic import matmul
@@ -66,7 +67,7 @@ class Lowered(NamedTuple):
 def lower(graph: Graph) -> Lowered:
     block = Block(Pool(), Buffer(1, BOOL))
     block.fill(block.failed, "max")
-    arrays = Arrays(graph, block)
+    arrays = VectorArrays(graph, block)
     for slot, node in enumerate(graph.inputs):
         arrays.buffers[node] = Buffer(node.size, node.dtype, slot=slot)
     _Lowering(arrays).run()
@@ -87,7 +88,7 @@ def lower(graph: Graph) -> Lowered:
 
 
 class _Lowering:
-    def __init__(self, arrays: Arrays) -> None:
+    def __init__(self, arrays: VectorArrays) -> None:
         self.arrays = arrays
         self.block = arrays.block
         self._results: dict[Node, Sequence[Buffer]] = {}
@@ -136,10 +137,13 @@ class _Lowering:
             self._call_back(node)
 
     def _is_worth_storing(self, node: Node, cost: float) -> bool:
+        vectors, users = self.arrays.vectors, self.arrays.graph.users[node]
+        if node in vectors and any(x not in vectors or x.primitive is matmul for x in users):
+            return True  # Or else it would be computed an element at a time.
         if node.primitive is window:
             return False
         limit = next(worth for size, worth in _STORE_COSTS.items() if node.size <= size)
-        is_shared_output = node in self._outputs and bool(self.arrays.graph.users[node])
+        is_shared_output = node in self._outputs and bool(users)
         return cost > _LONGEST_RECIPE or is_shared_output or (self._reads(node) - 1) * cost > limit
 
     def _reads(self, node: Node) -> float:
@@ -181,13 +185,15 @@ class _Lowering:
         time = counter.index
         time = dot([Index(loop.length - 1), time], (1, -1)) if loop.reverse else time
 
-        inner = Arrays(loop.body, Block(outer.pool, self.block.failed))
+        vectors = short_vectors(loop)
+        inner = VectorArrays(loop.body, Block(outer.pool, self.block.failed), vectors)
         for inside, buffer in zip(carried_in, state, strict=True):
             inner.adopt(inside, buffer)
         for inside, value in zip(rows_in, sequences, strict=True):
             inner.borrow(inside, *outer.strided(value, time))
         for inside, value in zip(captured_in, captured, strict=True):
-            inner.borrow(inside, *outer.strided(value))
+            by_columns = is_read_by_columns(inside, loop.body.users[inside], vectors)
+            inner.borrow(inside, *(_by_columns if by_columns else Arrays.strided)(outer, value))
         _Lowering(inner).run()
         carried_out, rows_out = loop.split_outputs(loop.body.outputs)
         for row, stack in zip(rows_out, stacks, strict=True):
@@ -198,8 +204,15 @@ class _Lowering:
             results[: len(state)] = [swaps.get(buffer, buffer) for buffer in state]
 
 
+def _by_columns(arrays: Arrays, matrix: Node) -> tuple[Buffer, Index, Shape]:
+    """A copy in which each column is contiguous, as `Arrays.strided` would give it."""
+    buffer, strides = Buffer(matrix.size, matrix.dtype), (1, matrix.shape[0])
+    arrays.sweep(matrix.shape, lambda at: [Store(buffer, dot(at, strides), arrays.at(matrix, at))])
+    return buffer, Index(), strides
+
+
 def _advance(
-    arrays: Arrays, values: Sequence[Node], state: Sequence[Buffer]
+    arrays: VectorArrays, values: Sequence[Node], state: Sequence[Buffer]
 ) -> dict[Buffer, Buffer]:
     """Give the carried buffers their next values, reading every old one before any is lost.
 
@@ -210,7 +223,7 @@ def _advance(
     for node, buffer in zip(values, state, strict=True):
         if arrays.buffers.get(node) is buffer:
             continue
-        if node.size <= TINY:
+        if node.size <= TINY and node not in arrays.vectors:
             positions = map(Index, range(node.size))
             scalars += [Store(buffer, at, arrays.element(node, at)) for at in positions]
         else:
