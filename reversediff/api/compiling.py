@@ -64,6 +64,9 @@ class CompiledFunction(Wrapper):
     def _decorator(self) -> str:
         return "compile"
 
+    def _inlined(self) -> Function | None:
+        return self._gradient
+
     # These wait for the first call, since a pickle with a cycle may fill in the gradient later.
 
     @cached_property

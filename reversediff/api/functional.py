@@ -18,6 +18,7 @@ from reversediff.engine.results import scalar_and_aux_result
 from reversediff.pickles import Fields
 from reversediff.primitives.core import Value
 from reversediff.recording.interception.callees import intercepted
+from reversediff.recording.regions.derivatives import vetted
 from reversediff.recording.regions.purity import differentiating, wrapping
 from reversediff.recording.structures.generated import FunctionText, as_tuple
 
@@ -131,7 +132,8 @@ class Gradient(Wrapper):
     @differentiating
     def _differentiate(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
         rearranged = Rearranged(f, self.rearranged.argnums)
-        call = Call(*rearranged.arguments(args, kwargs))
+        x, rest = rearranged.arguments(args, kwargs)
+        call = Call(vetted(x), rest)
         rule: ResultRule = scalar_and_aux_result if self.has_aux else scalar_result
         require_leaves(call)
         return self.arranged(call, *one_product(call, rearranged, rule, products.gradient))

@@ -21,6 +21,7 @@ from reversediff.engine.sparse_blocks import sparse_blocks
 from reversediff.engine.ties.function import Subject
 from reversediff.engine.ties.resolution import record_smoothly
 from reversediff.primitives.core import Value, spec_of
+from reversediff.recording.regions.derivatives import vetted
 from reversediff.recording.regions.purity import differentiating
 
 
@@ -34,7 +35,7 @@ def delivered(call: Call, results: Sequence[Value], out: Any = None) -> Any:
 
 def direction(call: Call, v: Any) -> list[Value]:
     """The leaves of a product's vector, in the order of those of `x`."""
-    return call.like_x(aligned(v, call.x), "v")
+    return call.like_x(aligned(vetted(v), call.x), "v")
 
 
 def _as_blocks(call: Call, blocks: Sequence[Value]) -> Any:
@@ -73,7 +74,7 @@ def gradient(f: Function, x: Any, args: Any = (), *, out: Any = None) -> Any:
         args: Further arguments, which are not differentiated.
         out: Arrays in the form of `x` to fill and return.
     """
-    call = Call(x, args)
+    call = Call(vetted(x), args)
     return delivered(call, one_product(call, f, scalar_result, products.gradient)[0][1:], out)
 
 
@@ -86,7 +87,7 @@ def jacobian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: bo
     Args:
         sparse: Give a `scipy.sparse.csr_array` of shape `(f(x).size, x.size)` instead.
     """
-    call = Call(x, args)
+    call = Call(vetted(x), args)
     blocks = one_product(call, f, array_result, partial(assembly.jacobian, sparse=sparse))[0][1:]
     if sparse:
         return sparse_jacobian(call, blocks, out)
@@ -102,7 +103,7 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
     Args:
         sparse: Give a `scipy.sparse.csr_array` of shape `(x.size, x.size)` instead.
     """
-    call, product = Call(x, args), partial(assembly.hessian, sparse=sparse)
+    call, product = Call(vetted(x), args), partial(assembly.hessian, sparse=sparse)
     outputs = one_product(call, f, scalar_result, product)[0][1 + call.count :]
     return (sparse_hessian if sparse else dense_hessian)(call, outputs, out)
 
@@ -110,7 +111,7 @@ def hessian(f: Function, x: Any, args: Any = (), *, out: Any = None, sparse: boo
 @differentiating
 def hvp(f: Function, x: Any, v: Any, args: Any = ()) -> Any:
     """The Hessian of the scalar `f(x, *args)` times `v`, with no matrix formed."""
-    call = Call(x, args)
+    call = Call(vetted(x), args)
     found = one_product(call, f, scalar_result, products.hvp, lambda _: direction(call, v))[0]
     return delivered(call, found[1 + call.count :])
 
@@ -118,7 +119,7 @@ def hvp(f: Function, x: Any, v: Any, args: Any = ()) -> Any:
 @differentiating
 def jvp(f: Function, x: Any, v: Any, args: Any = ()) -> tuple[Any, Any]:
     """The value of `f(x, *args)`, and its derivative in the direction `v`."""
-    call = Call(x, args)
+    call = Call(vetted(x), args)
     found = one_product(call, f, array_result, products.jvp, lambda _: direction(call, v))[0]
     value, tangent = unboxed(found)
     return value, tangent

@@ -1,5 +1,7 @@
 """A derivative that is taken inside a loop is part of its region, and is recorded once."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -21,11 +23,14 @@ def curvature(z, x):
 
 
 SLOPE = rd.grad(energy)
+COMPILED = rd.compile(SLOPE)
 
 # Each step of an iteration, and the same with its derivatives worked out by hand.
 STEPS = {
     "gradient": (lambda z, x: rd.gradient(lambda y: energy(y, x), z), force),
     "args": (lambda z, x: rd.gradient(energy, z, (x,)), force),
+    "a function in args": (lambda z, x: rd.gradient(lambda y, g: g(y, x), z, (energy,)), force),
+    "compiled": (lambda z, x: COMPILED(z, x), force),
     "grad": (lambda z, x: rd.grad(energy)(z, x), force),
     "older grad": (lambda z, x: SLOPE(z, x=x), force),
     "aux": (
@@ -156,12 +161,27 @@ def test_a_value_that_outlives_its_derivative_is_still_refused():
         rd.GradientTape(f, X).gradient(X)
 
 
-def test_what_the_inner_function_reads_is_assumed():
-    settings = {"rate": 2.0}
-    slope = rd.grad(lambda z: settings["rate"] * np.sum(z * z))
-    tape = rd.GradientTape(iterated(lambda z, x: slope(z) - x), X, compile=False)
+@pytest.mark.parametrize("wrap", [lambda f: f, rd.compile], ids=["plain", "compiled"])
+def test_what_the_inner_function_reads_is_assumed(wrap):
+    settings, model = {"rate": 2.0}, SimpleNamespace(scale=1.0)
+    slope = wrap(rd.grad(lambda z, m: m.scale * settings["rate"] * np.sum(z * z)))
+    tape = rd.GradientTape(iterated(lambda z, x: slope(z, model) - x), X, compile=False)
+    assert tape.stats.instructions < 12
     settings["rate"] = 3.0
     check(tape, iterated(lambda z, x: 6 * z - x))
+    model.scale = 0.5
+    check(tape, iterated(lambda z, x: 3 * z - x))
+
+
+def test_a_function_that_counts_its_calls_is_called_each_time():
+    calls = []
+
+    def inner(z):
+        calls.append(None)
+        return z @ z
+
+    rd.GradientTape(iterated(lambda z, x: rd.gradient(inner, z) - x), X, compile=False)
+    assert len(calls) == 6
 
 
 def test_a_search_that_continues_in_an_endless_while_is_one_loop():

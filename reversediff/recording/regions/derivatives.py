@@ -11,14 +11,22 @@ Since `z` is not `x`, the two are not confused, at any depth.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from reversediff.graph.nodes import Graph, trace
 from reversediff.primitives.core import Spec, Value, spec_of
+from reversediff.recording.regions.sandbox import current_sandbox
 from reversediff.recording.regions.speculation import Closing, Opening, Speculation
 from reversediff.tracked.array import TrackedArray, as_tracked_array
-from reversediff.tracked.base import peek, present
+from reversediff.tracked.base import current_tape, peek, present
+
+
+def vetted(value: Any) -> Any:
+    """What is about to be taken apart, which in a region must run none of the user's code."""
+    is_in_region = (tape := current_tape.get()) is not None and tape.speculation is not None
+    return current_sandbox.get().inert(value) if is_in_region else value
 
 
 def opened(region: Speculation, leaves: Sequence[Value]) -> list[Value]:

@@ -90,7 +90,10 @@ def harmless(function: R) -> R:
 
 
 def differentiating(function: R) -> R:
-    """Declare that one does nothing but differentiate its first argument, by `one_product`."""
+    """Declare that one does nothing but differentiate its first argument, by `one_product`.
+
+    It must have `vetted` whatever it takes apart.
+    """
     DIFFERENTIATING.add(function)
     return function
 

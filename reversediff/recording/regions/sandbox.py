@@ -284,7 +284,6 @@ class Sandbox:
         return self._call_library(function, owner, args, kwargs)
 
     def _call_on_function(self, ours: Any, f: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._check(*args, *kwargs.values())
         watch.called(tuple(kwargs), ours, f, *args, *kwargs.values())
         if ours not in purity.WRAPPING:
             if type(ours) is FunctionType and (
@@ -294,6 +293,7 @@ class Sandbox:
             return ours(self.callee(f), *args, **kwargs)
         if type(f) not in (FunctionType, MethodType, partial) and not isinstance(f, Unhooked):
             raise NoRegion(f"wraps a {type(f).__name__}")
+        self._check(*args, *kwargs.values())
         self.defined(wrapper := ours(f, *args, **kwargs))
         return wrapper
 
