@@ -1,11 +1,14 @@
 """A derivative that is taken inside a loop is part of its region, and is recorded once."""
 
+import math
+import random
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import reversediff as rd
+from tests.differential.programs import random_program
 from tests.regions.support import DATA, POINTS, X, check, check_one_recording
 from tests.support import EXECUTORS, assert_close, central_differences
 
@@ -200,3 +203,22 @@ def test_a_search_that_continues_in_an_endless_while_is_one_loop():
     tape = rd.GradientTape(f, X, compile=False)
     check(tape, lambda x: np.sum(descend(lambda z: force(z, x), np.ones(4)) ** 2))
     assert not [line for line in tape.source().splitlines() if line.startswith(" " * 8 + "for ")]
+
+
+@pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning")
+@pytest.mark.parametrize("seed", [0, 14, 20])
+def test_a_random_program_agrees_with_its_nested_tapes(seed):
+    program = random_program(random.Random(seed))
+    inner = program.function()
+    # The usual one asks for `np.finfo`, which no region may call.
+    inner.__globals__["weights"] = lambda shape: np.cos(np.arange(math.prod(shape))).reshape(shape)
+
+    def f(z):
+        for _ in range(5):
+            z = z - 0.02 * np.tanh(rd.gradient(inner, z))
+        return np.sum(np.sin(z))
+
+    recorded, point = np.random.default_rng(seed).uniform(-1, 1, (2, program.size))
+    tape = rd.GradientTape(f, recorded, compile=False)
+    assert_close(tape.gradient(point), rd.gradient(f, point))
+    assert tape.stats.instructions < 12
