@@ -6,7 +6,7 @@ whatever consumes them. A tiny node is a list of expressions, and so lives in re
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 
 import numpy as np
 
@@ -35,14 +35,16 @@ class Arrays:
     """The nodes of one graph, with the block that their kernels go into.
 
     Attributes:
+        vectors: The nodes that are held as large ones are, though they are small enough to be tiny.
         buffers: The stored nodes.
         costs: For a virtual node, the operations that reading one element inlines.
         writable: The buffers that this block may overwrite once their node is dead.
         pieced: The stored nodes that took several kernels to write.
     """
 
-    def __init__(self, graph: Graph, block: Block) -> None:
+    def __init__(self, graph: Graph, block: Block, vectors: Set[Node] = frozenset()) -> None:
         self.graph = graph
+        self.vectors = vectors
         self.block = block
         self.pool = block.pool
         self.buffers: dict[Node, Buffer] = {}
@@ -60,10 +62,13 @@ class Arrays:
         self._inputs, self._outputs = set(graph.inputs), set(graph.outputs)
         self._is_in_kernel = False
 
+    def is_tiny(self, node: Node) -> bool:
+        return node.size <= TINY and node not in self.vectors
+
     def define(self, node: Node, recipe: Recipe, cost: float = 0) -> None:
         """Make a node virtual, or take it apart if it is tiny."""
         self._inlined.add(node)
-        if node.size > TINY:
+        if not self.is_tiny(node):
             self._recipes[node], self.costs[node] = recipe, cost
             inlined = (self._depths.get(x, 0) for x in node.operands if x not in self.buffers)
             self._depths[node] = 1 + max(inlined, default=0)
@@ -216,7 +221,7 @@ class Arrays:
             position = flatten(at, node.shape)
             return [Store(buffer, start.plus(position), self.element(node, position))]
 
-        return self.sweep(node.shape, copy)
+        return self.sweep(node.shape, copy, node.ndim if node in self.vectors else 0)
 
     def sweep(
         self, shape: Shape, stores_at: Callable[[list[Index]], Iterable[Store]], rolled: int = 0
@@ -228,7 +233,8 @@ class Arrays:
             self._seams.pop(node, None)
             return True
 
-        was_in_kernel, self._is_in_kernel = self._is_in_kernel, math.prod(shape) > TINY
+        has_loops = math.prod(shape) > TINY or math.prod(shape[:rolled]) > 1
+        was_in_kernel, self._is_in_kernel = self._is_in_kernel, has_loops
         pieces = self.block.sweep(shape, stores_at, mend, rolled)
         self._is_in_kernel = was_in_kernel
         return pieces

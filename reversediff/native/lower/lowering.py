@@ -33,7 +33,7 @@ from reversediff.native.lower.arrays import Arrays
 from reversediff.native.lower.blas import uses_blas
 from reversediff.native.lower.elementwise import cost_of, is_native, is_out_of_range, scalar_form
 from reversediff.native.lower.numpy_loops import lower_by_numpy
-from reversediff.native.lower.short_vectors import VectorArrays, is_read_by_columns, short_vectors
+from reversediff.native.lower.short_vectors import is_read_by_columns, short_vectors
 from reversediff.primitives.core import BOOL, Primitive, Shape, pick
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.guards import checked_index, guard, vouched
@@ -67,7 +67,7 @@ class Lowered(NamedTuple):
 def lower(graph: Graph) -> Lowered:
     block = Block(Pool(), Buffer(1, BOOL))
     block.fill(block.failed, "max")
-    arrays = VectorArrays(graph, block)
+    arrays = Arrays(graph, block)
     for slot, node in enumerate(graph.inputs):
         arrays.buffers[node] = Buffer(node.size, node.dtype, slot=slot)
     _Lowering(arrays).run()
@@ -88,7 +88,7 @@ def lower(graph: Graph) -> Lowered:
 
 
 class _Lowering:
-    def __init__(self, arrays: VectorArrays) -> None:
+    def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays
         self.block = arrays.block
         self._results: dict[Node, Sequence[Buffer]] = {}
@@ -186,7 +186,7 @@ class _Lowering:
         time = dot([Index(loop.length - 1), time], (1, -1)) if loop.reverse else time
 
         vectors = short_vectors(loop)
-        inner = VectorArrays(loop.body, Block(outer.pool, self.block.failed), vectors)
+        inner = Arrays(loop.body, Block(outer.pool, self.block.failed), vectors)
         for inside, buffer in zip(carried_in, state, strict=True):
             inner.adopt(inside, buffer)
         for inside, value in zip(rows_in, sequences, strict=True):
@@ -212,7 +212,7 @@ def _by_columns(arrays: Arrays, matrix: Node) -> tuple[Buffer, Index, Shape]:
 
 
 def _advance(
-    arrays: VectorArrays, values: Sequence[Node], state: Sequence[Buffer]
+    arrays: Arrays, values: Sequence[Node], state: Sequence[Buffer]
 ) -> dict[Buffer, Buffer]:
     """Give the carried buffers their next values, reading every old one before any is lost.
 
@@ -223,7 +223,7 @@ def _advance(
     for node, buffer in zip(values, state, strict=True):
         if arrays.buffers.get(node) is buffer:
             continue
-        if node.size <= TINY and node not in arrays.vectors:
+        if arrays.is_tiny(node):
             positions = map(Index, range(node.size))
             scalars += [Store(buffer, at, arrays.element(node, at)) for at in positions]
         else:

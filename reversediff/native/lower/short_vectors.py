@@ -8,15 +8,10 @@ Without this, the benchmark `lstm` takes five times as long.
 """
 
 from collections import defaultdict
-from collections.abc import Set
 
 from reversediff.graph.loops import Loop
-from reversediff.graph.nodes import Graph, Node
-from reversediff.native.ir.block import SHORT_AXIS, TINY, Block, Box
-from reversediff.native.ir.expressions import Buffer
-from reversediff.native.ir.indices import Index, flatten
-from reversediff.native.ir.statements import Store
-from reversediff.native.lower.arrays import _DEEPEST_RECIPE, Arrays, Recipe
+from reversediff.graph.nodes import Node
+from reversediff.native.ir.block import SHORT_AXIS, TINY
 from reversediff.native.lower.elementwise import cost_of
 from reversediff.primitives.core import Shape
 from reversediff.primitives.elementwise import Elementwise
@@ -25,35 +20,6 @@ from reversediff.primitives.movement import window
 
 # In scalar operations: a step on a vector of an odd width, and passing one through memory.
 _VECTOR_STEP, _MEETING = 4, 32
-
-
-class VectorArrays(Arrays):
-    """Holds the `vectors` as it would large nodes: as recipes, which kernels with loops store."""
-
-    def __init__(self, graph: Graph, block: Block, vectors: Set[Node] = frozenset()) -> None:
-        super().__init__(graph, block)
-        self.vectors = vectors
-
-    def define(self, node: Node, recipe: Recipe, cost: float = 0) -> None:
-        if node not in self.vectors:
-            super().define(node, recipe, cost)
-            return
-        self._inlined.add(node)
-        self._recipes[node], self.costs[node] = recipe, cost
-        inlined = (self._depths.get(x, 0) for x in node.operands if x not in self.buffers)
-        self._depths[node] = 1 + max(inlined, default=0)
-        if self._depths[node] > _DEEPEST_RECIPE:
-            self.store_now(node)
-
-    def write(self, node: Node, buffer: Buffer, start: Index = Index()) -> list[Box]:  # noqa: B008
-        if node not in self.vectors:
-            return super().write(node, buffer, start)
-
-        def copy(at: list[Index]) -> list[Store]:
-            self._is_in_kernel, position = True, flatten(at, node.shape)
-            return [Store(buffer, start.plus(position), self.element(node, position))]
-
-        return self.sweep(node.shape, copy, rolled=node.ndim)
 
 
 def short_vectors(loop: Loop) -> set[Node]:
