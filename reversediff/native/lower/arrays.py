@@ -70,7 +70,9 @@ class Arrays:
         self._inlined.add(node)
         if not self.is_tiny(node):
             self._recipes[node], self.costs[node] = recipe, cost
-            inlined = (self._depths.get(x, 0) for x in node.operands if x not in self.buffers)
+            # A view of a buffer no longer reads its operands.
+            sources = () if node in self._borrowed else node.operands
+            inlined = (self._depths.get(x, 0) for x in sources if x not in self.buffers)
             self._depths[node] = 1 + max(inlined, default=0)
             if self._depths[node] > _DEEPEST_RECIPE:
                 self.store_now(node)
