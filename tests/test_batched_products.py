@@ -5,9 +5,16 @@ import itertools
 import numpy as np
 import pytest
 import scipy.special
+from numpy.lib.stride_tricks import sliding_window_view
 
 import reversediff as rd
+from reversediff.graph.nodes import trace
 from reversediff.native import executor as native
+from reversediff.native.lower import arrays
+from reversediff.passes.rewrites.matrix_products import is_sum_of_product, sum_of_product
+from reversediff.passes.simplify import simplify
+from reversediff.primitives.core import spec_of
+from reversediff.replay.executor import Replay
 from tests.support import assert_close
 
 RNG = np.random.default_rng(0)
@@ -50,3 +57,50 @@ def test_sums_of_a_product_along_any_axes(order, executor):
     value, jacobian = executor(rd.JacobianTape(sums, first)).value_and_jacobian(second)
     assert_close(value, sums(second), 1e-13)
     assert_close(jacobian.reshape(-1, 21).T, list(map(sums, np.eye(21).reshape(21, 3, 7))), 1e-13)
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2)])
+def test_a_rule_may_sum_before_it_multiplies(axes):
+    a, b = RNG.normal(size=(3, 203, 7)), RNG.normal(size=(3, 7, 9))
+    graph = simplify(trace(lambda x, y: [-(x @ y).transpose(2, 0, 1)], [spec_of(a), spec_of(b)]))
+    assert is_sum_of_product(graph.outputs[0], axes) == (axes != (1,))
+    summed = trace(lambda *xs: [sum_of_product(graph(*xs)[0], axes=axes)], graph.input_specs)
+    Replay(summed, use_kernels=False).run([a, b], [out := np.empty(summed.outputs[0].shape)])
+    assert_close(out, -(a @ b).transpose(2, 0, 1).sum(axes), 1e-13)
+
+
+def test_overlapping_windows_of_a_product_are_not_its_rows():
+    def windows(x, y):
+        return [sliding_window_view((x @ y).ravel(), 256)[::128][:32]]
+
+    specs = [spec_of(np.empty(shape)) for shape in [(64, 7), (7, 128)]]
+    assert not is_sum_of_product(simplify(trace(windows, specs)).outputs[0], (1,))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, rd.checkpoint], ids=["plain", "checkpoint"])
+def test_differences_taken_by_a_product_keep_their_digits(wrap):
+    times, steps = 1.7e9 + RNG.uniform(0, 0.01, (700, 7)), np.diff(np.eye(7))
+    f = wrap(lambda x: np.sum((x @ steps).sum(axis=0) ** 2))
+    value, gradient = rd.GradientTape(f, times + 1, compile=False).value_and_gradient(times)
+    totals = np.diff(times).sum(axis=0)
+    assert_close(value, totals @ totals, 1e-13)
+    assert_close(gradient[0], steps @ (2 * totals), 1e-13)
+
+
+def test_a_sum_does_not_hide_a_nan_in_a_product():
+    x = RNG.normal(size=(7, 30))
+    tape = rd.JacobianTape(lambda x: (POINTS @ x).sum(axis=0), x, compile=False)
+    x[0, 0] = np.inf
+    assert np.isnan(tape.value(x)[0])
+
+
+def test_a_long_chain_may_end_in_a_transposed_sum():
+    def f(x):
+        for k in range(arrays._DEEPEST_RECIPE + 1):
+            x = x + k if k % 2 else x * (1.01 + k / 100)
+        return x.T.sum(axis=1)
+
+    x = RNG.normal(size=(70, 66))
+    graph = simplify(trace(lambda x: [f(x)], [spec_of(x)]))
+    native.Native(graph).run([x], [out := np.empty(66)])
+    assert_close(out, f(x), 1e-13)

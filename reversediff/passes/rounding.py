@@ -17,6 +17,7 @@ import numpy as np
 from reversediff.graph.loops import LOOP, all_nodes
 from reversediff.graph.nodes import Graph, Node, throughout
 from reversediff.passes.rewrites.core import MULTIPLY, apply
+from reversediff.passes.rewrites.matrix_products import is_sum_of_product, sum_of_product
 from reversediff.passes.signs import Signs
 from reversediff.primitives.composite import roughly
 from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, Rule, Spec, Value, is_float, pick
@@ -114,13 +115,23 @@ def _decisive(flow: Flow, primal: set[Node]) -> set[Node]:
     )
 
 
+def _sums_to_take_first(flow: Flow, primal: set[Node]) -> set[Node]:
+    """The sums of matrix products that rules add. A checkpoint's second copy is not one."""
+    sums = (node for node in flow.nodes if node.primitive is reduce_sum)
+    found = [node for node in sums if is_sum_of_product(node.operands[0], node.params["axes"])]
+    own = {node.site for node in found if node in primal}
+    return {node for node in found if node.site not in own}
+
+
 def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) -> Graph:
     """The graph as it is to run. Its first outputs are those of the function itself."""
     flow, signs = Flow(graph), Signs()
     effects = [node for node in flow.nodes if node.primitive.raises]
     primal = flow.upstream([*graph.outputs[:primal_outputs], *effects])
     decisive = _decisive(flow, primal)
-    changes: dict[Node, Rule] = {}
+    changes: dict[Node, Rule] = dict.fromkeys(
+        _sums_to_take_first(flow, primal) - decisive, sum_of_product
+    )
     for node in flow.nodes:
         if node.primitive is roughly:
             change: Rule | None = roughly.evaluate

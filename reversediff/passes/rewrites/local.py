@@ -15,7 +15,6 @@ from reversediff.passes.rewrites.core import (
     rewrites,
     viewed,
 )
-from reversediff.passes.rewrites.matrix_products import sum_of_product
 from reversediff.primitives.core import (
     PRIMITIVES,
     Primitive,
@@ -129,12 +128,7 @@ def _pack(*parts: Value, shape: Shape) -> Value:
     return pack(*filled, shape=shape)
 
 
-@rewrites("sum")
-def _sum(x: Value, *, axes: Shape) -> Value:
-    return sum_of_product(x, axes) if (same := _reduction(x, axes=axes)) is None else same
-
-
-@rewrites("max", "min")
+@rewrites("sum", "max", "min")
 def _reduction(x: Value, *, axes: Shape) -> Value:
     if all(x.shape[axis] == 1 for axis in axes):
         return reshaped(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))

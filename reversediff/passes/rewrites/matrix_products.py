@@ -16,7 +16,7 @@ from reversediff.passes.rewrites.core import (
     viewed,
 )
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Shape, Value, spec_of
-from reversediff.primitives.layout import Layout
+from reversediff.primitives.layout import Layout, c_strides
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.reductions import careful_sum, reduce_sum
 
@@ -57,26 +57,35 @@ def _matmul(a: Value, b: Value) -> Value:
     return broadcast(apply(matmul, left, right), shape)
 
 
-def sum_of_product(x: Value, axes: Shape) -> Value:
-    """A product's sum over its rows or its columns is a thinner product, or this gives None.
-
-    In the reverse of GradBench's gmm, that spares one product in three.
-    """
+def is_sum_of_product(x: Value, axes: Shape) -> bool:
+    """Whether these axes include the rows or columns of a large product, transposed or negated."""
     if type(x) is not Node or x.size < _FEWEST_SUMMED or x.dtype != FLOAT:
-        return None
+        return False
     if x.primitive is _NEGATIVE:
-        total = sum_of_product(x.operands[0], axes)
-        return None if total is None else -total
+        return is_sum_of_product(x.operands[0], axes)
     product, layout = layout_of(x) or (x, Layout.contiguous(x.shape))
     if type(product) is not Node or product.primitive is not matmul or layout.offset:
-        return None
+        return False
     own = Layout.contiguous(product.shape)
-    if min(own.shape) == 1 or sorted(layout.strides) != sorted(own.strides) or x.size != own.size:
-        return None
-    order = list(map(own.strides.index, layout.strides))
+    if min(own.shape) == 1 or min(own.shape[-2:]) < _SHORTEST_SUMMED:
+        return False
+    seen, whole = (sorted(zip(v.strides, v.shape, strict=True)) for v in (layout, own))
+    return seen == whole and any(layout.strides[axis] in own.strides[-2:] for axis in axes)
+
+
+def sum_of_product(x: Value, *, axes: Shape) -> Value:
+    """A sum, by way of a thinner product if there is one.
+
+    In the reverse of GradBench's gmm, that spares one product in three. It is not for the function
+    itself, whose product may take exact differences of large numbers, or make a NaN.
+    """
+    if not is_sum_of_product(x, axes):
+        return reduce_sum(x, axes=axes)
+    if x.primitive is _NEGATIVE:
+        return -sum_of_product(x.operands[0], axes=axes)
+    product, layout = layout_of(x) or (x, Layout.contiguous(x.shape))
+    order = list(map(c_strides(product.shape).index, layout.strides))
     (a, b), summed = map(unwrapped, product.operands), {order[axis] - x.ndim for axis in axes}
-    if not summed & {-2, -1} or min(own.shape[-2:]) < _SHORTEST_SUMMED:
-        return None
     a = careful_sum(a, (a.ndim - 2,))[..., None, :] if -2 in summed else a
     b = careful_sum(b, (b.ndim - 1,))[..., None] if -1 in summed else b
     return apply(reduce_sum, _permuted(apply(matmul, a, b), order), axes=axes)
