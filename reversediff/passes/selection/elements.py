@@ -137,7 +137,8 @@ class Selector:
         primitive = node.primitive
         is_plain = (primitive.is_builtin or bool(primitive.library)) and not primitive.raises
         is_safe = node not in self._fragile or primitive is pack or is_exact(node)
-        is_fewer = math.prod(choice.shape) < node.size and all(x.size for x in node.operands)
+        is_full = all(not x.has_several_results and x.size for x in node.operands)
+        is_fewer = is_full and math.prod(choice.shape) < node.size
         return is_plain and is_safe and is_fewer and self._may_enter(node)
 
     def _along(
