@@ -17,7 +17,7 @@ from reversediff.graph.nodes import building
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Spec, Value, spec_of
 from reversediff.recording.recorder import Nested, Recording
-from reversediff.recording.regions.derivatives import closed, opened
+from reversediff.recording.regions.derivatives import closed, opened, vetted
 from reversediff.tracked.base import current_tape
 
 # Given the Spec of the function's result, this gives a product's further inputs.
@@ -32,7 +32,7 @@ def one_product(
     if tape is None or (region := tape.speculation) is None:
         outputs, recording = evaluate_once(call, f, rule, product, vectors)
         return outputs, recording.form
-    results = rule(call.invoke(f, opened(region, call.leaves)))
+    results = rule(vetted(call.invoke(f, opened(region, call.leaves))))
     further = vectors(spec_of(results[0])) if vectors else ()
     form = results.form if type(results) is Nested else None
     return closed(region, call.specs, results, product, further), form

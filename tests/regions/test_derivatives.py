@@ -176,6 +176,37 @@ def test_what_the_inner_function_reads_is_assumed(wrap):
     check(tape, iterated(lambda z, x: 3 * z - x))
 
 
+def test_a_result_that_the_loop_is_still_appending_to():
+    def f(x):
+        seen, total = [x[1]], 0.0
+        for t in range(7):
+            seen.append(x[0] * t)
+            total += np.sum(rd.jvp(lambda _: seen, x, x)[0])
+        return total
+
+    check(rd.GradientTape(f, X, compile=False), f)
+
+
+def counter_in_aux(x, t):
+    (_, count), slope = rd.value_and_grad(lambda y: (y * y, t), has_aux=True)(x[0])
+    return slope * (3 if isinstance(count, int) else 5)
+
+
+def counter_as_point(x, t):
+    return x[0] * rd.gradient(lambda y: np.sum(y * y * np.float32([0.1, 0.7])), t)
+
+
+@pytest.mark.parametrize("term", [counter_in_aux, counter_as_point])
+def test_a_counter_is_taken_as_a_plain_int_would_be(term):
+    def f(x):
+        total = 0.0
+        for t in range(7):
+            total += term(x, t)
+        return total
+
+    check_one_recording(f)
+
+
 def test_a_function_that_counts_its_calls_is_called_each_time():
     calls = []
 

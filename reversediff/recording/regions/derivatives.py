@@ -15,12 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.errors import NoRegion
 from reversediff.graph.nodes import Graph, trace
-from reversediff.primitives.core import Spec, Value, spec_of
+from reversediff.primitives.core import Spec, Value, is_float, spec_of
 from reversediff.recording.regions.sandbox import current_sandbox
 from reversediff.recording.regions.speculation import Closing, Opening, Speculation
 from reversediff.tracked.array import TrackedArray, as_tracked_array
 from reversediff.tracked.base import current_tape, peek, present
+from reversediff.tracked.real import as_python_number, is_python, may_be_int
 
 
 def vetted(value: Any) -> Any:
@@ -50,10 +52,15 @@ def closed(
     vectors: Sequence[Value],
 ) -> list[Value]:
     """The outputs of a product, given the Specs of the function's arguments and its results."""
+    # The aux follows the first result. Python's ints and truth values in it keep their types.
+    if any(map(may_be_int, results[1:])):
+        raise NoRegion("gives an aux that may be an int or a float")
+    whole = {k for k, x in enumerate(results) if is_python(x) and not is_float(x)}
     results, vectors = (list(map(region.recorded, x)) for x in (results, vectors))
     blank = trace(lambda *_: [np.zeros(*spec_of(x)) for x in results], specs)
     derivatives = product(blank, len(specs)).outputs[len(results) :]
     examples = [*map(peek, results), *(np.ones(*node.spec)[()] for node in derivatives)]
     outputs = list(map(region.variable, examples))
     region.events.append(Closing(len(region.tape), results, product, vectors, outputs))
-    return [present(output).copy() for output in outputs]
+    found = [present(output).copy() for output in outputs]
+    return [as_python_number(x) if k in whole else x for k, x in enumerate(found)]

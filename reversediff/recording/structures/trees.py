@@ -102,7 +102,9 @@ class Leaf(Structure):
         kind = self._given = type(value)
         self._rule, self._is_named, self._ndim = rule, is_named, len(leaf.shape)
         self._is_ready = leaf is value and kind is np.ndarray and leaf.flags.c_contiguous
-        self.is_float = kind is float or (kind is TrackedReal and value._is_python)
+        # An int that is taken for a float becomes NumPy's, whether or not it is tracked.
+        is_python = kind is TrackedReal and value._is_python and value.dtype == leaf.dtype
+        self.is_float = kind is float or is_python
         labels, self._wrap = None, None
         adapter = adapter_of(value) if rule is input_leaf else None
         if leaf is not value and rule in (input_leaf, vector_leaf) and is_split(value, leaf):
