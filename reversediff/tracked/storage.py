@@ -1,7 +1,7 @@
 """The contents that a tracked array shares with its views."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 from weakref import WeakSet
@@ -78,6 +78,17 @@ class Storage:
         self.keep_unknown_order()
         copy.__class__, copy._twins, copy._is_in_doubt = _Twin, self._twins, False
         self._twins.add(copy)
+
+    def may_span(self, parts: Sequence["Storage"]) -> None:
+        """Note that this copy of those, which share nothing, might have been a view of them all."""
+        for storage in (self, *parts):
+            if type(storage) is Storage:
+                storage.__class__, storage._is_in_doubt = _Twin, False
+                storage._twins = WeakSet([storage])
+        for part in parts:
+            if type(part) is _Twin:
+                self._twins.add(part)
+                part._twins.add(self)
 
     def keep_unknown_order(self) -> None:
         if type(self) is Storage:

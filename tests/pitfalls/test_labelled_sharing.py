@@ -201,3 +201,18 @@ def test_a_prefix_that_is_defined_anew_is_followed():
     units.define("three- = 3 = p-")
     assert f(X) != pytest.approx(before)
     close(tape.value(X), f(X))
+
+
+@pytest.mark.skipif(not pd.__version__.startswith("2."), reason="later, values are read-only")
+@pytest.mark.parametrize(
+    "case",
+    [
+        "s = e.iloc[:2]; e['v'].values[...] = x[1]; s",
+        "a = e.values; e['v'].values[...] = x[1]; a",
+        "e.values[0, 0] = x[1]; e['v']",
+        "e.values[0, 1] = x[1]; e['w'] * x",
+        "e.iloc[:2].values[0, 0] = x[1]; e",
+    ],
+)
+def test_a_write_to_a_frame_of_one_block_is_never_missed(case):
+    assert_right_or_refused(f"e = pd.DataFrame({{'v': x * 2, 'w': np.ones(4)}}); {case}")

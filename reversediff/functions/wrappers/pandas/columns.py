@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.functions.wrappers.pandas.labelled import Labelled, not_covered, pin
+from reversediff.functions.wrappers.pandas.labelled import Labelled, has_views, not_covered, pin
 from reversediff.functions.wrappers.pandas.sharing import TABLES
 from reversediff.functions.wrappers.pandas.table import Table, dtypes_of, is_numeric, stacked
 from reversediff.primitives.core import Value
+from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import peek
 from reversediff.tracked.plain import as_guarded
 
@@ -49,7 +50,11 @@ class Columns(Labelled):
             self._numeric[name] if name in self._numeric else column.to_numpy()
             for name, column in self._source.items()
         ]
-        return stacked(columns, self._source.axes, self._rows)
+        table = stacked(columns, self._source.axes, self._rows)
+        if has_views() and not table._dtypes and type(table._array) is TrackedArray:
+            # pandas may hold them as one block, of which its slices and its values are views.
+            table._array._storage.may_span([x._storage for x in columns if type(x) is TrackedArray])
+        return table
 
     def _example(self) -> Any:
         return self._holding({name: np.array(peek(x)) for name, x in self._numeric.items()})
@@ -77,6 +82,8 @@ class Columns(Labelled):
     def _column(self, name: Any) -> Any:
         if name not in self._numeric:
             self._pin()
+            for array in self._arrays() if has_views() else ():
+                peek(array)  # This refuses if there was a write to a block that holds both.
             return self._source[name]
         column = Table(self._numeric[name], [self._source.index], self._rows, name)
         return self._viewed_by(column, name)
