@@ -65,7 +65,7 @@ class Rearranged:
 
     def gradients(self, call: Call, leaves: Sequence[Value]) -> Any:
         """The gradient for one argument, or a tuple of them, as `argnums` was given."""
-        found = call.structure.filled_with(leaves)
+        found = call.structure.filled_with_derivatives(leaves)
         found = found if type(call.x) is tuple else (found,)
         return found if type(self.argnums) is tuple else found[0]
 

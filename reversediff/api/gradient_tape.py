@@ -82,7 +82,9 @@ class GradientTape(BaseTape):
 
     def _gradient(self, x: Any, args: tuple[Any, ...], out: Any) -> tuple[Run, Any]:
         run = self._run(products.gradient, self._call(x, args), None, out, lambda _: self._shapes)
-        return run, run.call.structure.filled_with(run.outputs[1:]) if out is None else out
+        return run, run.call.structure.filled_with_derivatives(
+            run.outputs[1:]
+        ) if out is None else out
 
 
 def gradient_(out: Any, tape: Any, x: Any, *args: Any) -> Any:

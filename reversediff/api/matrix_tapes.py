@@ -119,7 +119,7 @@ class JacobianTape(MatrixTape):
         if (found := self._cache.entries["vjp"](x, args, v)) is None:
             call = self._call(x, args)
             run = self._run(products.vjp, call, lambda result: [fitted(v, result, "v")])
-            product = call.structure.filled_with(run.outputs[1:])
+            product = call.structure.filled_with_derivatives(run.outputs[1:])
             found = self._answer("vjp", run, (run.outputs[0], product), v=v)
         return found  # type: ignore[no-any-return]
 
@@ -132,7 +132,7 @@ class JacobianTape(MatrixTape):
             run = self._run(product, call)
             return run, sparse_jacobian(call, run.outputs[1:], out)
         run = self._run(product, call, out=out, out_shapes=shapes)
-        return run, call.structure.filled_with(run.outputs[1:]) if out is None else out
+        return run, call.structure.filled_with_derivatives(run.outputs[1:]) if out is None else out
 
 
 class HessianTape(MatrixTape):
@@ -173,7 +173,7 @@ class HessianTape(MatrixTape):
             return found
         call = self._call(x, args)
         run = self._run(products.gradient, call, out=out, out_shapes=lambda _: self._shapes)
-        gradient = call.structure.filled_with(run.outputs[1:]) if out is None else out
+        gradient = call.structure.filled_with_derivatives(run.outputs[1:]) if out is None else out
         return self._answer("gradient", run, gradient, out=out)
 
     def value_gradient_and_hessian(
@@ -182,7 +182,9 @@ class HessianTape(MatrixTape):
         """`f(x, *args)`, its gradient and its Hessian, which fills `out` if given."""
         if (found := self._cache.entries["value_gradient_and_hessian"](x, args, out)) is None:
             run, matrix = self._hessian(x, args, out)
-            gradient = run.call.structure.filled_with(run.outputs[1 : 1 + run.call.count])
+            gradient = run.call.structure.filled_with_derivatives(
+                run.outputs[1 : 1 + run.call.count]
+            )
             found = run.outputs[0], gradient, matrix
             self._answer("value_gradient_and_hessian", run, found, out=out)
         return found  # type: ignore[no-any-return]
@@ -199,7 +201,7 @@ class HessianTape(MatrixTape):
             return found
         call = self._call(x, args)
         run = self._run(products.hvp, call, lambda _: direction(call, v))
-        product = call.structure.filled_with(run.outputs[1 + call.count :])
+        product = call.structure.filled_with_derivatives(run.outputs[1 + call.count :])
         return self._answer("hvp", run, product, v=v)
 
     def _hessian(self, x: Any, args: tuple[Any, ...], out: Any) -> tuple[Run, Any]:

@@ -28,7 +28,7 @@ from reversediff.recording.regions.purity import differentiating
 def delivered(call: Call, results: Sequence[Value], out: Any = None) -> Any:
     """The results in the form of `x`, or else `out`, filled with them."""
     if out is None:
-        return call.structure.filled_with(unboxed(results))
+        return call.structure.filled_with_derivatives(unboxed(results))
     fill(destinations(aligned(out, call.x), [result.shape for result in results]), results)
     return out
 
@@ -41,14 +41,14 @@ def direction(call: Call, v: Any) -> list[Value]:
 def _as_blocks(call: Call, blocks: Sequence[Value]) -> Any:
     """A Hessian's blocks, nested as `x` is within `x`."""
     call.require_real("A Hessian")
-    build, count = call.structure.filled_with, call.count
+    build, count = call.structure.filled_with_derivatives, call.count
     return build([build(blocks[row * count : (row + 1) * count]) for row in range(count)])
 
 
 def sparse_jacobian(call: Call, outputs: Sequence[Value], out: Any) -> Any:
     call.require_real("A sparse Jacobian")
     blocks = sparse_blocks(outputs, [spec.size for spec in call.specs], aligned(out, call.x))
-    return call.structure.filled_with(blocks) if out is None else out
+    return call.structure.filled_with_derivatives(blocks) if out is None else out
 
 
 def sparse_hessian(call: Call, outputs: Sequence[Value], out: Any) -> Any:

@@ -1,6 +1,7 @@
 """Derivatives of derivatives."""
 
 import numpy as np
+import pytest
 
 import reversediff as rd
 from tests.pitfalls.support import arr, check, close
@@ -22,3 +23,13 @@ def test_tape_of_a_function_that_takes_a_gradient(record):
 
     check(record, f, ([1, 2], [342, 288]), ([-1, 1], [-72, 36]))
     close(rd.hvp(lambda x: np.sum(x**4) + x[0] * x[1], arr([1, 2]), arr([1, -1])), [11, -47])
+
+
+@pytest.mark.parametrize("slope", [rd.gradient, lambda f, x: rd.grad(f)(x), rd.hessian])
+def test_an_inner_derivative_by_a_python_float_is_numpys(slope, record):
+    def f(x):
+        found = slope(lambda p: p**3 * x[1], float(x[0]))
+        return found * np.float32(1 / 3) * (2 if isinstance(found, np.float64) else 1)
+
+    x = np.array([0.7, 1.3])
+    close(record(f, 2 * x).value(x), f(x), 1e-14)

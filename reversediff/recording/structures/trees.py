@@ -40,6 +40,14 @@ class Matched:
         self.settings: dict[Structure, str] = {}
 
 
+class _Derivatives(Iterator[Value]):
+    def __init__(self, leaves: Sequence[Value]) -> None:
+        self._leaves = iter(leaves)
+
+    def __next__(self) -> Value:
+        return next(self._leaves)
+
+
 class Structure:
     """The form of a nested value.
 
@@ -52,6 +60,10 @@ class Structure:
 
     def filled_with(self, leaves: Sequence[Value]) -> Any:
         return self.fill(iter(leaves))
+
+    def filled_with_derivatives(self, leaves: Sequence[Value]) -> Any:
+        """Even that by a Python float is one of NumPy's, as it is when nothing is tracked."""
+        return self.fill(_Derivatives(leaves))
 
     def fill(self, supply: Iterator[Value]) -> Any:
         raise NotImplementedError
@@ -120,7 +132,8 @@ class Leaf(Structure):
 
     def fill(self, supply: Iterator[Value]) -> Any:
         value = next(supply)
-        if self.is_float and type(value) is TrackedReal and value.dtype == FLOAT:
+        is_float = self.is_float and type(supply) is not _Derivatives
+        if is_float and type(value) is TrackedReal and value.dtype == FLOAT:
             return as_python_float(value)
         is_listed = self._given is list and type(value) is TrackedArray
         if is_listed and (tape := current_tape.get()) is not None:
