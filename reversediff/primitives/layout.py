@@ -71,6 +71,14 @@ class Layout(NamedTuple):
             positions = positions[..., None] + stride * np.arange(length)
         return positions
 
+    def order_in(self, shape: Shape) -> list[int] | None:
+        """The axes that make this of a contiguous array of `shape`, if it is just a transpose."""
+        own = list(zip(shape, c_strides(shape), strict=True))
+        seen = list(zip(self.shape, self.strides, strict=True))
+        if self.offset or 1 in shape or sorted(seen) != sorted(own):
+            return None
+        return list(map(own.index, seen))
+
     def transposed(self, axes: Sequence[int]) -> "Layout":
         shape = tuple(self.shape[axis] for axis in axes)
         return Layout(self.offset, shape, tuple(self.strides[axis] for axis in axes))

@@ -189,15 +189,10 @@ class Arrays:
         users = self.graph.users[node]
         if node.size < _FEWEST_TRANSPOSED or not users or node in self._outputs:
             return None
-        own = Layout.contiguous(node.shape)
-        if min(node.shape) == 1 or not all(map(self.is_view, users)):
+        if not all(self.is_view(user) and self._is_read_by_kernels(user) for user in users):
             return None
-        if any(sorted(user.params["strides"]) != sorted(own.strides) for user in users):
-            return None
-        if any(user.size != node.size or not self._is_read_by_kernels(user) for user in users):
-            return None
-        order = list(map(own.strides.index, users[0].params["strides"]))
-        return None if order == sorted(order) else order
+        orders = [Layout(0, x.shape, x.params["strides"]).order_in(node.shape) for x in users]
+        return None if None in orders or orders[0] == list(range(node.ndim)) else orders[0]
 
     def _is_read_by_kernels(self, node: Node) -> bool:
         """A library would need a copy in C order."""

@@ -16,7 +16,7 @@ from reversediff.passes.rewrites.core import (
     viewed,
 )
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Shape, Value, spec_of
-from reversediff.primitives.layout import Layout, c_strides
+from reversediff.primitives.layout import Layout
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.reductions import careful_sum, reduce_sum
 
@@ -64,13 +64,12 @@ def is_sum_of_product(x: Value, axes: Shape) -> bool:
     if x.primitive is _NEGATIVE:
         return is_sum_of_product(x.operands[0], axes)
     product, layout = layout_of(x) or (x, Layout.contiguous(x.shape))
-    if type(product) is not Node or product.primitive is not matmul or layout.offset:
+    if type(product) is not Node or product.primitive is not matmul:
         return False
-    own = Layout.contiguous(product.shape)
-    if min(own.shape) == 1 or min(own.shape[-2:]) < _SHORTEST_SUMMED:
+    order = layout.order_in(product.shape)
+    if order is None or min(product.shape[-2:]) < _SHORTEST_SUMMED:
         return False
-    seen, whole = (sorted(zip(v.strides, v.shape, strict=True)) for v in (layout, own))
-    return seen == whole and any(layout.strides[axis] in own.strides[-2:] for axis in axes)
+    return any(order[axis] >= x.ndim - 2 for axis in axes)
 
 
 def sum_of_product(x: Value, *, axes: Shape) -> Value:
@@ -84,7 +83,8 @@ def sum_of_product(x: Value, *, axes: Shape) -> Value:
     if x.primitive is _NEGATIVE:
         return -sum_of_product(x.operands[0], axes=axes)
     product, layout = layout_of(x) or (x, Layout.contiguous(x.shape))
-    order = list(map(c_strides(product.shape).index, layout.strides))
+    order = layout.order_in(product.shape)
+    assert order is not None
     (a, b), summed = map(unwrapped, product.operands), {order[axis] - x.ndim for axis in axes}
     a = careful_sum(a, (a.ndim - 2,))[..., None, :] if -2 in summed else a
     b = careful_sum(b, (b.ndim - 1,))[..., None] if -1 in summed else b
