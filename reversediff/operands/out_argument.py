@@ -29,15 +29,19 @@ def lost_write() -> LostDerivativeError:
     )
 
 
+def require_fit(target: Value, result: Value) -> None:
+    if result.dtype != target.dtype and not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(f"cannot cast the result from {result.dtype} to {target.dtype}")
+    if result.shape != target.shape != np.broadcast_shapes(result.shape, target.shape):
+        raise ValueError(f"an output of shape {target.shape} cannot hold shape {result.shape}")
+
+
 def store(out: Any, result: Value) -> Value:
     """Honour an `out=` argument."""
     if not isinstance(out, Traced) and not out.dtype.hasobject:
         raise lost_write()
     target: Value = out
-    if result.dtype != target.dtype and not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise TypeError(f"cannot cast the result from {result.dtype} to {target.dtype}")
-    if result.shape != target.shape != np.broadcast_shapes(result.shape, target.shape):
-        raise ValueError(f"an output of shape {target.shape} cannot hold shape {result.shape}")
+    require_fit(target, result)
     if isinstance(out, Traced):
         target[...] = result
     else:

@@ -27,7 +27,7 @@ from reversediff.operands.coercion import (
     contains_traced,
     has_own_ufuncs,
 )
-from reversediff.operands.out_argument import lost_write, with_out_by_name
+from reversediff.operands.out_argument import lost_write, require_fit, with_out_by_name
 from reversediff.operands.wrappers import ADAPTERS, OPERATORS, Adapter, Keywords, adapter_of
 from reversediff.primitives.complex.pairs import assembled
 from reversediff.primitives.core import Traced, Value
@@ -150,10 +150,7 @@ def _by_rule(function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
 def _stored(out: Any, result: Any) -> Any:
     if not contains_traced(out):
         raise lost_write()
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        raise TypeError(f"cannot cast the result from {result.dtype} to {out.dtype}")
-    if out.shape != np.broadcast_shapes(result.shape, out.shape):
-        raise ValueError(f"an output of shape {out.shape} cannot hold shape {result.shape}")
+    require_fit(out, result)
     out[...] = result
     return out
 
