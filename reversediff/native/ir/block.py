@@ -10,6 +10,7 @@ from reversediff.native.host import cached_doubles
 from reversediff.native.ir.expressions import Buffer, Expr, Pool, identity_of
 from reversediff.native.ir.indices import Axis, Index, flatten
 from reversediff.native.ir.statements import Kernel, Repeat, Statement, Store, accesses, merged
+from reversediff.native.ir.target import NeedsLibrary, Target
 from reversediff.primitives.core import Shape
 
 # Arrays of up to this many elements are taken apart into scalars.
@@ -40,15 +41,22 @@ class Block:
     """The statements of a program, or of one loop's body.
 
     Attributes:
-        failed: A flag that the whole program shares, raised when it leaves the recorded path.
+        failed: The status that the whole program shares, raised when it leaves the recorded path.
     """
 
-    def __init__(self, pool: Pool, failed: Buffer) -> None:
+    def __init__(self, pool: Pool, failed: Buffer, target: Target) -> None:
         self.pool = pool
         self.failed = failed
+        self.target = target
         self.statements: list[Statement] = []
 
+    def body(self) -> "Block":
+        """An empty block, for a loop in this one."""
+        return Block(self.pool, self.failed, self.target)
+
     def append(self, statement: Statement) -> None:
+        if not (self.target.has_libraries or isinstance(statement, Kernel | Repeat)):
+            raise NeedsLibrary
         self.statements.append(statement)
         if isinstance(statement, Kernel):
             written = {store.buffer for store in statement.stores}
@@ -114,7 +122,7 @@ class Block:
         self.sweep(shape, lambda at: [Store(buffer, flatten(at, shape), start)])
 
     def fail_if(self, condition: Expr) -> Store:
-        return Store(self.failed, Index(), condition, "max")
+        return Store(self.failed, Index(), self.target.status(condition), "max")
 
 
 def _unrolled_axes(shape: Shape) -> set[int]:

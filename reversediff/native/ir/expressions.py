@@ -1,13 +1,14 @@
 """Scalar expressions: what one iteration of a kernel computes."""
 
 import hashlib
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from reversediff.native.ir.indices import Axis, Index, dot, serials
 from reversediff.primitives.core import BOOL, DType
+from reversediff.sites import Site
 
 _NO_AXES: frozenset[Axis] = frozenset()
 _LARGEST_HASHED_CONSTANT = 1 << 22
@@ -46,9 +47,10 @@ class Expr:
     Attributes:
         detail: The value of a "constant", the Load of a "load", the symbol of a "call".
         axes: The loop counters that it depends on.
+        site: The user's operation that first needed it.
     """
 
-    __slots__ = ("args", "axes", "detail", "dtype", "op", "pool", "serial")
+    __slots__ = ("args", "axes", "detail", "dtype", "op", "pool", "serial", "site")
 
     def __init__(self, pool: "Pool", op: str, dtype: DType, args: tuple["Expr", ...], detail: Any):
         self.pool = pool
@@ -57,6 +59,7 @@ class Expr:
         self.args = args
         self.detail = detail
         self.serial = next(serials)
+        self.site = pool.site
         self.axes = detail.position.axes if op == "load" and detail.position.terms else _NO_AXES
         for arg in args:
             if arg.axes and arg.axes is not self.axes:
@@ -158,9 +161,14 @@ class Expr:
 
 
 class Pool:
-    """The expressions and kernel axes of one program."""
+    """The expressions and kernel axes of one program.
+
+    Attributes:
+        site: What new expressions are credited to.
+    """
 
     def __init__(self) -> None:
+        self.site: Site | None = None
         self._known: dict[Any, Any] = {}
 
     def make(self, op: str, dtype: DType, args: tuple[Expr, ...], detail: Any = None) -> Expr:
@@ -226,6 +234,7 @@ class Substitution:
         axes: The new index for each axis that changes.
         reroute: Gives a replacement for a load, or None to keep it.
         rewrite: Gives a replacement for any other expression.
+        given: Expressions whose replacements are known already.
     """
 
     def __init__(
@@ -233,11 +242,12 @@ class Substitution:
         axes: dict[Axis, Index] | None = None,
         reroute: Callable[[Load], Expr | None] = lambda load: None,
         rewrite: Callable[[Expr], Expr] = lambda expr: expr,
+        given: Mapping[Expr, Expr] | None = None,
     ) -> None:
         self._axes = axes or {}
         self._reroute = reroute
         self._rewrite = rewrite
-        self._done: dict[Expr, Expr] = {}
+        self._done = dict(given or {})
 
     def index(self, index: Index) -> Index:
         atoms = [
@@ -251,6 +261,7 @@ class Substitution:
     def expr(self, root: Expr) -> Expr:
         done = self._done
         for expr in walk([root], done):
+            expr.pool.site = expr.site
             if expr.op == "load":
                 load = expr.detail._replace(position=self.index(expr.detail.position))
                 done[expr] = self._reroute(load) or expr.pool.load(*load)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from reversediff.graph.nodes import Node
 from reversediff.native.ir.expressions import (
@@ -58,6 +58,10 @@ class Kernel:
     """A nest of loops that maps, reduces, gathers or scatters. With no axes it runs once.
 
     Each iteration computes all its values, then stores them in order.
+
+    The kernels of one block that have no axes share their expressions. The first to need one
+    computes it, and the others reuse that value even if its buffer has since been overwritten.
+    `first_computed` says which those are. A kernel with axes computes all its own.
 
     Attributes:
         axes: The loops, outermost first once they have been arranged.
@@ -192,6 +196,20 @@ def accesses(statement: Statement, known: set[Expr] | None = None) -> list[Acces
         read = [x.buffer for x in addresses] + [e.detail.buffer for e in offsets if e.op == "load"]
         written = list(statement.written)
     return [*(Access(b, "read") for b in read), *(Access(b, "set") for b in written)]
+
+
+def is_scalar(statement: Statement) -> TypeGuard[Kernel]:
+    return isinstance(statement, Kernel) and not statement.axes
+
+
+def first_computed(block: Sequence[Statement]) -> list[list[Expr]]:
+    """For each statement, the shared expressions that it is the first to need."""
+    known: set[Expr] = set()
+    found = []
+    for statement in block:
+        found.append(walk(statement.roots, known) if is_scalar(statement) else [])
+        known.update(found[-1])
+    return found
 
 
 def nested(statements: Sequence[Statement]) -> Iterator[Statement]:

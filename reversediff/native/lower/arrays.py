@@ -47,6 +47,7 @@ class Arrays:
         self.vectors = vectors
         self.block = block
         self.pool = block.pool
+        self.target = block.target
         self.buffers: dict[Node, Buffer] = {}
         self.costs: dict[Node, float] = {}
         self.writable: set[Buffer] = set()
@@ -143,7 +144,7 @@ class Arrays:
                 return scalar
         elif node not in self.buffers and node in self._recipes:
             key = node, position
-            if expr := self._known.get(key) or self._recipes[node](position):
+            if expr := self._known.get(key) or self._by_recipe(node, position):
                 if position.terms:
                     self._known[key] = expr
                 return expr
@@ -152,6 +153,13 @@ class Arrays:
             # Split this kernel where its producer was split, so that they can fuse.
             self.side_of_seams(node, position, self._seams[node])
         return self.pool.load(buffer, position)
+
+    def _by_recipe(self, node: Node, position: Index) -> Expr | None:
+        reader, self.pool.site = self.pool.site, node.site
+        try:
+            return self._recipes[node](position)
+        finally:
+            self.pool.site = reader
 
     def at(self, node: Node, index: Sequence[Index]) -> Expr:
         return self.element(node, flatten(index, node.shape))
@@ -198,7 +206,8 @@ class Arrays:
         """A library would need a copy in C order."""
         users = self.graph.users[node]
         return all(
-            not uses_blas(x) if x.primitive is matmul else x.primitive is reduce_sum for x in users
+            not uses_blas(x, self.target) if x.primitive is matmul else x.primitive is reduce_sum
+            for x in users
         )
 
     def _store_transposed(self, node: Node, order: Sequence[int]) -> None:

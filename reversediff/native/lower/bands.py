@@ -3,7 +3,7 @@
 import math
 
 from reversediff.graph.nodes import Node
-from reversediff.native.ir.block import TINY, Block, broadcast_position
+from reversediff.native.ir.block import TINY, broadcast_position
 from reversediff.native.ir.expressions import Buffer, Expr
 from reversediff.native.ir.indices import Axis, Index, dot, flatten
 from reversediff.native.ir.statements import Repeat, Store
@@ -21,7 +21,7 @@ def lower_recurrence(arrays: Arrays, node: Node) -> None:
     history, total = Buffer((order + length) * rows, node.dtype), Buffer(rows, node.dtype)
     zero = pool.constant(0, node.dtype)
     arrays.block.sweep((order * rows,), lambda at: [Store(history, at[0], zero)])
-    counter, body = Axis(length), Block(pool, arrays.block.failed)
+    counter, body = Axis(length), arrays.block.body()
     now = counter.index
 
     def place(at: list[Index], time: Index) -> Index:

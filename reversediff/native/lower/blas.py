@@ -3,13 +3,14 @@
 import math
 
 from reversediff.graph.nodes import Node
+from reversediff.native.ir.target import Target
 
 # BLAS first copies both factors into panels, which pays only if it then uses each many times.
 _THINNEST_FOR_BLAS = 49
 _LARGEST_OWN_PRODUCT = 1 << 17
 
 
-def uses_blas(node: Node) -> bool:
+def uses_blas(node: Node, target: Target) -> bool:
     lengths = (*node.shape[-2:], node.operands[0].shape[-1])
     is_large = min(lengths) >= _THINNEST_FOR_BLAS and math.prod(lengths) > _LARGEST_OWN_PRODUCT
-    return node.dtype.kind == "f" and is_large
+    return target.has_libraries and node.dtype.kind == "f" and is_large

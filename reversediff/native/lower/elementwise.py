@@ -9,6 +9,7 @@ import numpy as np
 from reversediff.graph.nodes import Node
 from reversediff.native.ir.block import TINY
 from reversediff.native.ir.expressions import Expr, combined
+from reversediff.native.ir.target import Target
 from reversediff.native.lower import powers
 from reversediff.native.maths import DEFINITIONS, QUICK, elementary
 from reversediff.native.symbols import special_function
@@ -154,7 +155,7 @@ _SPECIAL: dict[str, Formula] = {
 }
 
 
-def scalar_form(node: Node) -> Formula | None:
+def scalar_form(node: Node, target: Target) -> Formula | None:
     """The function from an elementwise node's operands to its result, if it has one."""
     primitive = node.primitive
     assert isinstance(primitive, Elementwise)
@@ -165,7 +166,7 @@ def scalar_form(node: Node) -> Formula | None:
     kind = dtypes[-1].kind
     formula = _BY_KIND[kind].get(primitive)
     if kind == node.dtype.kind == "f":
-        formula = _library_function(node) or formula
+        formula = _library_function(node, target) or formula
     if formula is None:
         return None
 
@@ -176,19 +177,22 @@ def scalar_form(node: Node) -> Formula | None:
     return apply
 
 
-def _library_function(node: Node) -> Formula | None:
+def _library_function(node: Node, target: Target) -> Formula | None:
     """A function of floats from NumPy or SciPy: in our own arithmetic, or else as SciPy has it."""
     primitive, name = node.primitive, node.primitive.name
     if _is_trigamma(node):
         return lambda order, x: elementary("trigamma", x)
     if isinstance(primitive, Faddeeva) and name in DEFINITIONS:
         return partial(elementary, name)
-    if primitive.library and name in (DEFINITIONS if node.size > TINY else QUICK):
+    prefers_library = target.has_libraries and node.size <= TINY
+    if primitive.library and name in (QUICK if prefers_library else DEFINITIONS):
         return partial(elementary, name)
     if primitive.library != "scipy.special":
         return None
     if name in _SPECIAL:
         return _SPECIAL[name]
+    if not target.has_libraries:
+        return _external("tgamma") if name == "gamma" else None
     address = special_function(name, len(node.operands))
     return None if address is None else _external(address)
 

@@ -18,7 +18,16 @@ from reversediff.native.ir.block import (
 )
 from reversediff.native.ir.expressions import Buffer, Expr, Pool
 from reversediff.native.ir.indices import Axis, Index, dot, unflatten
-from reversediff.native.ir.statements import Callback, Delivery, Kernel, Repeat, Statement, Store
+from reversediff.native.ir.statements import (
+    Callback,
+    Delivery,
+    Kernel,
+    Repeat,
+    Statement,
+    Store,
+    nested,
+)
+from reversediff.native.ir.target import HOST, NeedsLibrary, Target
 from reversediff.native.lower import (
     bands,
     decompositions,
@@ -64,26 +73,32 @@ class Lowered(NamedTuple):
     pool: Pool
 
 
-def lower(graph: Graph) -> Lowered:
-    block = Block(Pool(), Buffer(1, BOOL))
-    block.fill(block.failed, "max")
+def lower(graph: Graph, target: Target = HOST) -> Lowered:
+    block = Block(Pool(), Buffer(1, target.status_type), target)
+    block.fill(block.failed, "add")
     arrays = Arrays(graph, block)
     for slot, node in enumerate(graph.inputs):
         arrays.buffers[node] = Buffer(node.size, node.dtype, slot=slot)
     _Lowering(arrays).run()
     results: list[Buffer] = []
+    # Elsewhere, scratch memory is laid out otherwise than arguments, so the two cannot swap.
+    loops = [] if target is HOST else [s for s in nested(block.statements) if type(s) is Repeat]
+    swapped = [buffer for loop in loops for buffer in loop.swapped]
     for node in graph.outputs:
         buffer = arrays.buffers.get(node)
-        if buffer is None or not buffer.is_scratch or node.size <= TINY or buffer in results:
+        is_taken = buffer in results or buffer in swapped
+        if buffer is None or not buffer.is_scratch or node.size <= TINY or is_taken:
+            block.pool.site = node.site
             arrays.write(node, buffer := Buffer(node.size, node.dtype))
         results.append(buffer)
     # A call that fails must leave the caller's arrays as they were.
     may_fail = graph.effects or any(node.primitive is vouched for node, _ in all_nodes(graph))
-    targets = [Buffer(x.size, x.dtype) for x in results] if may_fail else results
-    for slot, target in enumerate(targets, len(graph.inputs)):
-        target.slot = slot
-    if may_fail:
-        block.append(Delivery(results, targets, block.failed))
+    outputs = results
+    if may_fail and target.statuses is None:
+        outputs = [Buffer(x.size, x.dtype) for x in results]
+        block.append(Delivery(results, outputs, block.failed))
+    for slot, output in enumerate(outputs, len(graph.inputs)):
+        output.slot = slot
     return Lowered(block.statements, block.failed, block.pool)
 
 
@@ -97,7 +112,12 @@ class _Lowering:
 
     def run(self) -> None:
         for node in self.arrays.graph.nodes:
-            self._lower(node)
+            self.block.pool.site = node.site
+            try:
+                self._lower(node)
+            except NeedsLibrary as error:
+                error.node = error.node or node
+                raise
             if (cost := self.arrays.costs.get(node)) and self._is_worth_storing(node, cost):
                 self.arrays.store_now(node)
 
@@ -123,7 +143,7 @@ class _Lowering:
             _lower_elementwise(arrays, node, lambda x, is_sound: x)
         elif isinstance(primitive, NumPyLoop):
             lower_by_numpy(arrays, node, primitive.ufunc)
-        elif isinstance(primitive, Elementwise) and (form := scalar_form(node)):
+        elif isinstance(primitive, Elementwise) and (form := scalar_form(node, arrays.target)):
             _lower_elementwise(arrays, node, form)
         elif primitive in _LOWERINGS:
             _LOWERINGS[primitive](arrays, node)
@@ -154,7 +174,7 @@ class _Lowering:
                 total += self._reads(user) * user.size / node.size
             elif isinstance(user.primitive, Elementwise):
                 total += user.size / node.size
-            elif user.primitive is matmul and not uses_blas(user):
+            elif user.primitive is matmul and not uses_blas(user, self.block.target):
                 total += user.size * user.operands[0].shape[-1] / node.size
             elif user.primitive in _LOWERINGS and user.primitive is not matmul:
                 total += 1
@@ -186,7 +206,7 @@ class _Lowering:
         time = dot([Index(loop.length - 1), time], (1, -1)) if loop.reverse else time
 
         vectors = short_vectors(loop)
-        inner = Arrays(loop.body, Block(outer.pool, self.block.failed), vectors)
+        inner = Arrays(loop.body, self.block.body(), vectors)
         for inside, buffer in zip(carried_in, state, strict=True):
             inner.adopt(inside, buffer)
         for inside, value in zip(rows_in, sequences, strict=True):

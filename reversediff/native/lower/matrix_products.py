@@ -27,7 +27,7 @@ def lower_matmul(arrays: Arrays, node: Node) -> None:
             return None
         return reduce(Expr.__add__, (term(at, Index(k)) for k in range(inner)))
 
-    if uses_blas(node):
+    if uses_blas(node, arrays.target):
         _call_gemm(arrays, node)
     elif inner <= 4 or (inner <= TINY and node.size <= TINY):
         arrays.define(node, recipe, inner * (1 + sum(arrays.costs.get(x, 0) for x in (a, b))))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reversediff.graph.nodes import Node
-from reversediff.native.ir.block import TINY, Block, Box, broadcast_position
+from reversediff.native.ir.block import TINY, Box, broadcast_position
 from reversediff.native.ir.expressions import Buffer, Expr, combined
 from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
 from reversediff.native.ir.statements import Kernel, Repeat, Store
@@ -228,7 +228,7 @@ def _add_in_order(arrays: Arrays, buffer: Buffer, positions: Node, values: Node)
     """A plain loop, since the scheduler may regroup what a kernel accumulates."""
     targets, terms = arrays.buffer_of(positions), arrays.buffer_of(values)
     pool, counter = arrays.pool, Axis(values.size)
-    target, body = pool.load(targets, counter.index).as_index(), Block(pool, arrays.block.failed)
+    target, body = pool.load(targets, counter.index).as_index(), arrays.block.body()
     total = combined("add", pool.load(buffer, target), pool.load(terms, counter.index))
     body.append(Kernel([], [Store(buffer, target, total)]))
     arrays.block.append(Repeat(counter, body.statements))

@@ -9,7 +9,7 @@ from operator import add
 import numpy as np
 
 from reversediff.graph.nodes import Node
-from reversediff.native.ir.block import SHORT_AXIS, TINY, Block
+from reversediff.native.ir.block import SHORT_AXIS, TINY
 from reversediff.native.ir.expressions import Buffer, Expr, combined
 from reversediff.native.ir.indices import Axis, Index, dot, flatten, unflatten
 from reversediff.native.ir.statements import Address, Kernel, Repeat, Store
@@ -188,7 +188,7 @@ def _lower_exact_sum(arrays: Arrays, node: Node) -> None:
     source, sums = arrays.buffer_of(x), [Buffer(node.size, FLOAT) for _ in range(4)]
     for buffer in sums:
         arrays.block.fill(buffer, "add")
-    counter, body = Axis(x.shape[axis]), Block(pool, arrays.block.failed)
+    counter, body = Axis(x.shape[axis]), arrays.block.body()
 
     def add_term(at: list[Index]) -> list[Store]:
         here = flatten(at, node.shape)

@@ -25,6 +25,10 @@ def _or_scipy(quick: Expr, is_easy: Expr, name: str, x: Expr) -> Expr:
 
 
 def gammaln(x: Expr) -> Expr:
+    return _or_scipy(gammaln_of_normal(x), is_positive_normal(x), "gammaln", x)
+
+
+def gammaln_of_normal(x: Expr) -> Expr:
     zetac = load_whole("scipy.special").zetac
     # A small argument is stepped to within a half of 2, where the Taylor series is quick.
     whole = x.apply("rint")
@@ -41,8 +45,7 @@ def gammaln(x: Expr) -> Expr:
     r = x.like(1) / x
     terms = [b / (2 * n * (2 * n - 1)) for n, b in enumerate(_BERNOULLI, 1)]
     tail = fma(r, polynomial(r * r, terms), (math.log(2 * math.pi) - 1) / 2)
-    quick = is_large.select(fma(x - 0.5, logarithm - 1, tail), near)
-    return _or_scipy(quick, is_positive_normal(x), "gammaln", x)
+    return is_large.select(fma(x - 0.5, logarithm - 1, tail), near)
 
 
 def _stepped_up(x: Expr, exponent: int) -> tuple[Expr, Expr]:
@@ -57,12 +60,16 @@ def _stepped_up(x: Expr, exponent: int) -> tuple[Expr, Expr]:
 
 
 def psi(x: Expr) -> Expr:
+    # Near the root, the series would keep too few digits.
+    is_easy = is_positive_normal(x) & (abs(x - _ROOT_OF_PSI) > 0.01)
+    return _or_scipy(psi_of_positive(x), is_easy, "psi", x)
+
+
+def psi_of_positive(x: Expr) -> Expr:
     far, passed = _stepped_up(x, 1)
     r = x.like(1) / far
     series = polynomial(r * r, [b / (2 * n) for n, b in enumerate(_BERNOULLI, 1)])
-    quick = log_of_normal(far) - fma(r, fma(r, series, 0.5), passed)
-    # Near the root, that difference would keep too few digits.
-    return _or_scipy(quick, is_positive_normal(x) & (abs(x - _ROOT_OF_PSI) > 0.01), "psi", x)
+    return log_of_normal(far) - fma(r, fma(r, series, 0.5), passed)
 
 
 def trigamma(x: Expr) -> Expr:

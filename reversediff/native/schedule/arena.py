@@ -10,14 +10,14 @@ bytes can fit in 16,000:
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from reversediff.bounds import working_memory
 from reversediff.native.ir.block import ON_THE_STACK
 from reversediff.native.ir.expressions import Buffer, Expr
-from reversediff.native.ir.statements import Repeat, Statement, accesses
+from reversediff.native.ir.statements import Repeat, Statement, accesses, is_scalar
 
 _ALIGNMENT = 64
 
@@ -29,14 +29,18 @@ class Arena(NamedTuple):
     offsets: dict[Buffer, int]
 
 
-def plan_arena(statements: Sequence[Statement]) -> Arena:
+def plan_arena(
+    statements: Sequence[Statement], off_stack: Collection[Buffer] = (), item_size: int = 0
+) -> Arena:
+    """Every element takes `item_size` bytes, if that is given."""
     lives, shared = _lifetimes(statements)
+    shared.update(off_stack)
     placed: list[tuple[int, int, int]] = []
     offsets, size = {}, 0
     for buffer, (birth, death) in sorted(lives.items(), key=lambda item: item[1]):
         if buffer.size <= ON_THE_STACK and buffer not in shared:
             continue
-        length = -(-buffer.size * buffer.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+        length = -(-buffer.size * (item_size or buffer.dtype.itemsize) // _ALIGNMENT) * _ALIGNMENT
         placed = sorted(entry for entry in placed if entry[2] >= birth)
         start = 0
         for low, high, _ in placed:
@@ -70,7 +74,7 @@ def _lifetimes(statements: Sequence[Statement]) -> tuple[dict[Buffer, list[int]]
                     touched.add(buffer)
                 shared.update(touched if statement.is_parallel else ())
             else:
-                known = None if getattr(statement, "axes", True) else computed
+                known = computed if is_scalar(statement) else None
                 touched = {a.buffer for a in accesses(statement, known) if a.buffer.is_scratch}
                 for buffer in touched:
                     lives.setdefault(buffer, [now, now])[1] = now

@@ -14,9 +14,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reversediff.native.ir.expressions import Buffer, Expr, Load, Substitution, walk
+from reversediff.native.ir.expressions import Buffer, Expr, Load, Substitution
 from reversediff.native.ir.indices import Axis, Index, iterations
-from reversediff.native.ir.statements import Access, Kernel, Repeat, Statement, accesses, nested
+from reversediff.native.ir.statements import (
+    Access,
+    Kernel,
+    Repeat,
+    Statement,
+    accesses,
+    first_computed,
+    is_scalar,
+    nested,
+)
 from reversediff.native.schedule.overwriting import without_overwritten_fills
 
 # Past this many, spilling a kernel's accumulators and pointers costs more than fusing saves.
@@ -43,13 +52,11 @@ def _dependencies(statements: Sequence[Statement]) -> tuple[list[list[Access]], 
     touched: list[list[Access]] = []
     before: list[set[int]] = []
     history: dict[Buffer, list[tuple[int, Access]]] = defaultdict(list)
-    # Scalar statements share expressions, and the first to need one computes it.
     computed_by: dict[Expr, int] = {}
     known: set[Expr] = set()
-    for number, statement in enumerate(statements):
+    for number, fresh in enumerate(first_computed(statements)):
         needs: set[int] = set()
-        if isinstance(statement, Kernel) and not statement.axes:
-            fresh = walk(statement.roots, known)
+        if is_scalar(statement := statements[number]):
             used = (*statement.roots, *(arg for expr in fresh for arg in expr.args))
             needs = {computed_by[e] for e in used if e in known and e.op != "constant"}
             computed_by.update(dict.fromkeys(fresh, number))

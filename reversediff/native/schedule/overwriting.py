@@ -7,7 +7,7 @@ Without it, the benchmark `ba_small` takes nearly twice as long.
 from collections.abc import Sequence
 
 from reversediff.native.ir.expressions import Buffer, Expr
-from reversediff.native.ir.statements import Kernel, Statement, Store, accesses
+from reversediff.native.ir.statements import Kernel, Statement, Store, accesses, is_scalar
 from reversediff.native.schedule.clearing import cover
 
 _FEWEST_ELEMENTS = 256
@@ -23,9 +23,7 @@ def without_overwritten_fills(statements: Sequence[Statement]) -> list[Statement
     known: set[Expr] = set()
     for number, statement in enumerate(statements):
         own = statement.stores if isinstance(statement, Kernel) and statement.axes else []
-        # Scalar statements share expressions, and the first to need one computes it.
-        is_scalar = isinstance(statement, Kernel) and not statement.axes
-        uses = accesses(statement, known if is_scalar else None) if filled else []
+        uses = accesses(statement, known if is_scalar(statement) else None) if filled else []
         read = {use.buffer for use in uses if use.mode == "read"}
         for buffer in filled.keys() & {use.buffer for use in uses}:
             fill, earlier = filled.pop(buffer)
