@@ -74,3 +74,14 @@ def test_a_gap_that_is_narrow_only_beside_a_huge_value(largest):
 def test_a_curvature_with_no_limit_is_refused():
     with pytest.raises(rd.MissingRuleError, match="repeated eigenvalue"):
         rd.hessian(lambda p: np.linalg.eigvalsh(EYE + symmetric(p))[-1], ORIGIN)
+
+
+@pytest.mark.parametrize("name", ["logarithm", "polar factor"])
+def test_an_inner_gradient_replayed_onto_repeated_values(name, executor):
+    def f(p):
+        return np.sum(rd.gradient(SMOOTH[name], p) ** 2)
+
+    slopes = central_differences(SMOOTH[name], ORIGIN)
+    tape = executor(rd.GradientTape(f, np.array([0.1, 0.05])))
+    assert_close(tape.value(ORIGIN), slopes @ slopes)
+    assert_close(tape.gradient(ORIGIN), 2 * differences(SMOOTH[name]) @ slopes, 1e-6)

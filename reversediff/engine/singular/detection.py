@@ -21,6 +21,7 @@ from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import LOOP, Loop, all_nodes, scan, spread, spread_through
 from reversediff.graph.nodes import Graph, Node, Visitor, ancestors, reapply, trace
 from reversediff.passes.simplify import simplify
+from reversediff.passes.unchecked import has_checks
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Array, Primitive, Rule, Value, is_float
 from reversediff.primitives.elementwise import (
     Elementwise,
@@ -161,7 +162,10 @@ def watched(graph: Graph, moving: Sequence[bool], structural: Collection[Node]) 
         leading = set(ancestors(structural, lambda node: False))
         part = Graph(graph.inputs, (), [node for node in graph.nodes if node in leading])
         there = counted(part, nudged(inputs, moving), partial(lowered, without_guards), poles_alone)
-        is_singular = (total(here) != total(there[1])) & np.any(np.isfinite(results[0]))
+        is_singular = total(here) != total(there[1])
+        # A NaN value is the function's answer, unless it comes of a derivative taken inside.
+        if not has_checks(Graph(graph.inputs, graph.outputs[:1])):
+            is_singular = is_singular & np.any(np.isfinite(results[0]))
         return [*results, where(is_singular, FLOAT.type(np.nan), FLOAT.type(0))]
 
     return trace(outputs, graph.input_specs)
