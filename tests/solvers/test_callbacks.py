@@ -232,3 +232,75 @@ def test_batches_subtapes_and_numba():
     assert_close(tape.batch(points)[1], slopes)
     tape.native(POINT, out)
     assert_close(out, slopes[1])
+
+
+def latching(make, is_merged=False):
+    def f(p):
+        state = make()
+
+        def integrand(t):
+            if len(state) > 1:
+                state[1] = t
+            if t > 0.9:
+                is_merged or print(end="")
+                state[0] = 1.0
+            return p[0] * t + state[0]
+
+        return integrate.quad(integrand, 0, 1)[0]
+
+    return f
+
+
+def lagging(p):
+    last = np.zeros(1)
+
+    def integrand(t):
+        before, last[0] = last[0], 1.0
+        return p[0] * t + before
+
+    return integrate.quad(integrand, 0, 1)[0]
+
+
+def reporting(p):
+    has_passed = np.zeros(1)
+
+    def integrand(t):
+        if t > 0.9:
+            print(end="")
+            has_passed[0] = 1.0
+        return p[0] * t
+
+    return integrate.quad(integrand, 0, p[0])[0] + has_passed[0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        latching(lambda: np.zeros(1)),
+        latching(lambda: np.zeros(1), is_merged=True),
+        latching(lambda: np.zeros(2)),
+        latching(lambda: {0: 0.0}),
+        lagging,
+        reporting,
+    ],
+)
+def test_state_that_one_path_keeps_is_refused(f):
+    with names_this_line((rd.ImpureFunctionError, rd.LostDerivativeError)):
+        rd.gradient(f, np.ones(1))
+
+
+@pytest.mark.parametrize("starts_idle", [True, False])
+def test_a_buffer_that_each_path_fills_in_its_own_way(starts_idle):
+    def f(p):
+        out = np.zeros(2)
+
+        def rates(y, t):
+            if (t < 0.5) == starts_idle:
+                out[:] = 0.0
+            else:
+                out[0], out[1] = -p[0] * y[0], 2.0
+            return out
+
+        return integrate.odeint(rates, [1, 0], [0, 1], hmax=0.1)[1, 0]
+
+    assert rd.gradient(f, np.ones(1)) == pytest.approx(-np.exp(-0.5) / 2, rel=1e-5)

@@ -117,18 +117,23 @@ def parts_of(value: Any) -> list[Any]:
     return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:5]]
 
 
+def is_buffer(value: Any) -> bool:
+    """Whether a solver's callback has filled it. The next call may fill it again, not read it."""
+    if type(value) is not TrackedArray:
+        return False
+    parts = value._storage.version, *value._storage.writes.values()
+    return any(isinstance(x, Recorded) and x.tape.is_sample for x in parts)
+
+
 def tracked_state(value: Any) -> Any:
     """The contents, told without holding a plain array, which would count as a view of it."""
     if isinstance(value, Wrapper):
         return [tracked_state(array) for array in value._arrays()]
     if type(value) is TrackedArray:
+        if current_enclosure.get() and is_buffer(value):
+            return value._layout, peek(value).tobytes()
         storage = value._storage
         parts = storage.version, *storage.writes.values()
-        if any(
-            isinstance(x, Recorded) and x.tape.is_sample and current_enclosure.get() for x in parts
-        ):
-            # A callback's buffer. Its next call may fill it again, but cannot read it.
-            return value._layout, peek(value).tobytes()
         return value._layout, *storage.writes, *map(tracked_state, parts)
     if isinstance(value, Recorded):
         return value.tape.level, value.reference

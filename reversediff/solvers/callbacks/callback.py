@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.engine.regions.policy import Habits
 from reversediff.errors import TapeLimitError, at_user_line, raise_if_from_signal
 from reversediff.graph.nodes import Graph, Node, reapply, trace
 from reversediff.passes.simplify import simplify
@@ -18,7 +17,7 @@ from reversediff.primitives.elementwise import where
 from reversediff.primitives.guards import checked_index, guard
 from reversediff.primitives.movement import pack
 from reversediff.primitives.registry import unsupported
-from reversediff.solvers.callbacks.capture import Invocation, capture
+from reversediff.solvers.callbacks.capture import Captures, Invocation
 from reversediff.solvers.callbacks.function import Closure, Function
 from reversediff.solvers.callbacks.sharing import as_closure, shared
 from reversediff.tracked.base import Recorded, carries_derivative, peek, present, snapshot
@@ -42,8 +41,7 @@ class Callback:
 
     def __init__(self, invocation: Invocation) -> None:
         self.calls = 0
-        self._invocation = invocation
-        self._habits = Habits(may_compile=False, merges=True)
+        self._captures = Captures(invocation)
         self._paths: list[Closure] = []
         self._run: Callable[..., Any] | None = None
         self._shapes: list[tuple[int, ...]] = []
@@ -89,7 +87,7 @@ class Callback:
                     "as a key or for compiled code? For a table, use np.interp or index an array.",
                 )
             )
-        path = as_closure(*capture(self._invocation, own, self._habits))
+        path = as_closure(*self._captures.add(own))
         if any(path.function is x.function and _keys(path) == _keys(x) for x in self._paths):
             return  # Only an idle arm has met a floating-point error.
         self._paths.insert(0, path)
