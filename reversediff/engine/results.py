@@ -6,10 +6,12 @@ from typing import Any
 
 from reversediff.engine.calls import scalar_result
 from reversediff.primitives.core import FLOAT, Traced, Value
+from reversediff.recording.interception.integers import require_floats
 from reversediff.recording.recorder import Nested
 from reversediff.recording.structures.leaves import result_leaf
 from reversediff.recording.structures.reach import reachable
 from reversediff.recording.structures.trees import Structure, flatten
+from reversediff.tracked.real import TrackedReal
 
 
 class Form:
@@ -27,7 +29,14 @@ class Form:
 
 
 def nested_result(result: Any) -> Nested:
+    """A lone number is the function's value, which may come back as a float even if it is whole."""
+    return _taken_apart(result, keeps_ints=type(result) is not TrackedReal)
+
+
+def _taken_apart(result: Any, *, keeps_ints: bool) -> Nested:
     leaves, structure = flatten(result, result_leaf)
+    for leaf in leaves if keeps_ints else ():
+        require_floats([leaf])
     skeleton = structure.filled_with([FLOAT.type(0)] * len(leaves))
     if next(reachable(skeleton, Traced), None) is not None:
         raise TypeError(
@@ -43,5 +52,5 @@ def scalar_and_aux_result(result: Any) -> Nested:
             "with has_aux=True the function must return a pair, (value, aux), "
             f"but returned a {type(result).__name__}"
         )
-    aux = nested_result(result[1])
+    aux = _taken_apart(result[1], keeps_ints=True)
     return Nested([*scalar_result(result[0]), *aux], aux.form)

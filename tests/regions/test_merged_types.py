@@ -121,3 +121,46 @@ def test_numpy_integer_to_a_negative_power_raises():
         f(x)
     with pytest.raises(ValueError):
         rd.GradientTape(f, x).value(x)
+
+
+def test_an_attribute_that_only_numpys_numbers_have():
+    def f(x):
+        last = 0.0
+        for d in DATA:
+            if d > x[0]:
+                last = d * x[1]
+        try:
+            return last.sum()
+        except AttributeError:
+            return 7 * x[1]
+
+    check(f)
+
+
+@pytest.mark.parametrize(
+    ("f", "error"),
+    [
+        (lambda x: max(x[0], 0.0).sum(), AttributeError),
+        (lambda x: max(x[0], 0.0) ** -1, ZeroDivisionError),
+        (lambda x: pow(0.0, max(x[0], -1.0)), ZeroDivisionError),
+        (lambda x: max(x[0] * 1e300, 1e200) ** 2 * 0, OverflowError),
+        (lambda x: 1 / sorted([x[0], 0.0])[1], ZeroDivisionError),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_choice_that_falls_on_a_python_float_raises_as_it_does(f, error):
+    tape = rd.GradientTape(f, np.ones(1))
+    for run in (f, tape.value, tape.gradient):
+        with pytest.raises(error):
+            run(np.array([-2.0]))
+
+
+def test_an_aux_that_is_an_int_or_a_float():
+    def f(x):
+        last = last_above(x, 0)
+        return x[1] * last, last
+
+    compiled = rd.compile(rd.value_and_grad(f, has_aux=True))
+    for x in np.array([[0.5, 1.3], [2.0, 0.7], [0.3, 0.4]]):
+        aux = compiled(x)[0][1]
+        assert aux == f(x)[1] and isinstance(aux, type(f(x)[1]))

@@ -232,16 +232,22 @@ def _as_numbers(items: Any) -> Value:
     return as_array(list(items)) if are_numbers and contains_traced(list(items)) else None
 
 
-def _one_of(items: Any, result: Value, choose: Callable[[], Value]) -> Value:
-    """`result`, which equals the item that `choose` would find by comparing them."""
-    if type(result) is not TrackedReal:
-        return result
-    if all(map(is_python, items)):
-        result = as_python_number(result)
-    elif any(is_python(x) or is_undecided(x) for x in items):
-        result = undecided(result, choose)
-    result._choose = choose
-    return doubted(result) if any(map(may_be_int, items)) else result
+def _one_of(items: Any) -> Callable[[Value, Callable[[], Value]], Value]:
+    """Types a result that equals the item which `choose` would find by comparing them."""
+    are_python, is_doubted = all(map(is_python, items)), any(map(may_be_int, items))
+    is_open = any(is_python(x) or is_undecided(x) for x in items)
+
+    def as_item(result: Value, choose: Callable[[], Value]) -> Value:
+        if type(result) is not TrackedReal:
+            return result
+        if are_python:
+            result = as_python_number(result)
+        elif is_open:
+            result = undecided(result, choose)
+        result._choose = choose
+        return doubted(result) if is_doubted else result
+
+    return as_item
 
 
 def _extreme(
@@ -264,11 +270,11 @@ def _extreme(
         if options.get("key") is not None or (options and len(args) > 1):
             return builtin(*args, **options)
         if len(args) == 2 and {*map(type, args)} <= {TrackedReal, int, float, np.float64}:
-            return _one_of(args, of_pair(*args), partial(builtin, args))
+            return _one_of(args)(of_pair(*args), partial(builtin, args))
         if (numbers := _as_numbers(items)) is None:
             return builtin(items, **options)
         best = of_all(where(np.isnan(numbers), numbers[0], numbers))
-        return best if _is_vector(items) else _one_of(items, best, partial(builtin, tuple(items)))
+        return best if _is_vector(items) else _one_of(items)(best, partial(builtin, tuple(items)))
 
     return stand_in
 
@@ -287,12 +293,8 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Va
     if _is_vector(items):
         return ordered
     by_comparing = cache(partial(sorted, tuple(items), reverse=reverse))
-    if all(map(is_python, items)):
-        ordered = list(map(as_python_number, ordered))
-    for rank, item in enumerate(ordered):
-        if type(item) is TrackedReal:
-            item._choose = partial(_item_at, by_comparing, rank)
-    return ordered
+    as_item = _one_of(items)
+    return [as_item(x, partial(_item_at, by_comparing, rank)) for rank, x in enumerate(ordered)]
 
 
 def _item_at(items: Callable[[], list[Value]], rank: int) -> Value:

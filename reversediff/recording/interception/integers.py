@@ -63,7 +63,7 @@ def require_floats(operands: Iterable[Any]) -> None:
     if floats and all(map(may_be_int, floats)):
         values = stop_gradient(as_array(floats))
         if not holds(np.any(values != np.floor(values))):
-            raise NoRegion("gives NumPy a number that a branch or a loop left an int or a float")
+            raise NoRegion("passes on a number that a branch or a loop left an int or a float")
 
 
 def check_arguments(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:

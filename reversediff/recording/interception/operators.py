@@ -30,9 +30,9 @@ from reversediff.recording.interception.python_numbers import (
     with_other_dtype,
 )
 from reversediff.tracked.array import TrackedArray, view_of_plain
-from reversediff.tracked.base import current_tape, printed
+from reversediff.tracked.base import current_tape, peek, printed
 from reversediff.tracked.plain import as_guarded, is_tracked, mapped, shown, traced_in
-from reversediff.tracked.real import TrackedReal, is_python
+from reversediff.tracked.real import TrackedReal, is_python, is_undecided
 from reversediff.tracked.text import made_from, sources_in
 
 Follow = Callable[[Any], Any]
@@ -247,6 +247,8 @@ def _subscripted(scalar: Value, key: Any) -> Value:
 
 def owner(a: Any, name: str, follow: Follow) -> Any:
     kind = type(a)
+    if kind is TrackedReal and _lacks(a, name):
+        return AttributeDetour(lambda: getattr(plain_type(a)(0), name))
     if (kind in _SIMPLE and name not in _TELLING) or current_tape.get() is None:
         return a
     if kind is TrackedReal or kind is TrackedArray:
@@ -265,6 +267,13 @@ def owner(a: Any, name: str, follow: Follow) -> Any:
     else:
         return a
     return AttributeDetour(partial(_get_attribute, getter, a, name, follow))
+
+
+def _lacks(number: TrackedReal, name: str) -> bool:
+    """Whether the plain function holds one of Python's numbers, which has no such attribute."""
+    if not (number._is_python or is_undecided(number)) or hasattr(peek(number).item(), name):
+        return False
+    return not hasattr(plain_type(number), name)
 
 
 def get_directly(follow: Follow, a: Any, name: str, /) -> Any:

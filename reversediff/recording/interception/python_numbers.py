@@ -78,10 +78,16 @@ def either_way(operate: Callable[[Any, str, Any], Value], a: Any, name: str, b: 
     def exactly() -> Value:
         return operate(chosen(a), name, chosen(b))
 
-    is_count = name.removeprefix("i") in _COUNTING and _is_truth(a) and _is_truth(b)
-    if is_count or (name.removeprefix("i") in _DIVIDING and not holds(b != 0)):
+    base = name.removeprefix("i")
+    if (
+        (base in _COUNTING and _is_truth(a) and _is_truth(b))
+        or (base in _DIVIDING and not holds(b != 0))
+        or (base == "pow" and not _is_float(a) and not _is_float(b) and not holds(b >= 0))
+    ):
         return exactly()
     result = getattr(operator, f"__{name}__")(a, b)
+    if base == "pow" and not holds(np.isfinite(result)):
+        return exactly()
     return result if result is a or result is b else undecided(result, exactly)
 
 
