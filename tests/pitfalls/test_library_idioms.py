@@ -240,11 +240,28 @@ def test_a_compiled_helper_that_finds_indices(pairs, check):
 
 
 @pytest.mark.parametrize(
-    "measure", [lambda p: scipy.spatial.ConvexHull(p).volume, lambda p: FIXED.query(p)[0].sum()]
+    "measure",
+    [
+        lambda p: scipy.spatial.ConvexHull(p).volume,
+        lambda p: FIXED.query(p)[0].sum(),
+        lambda p: scipy.spatial.KDTree(p).query([1.0, 1.0])[0],
+    ],
 )
 def test_its_floats_are_refused(measure):
     with pytest.raises(rd.LostDerivativeError, match=r"scipy\.spatial"):
         rd.gradient(lambda x: x[0] * measure(points_at(x)), FIRST)
+
+
+@pytest.mark.parametrize("kind", [scipy.spatial.cKDTree, scipy.spatial.KDTree])
+def test_a_tree_whose_points_are_written_to(kind, check):
+    def f(x, copies=True):
+        tree = kind(points := points_at(x), copy_data=copies)
+        points[0] = 5.0
+        return x[0] * (1 + tree.query([5.0, 5.0])[1])
+
+    check(f)
+    with pytest.raises(rd.MissingRuleError, match="written to since"):
+        rd.gradient(f, FIRST, (False,))
 
 
 def test_a_right_hand_side_that_reuses_its_buffer():

@@ -4,7 +4,7 @@ Integers have no derivative to lose. So such a helper gets the plain numbers, re
 those, and any float in its answer is withheld.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,11 @@ import numpy as np
 from reversediff.errors import HOW_TO_GIVE_A_RULE, raise_if_from_signal
 from reversediff.operands.coercion import as_array
 from reversediff.operands.wrappers import Wrapper
+from reversediff.primitives.registry import unsupported
 from reversediff.recording.interception.hooks import Unhooked
 from reversediff.recording.structures.derived import Withheld
 from reversediff.recording.structures.reach import reachable
+from reversediff.tape.contents import same_bits
 from reversediff.tracked.base import Tracked, held_value
 from reversediff.tracked.plain import DECLINED, is_untracked, mapped, traced_in
 
@@ -34,7 +36,9 @@ def call_for_indices(name: str, function: Any, args: Sequence[Any], kwargs: dict
         function, args
     ):
         return DECLINED
-    plain = mapped(_plain, arguments)
+    copies = list(map(_plain, traced_in(arguments)))
+    supply = iter(copies)
+    plain = mapped(lambda _: next(supply), arguments)
     arrays = [(x, x.tobytes()) for x in reachable(plain, np.ndarray)]
     if next(reachable(plain, Tracked), None) is not None:
         return DECLINED
@@ -43,11 +47,14 @@ def call_for_indices(name: str, function: Any, args: Sequence[Any], kwargs: dict
     except Exception as error:
         raise_if_from_signal(error)
         return DECLINED
-    is_asked = is_geometry(type(result)) or (args and is_geometry(type(args[0])))
+    # A method that answers nothing has kept the points, as `__init__` and `add_points` do.
+    is_asked = result is not None and args and is_geometry(type(args[0]))
     has_indices = any(x.dtype.kind in "iub" and x.ndim for x in reachable(result, np.ndarray))
     is_plain = type(result) in (np.ndarray, list, tuple)
     if any(x.tobytes() != before for x, before in arrays):
         return DECLINED
+    if is_geometry(type(result)):
+        return _Index(name, result, zip(traced_in(arguments), copies, strict=True))
     return _without_floats(name, result) if is_asked or (has_indices and is_plain) else DECLINED
 
 
@@ -84,25 +91,38 @@ def _without_floats(name: str, value: Any) -> Any:
 
 
 class _Method(Unhooked):
-    def __init__(self, name: str, method: Callable[..., Any]) -> None:
-        self._name, self._method = name, method
+    def __init__(self, name: str, owner: "_Index", method: Callable[..., Any]) -> None:
+        self._name, self._owner, self._method = name, owner, method
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         def plain(value: Any) -> Any:
-            return value._index if type(value) is _Index else mapped(_plain, value)
+            return value._current() if type(value) is _Index else mapped(_plain, value)
 
+        self._owner._current()
         result = self._method(*map(plain, args), **{k: plain(x) for k, x in kwargs.items()})
         return _without_floats(self._name, result)
 
 
 class _Index:
-    """Stands for a tree or a triangulation that was built from tracked points."""
+    """Stands for a tree or a triangulation that was built from tracked points.
 
-    def __init__(self, name: str, index: Any) -> None:
+    Args:
+        given: Each tracked array that it was built from, with the plain copy that it got.
+    """
+
+    def __init__(self, name: str, index: Any, given: Iterable[tuple[Any, Any]] = ()) -> None:
         self._name, self._index = name, index
+        kept = getattr(index, "data", getattr(index, "points", None))
+        self._shared = [pair for pair in given if np.may_share_memory(pair[1], kept)]
+
+    def _current(self) -> Any:
+        """The index itself. Built from a plain array, it would have seen each write to that."""
+        if not all(same_bits(_plain(points), copy) for points, copy in self._shared):
+            raise unsupported(self._name, "its points have been written to since; pass it a copy")
+        return self._index
 
     __class__ = property(lambda self: type(self._index))
 
     def __getattr__(self, name: str) -> Any:
         value, whole = getattr(self._index, name), f"{self._name}.{name}"
-        return _Method(whole, value) if callable(value) else _without_floats(whole, value)
+        return _Method(whole, self, value) if callable(value) else _without_floats(whole, value)
