@@ -338,3 +338,11 @@ def test_a_solve_reads_one_triangle(assume_a, lower):
 
 def test_sinc_near_zero_and_away_from_it(executor):
     check(lambda x: parts(np.sinc(x * (1 + 1j))), [1, 2, 3], [0, 0.02, 0.7], executor)
+
+
+def test_real_if_close_keeps_the_slope_of_an_imaginary_part_that_is_zero():
+    def f(x):
+        return np.imag(np.real_if_close(np.exp(1j * x)))
+
+    assert rd.gradient(f, 0.0) == pytest.approx(1)
+    assert rd.GradientTape(f, 0.5).gradient(0.0) == pytest.approx(1)

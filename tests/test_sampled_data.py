@@ -528,3 +528,16 @@ def test_an_output_that_would_spoil_the_input_is_refused(call):
 def test_an_output_may_be_the_input_where_scipy_allows_for_it():
     assert_same(lambda a: ndimage.shift(b := a.copy(), 0.3, b), IMAGE)
     assert_same(lambda a: ndimage.gaussian_filter((b := a.copy())[1:], 1, output=b[1:]), IMAGE)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_thin_plate_has_a_slope_at_a_site_but_no_curvature(rng):
+    sites = rng.normal(size=(6, 2))
+    fit = interpolate.RBFInterpolator(sites, rng.normal(size=6))
+
+    def f(x):
+        return fit(x[None])[0]
+
+    assert_close(rd.gradient(f, sites[0]), central_differences(f, sites[0], 1e-5))
+    with pytest.raises(rd.MissingRuleError, match="infinite slope"):
+        rd.hessian(f, sites[0])

@@ -286,3 +286,12 @@ def test_an_implied_quantile_has_three_derivatives_and_refuses_a_fourth():
     assert_close(derivative(3, 0.4), (1 + 2 * x * x) / stats.halfnorm.pdf(x) ** 3, 1e-10)
     with pytest.raises(rd.MissingRuleError, match="so high an order"):
         derivative(4, 0.4)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("skew", [-4.0, -2.0, -1.0, 2.0])
+def test_pearson3_on_the_edge_of_its_support(skew):
+    tape = rd.GradientTape(lambda x: stats.pearson3.logpdf(x, skew), 0.1)
+    assert tape.value(-2 / skew) == pytest.approx(stats.pearson3.logpdf(-2 / skew, skew))
+    if abs(skew) == 2:
+        assert tape.gradient(-2 / skew) == pytest.approx(-2 / skew)

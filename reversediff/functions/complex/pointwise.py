@@ -21,7 +21,6 @@ from reversediff.functions.complex.values import (
 from reversediff.functions.numpy.ufuncs import for_square, with_smooth_square
 from reversediff.primitives.complex import analytic
 from reversediff.primitives.complex.pairs import Pair, chosen
-from reversediff.primitives.composite import held
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.registry import implements
@@ -125,7 +124,7 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 def real_if_close(a: Any, tol: Any = 100) -> Any:
     a = np.asarray(a) if not isinstance(a, Complex | list | tuple) else RULES[np.asarray](a)
     tolerance = np.finfo(a.dtype).eps * tol if tol > 1 else tol
-    return a.real if np.all(abs(held(a.imag)) < tolerance) else a
+    return a.real if np.all(abs(a.imag) < tolerance) else a
 
 
 @for_complex(np.isclose)

@@ -95,7 +95,12 @@ def _pearson(x: Value, skew: Value) -> Value:
     result = fall - np.log1p(where(is_small, y, large)) - beyond_stirling - LOG_ROOT_TWO_PI
     # SciPy gives the normal's value for a slight skew.
     value = where(abs(held(skew)) < 1.6e-5, -x * x / 2 - LOG_ROOT_TWO_PI, result)
-    return where((held(y) <= -1) | np.isinf(held(x)), -np.inf, moving_with(value, result))
+    # On the edge of the support, it is the gamma density's at zero.
+    is_edge = held(y) == -1
+    a, distance = 1 / where(is_edge, inverse, 1), where(is_edge, 1 + y, 1)
+    edge = special.xlogy(a - 1, a * distance) - a * distance - special.gammaln(a) + np.log(a) / 2
+    inside = where(is_edge, edge, moving_with(value, result))
+    return where((held(y) < -1) | np.isinf(held(x)), -np.inf, inside)
 
 
 def _pearson_piece(x: Value, skew: Value) -> Piece:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import interpolate
+from scipy import interpolate, special
 
 from reversediff.functions.arguments import as_doubles
 from reversediff.functions.scipy.checks import require
@@ -27,7 +27,7 @@ def _from_zero(kernel: Rule) -> Rule:
 # Each takes the square of the scaled distance.
 _KERNELS: dict[str, Callable[[Value], Value]] = {
     "linear": _from_zero(lambda s: -np.sqrt(s)),
-    "thin_plate_spline": _from_zero(lambda s: s * np.log(s) / 2),
+    "thin_plate_spline": lambda s: special.xlogy(s, s) / 2,
     "cubic": _from_zero(lambda s: s * np.sqrt(s)),
     "quintic": _from_zero(lambda s: -s * s * np.sqrt(s)),
     "multiquadric": lambda s: -np.sqrt(1 + s),
