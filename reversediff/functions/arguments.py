@@ -22,6 +22,13 @@ def as_doubles(a: Any) -> Value:
     return as_dtype(as_array(a), FLOAT)
 
 
+def finite(a: Value) -> Value:
+    """A real or complex array, checked as `check_finite` does."""
+    if not np.all(np.isfinite(a)):
+        raise ValueError("array must not contain infs or NaNs")
+    return a
+
+
 def as_indices(indices: Any) -> Value:
     indices = as_array(indices)
     if indices.size and is_float(indices):
@@ -56,9 +63,7 @@ def with_length(shape: Shape, axis: int, length: int) -> Shape:
 
 def cast(a: Value, dtype: Any, casting: Any) -> Value:
     """`a` in `dtype`, if one is given and the `casting` rule allows it."""
-    if dtype is None:
-        return a
-    require_real(dtype)
+    require_real(dtype := a.dtype if dtype is None else dtype)
     if not np.can_cast(a.dtype, dtype, casting):
         raise TypeError(f"cannot cast from {a.dtype} to {np.dtype(dtype)} by the rule {casting!r}")
-    return a.astype(dtype, copy=False)
+    return a if a.dtype == dtype else a.astype(dtype)

@@ -29,6 +29,8 @@ from reversediff.primitives.registry import IMPLEMENTATIONS, call_implementation
 
 Method = Callable[..., Value]
 
+_ORDERS = ("C", "F", "A", "K")
+
 
 def _unary(ufunc: np.ufunc) -> Method:
     return lambda self: IMPLEMENTATIONS[ufunc](self)
@@ -76,6 +78,16 @@ def as_shape(shape: Any) -> Shape:
     if isinstance(shape, tuple | list) or getattr(shape, "shape", ()) != ():
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
+
+
+def as_order(order: Any) -> Any:
+    """An `order` argument as a capital letter, or None. NumPy takes either case, and bytes."""
+    if order is None or order in _ORDERS:
+        return order
+    letter = (order.decode() if type(order) is bytes else str(order)).upper()
+    if letter not in _ORDERS:
+        raise ValueError(f"order must be one of 'C', 'F', 'A' or 'K', not {order!r}")
+    return letter
 
 
 class Operand(Traced):
@@ -127,7 +139,7 @@ class Operand(Traced):
 
     def reshape(self, *shape: Any, order: str = "C") -> Value:
         lengths = as_shape(shape[0] if len(shape) == 1 else shape)
-        if order == "F":
+        if (order := as_order(order)) == "F":
             return self.T.reshape(lengths[::-1]).T
         if order != "C" and self.ndim > 1:
             raise unsupported("reshape", f"order={order!r} depends on the layout in memory")
@@ -154,7 +166,7 @@ class Operand(Traced):
         return self.transpose((*range(self.ndim - 2), -1, -2))
 
     def ravel(self, order: str = "C") -> Value:
-        source = self.T if order == "F" else self
+        source = self.T if (order := as_order(order)) == "F" else self
         source = source if source._is_contiguous else source.copy()
         return source.reshape(-1, order="C" if order == "F" else order)
 

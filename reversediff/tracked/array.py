@@ -11,7 +11,7 @@ import numpy as np
 
 from reversediff.errors import MissingRuleError
 from reversediff.operands.coercion import COMPLEX, as_operand, contains_traced, has_own_ufuncs
-from reversediff.operands.operand import Method, Operand, as_shape
+from reversediff.operands.operand import Method, Operand, as_order, as_shape
 from reversediff.operands.out_argument import store
 from reversediff.operands.wrappers import (
     adapter_for_subclass,
@@ -166,7 +166,7 @@ class TrackedArray(ArrayView):
 
     def tobytes(self, order: str = "C") -> Any:
         if has_derivative(self) and (tape := current_tape.get()) is not None:
-            return key_of(self.T if order == "F" else self, tape)
+            return key_of(self.T if as_order(order) == "F" else self, tape)
         return self._call_plain_method("tobytes", order)
 
     def tolist(self) -> Any:

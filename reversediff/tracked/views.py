@@ -8,7 +8,7 @@ import numpy as np
 
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.operands.indexing import View, element_position, locate
-from reversediff.operands.operand import Operand
+from reversediff.operands.operand import Operand, as_order
 from reversediff.operands.wrappers import adapter_of
 from reversediff.primitives.core import Shape, Update, Value
 from reversediff.primitives.elementwise import as_dtype, where
@@ -180,7 +180,7 @@ class ArrayView(Tracked):
         return bool(np.any(self == value))
 
     def copy(self, order: str = "C") -> Value:
-        if order == "F":
+        if (order := as_order(order)) == "F":
             return self.T.copy().T
         contents = self._snapshot()
         if order != "C" and self._storage.has_unknown_order:
@@ -218,7 +218,7 @@ class ArrayView(Tracked):
 
     def _in_order(self, order: str | None) -> Value:
         """This array if it lies in that order, or else a copy that does."""
-        if order not in ("C", "F"):
+        if (order := as_order(order)) not in ("C", "F"):
             return self
         if self._storage.has_unknown_order:
             self._storage.may_share_with((copy := self.copy(order))._storage)

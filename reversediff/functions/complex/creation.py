@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.functions.arguments import ghost
+from reversediff.functions.arguments import finite, ghost
 from reversediff.functions.complex.values import (
     RULES,
     Complex,
@@ -23,6 +23,7 @@ from reversediff.functions.complex.values import (
     whole_parts,
 )
 from reversediff.operands.coercion import contains_traced
+from reversediff.operands.operand import as_order
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.tracked.array import as_tracked_array
@@ -39,7 +40,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
-    value = as_value(object)
+    value, order = as_value(object), as_order(order)
     dtype = value.dtype if dtype is None or np.dtype(dtype).hasobject else np.dtype(dtype)
     copy = {"ALWAYS": True, "NEVER": False}.get(copy.name) if hasattr(copy, "name") else copy
     if dtype.kind == "b":
@@ -79,9 +80,7 @@ def asarray(
 
 @for_complex(np.asarray_chkfinite)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
-    if not np.all(np.isfinite(result := asarray(a, dtype, order))):
-        raise ValueError("array must not contain infs or NaNs")
-    return result
+    return finite(asarray(a, dtype, order))
 
 
 RULES[np.ascontiguousarray] = lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1)
@@ -95,7 +94,7 @@ RULES[np.fromiter] = lambda iter, dtype, count=-1: array(
 
 @for_complex(np.ravel)
 def ravel(a: Any, order: str = "C") -> Any:
-    a = asarray(a).T if order == "F" else asarray(a)
+    a = asarray(a).T if (order := as_order(order)) == "F" else asarray(a)
     return (a if a._is_contiguous else a.copy()).reshape(-1, order="C" if order == "F" else order)
 
 

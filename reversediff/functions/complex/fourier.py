@@ -1,6 +1,7 @@
 """`numpy.fft`. SciPy's functions of the same names take the same arguments first."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -63,8 +64,9 @@ def _transformed(kinds: Sequence[Any], a: Any, lengths: Any, axes: Any, norm: st
         is_half = kind is fourier.irfft
         if length is None:
             length = 2 * (x.shape[axis] - 1) if is_half else x.shape[axis]
-        x = resized(x, axis, length // 2 + 1 if is_half and length > 0 else int(length))
-        x = kind(x, axis=axis - a.ndim, length=int(length))
+        length = operator.index(length)
+        x = resized(x, axis, length // 2 + 1 if is_half and length > 0 else length)
+        x = kind(x, axis=axis - a.ndim, length=length)
         factor *= factor_for(opposite(norm) if kind.name[0] == "i" else norm, length)
     x = x if factor == 1 else x * factor
     return joined(Pair(x[..., 0], x[..., 1])) if kinds[-1].gives_complex else x
@@ -75,7 +77,7 @@ def axes_for(a: Any, s: Any, axes: Any) -> tuple[list[Any], list[int]]:
     s = None if s is None else np.atleast_1d(s).tolist()
     if axes is None:
         axes = range(-(np.ndim(a) if s is None else len(s)), 0)
-    axes = np.atleast_1d(np.array(axes, int)).tolist()
+    axes = list(map(operator.index, np.atleast_1d(axes)))
     if s is not None and len(s) != len(axes):
         raise ValueError("Shape and axes have different lengths.")
     given = zip(s or [None] * len(axes), axes, strict=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from reversediff.functions.arguments import finite
 from reversediff.functions.complex import linalg as ours
 from reversediff.functions.complex.values import (
     RULES,
@@ -22,9 +23,7 @@ from reversediff.primitives.registry import call_implementation, implements, uns
 
 
 def _checked(a: Any, check_finite: bool) -> Any:
-    if check_finite and not np.all(np.isfinite(a := as_value(a))):
-        raise ValueError("array must not contain infs or NaNs")
-    return as_value(a)
+    return finite(as_value(a)) if check_finite else as_value(a)
 
 
 def _standard(a: Any, b: Any, check_finite: bool) -> Any:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from reversediff.functions.arguments import finite
 from reversediff.operands.coercion import as_array, require_real
-from reversediff.operands.operand import as_shape
+from reversediff.operands.operand import as_order, as_shape
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements, unsupported
 from reversediff.tracked.array import TrackedArray, as_tracked_array
@@ -51,7 +52,7 @@ def full_like(
         return np.full(shape, fill, dtype)
     if isinstance(a, Tracked) or isinstance(fill, Tracked):
         result = full(shape, fill, dtype, order, device=device)
-        return _in_order_of(a, result) if order in ("K", "A") else result
+        return _in_order_of(a, result) if as_order(order) in ("K", "A") else result
     return np.broadcast_to(fill.astype(dtype), shape)
 
 
@@ -121,10 +122,7 @@ def asarray(
 
 @implements(np.asarray_chkfinite)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Value:
-    result = asarray(a, dtype, order)
-    if not np.all(np.isfinite(result)):
-        raise ValueError("array must not contain infs or NaNs")
-    return result
+    return finite(asarray(a, dtype, order))
 
 
 @implements(np.ascontiguousarray)

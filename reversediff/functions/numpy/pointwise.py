@@ -1,6 +1,7 @@
 """Functions of each element that are not ufuncs."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def clip(
 
 @implements(np.round, np.around)
 def round_(a: Any, decimals: int = 0) -> Value:
-    a = as_array(a)
+    a, decimals = as_array(a), operator.index(decimals)
     if decimals >= 0 and not is_float(a):
         return fresh(a)
     if not decimals:

@@ -1,5 +1,6 @@
 """Polynomials: `numpy.poly*`, highest power first, and the series of `numpy.polynomial`."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,8 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Value:
     if (x := as_array(x)).ndim != 1:
         raise ValueError(f"expected a vector, got shape {x.shape}")
     x, count = as_dtype(x, np.promote_types(x.dtype, INDEX)), x.size if N is None else N
+    if operator.index(count) < 0:
+        raise ValueError("N cannot be negative")
     columns: list[Value] = [np.ones(x.size, x.dtype)]
     while len(columns) < count:
         columns.append(columns[-1] * x)

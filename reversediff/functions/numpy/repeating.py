@@ -39,7 +39,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Value:
 @implements(np.resize)
 def resize(a: Any, new_shape: Any) -> Value:
     flat, shape = as_array(a).reshape(-1), as_shape(new_shape)
-    if not flat.size:
+    if not flat.size or min(shape, default=0) < 0:  # NumPy raises for the latter.
         return np.zeros(shape, flat.dtype)
     return flat[np.arange(math.prod(shape)) % flat.size].reshape(shape)
 

@@ -10,7 +10,7 @@ from reversediff.functions.numpy.joining import stack
 from reversediff.functions.numpy.shaping import along, broadcast_arrays, fresh, index
 from reversediff.operands.coercion import as_array, checked_operand
 from reversediff.operands.indexing import flat_nonzero
-from reversediff.operands.operand import as_shape
+from reversediff.operands.operand import as_order, as_shape
 from reversediff.primitives.core import BOOL, INDEX, Shape, Value
 from reversediff.primitives.elementwise import as_dtype, where
 from reversediff.primitives.layout import c_strides
@@ -127,7 +127,9 @@ implements(np.argwhere)(lambda a: stack(nonzero(np.atleast_1d(a)), 1)[:, : np.nd
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Value, ...]:
     flat, shape = fresh(as_indices(indices)), as_shape(shape)
     _require_in_range(flat, int(np.prod(shape)))
-    return _coordinates(flat, shape[::-1])[::-1] if order == "F" else _coordinates(flat, shape)
+    if as_order(order) == "F":
+        return _coordinates(flat, shape[::-1])[::-1]
+    return _coordinates(flat, shape)
 
 
 @implements(np.ravel_multi_index)
@@ -151,9 +153,10 @@ def ix_(*args: Any) -> tuple[Value, ...]:
 
 
 @implements(np.trim_zeros)
-def trim_zeros(filt: Any, trim: str = "fb") -> Value:
+def trim_zeros(filt: Any, trim: Any = "fb") -> Value:
     if (a := as_array(filt)).ndim != 1:
         raise unsupported("numpy.trim_zeros", "the array must have one axis")
+    np.trim_zeros(np.zeros(1), trim)  # NumPy checks the letters.
     seen = np.cumsum(a != 0)
     if not a.size or not seen[-1]:
         return filt[:0]

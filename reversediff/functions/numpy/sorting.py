@@ -21,7 +21,8 @@ _FEW_COMPARISONS = 256
 
 @implements(np.argsort)
 def argsort_(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    # Every kind allows the stable order.
+    # Every kind allows the stable order, so NumPy need only check that it is one.
+    np.argsort((), kind=kind, stable=stable)
     a, axis = with_axis(a, axis)
     return argsort(a, axis=axis)
 
@@ -29,12 +30,13 @@ def argsort_(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = N
 @implements(np.sort)
 def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
     a, axis = with_axis(a, axis)
-    return take_along_axis(a, argsort(a, axis=axis), axis)
+    return take_along_axis(a, argsort_(a, axis, kind, stable=stable), axis)
 
 
 @implements(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Value:
-    # A sorted array is partitioned at every place.
+def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect") -> Value:
+    # A sorted array is partitioned at every place, so NumPy need only check the kind.
+    np.argpartition([0], 0, kind=kind)
     a, axis = with_axis(a, axis)
     kth, length = as_indices(kth), a.shape[axis]
     if a.size and np.any((kth < -length) | (kth >= length)):
@@ -45,7 +47,7 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introsele
 @implements(np.partition)
 def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Value:
     a, axis = with_axis(a, axis)
-    return take_along_axis(a, argpartition(a, kth, axis), axis)
+    return take_along_axis(a, argpartition(a, kth, axis, kind), axis)
 
 
 @implements(np.lexsort)

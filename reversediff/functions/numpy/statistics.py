@@ -135,6 +135,8 @@ def cov(
         counts, trust = (1.0 if w is None else inexact(w) for w in (fweights, aweights))
         if np.any((counts < 0) | (trust < 0)):
             raise ValueError("weights cannot be negative")
+        if np.any(counts != np.rint(counts)):
+            raise TypeError("fweights must be whole numbers")
         weights = counts * trust
         centred = rows - average(rows, 1, weights, keepdims=True)
         weighted, total = centred * weights, np.sum(weights)
@@ -166,7 +168,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Value:
     weights = filled(bins.shape, 1, INDEX) if weights is None else as_array(weights).astype(FLOAT)
     if bins.ndim != 1 or weights.shape != bins.shape:
         raise ValueError(f"expected two vectors alike, got {bins.shape} and {weights.shape}")
-    if minlength < 0 or np.any(bins < 0):
+    if operator.index(minlength) < 0 or np.any(bins < 0):
         raise ValueError("bincount takes no negative numbers")
     return _tally(bins, weights, int(np.max(bins + 1, initial=minlength)))
 

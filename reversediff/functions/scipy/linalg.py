@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from reversediff.functions.arguments import inexact
+from reversediff.functions.arguments import finite, inexact
 from reversediff.functions.numpy import linalg, norms
 from reversediff.functions.numpy.linalg import solved, square_matrices
+from reversediff.functions.scipy.checks import require
 from reversediff.operands.coercion import as_array, promoted
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
@@ -20,10 +21,7 @@ _REDUCED_DRIVERS = {"gv": "ev", "gvd": "evd", "gvx": "evx"}
 
 
 def checked(a: Any, check_finite: bool) -> Value:
-    a = inexact(a)
-    if check_finite and not np.isfinite(a).all():
-        raise ValueError("array must not contain infs or NaNs")
-    return a
+    return finite(inexact(a)) if check_finite else inexact(a)
 
 
 def square(a: Any, check_finite: bool) -> Value:
@@ -177,6 +175,8 @@ def lu_solve(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Value:
+    require(trans in (0, 1, 2), "trans must be 0, 1 or 2")
+
     def solver(factors: Value, b: Value) -> Value:
         _single("lu_solve", factors, b)
         order = elimination.row_order(as_array(lu_and_piv[1]))

@@ -1,5 +1,6 @@
 """The matrix equations of `scipy.linalg`, and its functions and solvers for special matrices."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -227,7 +228,7 @@ def eigh_tridiagonal(
         raise unsupported("eigh_tridiagonal", "a stack, or a selection other than 'a' and 'i'")
     if e.shape != (d.size - 1,):
         raise ValueError(f"d ({d.size}) must have one more element than e ({e.size})")
-    subset = tuple(map(int, select_range)) if select == "i" else None
+    subset = tuple(map(operator.index, select_range)) if select == "i" else None
     found = linalg.eigh(
         np.diag(d) + np.diag(e, -1),
         eigvals_only=eigvals_only,

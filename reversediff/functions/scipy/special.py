@@ -157,7 +157,7 @@ def zeta(x: Any, q: Any = None) -> Value:
 @implements(special.polygamma)
 def polygamma_(n: Any, x: Any) -> Value:
     n, x = as_array(n), inexact(x)
-    if not isinstance(n, Traced) and not n.shape:
+    if not isinstance(n, Traced) and not n.shape and n >= 0 and n % 1 == 0:
         return polygamma(int(n), x)
     return where(n == 0, special.psi(x), (-1.0) ** (n + 1) * special.gamma(n + 1) * zeta(n + 1, x))
 

@@ -1,12 +1,13 @@
 """Fitting polynomials to a signal: locally, or to take out a trend."""
 
 import itertools
+import operator
 from typing import Any
 
 import numpy as np
 from scipy import signal
 
-from reversediff.functions.arguments import inexact, known
+from reversediff.functions.arguments import as_indices, inexact, known
 from reversediff.functions.scipy.checks import require
 from reversediff.functions.scipy.ndimage.filters import convolve1d
 from reversediff.operands.coercion import as_array
@@ -27,7 +28,8 @@ def savgol_filter(
     cval: Any = 0.0,
 ) -> Value:
     require(mode in ("mirror", "constant", "nearest", "interp", "wrap"), f"mode cannot be {mode!r}")
-    x, fit = np.moveaxis(inexact(x), axis, -1), (int(window_length), int(polyorder), int(deriv))
+    x = np.moveaxis(inexact(x), axis, -1)
+    fit = [operator.index(n) for n in (window_length, polyorder, deriv)]
     way = "constant" if mode == "interp" else mode
     y = convolve1d(x, signal.savgol_coeffs(*fit), mode=way, cval=cval)
     if mode == "interp" and (half := (length := fit[0]) // 2):
@@ -54,7 +56,7 @@ def detrend(data: Any, axis: int = -1, type: str = "linear", bp: Any = 0) -> Val
     if type in ("constant", "c"):
         return x - np.mean(x, axis, keepdims=True)
     x = np.moveaxis(x, axis, -1)
-    breaks = np.union1d(known(bp), [0, x.shape[-1]]).astype(int)
+    breaks = np.union1d(as_indices(known(bp)), [0, x.shape[-1]])
     require(breaks[0] == 0 and breaks[-1] == x.shape[-1], "the breakpoints must lie in the data")
     parts = [_less_line(x[..., start:stop]) for start, stop in itertools.pairwise(breaks)]
     return np.moveaxis(np.concatenate(parts, axis=-1), -1, axis)
