@@ -40,14 +40,6 @@ class Matched:
         self.settings: dict[Structure, str] = {}
 
 
-class _Derivatives(Iterator[Value]):
-    def __init__(self, leaves: Sequence[Value]) -> None:
-        self._leaves = iter(leaves)
-
-    def __next__(self) -> Value:
-        return next(self._leaves)
-
-
 class Structure:
     """The form of a nested value.
 
@@ -63,9 +55,9 @@ class Structure:
 
     def filled_with_derivatives(self, leaves: Sequence[Value]) -> Any:
         """Even that by a Python float is one of NumPy's, as it is when nothing is tracked."""
-        return self.fill(_Derivatives(leaves))
+        return self.fill(iter(leaves), keeps_floats=False)
 
-    def fill(self, supply: Iterator[Value]) -> Any:
+    def fill(self, supply: Iterator[Value], *, keeps_floats: bool = True) -> Any:
         raise NotImplementedError
 
     def emptied(self) -> "Structure":
@@ -130,10 +122,9 @@ class Leaf(Structure):
     def is_complex(self) -> bool:
         return type(labels := self.key[-1]) is tuple and labels[0] is complex
 
-    def fill(self, supply: Iterator[Value]) -> Any:
+    def fill(self, supply: Iterator[Value], *, keeps_floats: bool = True) -> Any:
         value = next(supply)
-        is_float = self.is_float and type(supply) is not _Derivatives
-        if is_float and type(value) is TrackedReal and value.dtype == FLOAT:
+        if keeps_floats and self.is_float and type(value) is TrackedReal and value.dtype == FLOAT:
             return as_python_float(value)
         is_listed = self._given is list and type(value) is TrackedArray
         if is_listed and (tape := current_tape.get()) is not None:
@@ -176,7 +167,7 @@ class Setting(Structure):
         self.value, key = value, atom_key(value)
         self.is_atom, self.key = key is not None, key or type(value)
 
-    def fill(self, supply: Iterator[Value]) -> Any:
+    def fill(self, supply: Iterator[Value], *, keeps_floats: bool = True) -> Any:
         return self.value
 
     def emptied(self) -> Structure:
@@ -223,8 +214,10 @@ class Container(Structure):
         own = type(value), parts.names, kinds_of_keys(value), parts.extras
         self.key = *own, *[child.key for child in children]
 
-    def fill(self, supply: Iterator[Value]) -> Any:
-        return self.parts.rebuild([child.fill(supply) for child in self.children])
+    def fill(self, supply: Iterator[Value], *, keeps_floats: bool = True) -> Any:
+        return self.parts.rebuild(
+            [child.fill(supply, keeps_floats=keeps_floats) for child in self.children]
+        )
 
     def walk(self, path: str = "") -> Iterator[tuple[str, Structure]]:
         yield path, self
