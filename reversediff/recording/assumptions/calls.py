@@ -18,10 +18,10 @@ import numpy as np
 
 from reversediff.primitives.registry import IMPLEMENTATIONS, solver_module
 from reversediff.recording.assumptions.contents import CACHED
+from reversediff.recording.assumptions.named import INERT
 from reversediff.recording.assumptions.outside import STATE_READERS, reads_outside
 from reversediff.recording.assumptions.reads import Depth
 from reversediff.recording.assumptions.sorts import Sort, sort_of
-from reversediff.recording.assumptions.walks import INERT
 from reversediff.recording.assumptions.watcher import Watcher
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.operators import class_attribute, is_users

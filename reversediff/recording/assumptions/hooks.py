@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from reversediff.recording.assumptions.calls import note_call
+from reversediff.recording.assumptions.named import INERT
 from reversediff.recording.assumptions.reads import Depth
 from reversediff.recording.assumptions.slots import Use
-from reversediff.recording.assumptions.walks import INERT
 from reversediff.recording.assumptions.watcher import Watcher
 from reversediff.recording.interception.following import Home, home_of
 from reversediff.recording.interception.operators import AttributeDetour, Detour, class_attribute

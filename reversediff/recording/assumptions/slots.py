@@ -12,6 +12,7 @@ import numpy as np
 
 from reversediff.recording.assumptions.claims import Place
 from reversediff.recording.assumptions.copies import Copies
+from reversediff.recording.assumptions.named import INERT
 from reversediff.recording.assumptions.outside import Draws
 from reversediff.recording.assumptions.reads import (
     FROM_THE_END,
@@ -27,7 +28,7 @@ from reversediff.recording.assumptions.sorts import (
     sort_of,
 )
 from reversediff.recording.assumptions.undo import Undo
-from reversediff.recording.assumptions.walks import INERT, Walks
+from reversediff.recording.assumptions.walks import Walks
 from reversediff.recording.structures.atoms import SCALAR_TYPES, atom_key
 from reversediff.tracked.array import TrackedArray
 

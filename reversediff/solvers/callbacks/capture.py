@@ -18,8 +18,8 @@ from reversediff.primitives.guards import guard
 from reversediff.primitives.registry import unsupported
 from reversediff.recording.assumptions import Assumptions
 from reversediff.recording.assumptions.contents import is_buffer
+from reversediff.recording.assumptions.named import INERT
 from reversediff.recording.assumptions.tallies import may_be_read
-from reversediff.recording.assumptions.walks import INERT
 from reversediff.recording.recorder import record_call
 from reversediff.solvers.core import Values
 from reversediff.solvers.switches import is_switch
