@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 
-from reversediff.functions.scipy.distributions import FORMULAS
+from reversediff.functions.scipy.formulas import FORMULAS
 from reversediff.primitives.registry import IMPLEMENTATIONS, load_waiting
 
 MARKER = "<!-- tables -->"

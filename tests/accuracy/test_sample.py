@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from docs import supported
-from reversediff.functions.scipy.distributions import FORMULAS
+from reversediff.functions.scipy.formulas import FORMULAS
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from tests.accuracy.sweep import ROWS, WAYS, misses_at, usable_points
 

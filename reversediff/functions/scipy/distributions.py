@@ -1,16 +1,18 @@
-"""The formulas of the univariate distributions, with no shift or scale, inside their support.
-
-Each takes the point and then the shape parameters, in SciPy's order. Those that need no point take
-the shapes alone, such as `stats`, which gives the mean and variance.
-"""
+"""The formulas of the common univariate distributions."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
+from reversediff.functions.scipy.formulas import (
+    Formula,
+    declare,
+    declare_symmetric,
+    from_family,
+    from_log_tail,
+    log_of_probability,
+)
 from reversediff.functions.scipy.special import inverse_boxcox, log_expit
 from reversediff.primitives.composite import composite, held, polynomial
 from reversediff.primitives.core import Value
@@ -23,99 +25,11 @@ from reversediff.primitives.special.densities import (
     student_log_density,
     with_power,
 )
-from reversediff.primitives.special.families import BETA, GAMMA, STUDENT, Family
-from reversediff.primitives.special.incomplete import log_far_tail
+from reversediff.primitives.special.families import BETA, GAMMA, STUDENT
 from reversediff.primitives.special.polygamma import polygamma_step
-
-Formula = Callable[..., Value]
-
-# For each class of distribution, its formulas under the names of SciPy's methods.
-FORMULAS: dict[type, dict[str, Formula]] = {}
 
 _log_of_inverse_boxcox = log_of_inverse_boxcox(0)
 _digamma_step = polygamma_step(0, is_positive=True)
-
-
-def _exp_of(formula: Formula) -> Formula:
-    return lambda *values: np.exp(formula(*values))
-
-
-def log_of_probability(p: Value, complement: Value) -> Value:
-    # Near one, a probability has lost the digits that its complement keeps. The arm that is not
-    # selected stays clear of its pole, which would otherwise be met throughout the tail.
-    is_small = held(p) < 0.5
-    return np.log(where(is_small, p, 1)) + np.log1p(-where(is_small, 0, complement))
-
-
-def log_of_tail(tail: Formula, other: Formula) -> Formula:
-    return lambda *values: log_of_probability(tail(*values), other(*values))
-
-
-def _from_log_tail(tail: str, logarithm: Formula) -> dict[str, Formula]:
-    """Both tails, from the logarithm of one."""
-    return {
-        f"log{tail}": logarithm,
-        tail: _exp_of(logarithm),
-        "sf" if tail == "cdf" else "cdf": lambda *values: -np.expm1(logarithm(*values)),
-    }
-
-
-# The lower and the upper tail of each family.
-_TAILS: dict[Family, tuple[Formula, Formula]] = {
-    GAMMA: (lambda x, a: special.gammainc(a, x), lambda x, a: special.gammaincc(a, x)),
-    BETA: (lambda x, a, b: special.betainc(a, b, x), lambda x, a, b: special.betaincc(a, b, x)),
-    STUDENT: (lambda x, df: special.stdtr(df, x), lambda x, df: special.stdtr(df, -x)),
-}
-
-
-def _from_family(
-    family: Family, arguments: Formula = lambda *values: values, *, is_reversed: bool = False
-) -> dict[str, Formula]:
-    """Both tails, as those of a `family` at some `arguments`. A reversed cdf is its upper tail."""
-
-    def formulas(name: str, side: int) -> dict[str, Formula]:
-        tail, other = _TAILS[family][::-side]
-
-        def logarithm(*values: Value) -> Value:
-            values = arguments(*values)
-            p = tail(*values)
-            is_far, far = log_far_tail(family, side, p, *values)
-            return far + log_of_probability(where(is_far, 1, p), where(is_far, 0, other(*values)))
-
-        return {name: lambda *values: tail(*arguments(*values)), f"log{name}": logarithm}
-
-    side = 1 if is_reversed else -1
-    return formulas("cdf", side) | formulas("sf", -side)
-
-
-def _with_first_mass(log_cdf: Formula, log_mass: Formula) -> Formula:
-    """At a count of zero the two are equal, and the mass has no terms whose curvatures cancel."""
-
-    def formula(k: Value, *shapes: Value) -> Value:
-        result = log_cdf(k, *shapes)
-        is_first = (k == 0) & (held(result) > -np.inf)
-        return where(is_first, log_mass(np.float64(0), *shapes), result)
-
-    return formula
-
-
-def declare(distribution: Any, **formulas: Formula) -> None:
-    """Register formulas, and those that follow from them."""
-    density = "pdf" if isinstance(distribution, stats.rv_continuous) else "pmf"
-    formulas.setdefault(density, _exp_of(formulas[f"log{density}"]))
-    if "cdf" in formulas:
-        formulas.setdefault("logcdf", log_of_tail(formulas["cdf"], formulas["sf"]))
-        formulas.setdefault("logsf", log_of_tail(formulas["sf"], formulas["cdf"]))
-        if density == "pmf" and distribution.a >= 0:
-            formulas["logcdf"] = _with_first_mass(formulas["logcdf"], formulas["logpmf"])
-    FORMULAS[type(distribution)] = formulas
-
-
-def _declare_symmetric(distribution: Any, **formulas: Formula) -> None:
-    formulas["sf"] = lambda x, *shapes: formulas["cdf"](-x, *shapes)
-    if "logcdf" in formulas:
-        formulas["logsf"] = lambda x, *shapes: formulas["logcdf"](-x, *shapes)
-    declare(distribution, **formulas)
 
 
 def _normal_log_density(x: Value) -> Value:
@@ -285,7 +199,7 @@ def _laplace_quantile(q: Value) -> Value:
     return where(is_low, 1, -1) * np.log(2 * where(is_low, q, 1 - q))
 
 
-_declare_symmetric(
+declare_symmetric(
     stats.norm,
     logpdf=_normal_log_density,
     cdf=special.ndtr,
@@ -294,18 +208,18 @@ _declare_symmetric(
 declare(
     stats.t,
     logpdf=student_log_density(0),
-    **_from_family(STUDENT),
+    **from_family(STUDENT),
     stats=_student_moments,
     entropy=_student_entropy,
 )
-_declare_symmetric(
+declare_symmetric(
     stats.cauchy,
     logpdf=lambda x: -math.log(math.pi) - _log_of_one_plus_square(x),
     cdf=lambda x: np.arctan2(1.0, -x) / np.pi,
     ppf=_cauchy_quantile,
     isf=lambda q: -_cauchy_quantile(q),
 )
-_declare_symmetric(
+declare_symmetric(
     stats.laplace,
     logpdf=lambda x: -abs(x) - math.log(2),
     cdf=_laplace_cdf,
@@ -315,18 +229,18 @@ _declare_symmetric(
         held(x) < 0, x - math.log(2), np.log1p(-np.exp(-where(held(x) < 0, 0, x)) / 2)
     ),
 )
-_declare_symmetric(
+declare_symmetric(
     stats.logistic,
     logpdf=_logistic_log_density,
     cdf=special.expit,
     logcdf=log_expit,
 )
-declare(stats.expon, logpdf=np.negative, **_from_log_tail("sf", np.negative))
+declare(stats.expon, logpdf=np.negative, **from_log_tail("sf", np.negative))
 declare(
     stats.gamma,
     pdf=gamma_density,
     logpdf=lambda x, a: special.xlogy(a - 1, x) - x - special.gammaln(a),
-    **_from_family(GAMMA),
+    **from_family(GAMMA),
     entropy=_gamma_entropy,
 )
 declare(
@@ -335,7 +249,7 @@ declare(
     logpdf=lambda x, a, b: (
         special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
     ),
-    **_from_family(BETA),
+    **from_family(BETA),
     ppf=lambda q, a, b: special.betaincinv(a, b, q),
     isf=lambda q, a, b: special.betainccinv(a, b, q),
 )
@@ -352,7 +266,7 @@ declare(
     stats.weibull_min,
     pdf=lambda x, c: c * with_power(x, c - 1, special.xlogy(c - 1, x), -(x**c)),
     logpdf=lambda x, c: np.log(c) + special.xlogy(c - 1, x) - x**c,
-    **_from_log_tail("sf", lambda x, c: -(x**c)),
+    **from_log_tail("sf", lambda x, c: -(x**c)),
     stats=_weibull_moments,
 )
 declare(stats.burr, pdf=_burr_density, logpdf=_burr_log_density)
@@ -369,7 +283,7 @@ declare(
 )
 declare(
     stats.genpareto,
-    **_from_log_tail("sf", lambda x, c: -_log_of_inverse_boxcox(x, c))
+    **from_log_tail("sf", lambda x, c: -_log_of_inverse_boxcox(x, c))
     | {"sf": lambda x, c: inverse_boxcox(-x, -c)},
     pdf=lambda x, c: inverse_boxcox(-x, -c, less=1),
     logpdf=lambda x, c: _log_of_power(_log_of_inverse_boxcox(x, c), -1 - c),
@@ -378,7 +292,7 @@ declare(
 declare(
     stats.genextreme,
     logpdf=_extreme_log_density,
-    **_from_log_tail("cdf", lambda x, c: -np.exp(-_log_of_inverse_boxcox(x, -c))),
+    **from_log_tail("cdf", lambda x, c: -np.exp(-_log_of_inverse_boxcox(x, -c))),
     logsf=_extreme_log_sf,
     ppf=lambda q, c: -special.boxcox(-np.log(q), c),
     isf=lambda q, c: -special.boxcox(-np.log1p(-q), c),
@@ -387,7 +301,7 @@ declare(
 declare(
     stats.kappa4,
     logpdf=_kappa_log_density,
-    **_from_log_tail("cdf", _kappa_log_cdf),
+    **from_log_tail("cdf", _kappa_log_cdf),
     ppf=lambda q, h, k: -special.boxcox(-special.boxcox(q, h), k),
     isf=lambda q, h, k: -special.boxcox(-special.boxcox1p(-q, h), k),
     get_support=lambda h, k: (
@@ -432,7 +346,7 @@ declare(
     stats.poisson,
     pmf=lambda k, mu: gamma_density(mu, k + 1),
     logpmf=lambda k, mu: special.xlogy(k, mu) - special.gammaln(k + 1) - mu,
-    **_from_family(GAMMA, lambda k, mu: (mu, k + 1), is_reversed=True),
+    **from_family(GAMMA, lambda k, mu: (mu, k + 1), is_reversed=True),
     stats=lambda mu: (mu, mu),
 )
 declare(
@@ -451,7 +365,7 @@ declare(
         + special.xlogy(k, p)
         + special.xlog1py(n - k, -p)
     ),
-    **_from_family(BETA, lambda k, n, p: (p, k + 1, n - k), is_reversed=True),
+    **from_family(BETA, lambda k, n, p: (p, k + 1, n - k), is_reversed=True),
 )
 declare(
     stats.nbinom,
@@ -459,6 +373,6 @@ declare(
     logpmf=lambda k, n, p: (
         _log_of_rising(n, k) - special.gammaln(k + 1) + special.xlogy(n, p) + special.xlog1py(k, -p)
     ),
-    **_from_family(BETA, lambda k, n, p: (p, n, k + 1)),
+    **from_family(BETA, lambda k, n, p: (p, n, k + 1)),
     stats=lambda n, p: (n * (1 - p) / p, n * (1 - p) / (p * p)),
 )

@@ -1,4 +1,4 @@
-"""Formulas for distributions whose own are out of reach, in the form that `distributions` sets.
+"""Formulas for distributions whose own are out of reach.
 
 Most need only a density, since that implies their tails and quantiles.
 """
@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special, stats
 
 from reversediff.functions.arguments import known
-from reversediff.functions.scipy.distributions import Formula, declare
+from reversediff.functions.scipy.formulas import Formula, declare
 from reversediff.functions.scipy.implied import Piece
 from reversediff.functions.scipy.special import logsumexp, moving_with
 from reversediff.primitives.composite import held, polynomial

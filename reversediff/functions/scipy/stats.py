@@ -18,8 +18,11 @@ from scipy.stats import rv_continuous, rv_discrete
 
 from reversediff.errors import LostDerivativeError, MissingRuleError
 from reversediff.functions.arguments import as_doubles
-from reversediff.functions.scipy import implied
-from reversediff.functions.scipy.distributions import FORMULAS, log_of_probability, log_of_tail
+from reversediff.functions.scipy import (
+    distributions,  # noqa: F401  (declares their formulas)
+    implied,
+)
+from reversediff.functions.scipy.formulas import FORMULAS, log_of_probability, log_of_tail
 from reversediff.functions.scipy.rarer_distributions import PIECES
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.composite import beyond_support, held
