@@ -146,6 +146,7 @@ class Tape:
         is_replayed: True once `values` are newer than those that tracked objects hold.
         squares: For the result of an `abs` or a norm, how to square it without the kink.
         keys: By the plain bytes of an array, what `tobytes` gave and which contents it was for.
+        missed_key: What to say of a lookup that real bytes would not have missed, if there was one.
         outer: The recording in progress that this one runs inside, if any.
         params: For each Param that has become an input, its value on this tape.
         memo: What called graphs and primitives keep for as long as the recording lasts.
@@ -193,6 +194,7 @@ class Tape:
         self.is_replayed = False
         self.squares: dict[int, Callable[[], Value]] = {}
         self.keys: dict[bytes, Any] = {}
+        self.missed_key: str | None = None
         self.limit = current_limits().instructions
         self.recent_sites: dict[int, Site] = {}
         self._known_sites: dict[int, Site] = {}

@@ -1,11 +1,12 @@
 """What `tobytes()` gives for an array with a derivative: a key to a cache, and no more.
 
-Real bytes would find a result that another call left, which has no link to this array. A key has
-the hash only of another with the same tracked contents, so such a cache misses and the result is
-computed again. `==` compares the numbers, as it would for the arrays.
+Real bytes would find a result that another call left, which has no link to this array. So a key
+that has been hashed equals only itself: such a cache misses, and the result is computed again. The
+tape notes that miss, since it is harmless only if the value is the same. Until a key is hashed,
+`==` compares the numbers, as it would for the arrays.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +20,24 @@ from reversediff.tracked.base import Recorded, current_tape, held_value, peek, p
 
 class BytesKey:
     def __init__(self, contents: bytes) -> None:
-        self._contents = contents
+        self._contents, self._is_hashed = contents, False
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        if not self._is_hashed and (entry := _entry_of(self)):
+            # A lookup passes over other keys with no guard.
+            held_value(entry.value)
+        self._is_hashed = True
+        return hash(self._contents)
 
     def __eq__(self, other: object) -> bool:
         if self is other:
             return True
         theirs = other._contents if type(other) is BytesKey else other
         if not isinstance(theirs, bytes) or len(theirs) != len(self):
+            return False
+        if any(type(x) is BytesKey and x._is_hashed and _entry_of(x) for x in (self, other)):
+            if theirs == self._contents:
+                _note_miss()
             return False
         if (mine := _numbers_of(self)) is None:
             if (mine := _numbers_of(other)) is None:
@@ -83,12 +93,31 @@ def refusal_behind(error: Exception, tape: Tape) -> ReverseDiffError | None:
     return next(reversed(tape.keys.values())).refusal if is_ours and tape.keys else None
 
 
+def _tapes() -> Iterator[Tape]:
+    tape = current_tape.get()
+    while tape is not None:
+        yield tape
+        tape = tape.outer
+
+
+def _entry_of(key: BytesKey) -> _Entry | None:
+    """None unless it is a key of a recording in progress."""
+    entries = (tape.keys.get(key._contents) for tape in _tapes())
+    return next((entry for entry in entries if entry and entry.key is key), None)
+
+
 def _numbers_of(key: object) -> Value:
-    """The flat array that a key of this recording stands for, or else None."""
-    if type(key) is not BytesKey or (tape := current_tape.get()) is None:
-        return None
-    entry = tape.keys.get(key._contents)
-    return np.ravel(present(entry.value)) if entry and entry.key is key else None
+    """The flat array that such a key stands for, or else None."""
+    entry = _entry_of(key) if type(key) is BytesKey else None
+    return np.ravel(present(entry.value)) if entry else None
+
+
+def _note_miss() -> None:
+    *_, outermost = _tapes()
+    outermost.missed_key = at_user_line(
+        "This looks up the bytes of a tracked array, and what it finds changes the result.",
+        "Only a cache can be passed over for a derivative. Look up rd.value(x).tobytes() instead.",
+    )
 
 
 def _identity(part: Any) -> Hashable:

@@ -96,6 +96,18 @@ def test_a_cache_keyed_by_bytes_gives_no_result_of_another_call(check):
     check(f)
 
 
+@pytest.mark.parametrize("known", [{FIRST.tobytes()}, {FIRST.tobytes(): None}])
+def test_a_lookup_by_bytes_that_is_no_cache(known):
+    def f(x):
+        return x[0] * (3 if x.tobytes() in known else 1)
+
+    tape = rd.GradientTape(f, SECOND)
+    for run in (tape.value, tape.value, lambda x: rd.gradient(f, x)):
+        with pytest.raises(rd.LostDerivativeError, match="in known"):
+            run(FIRST)
+    assert rd.gradient(lambda x: x[0] * (rd.value(x).tobytes() in known), FIRST)[0] == 1
+
+
 def test_two_arrays_with_the_same_bytes_are_refused():
     with pytest.raises(rd.LostDerivativeError, match="same bytes"):
         rd.gradient(lambda x: len({x.tobytes(), (x * x).tobytes()}) * x[0], np.ones(2))
