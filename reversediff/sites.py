@@ -79,7 +79,9 @@ def library_call(frame: FrameType) -> str | None:
     own, entry = own_frame(frame), None
     while frame is not own and frame.f_back:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package != "reversediff" and package not in sys.stdlib_module_names:
+        # As a decorator, `np.errstate` leaves a frame of NumPy's around a function of ours.
+        is_ours = package == "reversediff" or frame.f_code.co_qualname.startswith("errstate.")
+        if not is_ours and package not in sys.stdlib_module_names:
             entry = frame
         frame = frame.f_back
     if entry is None:

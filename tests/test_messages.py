@@ -104,3 +104,9 @@ def test_a_search_can_be_finished_by_a_minimiser():
 
     assert "rd.value of the inputs" in refusal(lambda x: scipy.optimize.golden(cost, (x,)))
     assert_close(rd.gradient(advised, X), [2 * X[0], 0, 0], 1e-6)
+
+
+def test_a_decorator_of_ours_is_not_taken_for_the_users_call():
+    with pytest.raises(rd.MissingRuleError, match="kstwobign") as raised:
+        rd.gradient(lambda x: scipy.stats.kstwobign.pdf(x), 1.0)
+    assert "errstate" not in str(raised.value)
