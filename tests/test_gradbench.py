@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.gradbench import ba, det, gmm, kmeans, lstm
+from benchmarks.gradbench import ba, det, gmm, ht, kmeans, llsq, lse, lstm, ode
 from benchmarks.gradbench.problem import flat
 from tests.support import assert_close, central_differences
 
@@ -16,6 +16,19 @@ def test_a_gradient(build, sizes, rng):
         lambda t: problem.f([part + t * way for part, way in zip(x, direction, strict=True)]), 0.0
     )
     assert_close(flat(problem.record()(tuple(x))) @ flat(tuple(direction)), slope)
+
+
+@pytest.mark.parametrize(("build", "sizes"), [(llsq, (40, 20)), (lse, (50,)), (ode, (20, 6))])
+def test_the_gradient_by_one_vector(build, sizes, rng):
+    problem = build(rng, *sizes)
+    x = 1.01 * problem.x
+    assert_close(problem.record()(x), central_differences(problem.f, x))
+
+
+def test_the_jacobian_of_hand_tracking(rng):
+    problem = ht(rng, 4, 20, has_spots=True)
+    x = 1.01 * problem.x
+    assert_close(problem.record()(x).toarray(), central_differences(problem.f, x))
 
 
 def test_the_gradient_of_a_determinant(rng):

@@ -1,4 +1,4 @@
-"""Compiled tapes against tuned JAX, on five problems from GradBench.
+"""Compiled tapes against tuned JAX, on the problems of GradBench.
 
     python -m benchmarks.gradbench [--tune] [workload or problem ...]
 
