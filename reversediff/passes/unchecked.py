@@ -12,6 +12,7 @@ import numpy as np
 from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
+from reversediff.passes.linear_recurrences import with_short_recurrences
 from reversediff.passes.rewrites.core import MULTIPLY, apply
 from reversediff.passes.simplify import Substitutes, simplify
 from reversediff.primitives.core import FLOAT, Value
@@ -45,7 +46,9 @@ def unchecked(graph: Graph, primal_outputs: int) -> Graph:
         totals = (np.sum(part).astype(FLOAT) for part in parts)
         return [*outputs, sum(totals, FLOAT.type(0))]
 
-    return simplify(trace(with_checksum, graph.input_specs), UNCHECKED)
+    plain = partial(simplify, substitutes=UNCHECKED)
+    summed = plain(trace(with_checksum, graph.input_specs))
+    return with_short_recurrences(summed, primal_outputs, plain)
 
 
 def has_checks(graph: Graph) -> bool:

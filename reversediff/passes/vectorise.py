@@ -37,7 +37,7 @@ def _visit(node: Node, operands: list[Value]) -> Value:
         return reapply(node, operands)
     loop: Loop = node.params["loop"]
     loop = Loop(vectorise(loop.body), loop.length, loop.carried, loop.sequences, loop.reverse)
-    totals = {i: terms for i in range(loop.carried) if (terms := _terms_added(loop.body, i))}
+    totals = {i: terms for i in range(loop.carried) if (terms := terms_added(loop.body, i))}
     return _split(loop, operands, totals) if _can_split(loop, totals) else loop.run(operands)
 
 
@@ -57,7 +57,7 @@ class _Term(NamedTuple):
         return (-stack if self.is_subtracted else stack).reshape(length, -1)
 
 
-def _terms_added(body: Graph, index: int) -> list[_Term]:
+def terms_added(body: Graph, index: int) -> list[_Term]:
     """If a carried value is only a running total, its terms in order."""
     terms = []
     total = body.inputs[index]
@@ -107,11 +107,16 @@ def _added_up(first: Value, parts: Sequence[Value]) -> Value:
     return ordered_sum(terms.reshape(count, *first.shape), axes=(0,))
 
 
+def can_batch(body: Graph) -> bool:
+    """The user's own primitives must run in order, each behind the guards that came before it."""
+    primitives = {node.primitive for node, _ in all_nodes(body) if not node.is_constant}
+    return all(primitive.batch is not None for primitive in primitives - {LOOP, pick})
+
+
 def _can_split(loop: Loop, totals: dict[int, list[_Term]]) -> bool:
-    nodes = [node for node, _ in all_nodes(loop.body) if not node.is_constant]
-    # The user's own primitives must run in order, each behind the guards that came before it.
-    if any(n.primitive.batch is None and n.primitive not in (LOOP, pick) for n in nodes):
+    if not can_batch(loop.body):
         return False
+    nodes = [node for node, _ in all_nodes(loop.body) if not node.is_constant]
     largest = max((n.size for n in nodes if not n.has_several_results), default=0)
     has_recurrence = len(totals) < loop.carried
     return largest * loop.length <= _LARGEST_STACK and not (
