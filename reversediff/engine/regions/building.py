@@ -237,7 +237,11 @@ class _Translator:
     def _loop(self, span: LoopSpan) -> None:
         masking, active, notes = self._masking, self._masking.active, self.notes
         self._builder.site = span.site
-        firsts = [self._value(first.reference) for _, first, _, _ in span.carried]
+        # In an idle arm, a loop that can end early has ended already.
+        firsts = [
+            active if following is span.going_on else self._value(first.reference)
+            for _, first, following, _ in span.carried
+        ]
         for first in filter(_is_count, firsts):
             self._keep_small(first)
         gaps: list[Value] = []

@@ -39,6 +39,7 @@ from reversediff.native.llvm.values import (
     type_of,
 )
 from reversediff.native.schedule.arena import Arena
+from reversediff.native.schedule.cases import Cases
 from reversediff.native.symbols import fortran_integer, linear_algebra_routine
 from reversediff.primitives.core import Outcome
 
@@ -119,7 +120,9 @@ class _Function:
 
     def block(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
-            if isinstance(statement, Kernel):
+            if isinstance(statement, Cases):
+                self._cases(statement)
+            elif isinstance(statement, Kernel):
                 self._kernel(statement)
             elif isinstance(statement, LibraryCall):
                 self._library_call(statement)
@@ -187,6 +190,22 @@ class _Function:
         self._nest(own, kernel, 0)
         floor.lines += own.lines
         self.values.floor = floor
+
+    def _cases(self, kernel: Cases) -> None:
+        values, floor, end = self.values, self.values.floor, self.values.fresh()
+
+        def arm(stores: Sequence[Store]) -> list[str]:
+            values.floor = own = Scope(floor)
+            own.known |= floor.known
+            self._stores(own, stores, {})
+            values.floor = floor
+            return [*own.lines, f"br label %{end}"]
+
+        for test, stores in kernel.cases:
+            taken, passed = values.fresh(), values.fresh()
+            branch = f"br {values.value(test)}, label %{taken}, label %{passed}"
+            floor.lines += [branch, f"{taken}:", *arm(stores), f"{passed}:"]
+        floor.lines += [*arm(kernel.stores), f"{end}:"]
 
     def _nest(self, outer: Scope, kernel: Kernel, level: int) -> None:
         axis, values = kernel.axes[level], self.values

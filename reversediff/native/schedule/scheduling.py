@@ -7,7 +7,9 @@ from reversediff.native.ir.expressions import Pool, Substitution
 from reversediff.native.ir.indices import Index, iterations
 from reversediff.native.ir.statements import Delivery, Kernel, Repeat, Statement
 from reversediff.native.maths import expanded
+from reversediff.native.schedule.cases import with_cases
 from reversediff.native.schedule.clearing import without_needless_clearing
+from reversediff.native.schedule.groups import in_groups
 from reversediff.native.schedule.nests import Nest
 from reversediff.native.schedule.staging import ConstantCopies
 from reversediff.native.schedule.strips import in_strips
@@ -23,8 +25,9 @@ def schedule(
     statements: Sequence[Statement], pool: Pool, lanes: int
 ) -> tuple[list[Statement], float]:
     """The statements ready to be written out, and their cost in simple vector operations."""
-    arranged = _arranged(statements, ConstantCopies(pool), lanes, 1)
-    return list(_tiled(in_strips(arranged, pool))), _cost(arranged)
+    arranged = _arranged(list(in_groups(statements, pool)), ConstantCopies(pool), lanes, 1)
+    tiled = list(_tiled(in_strips(arranged, pool)))
+    return list(with_cases(tiled)), _cost(arranged)
 
 
 def _arranged(
