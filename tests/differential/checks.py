@@ -8,7 +8,8 @@ from reversediff.derivatives.matrices import directions
 from reversediff.engine.regions import policy
 from reversediff.native import executor
 from reversediff.native.lower import arrays, short_vectors
-from reversediff.native.schedule import nests, strips, traffic
+from reversediff.native.schedule import cases, groups, nests, strips, traffic
+from reversediff.passes import linear_recurrences
 from reversediff.passes.rewrites import matrix_products
 from reversediff.passes.selection import rows, winners
 from tests.support import EXECUTORS, assert_close
@@ -124,6 +125,9 @@ def compile_as_if_large(monkeypatch, threads_above):
         arrays: {"_FEWEST_TRANSPOSED": 17},
         matrix_products: {"_FEWEST_SUMMED": 4, "_SHORTEST_SUMMED": 2},
         short_vectors: {"SHORT_AXIS": 1, "_VECTOR_STEP": 0, "_MEETING": 0},
+        linear_recurrences: {"_FEWEST_STEPS": 2, "_LARGEST_STATE": 8, "_MOST_TIME": 99},
+        cases: {"_FEWEST_ITERATIONS": 0, "_LEAST_SAVED": -1e9, "_MOST_TIME": 99},
+        groups: {"_FEWEST_ITERATIONS": 8, "_MOST_TIME": 99},
         directions: {"_FEWEST_INNERMOST": 2, "_SWEPT_AT_ONCE": 4000},
     }
     thresholds[strips] |= {

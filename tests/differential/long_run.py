@@ -40,10 +40,12 @@ def of_arrays(seed, monkeypatch):
 
 
 def deciding(seed, monkeypatch):
-    """Compiling is what takes the time, so one in forty is compiled."""
+    """Compiling is what takes the time, so one in ten is compiled, mostly as if large."""
     if seed % 10:
         prefer_regions(monkeypatch)
-    executors = tuple(EXECUTORS) if seed % 40 == 1 else ("kernels" if seed % 4 else "numpy",)
+    if seed % 40 > 10:
+        compile_as_if_large(monkeypatch, threads_above=1e9)
+    executors = tuple(EXECUTORS) if seed % 10 == 1 else ("kernels" if seed % 4 else "numpy",)
     judge = check_higher_order if seed % 100 == 2 else partial(check_decisions, executors=executors)
     return deciding_program(Random(seed)), judge
 

@@ -35,6 +35,13 @@ FOLDS = [
 ]
 COMPUTED = ["{} + 0.9 * {}", "0.7 * {} - 0.3 * {}", "{} - {} / 3", "np.sin({}) * 0.9 + {}"]
 SOLVED = "np.linalg.solve(9 * np.eye({0}) + np.sin(np.resize({1}, ({0}, {0}))), weights(({0},)))"
+# Shifted points meet a matrix, by their rows or by their columns.
+LAYERS = [
+    "np.sin((weights(({1}, {2})) + np.resize({0}, {2})) @ np.resize({0}, ({2}, {3})))",
+    "np.mean(np.sin(weights(({1}, {2})) + np.resize({0}, {2})).T @ weights(({1}, {3})), axis=0)",
+]
+# Many observations, each of which belongs to one of a few groups.
+GROUPED = "np.mean(np.sin(np.ravel({0})[np.arange({1}) ** 2 % 11 % {2}] * weights(({1},))))"
 COMPLEX_MATH = SimpleNamespace(
     **{name: getattr(np, name) for name in ("log", "asin", "sqrt", "cos", "isnan")},
     floor=lambda z: math.floor(z.real),
@@ -220,6 +227,8 @@ class Writer:
             lambda: f"np.sort({computed}, axis={axis})",
             lambda: f"{pick(['sum', 'fsum'])}(np.ravel({computed})) / {max(size, 1)}",
             lambda: SOLVED.format(pick([2, 3, 5, 7]), a),
+            lambda: pick(LAYERS).format(self.operand(), *(pick([5, 6, 9]) for _ in range(3))),
+            lambda: GROUPED.format(self.operand(), pick([19, 37, 70]), pick([2, 3, 5])),
         ]
         return pick(makers[:3] + makers)()
 

@@ -1,6 +1,9 @@
 """A fixed sample of random programs. `long_run.py` goes through many more."""
 
+from contextlib import suppress
 from functools import partial
+from random import Random
+from unittest.mock import create_autospec
 
 import numpy as np
 import pytest
@@ -8,6 +11,9 @@ from hypothesis import HealthCheck, Phase, given, reject, seed, settings
 from hypothesis import strategies as st
 
 import reversediff as rd
+from reversediff.native.lower.arrays import Arrays
+from reversediff.native.schedule import cases, groups
+from reversediff.passes import linear_recurrences, rounding
 from reversediff.passes.rewrites import core
 from reversediff.primitives.core import PRIMITIVES
 from tests.differential import long_run
@@ -80,6 +86,31 @@ def test_random_programs_agree_when_compiled_as_if_large(threads_above, monkeypa
     compile_as_if_large(monkeypatch, threads_above)
     search(14)
     search(4, check_higher_order)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "sign", "grow"),
+    [
+        (rounding, "sum_of_product", ") @ np.resize(", random_program),
+        (Arrays, "_store_transposed", ").T @ weights(", random_program),
+        (groups, "_reordered", "** 2 % 11", random_program),
+        (linear_recurrences, "_shortened", "for ", random_program),
+        (cases, "Cases", "while ", deciding_program),
+    ],
+)
+def test_random_programs_reach(owner, name, sign, grow, monkeypatch):
+    """Programs with a likely sign in their source are checked, until one has come to this."""
+    compile_as_if_large(monkeypatch, 1e9)
+    prefer_regions(monkeypatch)
+    spy = create_autospec(getattr(owner, name), side_effect=getattr(owner, name))
+    monkeypatch.setattr(owner, name, spy)
+    programs = (grow(Random(number)) for number in range(400))
+    for program in (x for x in programs if sign in x.source and len(x.source) < 2000):
+        with suppress(Inconclusive):
+            check(program, np.random.default_rng(0))
+            if spy.called:
+                break
+    assert spy.called
 
 
 def test_a_broken_rule_is_found(monkeypatch):
