@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from reversediff.engine.inspection.sweeps import forward_nodes
-from reversediff.engine.path import interpret, without_guards
-from reversediff.engine.singular.detection import moved, nudged
+from reversediff.engine.path import interpret
+from reversediff.engine.singular.detection import moved, nudged, without_guards
 from reversediff.engine.singular.resolution import plainly, singular_nodes
 from reversediff.graph.loops import LOOP, Loop
-from reversediff.graph.nodes import Graph, Node, Visitor, building
+from reversediff.graph.nodes import Graph, Node, Visitor, building, throughout
 from reversediff.primitives.core import Update, Value, is_float
 from reversediff.primitives.elementwise import Elementwise, where
 from reversediff.primitives.movement import gather, pack, window
@@ -138,7 +138,7 @@ def find_nan(
 
     At a kink, such as that of `sqrt(x * x)`, this includes one that a convention has replaced.
     """
-    found = _search(graph, primal_outputs, inputs, without_guards)
+    found = _search(graph, primal_outputs, inputs, throughout(without_guards))
     if found is None and _is_kink(graph, inputs, [k < count for k in range(len(inputs))]):
         return _search(graph, primal_outputs, inputs, plainly)
     return found
