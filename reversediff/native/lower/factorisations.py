@@ -21,7 +21,7 @@ from reversediff.native.maths import elementary
 from reversediff.primitives.core import BOOL, Primitive, by_primitive
 from reversediff.primitives.numpy_loops import require_regular
 
-_LARGEST_INLINE_FACTORS = 5
+LARGEST_INLINE_FACTORS = 5
 _LARGEST_INLINE_SUBSTITUTION = 20
 
 # For a member of the stack and a right-hand side: the unknowns with their rows, and if it failed.
@@ -44,7 +44,7 @@ class Factorisations:
     def require_regular(self, node: Node) -> None:
         """Fail for a matrix so near to singular that NumPy's own rounding must decide."""
         (a,), block, read = node.operands, self._block, self._lapack.read
-        if (n := a.shape[-1]) <= _LARGEST_INLINE_FACTORS:
+        if (n := a.shape[-1]) <= LARGEST_INLINE_FACTORS:
             self._arrays.sweep(
                 a.shape[:-2],
                 lambda at: [block.fail_if(tiny_linalg.may_be_singular(self._matrix(a, at)))],
@@ -69,7 +69,7 @@ class Factorisations:
 
     def solve(self, node: Node) -> None:
         size, columns = node.shape[-2], node.size // node.shape[-2]
-        if size <= _LARGEST_INLINE_FACTORS:
+        if size <= LARGEST_INLINE_FACTORS:
             self._solve_inline(node, self._whole_solver(node))
         elif size > _LARGEST_INLINE_SUBSTITUTION or columns < size**2 / 2:
             self._solve_by_lapack(node)
@@ -149,7 +149,7 @@ class Factorisations:
 
     def cholesky(self, node: Node) -> None:
         (a,), stack, n = node.operands, node.shape[:-2], node.shape[-1]
-        if n > _LARGEST_INLINE_FACTORS:
+        if n > LARGEST_INLINE_FACTORS:
             lapack, factor = self._lapack, self._lapack.by_columns(a, stack)
             lapack.fail_where(lapack.call("potrf", [b"L", n, factor, n], factor))
 
@@ -178,7 +178,7 @@ class Factorisations:
     def determinant(self, node: Node) -> None:
         """A determinant, its sign or the logarithm of its size. NumPy too goes by way of those."""
         (a,), out = node.operands, Buffer(node.size, node.dtype)
-        is_inline = a.shape[-1] <= _LARGEST_INLINE_FACTORS
+        is_inline = a.shape[-1] <= LARGEST_INLINE_FACTORS
         parts_of = None if is_inline else self._determinant_parts(a)
 
         def stores(member: list[Index]) -> list[Store]:

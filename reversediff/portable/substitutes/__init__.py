@@ -1,0 +1,1 @@
+"""What the host leaves to LAPACK, NumPy and SciPy, written with loops and plain array steps."""

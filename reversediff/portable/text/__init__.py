@@ -1,0 +1,1 @@
+"""One printer from statements to C, OpenCL C and CUDA."""
