@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,9 +19,13 @@ from reversediff.engine.paths import Outcome, PathCache, Request
 from reversediff.engine.programs import Tier
 from reversediff.engine.verify import verify_replay
 from reversediff.errors import ReverseDiffError
+from reversediff.loading import load_whole
 from reversediff.pickles import Fields, added_attributes, read_state, state_of
 from reversediff.primitives.core import Array, Shape, Spec, Value
 from reversediff.tracked.base import current_tape
+
+if TYPE_CHECKING:
+    from reversediff.engine.offloading import Offload
 
 
 class Stats(NamedTuple):
@@ -50,6 +54,23 @@ class Run(NamedTuple):
     path: Path | None
 
 
+def checked_device(name: str) -> str:
+    """It must be there to be used."""
+    if name not in ("cpu", "opencl", "cuda"):
+        raise ValueError(f"expected device to be 'cpu', 'opencl' or 'cuda', got {name!r}")
+    offload_to(name, ())
+    return name
+
+
+def offload_to(device: str, given: Any) -> "Offload | None":
+    if device == "cpu":
+        return None
+    load_whole("reversediff.engine.offloading")
+    from reversediff.engine.offloading import Offload
+
+    return Offload(device, given)
+
+
 class BaseTape(Inspectable):
     """A function recorded once and replayed at new inputs."""
 
@@ -59,7 +80,7 @@ class BaseTape(Inspectable):
     _order: ClassVar[int] = 1
 
     # What a pickle holds beside `compile`, by name. Each is in the attribute `_name`.
-    _OPTIONS: ClassVar[tuple[str, ...]] = ("f", "shapes", "container", "verify")
+    _OPTIONS: ClassVar[tuple[str, ...]] = ("f", "shapes", "container", "verify", "device")
 
     _sparse = False
 
@@ -73,13 +94,16 @@ class BaseTape(Inspectable):
         *,
         compile: bool | str = "auto",
         verify: bool = False,
+        device: str = "cpu",
     ) -> None:
         if not callable(f):
             raise TypeError(f"expected a function to record, got a {type(f).__name__}")
         if not isinstance(compile, bool) and compile != "auto":
             raise ValueError(f"expected compile to be True, False or 'auto', got {compile!r}")
-        self._f, self._verify = f, verify
+        self._f, self._verify, self._device = f, verify, checked_device(device)
         self._cache = PathCache(f, type(self)._rule, compile)
+        if offload := self._offload((x, args)):
+            x, args = offload.fetched()
         stand_in = as_shapes(x)
         example = Call(x if stand_in is None else stand_in)
         self._shapes = [spec.shape for spec in example.specs]
@@ -104,6 +128,29 @@ class BaseTape(Inspectable):
     def _main_product(self) -> Product:
         raise NotImplementedError
 
+    @property
+    def _exported_product(self) -> Product:
+        return self._main_product
+
+    def to_c(self, name: str = "model") -> str:
+        """The value and the derivative as one file of C99, which needs only the standard library.
+
+        It defines `int name(const double *x, double *value, double *derivative, double *work)`,
+        with further inputs and the arrays and floats of `args` after `x`, and
+        `size_t name_work_size(void)`. The comment at its head explains the arguments and statuses.
+        The function may run once more, so that both arms of its branches are exported.
+        """
+        load_whole("reversediff.engine.exporting")
+        from reversediff.engine.exporting import as_c
+
+        if current_tape.get() is not None:
+            raise ReverseDiffError("a tape cannot be exported while a function is being recorded")
+        cache, product = self._cache, self._exported_product
+        cache.merge_branches(self._order, keeps_indices=self._sparse)
+        if obstacle := cache.obstacle or cache.passing_obstacle:
+            raise ReverseDiffError(f"{obstacle}\nThat rules out C.")
+        return as_c(self._path, product, name, self._function_name)
+
     def prepare(self, x: Any, *args: Any) -> Self:
         """Record at `x` now, and compile unless that is turned off, so that no later call waits."""
         call = self._call(x, args)
@@ -117,9 +164,11 @@ class BaseTape(Inspectable):
             if seen is not None and seen.is_fit and path is None and cache.obstacle is None:
                 cache.record(call, self._order)  # The first call may only have filled a cache.
         if cache.paths and cache.is_replaying:
-            if cache.compile is True or cache.compile == "auto":
+            if not call.offload and (cache.compile is True or cache.compile == "auto"):
                 self._path.program(self._main_product).switch(Tier.NATIVE)
-            cache.evaluate(call, Request(self._main_product, is_sparse=self._sparse))
+            cache.evaluate(
+                call, Request(self._main_product, None, None, self._sparse, call.offload)
+            )
         return self
 
     def reset(self) -> None:
@@ -138,10 +187,11 @@ class BaseTape(Inspectable):
         """The tape's `recordings`, `instructions`, `compiled` and `bytes`, as a named tuple."""
         paths = self._cache.paths
         current = list(paths[0].programs.values()) if paths else []
+        is_compiled = any(x.tier is Tier.NATIVE or x.on_devices for x in current)
         return Stats(
             self._cache.recordings,
             paths[0].instructions if paths else 0,
-            self._cache.is_replaying and any(program.tier is Tier.NATIVE for program in current),
+            self._cache.is_replaying and is_compiled,
             sum(path.bytes for path in paths),
         )
 
@@ -157,20 +207,30 @@ class BaseTape(Inspectable):
 
     def _build(self) -> None:
         """Compile now, if the tape is to run native code from its first call."""
-        if self._cache.compile is True and self._cache.paths and self._cache.is_replaying:
+        cache = self._cache
+        if cache.compile is True and cache.paths and cache.is_replaying and self._device == "cpu":
             self._path.program(self._main_product).executor()
 
-    def _compiled(self) -> Self:
+    def _compiled(self, device: str) -> Self:
         """A tape with the same recordings that always runs native code."""
         twin = copy.copy(self)
-        twin._cache = self._cache.with_compile(True)
+        twin._cache, twin._device = self._cache.with_compile(True), device
         twin._build()
         return twin
 
     def _call(self, x: Any, args: tuple[Any, ...]) -> Call:
+        if offload := self._offload((x, args)):
+            x, args = offload.fetched()
         call = Call(x, args, reads_args=True, is_one_array=self._container == ARRAY)
+        call.offload = offload
         self._check(call)
         return call
+
+    def _offload(self, given: Any) -> "Offload | None":
+        return offload_to(self._device, given)
+
+    def _on_host(self, vector: Any) -> Any:
+        return offload.fetched() if (offload := self._offload(vector)) else vector
 
     def _check(self, call: Call) -> None:
         if (container := container_of(call)) != self._container:
@@ -207,7 +267,8 @@ class BaseTape(Inspectable):
                 return ()
             return direct_targets(arrays, specs[len(specs) - len(arrays) :], inputs)
 
-        request = Request(product, vectors, None if out is None else targets, self._sparse)
+        wanted = None if out is None else targets
+        request = Request(product, vectors, wanted, self._sparse, call.offload)
         outcome = self._evaluate(call, request)
         outputs = outcome.outputs
         if out is not None:
@@ -225,13 +286,25 @@ class BaseTape(Inspectable):
 
     def _answer(self, method: str, run: Run, result: Any, **given: Any) -> Any:
         """A method's result, from which an entry is made for the next call of the same form."""
-        cache = self._cache
+        cache, offload = self._cache, run.call.offload
         # An entry counts nothing, so it waits until replays have paid for the paths built.
         if cache.paths[:1] == (run.path,) and not (self._verify or cache.misses.unpaid):
             assert run.path is not None
             example = Example(run.call, run.product, run.outputs, result, **given)
-            cache.entries[method] = entry_for(run.path, method, example)
-        return result
+            if not offload:
+                cache.entries[method] = entry_for(run.path, method, example)
+            elif offload.arrays:
+                load_whole("reversediff.engine.resident_entries")
+                from reversediff.engine.resident_entries import resident_entry
+
+                entry = resident_entry(run.path, example, self._device, self._arguments)
+                cache.entries[method] = entry
+        return offload.returned(result) if offload and given.get("out") is None else result
+
+    @property
+    def _arguments(self) -> Callable[[Any, Any], Any]:
+        """Gives `x` and `args`, from the first two things that an entry is given."""
+        return lambda x, args: (x, args)
 
     # Copies. They have the recordings but not the programs, so they compile for themselves.
 
@@ -260,5 +333,6 @@ class BaseTape(Inspectable):
 
     def __setstate__(self, state: Fields) -> None:
         arguments, attributes = read_state(state)
+        arguments.setdefault("device", "cpu")
         vars(self).update(attributes, **{f"_{name}": arguments[name] for name in self._OPTIONS})
         self._cache = PathCache(self._f, type(self)._rule, arguments["compile"])

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,12 +19,31 @@ from reversediff.primitives.core import Array, Value
 from reversediff.recording.structures.leaves import argument_leaf, shape_of_numbers
 from reversediff.recording.structures.trees import Structure, flatten
 
+if TYPE_CHECKING:
+    from reversediff.engine.offloading import Offload
+
+# When fewer rows than this share are left, they are not worth compiling for on a device.
+_SHARE_WORTH_A_DEVICE = 0.25
+
+
+def batch(tape: BaseTape, xs: Any, args: tuple[Any, ...], per_row: list[int]) -> tuple[Any, Any]:
+    if (offload := tape._offload((xs, args))) is None:
+        return Batch(tape, xs, args, per_row).run()
+    if offload.arrays:
+        blanks, blank_args = offload.stand_ins()
+        if found := Batch(tape, blanks, blank_args, per_row).in_place(offload):
+            return found
+    xs, args = offload.fetched()
+    values, gradients = offload.returned(Batch(tape, xs, args, per_row).run(offload))
+    return values, gradients
+
 
 class Batch:
     """One call of `GradientTape.batch`.
 
     The first row not yet done goes the way of a single call, which finds or records its path and
     raises what the function would. That path's program then tries all the other rows at once.
+    A device goes first, on the latest path.
     """
 
     def __init__(
@@ -80,13 +99,38 @@ class Batch:
             place += count
         return stacks
 
-    def run(self) -> tuple[Value, Any]:
+    def _on_latest_path(self) -> tuple[Path, Call, list[Value]] | None:
+        """The first row's call and inputs, if that path might serve it."""
+        tape, cache = self._tape, self._tape._cache
+        if not (self._length and cache.paths and cache.is_replaying) or tape._verify:
+            return None
+        path, call = cache.paths[0], self._call_at(0)
+        inputs = None if call.is_tracked or path.writes else path.inputs(call)
+        return None if inputs is None else (path, call, inputs)
+
+    def in_place(self, offload: "Offload") -> tuple[Value, Any] | None:
+        """Given stand-ins for arrays on the device: the results there, if it can do every row."""
+        if (found := self._on_latest_path()) is None or not self._points.structure.is_plain:
+            return None
+        path, call, inputs = found
+        if (stacks := self._stacked_inputs(call)) is None:
+            return None
+        if (given := offload.in_place([stacks.get(k, x) for k, x in enumerate(inputs)])) is None:
+            return None
+        program, batched = path.program(products.gradient), {k: given[k] for k in stacks}
+        (values, *gradients), is_done = offload.run_rows(program, given, batched, stay=True)
+        return (values, self._points.structure.filled_with(gradients)) if is_done.all() else None
+
+    def run(self, offload: "Offload | None" = None) -> tuple[Value, Any]:
         leaves = self._points.leaves
         if not self._length:
             self._stacks = [np.empty(0, np.result_type(*leaves)), *map(np.empty_like, leaves)]
         singles: dict[int, list[Value]] = {}
         tried: set[tuple[Path, bool]] = set()
         pending = np.arange(self._length)
+        if offload and (latest := self._on_latest_path()):
+            tried.add((latest[0], latest[0].program(products.gradient).is_unchecked))
+            pending = self._run_together(*latest, pending, offload)
         while pending.size:
             row = int(pending[0])
             call = self._call_at(row)
@@ -99,18 +143,29 @@ class Batch:
                 attempt = path, path.program(products.gradient).is_unchecked
                 if attempt not in tried:
                     tried.add(attempt)
-                    pending = self._run_together(path, call, inputs, pending)
+                    pending = self._run_together(path, call, inputs, pending, offload)
             pending = pending[1:] if pending.size and pending[0] == row else pending
         values, *gradients = self._with(singles)
         return values, self._points.structure.filled_with(gradients)
 
-    def _run_together(self, path: Path, call: Call, inputs: Sequence[Value], rows: Array) -> Array:
+    def _run_together(
+        self,
+        path: Path,
+        call: Call,
+        inputs: Sequence[Value],
+        rows: Array,
+        offload: "Offload | None",
+    ) -> Array:
         """Try these rows on one path, and return those that are left."""
         stacks, is_all = self._stacked_inputs(call), len(rows) == self._length
         if stacks is None or contains_traced(stacks):
             return rows
         batched = {place: stack if is_all else stack[rows] for place, stack in stacks.items()}
-        found = path.program(products.gradient).run_rows(inputs, batched)
+        program = path.program(products.gradient)
+        if offload and len(rows) > _SHARE_WORTH_A_DEVICE * self._length:
+            found: tuple[list[Array], Array] | None = offload.run_rows(program, inputs, batched)
+        else:
+            found = program.run_rows(inputs, batched)
         if found is None:
             return rows
         outputs, is_done = found

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar, overload
 
-from reversediff.api.base_tape import BaseTape, Stats
+from reversediff.api.base_tape import BaseTape, Stats, checked_device
 from reversediff.api.functional import Gradient, Rearranged, require_leaves
 from reversediff.api.wrapper import Wrapper
 from reversediff.derivatives import products
@@ -13,6 +13,7 @@ from reversediff.engine.path import Product
 from reversediff.engine.paths import PathCache
 from reversediff.engine.programs import Policy
 from reversediff.engine.results import nested_result, scalar_and_aux_result
+from reversediff.pickles import Fields
 from reversediff.tracked.base import peek
 
 T = TypeVar("T", bound=BaseTape)
@@ -24,13 +25,17 @@ class _SignatureTape(BaseTape):
     _rule = nested_result
     _container = "anything"
 
-    def __init__(self, f: Rearranged, compile: Policy) -> None:
-        self._f, self._verify = f, False
+    def __init__(self, f: Rearranged, compile: Policy, device: str) -> None:
+        self._f, self._verify, self._device = f, False, device
         self._cache = PathCache(f, type(self)._rule, compile)
 
     @property
     def _main_product(self) -> Product:
         return products.value
+
+    @property
+    def _arguments(self) -> Callable[[Any, Any], Any]:
+        return self._f.arguments  # type: ignore[attr-defined, no-any-return]
 
     def _check(self, call: Call) -> None:
         """Another signature is just another path."""
@@ -56,13 +61,17 @@ class CompiledFunction(Wrapper):
 
     _POLICY: ClassVar[Policy] = True
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, device: str = "cpu") -> None:
         super().__init__(function)
+        self._device = device
         # A gradient is better derived from the graph of its function than recorded as it is swept.
         self._gradient = function if isinstance(function, Gradient) else None
 
     def _decorator(self) -> str:
         return "compile"
+
+    def _arguments(self) -> Fields:
+        return super()._arguments() | {"device": self._device}
 
     def _inlined(self) -> Function | None:
         return self._gradient
@@ -72,9 +81,9 @@ class CompiledFunction(Wrapper):
     @cached_property
     def _tape(self) -> _SignatureTape:
         if self._gradient is None:
-            return _SignatureTape(Rearranged(self._function, ()), self._POLICY)
+            return _SignatureTape(Rearranged(self._function, ()), self._POLICY, self._device)
         kind = _AuxSignatureTape if self._gradient.has_aux else _GradientSignatureTape
-        return kind(self._gradient.rearranged, self._POLICY)
+        return kind(self._gradient.rearranged, self._POLICY, self._device)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tape: Any = self._tape
@@ -134,21 +143,23 @@ class ReplayedFunction(CompiledFunction):
 
 
 @overload
-def compile(target: T) -> T: ...
+def compile(target: T, *, device: str = "cpu") -> T: ...
 @overload
-def compile(target: Function) -> CompiledFunction: ...
-def compile(target: Any) -> Any:
+def compile(target: Function, *, device: str = "cpu") -> CompiledFunction: ...
+def compile(target: Any, *, device: str = "cpu") -> Any:
     """A tape or a function that runs native code from its first call.
 
     Given a tape, this returns a new one with the same methods and recordings. Given a function,
     it returns one that keeps a tape for each signature of its arguments, until `cache_clear()`.
     Arrays and floats among them are inputs, and may change without a new recording.
-    `compile(grad(f))` is the fast form of `grad(f)`.
+    `compile(grad(f))` is the fast form of `grad(f)`. With `device` as "opencl" or "cuda", the
+    result runs there.
     """
+    checked_device(device)
     if isinstance(target, BaseTape):
-        return target._compiled()
+        return target._compiled(device)
     if isinstance(target, CompiledFunction):
-        return target
+        return target if target._device == device else CompiledFunction(target._function, device)
     if not callable(target):
         raise TypeError(f"expected a tape or a function to compile, got a {type(target).__name__}")
-    return CompiledFunction(target)
+    return CompiledFunction(target, device)

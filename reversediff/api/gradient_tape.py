@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.api.base_tape import BaseTape, Run
-from reversediff.api.batches import Batch
+from reversediff.api.batches import batch
 from reversediff.derivatives import products
 from reversediff.engine.calls import scalar_result
 from reversediff.engine.frozen import Frozen
@@ -24,6 +24,7 @@ class GradientTape(BaseTape):
             inputs of the recording, and any other change records again.
         compile: "auto" compiles once the work done says that it pays. True and False force it.
         verify: Also run plain `f` at each call, and raise if its value differs.
+        device: "opencl" or "cuda" runs it there. Arrays that are on that device stay there.
     """
 
     _rule = scalar_result
@@ -47,7 +48,7 @@ class GradientTape(BaseTape):
         return self._answer("gradient", *self._gradient(x, args, out), out=out)
 
     def batch(self, xs: Any, *args: Any, per_row: Iterable[int] = ()) -> tuple[Any, Any]:
-        """The values and the gradients at many points, in native code on all cores.
+        """The values and the gradients at many points, in native code on all cores or on a device.
 
         Args:
             xs: The points along a first axis. For several inputs, each array has that axis.
@@ -55,7 +56,7 @@ class GradientTape(BaseTape):
             per_row: The positions in `args` of the data that have a row for each point. Each is
                 an array, or a dict, tuple or dataclass of arrays.
         """
-        return Batch(self, xs, args, per_row).run()
+        return batch(self, xs, args, list(per_row))
 
     @property
     def native(self) -> Any:

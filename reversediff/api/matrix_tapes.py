@@ -79,19 +79,24 @@ class JacobianTape(MatrixTape):
         *,
         compile: bool | str = "auto",
         verify: bool = False,
+        device: str = "cpu",
         sparse: bool = False,
         mode: str = "auto",
     ) -> None:
         if mode not in _MODES:
             raise ValueError(f"expected mode to be 'auto', 'forward' or 'reverse', got {mode!r}")
         self._mode, self._sparse = mode, bool(sparse)
-        super().__init__(f, x, args, compile=compile, verify=verify)
+        super().__init__(f, x, args, compile=compile, verify=verify, device=device)
 
     @property
     def _main_product(self) -> Product:
         if self._sparse or _fits_densely(self._path.graph.outputs[0].size, self._shapes):
-            return _JACOBIANS[self._mode, self._sparse]
+            return self._exported_product
         return products.value
+
+    @property
+    def _exported_product(self) -> Product:
+        return _JACOBIANS[self._mode, self._sparse]
 
     def value_and_jacobian(self, x: Any, *args: Any, out: Any = None) -> tuple[Any, Any]:
         """`f(x, *args)` and its Jacobian, of shape `f(x).shape + x.shape` for each array in `x`."""
@@ -110,7 +115,7 @@ class JacobianTape(MatrixTape):
         """The value, and the Jacobian times `v`, which has the form of `x`."""
         if (found := self._cache.entries["jvp"](x, args, v)) is None:
             call = self._call(x, args)
-            run = self._run(products.jvp, call, lambda _: direction(call, v))
+            run = self._run(products.jvp, call, lambda _: direction(call, self._on_host(v)))
             found = self._answer("jvp", run, tuple(run.outputs), v=v)
         return found  # type: ignore[no-any-return]
 
@@ -118,7 +123,9 @@ class JacobianTape(MatrixTape):
         """The value, and `v` times the Jacobian, where `v` has the shape of the value."""
         if (found := self._cache.entries["vjp"](x, args, v)) is None:
             call = self._call(x, args)
-            run = self._run(products.vjp, call, lambda result: [fitted(v, result, "v")])
+            run = self._run(
+                products.vjp, call, lambda result: [fitted(self._on_host(v), result, "v")]
+            )
             product = call.structure.filled_with_derivatives(run.outputs[1:])
             found = self._answer("vjp", run, (run.outputs[0], product), v=v)
         return found  # type: ignore[no-any-return]
@@ -156,16 +163,21 @@ class HessianTape(MatrixTape):
         *,
         compile: bool | str = "auto",
         verify: bool = False,
+        device: str = "cpu",
         sparse: bool = False,
     ) -> None:
         self._sparse = bool(sparse)
-        super().__init__(f, x, args, compile=compile, verify=verify)
+        super().__init__(f, x, args, compile=compile, verify=verify, device=device)
 
     @property
     def _main_product(self) -> Product:
         if self._sparse or _fits_densely(sum(map(math.prod, self._shapes)), self._shapes):
-            return _HESSIANS[self._sparse]
+            return self._exported_product
         return products.gradient
+
+    @property
+    def _exported_product(self) -> Product:
+        return _HESSIANS[self._sparse]
 
     def gradient(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The gradient of `f(x, *args)`."""
@@ -186,7 +198,7 @@ class HessianTape(MatrixTape):
                 run.outputs[1 : 1 + run.call.count]
             )
             found = run.outputs[0], gradient, matrix
-            self._answer("value_gradient_and_hessian", run, found, out=out)
+            found = self._answer("value_gradient_and_hessian", run, found, out=out)
         return found  # type: ignore[no-any-return]
 
     def hessian(self, x: Any, *args: Any, out: Any = None) -> Any:
@@ -200,7 +212,7 @@ class HessianTape(MatrixTape):
         if (found := self._cache.entries["hvp"](x, args, v)) is not None:
             return found
         call = self._call(x, args)
-        run = self._run(products.hvp, call, lambda _: direction(call, v))
+        run = self._run(products.hvp, call, lambda _: direction(call, self._on_host(v)))
         product = call.structure.filled_with_derivatives(run.outputs[1 + call.count :])
         return self._answer("hvp", run, product, v=v)
 

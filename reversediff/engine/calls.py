@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from reversediff.recording.structures.leaves import argument_leaf, input_leaf, v
 from reversediff.recording.structures.trees import Leaf, flatten
 from reversediff.rolling.reroll import reroll
 from reversediff.tracked.base import Recorded, snapshot
+
+if TYPE_CHECKING:
+    from reversediff.engine.offloading import Offload
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -70,7 +73,10 @@ class Call:
         floats: For each leaf, whether it was given as a Python float.
         key: The signature: equal for two calls only if a recording of one may serve the other.
         is_tracked: Whether an enclosing recording is differentiating any of the leaves.
+        offload: Where it is to run, if not on the CPU.
     """
+
+    offload: "Offload | None" = None
 
     def __init__(
         self, x: Any, args: Any = (), *, reads_args: bool = False, is_one_array: bool = False
@@ -101,6 +107,18 @@ class Call:
     @property
     def specs(self) -> list[Spec]:
         return [spec_of(leaf) for leaf in self.leaves[: self.count]]
+
+    @property
+    def labels(self) -> list[str]:
+        """How the user would reach each leaf."""
+        parts = (x.walk(name) for x, name in zip(self.structures, ("x", "args"), strict=False))
+        return [label for part in parts for label, item in part if type(item) is Leaf]
+
+    def copied(self) -> "Call":
+        """One that shares no array with the user."""
+        pairs = zip(self.leaves, self.floats, strict=True)
+        supply = (float(leaf) if is_float else leaf.copy() for leaf, is_float in pairs)
+        return Call(*(structure.fill(supply) for structure in self.structures), reads_args=True)
 
     @property
     def is_complex(self) -> bool:

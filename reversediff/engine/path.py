@@ -10,13 +10,14 @@ import numpy as np
 
 from reversediff.engine.calls import Call
 from reversediff.engine.programs import Policy, Program
+from reversediff.engine.singular.detection import without_guards
 from reversediff.engine.ties.guards import Allowance, order_of, with_tie_guards
 from reversediff.engine.writes import Writes
 from reversediff.errors import raise_if_from_signal
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply, throughout
 from reversediff.primitives.core import Array, Value
-from reversediff.primitives.guards import GuardFailed, expect_error, guard
+from reversediff.primitives.guards import GuardFailed
 from reversediff.progress import stage
 from reversediff.recording.assumptions import Assumptions, Footprint
 from reversediff.sites import Site
@@ -43,6 +44,8 @@ class Path:
         has_python_numbers: As for its tape.
         allowance: The ties that its replays may pass, if it was recorded at harmless ones.
         unrolled: What kept loops and branches from being regions.
+        labels: Of the call's leaves.
+        example: A call that takes it, if recording that again might merge its branches.
         entries: The generated functions that lead into its programs, by the form of call.
     """
 
@@ -60,6 +63,8 @@ class Path:
     has_python_numbers: bool
     allowance: Allowance | None
     unrolled: tuple[str, ...]
+    labels: Sequence[str]
+    example: Call | None
     programs: dict[Product, Program] = field(default_factory=dict, init=False)
     entries: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
@@ -137,10 +142,4 @@ class Path:
 def interpret(graph: Graph, inputs: Sequence[Value]) -> list[Array]:
     """Run a path's graph, or a product of it, where the path is known to hold."""
     with np.errstate(all="ignore"):
-        return [np.array(x, order="C") for x in graph(*inputs, visit=without_guards)]
-
-
-@throughout
-def without_guards(node: Node, operands: list[Value]) -> Any:
-    """Evaluate a node of a path that is known to hold."""
-    return np.True_ if node.primitive in (guard, expect_error) else reapply(node, operands)
+        return [np.array(x, order="C") for x in graph(*inputs, visit=throughout(without_guards))]

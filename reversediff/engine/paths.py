@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,17 +21,24 @@ from reversediff.engine.ties.guards import order_of
 from reversediff.engine.ties.resolution import judge_ties
 from reversediff.engine.writes import Writes
 from reversediff.errors import ImpureFunctionError, at_user_line, warn_user
+from reversediff.graph.nodes import Graph
 from reversediff.primitives.core import Array, Spec, Value
 from reversediff.progress import stage
 from reversediff.recording.assumptions import NotACopy, Place
 from reversediff.tape.numpy_state import raises_float_errors
 from reversediff.tracked.base import current_tape
 
+if TYPE_CHECKING:
+    from reversediff.engine.offloading import Offload
+
 # Given the Specs of a product's outputs and its inputs, this gives arrays for the last outputs.
 Targets: TypeAlias = Callable[[Sequence[Spec], Sequence[Value]], Sequence[Array | None]]
 
 # A function that cannot be replayed is worth a warning once it has been called this often.
 _CALLS_WORTH_A_WARNING = 32
+
+# A call of more elements is not worth a copy, on the chance that its path will be exported.
+_LARGEST_EXAMPLE = 2**20
 
 _SHARED_STATE = (
     "One way through the function reads what another stores. Replays store nothing, so what\n"
@@ -46,6 +53,7 @@ class Request(NamedTuple):
     vectors: Vectors | None = None
     targets: Targets | None = None
     is_sparse: bool = False
+    offload: "Offload | None" = None
 
 
 class Outcome(NamedTuple):
@@ -204,10 +212,22 @@ class PathCache:
             has_python_numbers=tape.has_python_numbers,
             allowance=allowance,
             unrolled=seen.unrolled,
+            labels=call.labels,
+            example=call.copied() if self._might_merge(call, graph) else None,
         )
         logger.debug("recorded %d instructions of %r", path.instructions, self.f)
         self._put_first(path)
         return seen, path if is_fit else None
+
+    def _might_merge(self, call: Call, graph: Graph) -> bool:
+        is_kept = not call.objects and sum(x.size for x in call.leaves) <= _LARGEST_EXAMPLE
+        return bool(graph.effects) and not self._habits.merges and is_kept
+
+    def merge_branches(self, order: int, *, keeps_indices: bool) -> None:
+        """Record the latest path again with both arms of each branch, as its first miss would."""
+        if self.paths and (call := self.paths[0].example) is not None:
+            self._habits.merges = True
+            self.record(call, order, keeps_indices=keeps_indices)
 
     def _shares_state(self, seen: Observation) -> bool:
         """Whether this recording reads what a path stores, or would be such a path itself."""
@@ -293,7 +313,7 @@ def _require_same_value(first: Observation, again: Outcome) -> None:
 
 
 def _replay(path: Path, inputs: Sequence[Value], request: Request) -> Outcome | None:
-    product, vectors, targets, _ = request
+    product, vectors, targets, _, offload = request
     try:
         given = [*inputs, *vectors(path.graph.outputs[0].spec)] if vectors else inputs
         arrays = targets(path.program(product).output_specs, given) if targets else ()
@@ -302,5 +322,6 @@ def _replay(path: Path, inputs: Sequence[Value], request: Request) -> Outcome | 
         if path.replay(products.value, inputs) is None:
             return None
         raise
-    outputs = path.replay(product, given, arrays)
+    outputs = offload and offload.run(path.program(product), given)
+    outputs = outputs or path.replay(product, given, arrays)
     return None if outputs is None else Outcome(outputs, path.form, path, inputs, path.writes)

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from enum import IntEnum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -106,6 +106,9 @@ class Program:
         primal: The recorded graph. Its outputs come first here too.
         count: How many of its first inputs are differentiated.
         compile: True, False or "auto", or a Tier to stay on.
+
+    Attributes:
+        on_devices: Its executors there, each with the `care` that it was built with.
     """
 
     def __init__(
@@ -114,13 +117,13 @@ class Program:
         graph = product(primal, count)
         self.graph = simplify(without_markers(graph))
         self._matrix = graph if isinstance(graph, DenseMatrix) else None
-        self._is_sparse = isinstance(graph, SparseMatrix)
+        self.is_sparse = isinstance(graph, SparseMatrix)
         self._cheaper: Graph | None = None
         self.output_specs = [node.spec for node in graph.outputs]
         self.tier = Tier.NATIVE if compile is True else Tier.NUMPY
         if isinstance(compile, Tier):
             self.tier = compile
-        self._primal_outputs = len(primal.outputs)
+        self.primal_outputs = len(primal.outputs)
         nodes = [(node, repeats) for node, repeats in all_nodes(self.graph) if not node.is_constant]
         is_derivative = len(graph.outputs) > len(primal.outputs) or has_checks(primal)
         self._has_poles = bool(count) and is_derivative and may_be_singular(self.graph)
@@ -134,6 +137,7 @@ class Program:
         # The full sweep, while the executor's is of winners alone. It is built at the first tie.
         self._full: Graph | Executor | None = None
         self._ties = 0
+        self.on_devices: dict[Hashable, tuple[Hashable, Any]] = {}
         self._lock = threading.Lock()
         _programs.add(self)
         self._calls = 0
@@ -154,7 +158,17 @@ class Program:
 
     @property
     def bytes(self) -> int:
-        return int(self._executor[0].bytes) if self._executor else 0
+        executors = [*(self._executor or ())[:1], *(x for _, x in list(self.on_devices.values()))]
+        return sum(int(executor.bytes) for executor in executors)
+
+    @property
+    def care(self) -> Hashable:
+        """What `current_graph` depends on."""
+        return self.is_unchecked, self._structural
+
+    def current_graph(self) -> Graph:
+        """With a checksum after its outputs, unless it needs none."""
+        return self._unchecked_graph() if self.is_unchecked else self._safe_graph(self._structural)
 
     @cached_property
     def _derivative(self) -> Derivative:
@@ -169,13 +183,13 @@ class Program:
 
     def _build(self) -> tuple[Executor, bool]:
         self._full = None
-        graph = self._unchecked_graph() if self.is_unchecked else self._safe_graph(self._structural)
+        graph = self.current_graph()
         if self.is_unchecked and self._ties < _MOST_TIES and (narrow := self._narrow_graph()):
             self._full, graph = graph, narrow
         return self._executor_of(graph), len(graph.outputs) > len(self.output_specs)
 
     def _narrow_graph(self) -> Graph | None:
-        graph = unchecked_by_winners(self._cheaper or self.graph, self._primal_outputs)
+        graph = unchecked_by_winners(self._cheaper or self.graph, self.primal_outputs)
         return watching_masks(graph, self._moving) if graph and self._has_poles else graph
 
     def _run_in_full(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -190,8 +204,8 @@ class Program:
 
     def _executor_of(self, graph: Graph) -> Any:
         is_native = self.tier is Tier.NATIVE
-        guards_late = is_native and self._is_sparse and can_guard_late(graph)
-        graph = with_rounding_chosen(graph, self._primal_outputs, is_native=is_native)
+        guards_late = is_native and self.is_sparse and can_guard_late(graph)
+        graph = with_rounding_chosen(graph, self.primal_outputs, is_native=is_native)
         if not is_native:
             return Replay(graph, use_kernels=self.tier is Tier.KERNELS)
         load_whole(_COMPILER)
@@ -201,9 +215,9 @@ class Program:
         return LateGuards(graph, Native) if guards_late else Native(graph)
 
     def _unchecked_graph(self) -> Graph:
-        if self._matrix is not None:
-            self._cheaper, self._matrix = preaccumulated(self._matrix), None
-        graph = unchecked(self._cheaper or self.graph, self._primal_outputs)
+        if (matrix := self._matrix) is not None:
+            self._cheaper, self._matrix = preaccumulated(matrix), None
+        graph = unchecked(self._cheaper or self.graph, self.primal_outputs)
         return watching_masks(graph, self._moving) if self._has_poles else graph
 
     def _safe_graph(self, structural: Collection[Node]) -> Graph:
@@ -283,23 +297,32 @@ class Program:
                 self._structural, self._executor = self._structural.union(steep), None
         return outputs
 
-    def attempts(self) -> list[Executor]:
-        """Native code for a caller that cannot switch: each fails a guard to pass to the next."""
-        self.switch(Tier.NATIVE)
+    def attempts(self) -> list[Graph]:
+        """For a caller that cannot switch: graphs to try until a checksum is finite, or absent."""
         if not self._has_poles:
-            return [self._executor_of(simplify(self.graph))]
+            return [simplify(self.graph)]
         first = self._unchecked_graph() if self.is_unchecked else self._safe_graph(())
-        graphs = map(_guarding_checksum, [first, self._safe_graph(self._derivative.graph.nodes)])
+        return [first, self._safe_graph(self._derivative.graph.nodes)]
+
+    def native_attempts(self) -> list[Executor]:
+        """Each fails a guard to pass to the next. The last takes limits in Python, if need be."""
+        self.switch(Tier.NATIVE)
+        graphs = [with_checksum_guarded(x, len(self.output_specs)) for x in self.attempts()]
 
         def in_python(*inputs: Value) -> Sequence[Value]:
             self.graph(*inputs)
             results: Sequence[Value] = carefully(*inputs, derivative=self._derivative)
             return results
 
-        return list(map(self._executor_of, [*graphs, trace(in_python, self.graph.input_specs)]))
+        graphs += [trace(in_python, self.graph.input_specs)] if self._has_poles else []
+        return list(map(self._executor_of, graphs))
 
 
-def _guarding_checksum(graph: Graph) -> Graph:
+def with_checksum_guarded(graph: Graph, count: int) -> Graph:
+    """With a guard in place of the checksum, if there is one after its `count` outputs."""
+    if len(graph.outputs) == count:
+        return graph
+
     def outputs(*inputs: Value) -> list[Value]:
         *results, checksum = graph(*inputs)
         guard(np.isfinite(checksum), expected=True)
@@ -328,5 +351,7 @@ def as_numba_function(gradients: Sequence[Program]) -> Any:
     load_whole("reversediff.native.for_numba")
     from reversediff.native import for_numba
 
-    attempts: list[Any] = [executor for program in gradients for executor in program.attempts()]
+    attempts: list[Any] = [
+        executor for program in gradients for executor in program.native_attempts()
+    ]
     return for_numba.as_numba_function(attempts)

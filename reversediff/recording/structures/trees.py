@@ -68,6 +68,11 @@ class Structure:
         """This and everything in it, each with the subscripts and attributes that reach it."""
         yield path, self
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether any sort of array can fill it, since no part is a table or the like."""
+        return True
+
     def floats(self) -> list[bool]:
         """For each leaf, whether it is a Python float."""
         return []
@@ -117,6 +122,10 @@ class Leaf(Structure):
             labels, self._wrap = adapter.like(value)
         is_array = type(leaf) in (np.ndarray, TrackedArray)
         self.key = leaf.shape, leaf.dtype, is_array, labels
+
+    @property
+    def is_plain(self) -> bool:
+        return self._wrap is None
 
     @property
     def is_complex(self) -> bool:
@@ -233,6 +242,10 @@ class Container(Structure):
 
     def floats(self) -> list[bool]:
         return [flag for child in self.children for flag in child.floats()]
+
+    @property
+    def is_plain(self) -> bool:
+        return not adapter_of(self.value) and all(child.is_plain for child in self.children)
 
     def settings(self) -> list[Setting]:
         return [setting for child in self.children for setting in child.settings()]

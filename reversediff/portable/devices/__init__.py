@@ -1,0 +1,1 @@
+"""Running printed programs through OpenCL and CUDA."""
