@@ -13,8 +13,8 @@ from docs.page_code import code_of
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
-# These are too large for the README's command to install, so .ci/neighbours runs their pages.
-NEIGHBOURS = "arviz|emcee|iminuit|jax|lmfit|nutpie|pymc|torch"
+# These are too large for the README's command to install, so other parts of .ci run them.
+NEIGHBOURS = "arviz|emcee|iminuit|jax|lmfit|nutpie|pymc|pyopencl|torch"
 
 
 @pytest.mark.parametrize(
