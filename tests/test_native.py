@@ -12,6 +12,7 @@ from reversediff.native import executor
 from reversediff.native.ir.expressions import Buffer, Pool
 from reversediff.native.ir.indices import Axis, Index
 from reversediff.native.ir.statements import Kernel, Repeat, Store
+from reversediff.native.lower import blas
 from reversediff.native.schedule.arena import plan_arena
 from reversediff.primitives.core import FLOAT
 from tests.support import assert_close
@@ -131,7 +132,8 @@ LARGE = {
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize(("f", "size"), LARGE.values(), ids=list(LARGE))
-def test_agrees_with_numpy(f, size, dtype, rng):
+def test_agrees_with_numpy(f, size, dtype, rng, monkeypatch):
+    monkeypatch.setattr(blas, "_LARGEST_OWN_PRODUCT", 0)
     recorded, point = rng.uniform(-1, 1, (2, size)).astype(dtype)
     value, gradient = rd.GradientTape(f, recorded, compile=True).value_and_gradient(point)
     tolerance = 1e-10 if dtype is np.float64 else 1e-4

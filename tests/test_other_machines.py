@@ -14,6 +14,7 @@ import reversediff as rd
 from reversediff.engine.programs import Tier
 from reversediff.native import host, symbols
 from reversediff.native.llvm import jit, maths_library
+from reversediff.native.lower import blas
 from reversediff.replay import executor, kernels
 from tests.processes import run_alone
 from tests.support import assert_close, on_tier
@@ -110,6 +111,7 @@ def test_scipy_may_be_built_with_64_bit_integers(monkeypatch, rng):
         return np.linalg.solve(a, factor[-1]).sum() + np.linalg.slogdet(a)[1] + many
 
     a = rng.normal(size=(60, 60))
+    monkeypatch.setattr(blas, "_LARGEST_OWN_PRODUCT", 0)
     try:
         monkeypatch.setattr(symbols, "_exports", lambda module: exports)
         symbols.fortran_integer.cache_clear()
