@@ -183,10 +183,10 @@ def log1p_partial(x: Value, out: Value) -> Value:
     return 1 / (1 + x)
 
 
-def _shares(x: Value, y: Value, out: Value, exp: np.ufunc) -> Value:
+def _shares(x: Value, y: Value, exp: np.ufunc) -> Value:
     """The parts of `exp(x) + exp(y)` that are due to each, as fractions."""
     # `exp(x - out)` would be simpler, but `out` has rounded away the difference of large operands.
-    gap = where((x == y) & np.isinf(out), 0, x - y)
+    gap = where((x == y) & np.isinf(x), 0, x - y)
     x_leads = gap > 0
     lesser = exp(where(x_leads, -gap, gap))
     total = 1 + lesser
@@ -195,12 +195,12 @@ def _shares(x: Value, y: Value, out: Value, exp: np.ufunc) -> Value:
 
 @elementwise(np.logaddexp)
 def logaddexp_partials(x: Value, y: Value, out: Value) -> Value:
-    return _shares(x, y, out, np.exp)
+    return _shares(x, y, np.exp)
 
 
 @elementwise(np.logaddexp2)
 def logaddexp2_partials(x: Value, y: Value, out: Value) -> Value:
-    return _shares(x, y, out, np.exp2)
+    return _shares(x, y, np.exp2)
 
 
 @elementwise(np.sin)

@@ -202,8 +202,9 @@ def log_of_base(x: Expr) -> Expr:
 
 
 def logaddexp(x: Expr, y: Expr) -> Expr:
-    # Equal infinities have no difference.
-    small = exp(x.eq(y).select(0, -abs(x - y)))
+    # Equal infinities have no difference. These are the steps of the rule, so the two share them.
+    gap = (x.eq(y) & abs(x).eq(np.inf)).select(0, x - y)
+    small = exp((gap > 0).select(-gap, gap))
     u = small.apply("add", 1)
     softened = log_of_normal(u, 0, small.apply("sub", u - 1) / u)
     return (x > y).select(x, y) + softened
