@@ -21,7 +21,6 @@ from reversediff.derivatives.forward import push_forward
 from reversediff.derivatives.innermost import to_front
 from reversediff.graph.loops import LOOP, Loop, all_nodes, scan, spread
 from reversediff.graph.nodes import Graph, Node, reapply, trace
-from reversediff.passes.rounding import Flow, is_step
 from reversediff.passes.vectorise import can_batch, terms_added
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Value, pick, zeros_like
 from reversediff.primitives.movement import pack, window
@@ -37,24 +36,16 @@ _MOST_TIME = 0.9
 _FREE = {window, pack, pick, PRIMITIVES["negative"]}
 
 
-def with_short_recurrences(
-    graph: Graph, primal_outputs: int, tidy: Callable[[Graph], Graph]
-) -> Graph:
-    """The graph, but for rounding and for NaNs where a zero meets an infinity.
+def with_short_recurrences(graph: Graph, exact: set[Node], tidy: Callable[[Graph], Graph]) -> Graph:
+    """The graph, but for the rounding of the nodes that are not `exact`, and for new NaNs.
 
     `tidy` simplifies a graph, and makes the products of the chain rule plain ones.
     """
-    loops = [node for node in graph.nodes if node.primitive is LOOP]
-    if not any(node.params["loop"].length >= _FEWEST_STEPS for node in loops):
-        return graph
-    flow = Flow(graph)
-    judged = (node for node in flow.nodes if node.primitive.raises or is_step(node))
-    exact = flow.upstream([*graph.outputs[:primal_outputs], *judged])
+    loops = {node: node.params["loop"] for node in graph.nodes if node.primitive is LOOP}
     plans = {
         node: plan
-        for node in loops
-        if exact.isdisjoint((loop := node.params["loop"]).body.inputs[: loop.carried])
-        and (plan := _plan(loop, tidy))
+        for node, loop in loops.items()
+        if exact.isdisjoint(loop.body.inputs[: loop.carried]) and (plan := _plan(loop, tidy))
     }
 
     def visit(node: Node, operands: list[Value]) -> Value:

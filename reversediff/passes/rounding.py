@@ -104,6 +104,13 @@ def is_exact(node: Node) -> bool:
     return isinstance(primitive, Elementwise) and (is_listed or not is_float(node))
 
 
+def not_derivatives(graph: Graph, primal_outputs: int) -> set[Node]:
+    """The nodes that lead to the function's own outputs, to a guard or to any step."""
+    flow = Flow(graph)
+    judges = (node for node in flow.nodes if node.primitive.raises or is_step(node))
+    return flow.upstream([*graph.outputs[:primal_outputs], *judges])
+
+
 def _decisive(flow: Flow, primal: set[Node]) -> set[Node]:
     steps = list(filter(is_step, flow.nodes))
     # The steps that rules add need not match anything, but a checkpoint's second copy must.

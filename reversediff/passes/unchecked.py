@@ -12,8 +12,10 @@ import numpy as np
 from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
+from reversediff.passes.factors import with_factors_outside
 from reversediff.passes.linear_recurrences import with_short_recurrences
 from reversediff.passes.rewrites.core import MULTIPLY, apply
+from reversediff.passes.rounding import not_derivatives
 from reversediff.passes.simplify import Substitutes, simplify
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import scale, silence
@@ -47,8 +49,11 @@ def unchecked(graph: Graph, primal_outputs: int) -> Graph:
         return [*outputs, sum(totals, FLOAT.type(0))]
 
     plain = partial(simplify, substitutes=UNCHECKED)
-    summed = plain(trace(with_checksum, graph.input_specs))
-    return with_short_recurrences(summed, primal_outputs, plain)
+    found = plain(trace(with_checksum, graph.input_specs))
+    found = with_short_recurrences(found, not_derivatives(found, primal_outputs), plain)
+    # The checksum must meet each element as it is delivered.
+    checksum = set(found.nodes).difference(Graph(found.inputs, found.outputs[:-1]).nodes)
+    return with_factors_outside(found, not_derivatives(found, primal_outputs) | checksum)
 
 
 def has_checks(graph: Graph) -> bool:

@@ -8,8 +8,8 @@ from reversediff.derivatives.matrices import directions
 from reversediff.engine.regions import policy
 from reversediff.native import executor
 from reversediff.native.lower import arrays, short_vectors
-from reversediff.native.schedule import cases, groups, nests, strips, traffic
-from reversediff.passes import linear_recurrences
+from reversediff.native.schedule import cases, groups, layouts, nests, peeling, strips, traffic
+from reversediff.passes import factors, linear_recurrences
 from reversediff.passes.rewrites import matrix_products
 from reversediff.passes.selection import rows, winners
 from tests.support import EXECUTORS, assert_close
@@ -128,6 +128,9 @@ def compile_as_if_large(monkeypatch, threads_above):
         linear_recurrences: {"_FEWEST_STEPS": 2, "_LARGEST_STATE": 8, "_MOST_TIME": 99},
         cases: {"_FEWEST_ITERATIONS": 0, "_LEAST_SAVED": -1e9, "_MOST_TIME": 99},
         groups: {"_FEWEST_ITERATIONS": 8, "_MOST_TIME": 99},
+        factors: {"_FEWEST_ELEMENTS": 0, "_MOST_WORK": 99},
+        layouts: {"_FEWEST_ROWS": 2, "_MOST_TIME": 99},
+        peeling: {"_FEWEST_ITERATIONS": 2, "_MOST_WORK": 99},
         directions: {"_FEWEST_INNERMOST": 2, "_SWEPT_AT_ONCE": 4000},
     }
     thresholds[strips] |= {

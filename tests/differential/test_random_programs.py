@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import reversediff as rd
 from reversediff.native.lower.arrays import Arrays
-from reversediff.native.schedule import cases, groups
-from reversediff.passes import linear_recurrences, rounding
+from reversediff.native.schedule import cases, groups, layouts, peeling
+from reversediff.passes import factors, linear_recurrences, rounding
 from reversediff.passes.rewrites import core
 from reversediff.primitives.core import PRIMITIVES
 from tests.differential import long_run
@@ -95,6 +95,9 @@ def test_random_programs_agree_when_compiled_as_if_large(threads_above, monkeypa
         (Arrays, "_store_transposed", ").T @ weights(", random_program),
         (groups, "_reordered", "** 2 % 11", random_program),
         (linear_recurrences, "_shortened", "for ", random_program),
+        (factors, "_summed", "np.expand_dims(", random_program),
+        (layouts, "_turned", ").T @ weights(", random_program),
+        (peeling, "Substitution", "[1:]", random_program),
         (cases, "Cases", "while ", deciding_program),
     ],
 )

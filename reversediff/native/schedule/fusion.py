@@ -41,7 +41,7 @@ def fuse(statements: Sequence[Statement], kept: Buffer) -> list[Statement]:
     return fused
 
 
-def _conflict(a: Access, b: Access) -> bool:
+def conflict(a: Access, b: Access) -> bool:
     """Whether two accesses to one buffer must keep their order."""
     if a.mode == b.mode != "set":
         return False
@@ -65,7 +65,7 @@ def _dependencies(statements: Sequence[Statement]) -> tuple[list[list[Access]], 
             touched.append(accesses(statement))
         changeable = [access for access in touched[-1] if access.buffer.contents is None]
         for access in changeable:
-            needs.update(n for n, earlier in history[access.buffer] if _conflict(earlier, access))
+            needs.update(n for n, earlier in history[access.buffer] if conflict(earlier, access))
         for access in changeable:
             past = history[access.buffer]
             if len(past) > _LONGEST_HISTORY and past[-1][0] != number:

@@ -10,7 +10,9 @@ from reversediff.native.maths import expanded
 from reversediff.native.schedule.cases import with_cases
 from reversediff.native.schedule.clearing import without_needless_clearing
 from reversediff.native.schedule.groups import in_groups
+from reversediff.native.schedule.layouts import with_layouts_chosen
 from reversediff.native.schedule.nests import Nest
+from reversediff.native.schedule.peeling import with_ends_peeled
 from reversediff.native.schedule.staging import ConstantCopies
 from reversediff.native.schedule.strips import in_strips
 
@@ -25,7 +27,9 @@ def schedule(
     statements: Sequence[Statement], pool: Pool, lanes: int
 ) -> tuple[list[Statement], float]:
     """The statements ready to be written out, and their cost in simple vector operations."""
-    arranged = _arranged(list(in_groups(statements, pool)), ConstantCopies(pool), lanes, 1)
+    statements = list(in_groups(with_ends_peeled(statements), pool))
+    statements = with_layouts_chosen(statements, pool, lanes)
+    arranged = _arranged(statements, ConstantCopies(pool), lanes, 1)
     tiled = list(_tiled(in_strips(arranged, pool)))
     return list(with_cases(tiled)), _cost(arranged)
 
