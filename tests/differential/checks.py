@@ -124,7 +124,7 @@ def compile_as_if_large(monkeypatch, threads_above):
         traffic: {"_TRANSPOSING": 0},
         arrays: {"_FEWEST_TRANSPOSED": 17},
         matrix_products: {"_FEWEST_SUMMED": 4, "_SHORTEST_SUMMED": 2},
-        short_vectors: {"SHORT_AXIS": 1, "_VECTOR_STEP": 0, "_MEETING": 0},
+        short_vectors: {"SHORT_AXIS": 2, "_VECTOR_STEP": 0, "_MEETING": 0},
         linear_recurrences: {"_FEWEST_STEPS": 2, "_LARGEST_STATE": 8, "_MOST_TIME": 99},
         cases: {"_FEWEST_ITERATIONS": 0, "_LEAST_SAVED": -1e9, "_MOST_TIME": 99},
         groups: {"_FEWEST_ITERATIONS": 8, "_MOST_TIME": 99},

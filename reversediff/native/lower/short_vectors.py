@@ -4,7 +4,7 @@ As scalars, `tanh(a * h + b)` on 14 elements is 14 times the work. As a vector i
 of one, but passes through memory wherever it meets a step that goes element by element. So the
 arrays of one shape stay whole if the work on them outweighs those meetings.
 
-Without this, the benchmark `lstm` takes five times as long.
+Without this, the benchmark `lstm` takes five times as long, and `kalman` 1.25 times.
 """
 
 from collections import defaultdict
@@ -52,7 +52,7 @@ def is_read_by_columns(matrix: Node, users: list[Node], vectors: set[Node]) -> b
 
 
 def _is_short(node: Node) -> bool:
-    return not node.has_several_results and SHORT_AXIS < max((0, *node.shape)) <= node.size <= TINY
+    return not node.has_several_results and SHORT_AXIS <= max((0, *node.shape)) <= node.size <= TINY
 
 
 def _has_any_element(node: Node) -> bool:
