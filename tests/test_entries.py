@@ -3,6 +3,7 @@
 import pickle
 import sys
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 
 import reversediff as rd
 from tests.pitfalls.support import in_threads
-from tests.support import assert_close
+from tests.support import assert_close, central_differences
 
 X, A = np.array([1.0, 2.0, 3.0]), np.arange(9.0).reshape(3, 3)
 
@@ -57,6 +58,44 @@ def test_the_same_bytes_with_another_meaning():
         warmed(lambda: tape.gradient(X))
         data.matrix = change(data.matrix)
         assert_close(tape.gradient(X)[0], float(np.sum(data.matrix[:1])))
+
+
+def changing_function():
+    """A function that reads a global function, a global array, and a number in a cell."""
+    names = {"bend": np.sin, "weights": X.copy(), "total": np.sum}
+    exec("def make(rate): return lambda x: total(bend(rate * x) * weights)", names)
+    return names["make"](0.5)
+
+
+CHANGES = {
+    "a global": lambda f: f.__globals__.update(bend=np.cos),
+    "an element": lambda f: f.__globals__["weights"].put(2, 7.0),
+    "a list for an array": lambda f: f.__globals__.update(weights=[3.0, 1.0, 2.0]),
+    "an equal array with gaps": lambda f: f.__globals__.update(weights=LIKE["strided"](X)),
+    "a cell": lambda f: setattr(f.__closure__[0], "cell_contents", 0.75),
+    "an equal number": lambda f: setattr(f.__closure__[0], "cell_contents", float("0.5")),
+    "the code": lambda f: setattr(f, "__code__", (lambda k: lambda x: k * x @ x)(0).__code__),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=list(CHANGES))
+def test_a_change_to_what_the_function_reads(change):
+    tape = rd.GradientTape(f := changing_function(), X, compile=True)
+    warmed(lambda: tape.gradient(X))
+    change(f)
+    assert_close(tape.gradient(X), central_differences(f, X))
+
+
+def test_a_name_that_has_gone():
+    for remove in (
+        lambda f: f.__globals__.pop("weights"),
+        lambda f: delattr(f.__closure__[0], "cell_contents"),
+    ):
+        tape = rd.GradientTape(f := changing_function(), X, compile=True)
+        warmed(partial(tape.gradient, X))
+        remove(f)
+        with pytest.raises(NameError):
+            tape.gradient(X)
 
 
 def test_out_may_be_an_input_or_overlap_one():

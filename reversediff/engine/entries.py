@@ -23,6 +23,7 @@ import numpy as np
 
 from reversediff.engine.calls import Call
 from reversediff.engine.path import Path, Product
+from reversediff.engine.quick_checks import separated
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.recording.structures.generated import FunctionText, as_tuple
 from reversediff.recording.structures.trees import Matched, Structure, flatten
@@ -126,7 +127,11 @@ class _Writer:
             structure.spell_match(text, name, matched)
         objects = [matched.settings[x] for structure in structures for x in structure.objects()]
         matched.leaves += [f"{text.constant(param)}._array" for param in path.params]
-        found = path.assumptions.spell(text, objects)
+        checks, checked, others = separated(path.assumptions)
+        if checks:
+            quick, slow = self._direct.all_pass(checks), checked.holds
+            text.require(f"{text.constant(quick)}() or {text.constant(slow)}()")
+        found = others.spell(text, objects)
         text.define(quickly_same=self._direct.quickly_same)
         for name, (_, structure) in zip(found, path.assumptions.inputs, strict=True):
             structure.spell_match(text, name, matched)

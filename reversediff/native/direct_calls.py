@@ -31,7 +31,7 @@ class _MethodDef(ctypes.Structure):
 @cache
 def _definitions() -> tuple[dict[str, _MethodDef], MachineCode]:
     code = MachineCode(builtins.TEXT)
-    names = "run", "quickly_same"
+    names = "run", "quickly_same", "all_pass"
     made = {x: _MethodDef(x.encode(), code.address_of(x), _METH_FASTCALL, None) for x in names}
     return made, code
 
@@ -76,6 +76,11 @@ class DirectCall:
         arena, is_busy = Workspace(arena_bytes), np.zeros(1, np.int64)
         self._header = core, arena.address, threads, releases_gil, is_busy.ctypes.data
         self._held = held, arena, is_busy
+
+    @staticmethod
+    def all_pass(checks: Sequence[tuple[Any, Any, Any, Any]]) -> Callable[[], bool]:
+        """A function that goes through these checks. False means only that it cannot tell."""
+        return _builtin("all_pass", tuple(part for check in checks for part in check))
 
     def function(
         self, arrays: Sequence[int], scalars: Sequence[int], given: int | None

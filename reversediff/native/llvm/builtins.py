@@ -1,11 +1,12 @@
-"""The two functions that entries call, as LLVM text. They are compiled once, for all programs.
+"""The functions that entries call, as LLVM text. They are compiled once, for all programs.
 
-Both take their arguments as Python's `METH_FASTCALL` gives them, and read arrays through NumPy's
+They take their arguments as Python's `METH_FASTCALL` gives them, and read arrays through NumPy's
 public C struct.
 """
 
 import sys
 from collections.abc import Sequence
+from types import CellType
 
 import numpy as np
 
@@ -27,6 +28,8 @@ VALUE, CHECKSUM = (_RESULTS, 0), (_RESULTS, 8)
 # The words of a table: these, then the operands, then a record for each argument.
 _HEAD = ("core", "arena", "threads", "releases", "busy", "operands", "checks_last")
 _RECORD = ("takes_float", "letter", "twin", "flags", "bytes", "ndim")  # Then the shape.
+
+_CHECK = ("holder", "key", "expected", "copy")
 
 
 def table(
@@ -260,6 +263,13 @@ _QUICKLY_SAME = f"""
 define ptr @quickly_same(ptr %self, ptr %arguments, i64 %count) nounwind {{
 {field("a", "ptr", "arguments", 0)}
 {field("copy", "ptr", "arguments", 8)}
+{_require("is_same", "call i1 @is_same(ptr %a, ptr %copy)")}
+{_give(True)}
+refuse:
+{_give(False)}
+}}
+
+define internal i1 @is_same(ptr %a, ptr %copy) nounwind {{
 {
     "".join(
         field(f"{x}.type", "i64", x, _TYPE)
@@ -296,7 +306,51 @@ axes:
   br i1 %is_done, label %compare, label %axes
 compare:
   %difference = call i32 @memcmp(ptr %a.data, ptr %copy.data, i64 %bytes)
-{_require("is_same", "icmp eq i32 %difference, 0")}
+  %is_same = icmp eq i32 %difference, 0
+  ret i1 %is_same
+refuse:
+  ret i1 false
+}}"""
+
+# Goes through a tuple with four items for each check: a dict, a cell or a function; a key; the
+# object that must be there; and a copy that an array there must equal instead, or None.
+_ALL_PASS = f"""
+define ptr @all_pass(ptr %self, ptr %arguments, i64 %count) nounwind {{
+start:
+{field("checks", "ptr", "self", ITEMS)}
+{field("length", "i64", "checks", HEADER)}
+  br label %next
+next:
+  %i = phi i64 [0, %start], [%i.next, %is_it.ok], [%i.next, %is_same.ok]
+  %is_done = icmp eq i64 %i, %length
+  br i1 %is_done, label %done, label %check
+check:
+  %i.next = add i64 %i, 4
+  %row = getelementptr ptr, ptr %checks, i64 %i
+{"".join(field(x, "ptr", "row", ITEMS + 8 * k) for k, x in enumerate(_CHECK))}
+{field("type", "i64", "holder", _TYPE)}
+  switch i64 %type, label %function [i64 {id(dict)}, label %dict i64 {id(CellType)}, label %cell]
+dict:
+  %item = call ptr @PyDict_GetItem(ptr %holder, ptr %key)
+  br label %found
+cell:
+{field("contents", "ptr", "holder", HEADER)}
+  br label %found
+function:
+  %code = call ptr @PyFunction_GetCode(ptr %holder)
+  br label %found
+found:
+  %value = phi ptr [%item, %dict], [%contents, %cell], [%code, %function]
+{_require("is_there", "icmp ne ptr %value, null")}
+  %has_copy = icmp ne ptr %copy, inttoptr (i64 {id(None)} to ptr)
+  br i1 %has_copy, label %compare, label %identify
+identify:
+{_require("is_it", "icmp eq ptr %value, %expected")}
+  br label %next
+compare:
+{_require("is_same", "call i1 @is_same(ptr %value, ptr %copy)")}
+  br label %next
+done:
 {_give(True)}
 refuse:
 {_give(False)}
@@ -306,10 +360,13 @@ TEXT = f"""
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyFloat_FromDouble(double)
+declare ptr @PyDict_GetItem(ptr, ptr)
+declare ptr @PyFunction_GetCode(ptr)
 declare void @Py_IncRef(ptr)
 declare i32 @memcmp(ptr, ptr, i64)
 declare i64 @llvm.smax.i64(i64, i64)
 {_NUMBERS_OF}
 {_RUN}
 {_QUICKLY_SAME}
+{_ALL_PASS}
 """

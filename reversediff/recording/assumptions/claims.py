@@ -39,6 +39,11 @@ VOCABULARY: dict[str, Any] = {
     "tracked_state": tracked_state,
 }
 
+# The commonest tests.
+IDENTICAL = "{0} is {1}"
+SAME_ATOM = "{0} is {1} or same_atom({0}, {1})"
+SAME = "quickly_same({0}, {1}) or same({0}, {1})"
+
 
 class Place:
     """Where a value was found: an expression in earlier places and in constants.
@@ -108,6 +113,16 @@ class Assumptions:
         """The places of the arrays of integers or truth values that it compares."""
         tests = (step.operands for step in self.steps if type(step) is Test)
         return {x[0] for x in tests if type(x[-1]) is np.ndarray and x[-1].dtype.kind in "iub"}
+
+    def part(self, steps: Sequence[Place | Test], inputs: list[Input]) -> "Assumptions":
+        """These of its steps and inputs, with the places that they start from."""
+        needed = {id(x) for x in (*steps, *(place for place, _ in inputs))}
+        for step in reversed(self.steps):
+            if id(step) in needed:
+                needed.update(id(x) for x in step.operands if type(x) is Place)
+        found = Assumptions()
+        found.steps, found.inputs = [step for step in self.steps if id(step) in needed], inputs
+        return found
 
     def holds(self, objects: Sequence[Any] = ()) -> bool:
         return self._check(objects) is not None

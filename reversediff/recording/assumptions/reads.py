@@ -19,6 +19,8 @@ import numpy as np
 from reversediff.operands.wrappers import adapter_of
 from reversediff.recording.assumptions import units
 from reversediff.recording.assumptions.claims import (
+    IDENTICAL,
+    SAME_ATOM,
     Assumptions,
     Input,
     Place,
@@ -159,15 +161,15 @@ class Reads:
             self.decimal_context()
         self.units_of(value)
         if atom_key(value) is not None:
-            self.test(place, "{0} is {1} or same_atom({0}, {1})", value)
+            self.test(place, SAME_ATOM, value)
         elif (known := self.known.get(id(value))) is not None:
-            self.test(place, "{0} is {1}", known.place)
+            self.test(place, IDENTICAL, known.place)
         elif (sort := sort_of(value)) is Sort.FUNCTION and self._goes_by_parts(value):
             self.known[id(value)] = Known(place, sort, lambda: value)
             self.slots[id(value), "__code__"] = State.READ
             self.test(place, _SAME_CODE, FunctionType, value.__code__)
         elif sort in IDENTIFIED:
-            self.test(place, "{0} is {1}", value)
+            self.test(place, IDENTICAL, value)
             self.root(value)
         else:
             self.known[id(value)] = known = Known(place, sort, self._holding(value, sort))
@@ -195,7 +197,7 @@ class Reads:
     def _part(self, function: Known, value: Any, *step: Any) -> None:
         place = self.place(function, *step)
         if (known := self.known.get(id(value))) is not None:
-            self.test(place, "{0} is {1}", known.place)
+            self.test(place, IDENTICAL, known.place)
         else:
             self.known[id(value)] = Known(place, sort_of(value), lambda: value)
 

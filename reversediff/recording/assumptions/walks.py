@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.errors import raise_if_from_signal
-from reversediff.recording.assumptions.claims import evaluate
+from reversediff.recording.assumptions.claims import SAME, evaluate
 from reversediff.recording.assumptions.contents import CACHED, NotData, copy_of_data, tracked_state
 from reversediff.recording.assumptions.named import INERT, NamedReads
 from reversediff.recording.assumptions.outside import Draws, is_outside_module, is_readable
@@ -45,8 +45,6 @@ from reversediff.recording.structures.atoms import SCALAR_TYPES, atom_key
 from reversediff.recording.structures.reach import attributes_of, held_by
 from reversediff.tape.contents import lasting_copy
 from reversediff.tracked.array import TrackedArray
-
-SAME = "quickly_same({0}, {1}) or same({0}, {1})"
 
 # Up to this many items are tested one by one, which is quicker than comparing with a copy.
 _FEW = 4
