@@ -148,6 +148,18 @@ def test_a_replay_that_meets_a_tie_or_a_pole_takes_care(inner, slope):
     assert_close(tape.value(np.full(4, 2.0)), slope, 1e-6)
 
 
+def test_a_tie_that_holds_nearby_leaves_the_region_standing():
+    def f(x):
+        total = 0.0
+        for t in range(5):
+            total += rd.gradient(lambda p: max(p * p, p * p) * p, x[0] - t)
+        return total
+
+    tape = rd.GradientTape(f, X, compile=False)
+    assert_close(tape.value(np.full(4, 2.5)), 3 * np.sum((2.5 - np.arange(5)) ** 2))
+    assert tape.stats.instructions < 12 and tape.stats.recordings == 1
+
+
 def test_a_value_that_outlives_its_derivative_is_still_refused():
     def f(x):
         total, kept = 0.0, [0.0]
@@ -237,7 +249,7 @@ def test_a_search_that_continues_in_an_endless_while_is_one_loop():
 
 
 @pytest.mark.filterwarnings("ignore::reversediff.ReverseDiffWarning")
-@pytest.mark.parametrize("seed", [0, 14, 20])
+@pytest.mark.parametrize("seed", [0, 14, 20, 84, 139])
 def test_a_random_program_agrees_with_its_nested_tapes(seed):
     program = random_program(random.Random(seed))
     inner = program.function()

@@ -8,7 +8,7 @@ import numpy as np
 
 from reversediff.engine.regions.derivatives import cut_out, derived, made_from
 from reversediff.engine.regions.masking import Masking, both
-from reversediff.engine.regions.notes import Failure, Overflow, Trips, Whole
+from reversediff.engine.regions.notes import DELICATE, Failure, Overflow, Trips, Whole
 from reversediff.engine.regions.ranges import is_integer
 from reversediff.errors import NoRegion
 from reversediff.graph.loops import LoopDraft
@@ -70,7 +70,7 @@ def build(trace: Trace, *, is_trial: bool) -> Built:
     """A trial has notes in place of guards, so it runs to its end and shows what went wrong."""
     region, numbers = trace.region, trace.results.numbers
     with building(current := Builder()), np.errstate(all="ignore"):
-        translator = _Translator(region, current, is_trial)
+        translator = _Translator(region, current, is_trial, trace.has_ties or not trace.loops)
         translator.run(region.events, region.start.tape.instructions, len(region.tape))
         outputs = [*(translator.values[number] for number in numbers), *translator.notes.values()]
         graph = Graph(translator.inputs, list(map(current.node, outputs)), current.effects)
@@ -78,7 +78,8 @@ def build(trace: Trace, *, is_trial: bool) -> Built:
 
 
 class _Translator:
-    def __init__(self, region: Speculation, builder: Builder, is_trial: bool) -> None:
+    def __init__(self, region: Speculation, builder: Builder, is_trial: bool, nudges: bool) -> None:
+        self._nudges = nudges
         self._region, self._builder, self._is_trial = region, builder, is_trial
         self._tape, (self._first, start, _) = region.tape, region.start.tape
         arities = (kind.arity for kind in self._tape.kinds[self._first :])
@@ -223,14 +224,14 @@ class _Translator:
         current.effects[around.effects :] = [x for x in effects if x not in own]
         function = cut_out(variables, outputs, [x for x in effects if x in own], own)
 
-        found = derived(function, closing.product, point, vectors)
+        found = derived(function, closing.product, point, vectors, nudges=self._nudges)
         given = [*found.outputs[: len(results)], *found.derivatives]
         for variable, node in zip(closing.outputs, given, strict=True):
             self.values[variable.reference >> ELEMENT_BITS] = node
         masking.moving.update(filter(is_float, given))
         for key, value in zip(inner, found.outputs[len(results) :], strict=True):
             self._note(key, value)
-        self._fail(both(masking.active, found.is_delicate), "takes a derivative at a tie or a pole")
+        self._fail(both(masking.active, found.is_delicate), DELICATE)
 
     # Loops.
 

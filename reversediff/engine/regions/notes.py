@@ -6,6 +6,8 @@ from enum import Enum, auto
 from reversediff.recording.regions.speculation import LoopSpan
 from reversediff.sites import Site
 
+DELICATE = "takes a derivative at a tie or a pole"
+
 
 @dataclass(frozen=True)
 class Failure:

@@ -102,6 +102,9 @@ class Regions:
             tried |= {span.name: policy.GROWTH * span.length for span in short}
             trace.record(tried)
             trial = Trial(trace, self._graphs)
+        if trial.is_delicate:
+            trace.has_ties = True
+            trial = Trial(trace, self._graphs)
         trial.check()
         needed: dict[Hashable, int] = trial.capacities(habits.capacities)
         habits.capacities = habits.capacities | needed

@@ -6,7 +6,7 @@ from typing import Any
 
 from reversediff.engine.regions.building import build
 from reversediff.engine.regions.instruction import Graphs
-from reversediff.engine.regions.notes import Failure, Overflow, Trips, Whole
+from reversediff.engine.regions.notes import DELICATE, Failure, Overflow, Trips, Whole
 from reversediff.engine.regions.policy import capacity_for
 from reversediff.errors import NoRegion
 from reversediff.graph.loops import spread
@@ -65,6 +65,12 @@ class Trial:
     @property
     def too_short(self) -> list[LoopSpan]:
         return [x.span for x, found in self._outcome[1].items() if type(x) is Overflow and found]
+
+    @property
+    def is_delicate(self) -> bool:
+        """Whether a derivative that the function takes has met a tie or a pole."""
+        failures = (x for x, found in self._outcome[1].items() if type(x) is Failure and found)
+        return any(failure.reason == DELICATE for failure in failures)
 
     def check(self) -> None:
         for note, found in self._outcome[1].items():

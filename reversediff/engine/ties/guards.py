@@ -61,15 +61,18 @@ def guarded(
     return outputs
 
 
-def with_broken_ties(graph: Graph, count: int, order: int) -> Graph:
-    """`graph` with a last output that says whether it is at a tie which a nudge breaks."""
+def with_broken_ties(graph: Graph, count: int, order: int, *, nudges: bool) -> Graph:
+    """`graph` with a last output that says whether it is at a tie which a nudge breaks.
+
+    Unless it `nudges`, any tie counts. The nudge adds a sixth to the benchmark `particle`.
+    """
     moving = [index < count for index in range(len(graph.inputs))]
     reader = _Reader(order, _keep, is_hidden=True)
 
     def outputs(*inputs: Value) -> list[Value]:
         results, here = reader.run(graph, inputs, moving)
-        if not here:
-            return [*results, np.False_]
+        if not here or not nudges:
+            return [*results, anywhere(reading.met for reading in here)]
         still = hidden(inputs)
         nudged = Nudge.generic(still[:count], is_wide=True).applied(still[:count])
         there = reader._replace(has_guards=False).run(graph, [*nudged, *still[count:]], moving)[1]

@@ -36,6 +36,9 @@ class Trace:
     region: Speculation
     results: Results
 
+    # Whether a derivative inside has met a tie, which only a nudge can show to be harmless.
+    has_ties = False
+
     def __init__(self, tape: Tape, arrival: Arrival, held: Held) -> None:
         self._tape, self._arrival, self._held = tape, arrival, held
         self._state, self._mixed_types = dict(arrival.state), tape.mixed_types
