@@ -3,13 +3,14 @@
 import math
 
 from reversediff.graph.nodes import Node
+from reversediff.native.host import vector_lanes
 from reversediff.native.ir.target import Target
 
 # BLAS first copies both factors into panels, which pays only if it then uses each many times.
 _THINNEST_FOR_BLAS = 49
 
 # Factors that stay in the cache need no copies. BLAS takes 1.15 times as long on `attention`.
-_LARGEST_OWN_PRODUCT = 1 << 21
+_LARGEST_OWN_PRODUCT = 1 << (21 if vector_lanes() >= 4 else 17)
 
 
 def uses_blas(node: Node, target: Target) -> bool:
