@@ -72,6 +72,11 @@ def test_power_within_two_ulp(rng):
     assert worst_ulp(compiled_values(lambda p: p[0] ** p[1], np.array([x, y])), "power", x, y) <= 2
 
 
+def test_whole_powers_of_negative_numbers_within_two_ulp(rng):
+    x, y = -rng.uniform(0.1, 5, 400), rng.integers(-60, 60, 400).astype(float)
+    assert worst_ulp(compiled_values(lambda p: p[0] ** p[1], np.array([x, y])), "power", x, y) <= 2
+
+
 def test_whole_powers_and_logarithms_are_exact():
     k = np.arange(-1074.0, 1024)
     assert np.array_equal(compiled_values(np.exp2, k), 2**k)

@@ -189,15 +189,18 @@ def log10(x: Expr) -> Expr:
 
 
 def power(x: Expr, y: Expr) -> Expr:
-    logarithm, log_error = _long_log(x)
+    logarithm, log_error = _long_log(abs(x))
     exponent, error = exact_product(logarithm, y)
-    is_easy = is_positive_normal(x) & (abs(exponent) < _SAFE_EXPONENT)
-    return rescued(exp(exponent, fma(log_error, y, error)), ~is_easy, "pow", x, y)
+    size = exp(exponent, fma(log_error, y, error))
+    # The bases of a polynomial's terms are as often negative as not.
+    is_whole, is_even = (z.eq(z.apply("rint")) for z in (y, y * 0.5))
+    is_easy = is_positive_normal(abs(x)) & (abs(exponent) < _SAFE_EXPONENT) & ((x > 0) | is_whole)
+    return rescued(is_even.select(size, size.apply("copysign", x)), ~is_easy, "pow", x, y)
 
 
 def log_of_base(x: Expr) -> Expr:
     """The logarithm by the steps that `power` takes, so that beside one it is free."""
-    total, error = _long_log(x)
+    total, error = _long_log(abs(x))
     return rescued(total.apply("add", error), ~is_positive_normal(x), "log", x)
 
 
