@@ -104,3 +104,15 @@ def test_the_jacobian_of_a_curve_that_starts_at_zero(mode, executor):
 
     tape = executor(rd.JacobianTape(f, RECORDED, mode=mode))
     assert_close(tape.jacobian(POINT), central_differences(f, POINT))
+
+
+def test_in_some_iterations_of_a_compiled_while():
+    def f(p):
+        level, count = p[0], 0
+        while level < 500:
+            level = level + np.minimum(level * (0.01 if count % 4 else np.inf), p[1])
+            count += 1
+        return level
+
+    tape, direction = rd.JacobianTape(f, RECORDED, compile=True), np.array([1.0, 2.0])
+    assert_close(tape.jvp(POINT, direction)[1], central_differences(f, POINT, 1e-4) @ direction)

@@ -5,6 +5,7 @@ from scipy import optimize
 
 import reversediff as rd
 from reversediff.derivatives.matrices import directions
+from reversediff.engine import programs
 from reversediff.engine.regions import policy
 from reversediff.native import executor
 from reversediff.native.lower import arrays, short_vectors
@@ -94,6 +95,10 @@ def check_as_callback(program, rng):
 def prefer_regions(monkeypatch):
     """However short a loop is, it is then recorded once."""
     monkeypatch.setattr(policy, "WORTH_ROLLING", 0)
+
+
+def keep_nan_safe(monkeypatch):
+    monkeypatch.setattr(programs, "can_run_unchecked", lambda graph, primal: False)
 
 
 def check_higher_order(program, rng):

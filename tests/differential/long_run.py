@@ -22,6 +22,7 @@ from tests.differential.checks import (
     check_decisions,
     check_higher_order,
     compile_as_if_large,
+    keep_nan_safe,
     prefer_regions,
 )
 from tests.differential.deciding import deciding_program
@@ -45,6 +46,8 @@ def deciding(seed, monkeypatch):
         prefer_regions(monkeypatch)
     if seed % 40 > 10:
         compile_as_if_large(monkeypatch, threads_above=1e9)
+    if seed % 40 > 30:
+        keep_nan_safe(monkeypatch)
     executors = tuple(EXECUTORS) if seed % 10 == 1 else ("kernels" if seed % 4 else "numpy",)
     judge = check_higher_order if seed % 100 == 2 else partial(check_decisions, executors=executors)
     return deciding_program(Random(seed)), judge

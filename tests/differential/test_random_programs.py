@@ -1,7 +1,7 @@
 """A fixed sample of random programs. `long_run.py` goes through many more."""
 
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from random import Random
 from unittest.mock import create_autospec
 
@@ -24,6 +24,7 @@ from tests.differential.checks import (
     check_decisions,
     check_higher_order,
     compile_as_if_large,
+    keep_nan_safe,
     prefer_regions,
 )
 from tests.differential.deciding import deciding_program
@@ -88,6 +89,11 @@ def test_random_programs_agree_when_compiled_as_if_large(threads_above, monkeypa
     search(4, check_higher_order)
 
 
+@cache
+def shortest_first(grow):
+    return sorted((grow(Random(number)) for number in range(300)), key=lambda x: len(x.source))
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "sign", "grow"),
     [
@@ -107,13 +113,17 @@ def test_random_programs_reach(owner, name, sign, grow, monkeypatch):
     prefer_regions(monkeypatch)
     spy = create_autospec(getattr(owner, name), side_effect=getattr(owner, name))
     monkeypatch.setattr(owner, name, spy)
-    programs = (grow(Random(number)) for number in range(400))
-    for program in (x for x in programs if sign in x.source and len(x.source) < 2000):
+    for program in (x for x in shortest_first(grow) if sign in x.source):
         with suppress(Inconclusive):
             check(program, np.random.default_rng(0))
             if spy.called:
                 break
     assert spy.called
+
+
+def test_deciding_programs_agree_with_branches_and_safe_products(monkeypatch):
+    keep_nan_safe(monkeypatch)
+    test_random_programs_reach(cases, "safe_product", "while ", deciding_program, monkeypatch)
 
 
 def test_a_broken_rule_is_found(monkeypatch):

@@ -285,6 +285,11 @@ def identity_of(combine: str, dtype: DType) -> Any:
     return np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max
 
 
+def safe_product(a: Expr, b: Expr) -> Expr:
+    """A product in which a zero wins, even against infinity or NaN."""
+    return (a.eq(0) | b.eq(0)).select(0, a * b)
+
+
 def combined(combine: str, a: Expr, b: Expr) -> Expr:
     """A step of an accumulation. As in NumPy, a NaN wins a maximum or a minimum."""
     if a.dtype == BOOL:

@@ -8,7 +8,7 @@ import numpy as np
 
 from reversediff.graph.nodes import Node
 from reversediff.native.ir.block import TINY
-from reversediff.native.ir.expressions import Expr, combined
+from reversediff.native.ir.expressions import Expr, combined, safe_product
 from reversediff.native.ir.target import Target
 from reversediff.native.lower import powers
 from reversediff.native.maths import DEFINITIONS, QUICK, elementary
@@ -126,7 +126,7 @@ _FLOAT: dict[str, Formula] = {
     "divide": operator.truediv,
     "reciprocal": lambda x: x.like(1) / x,
     "inverse_gap": lambda x: is_narrow(x).select(np.nan, x.like(1) / x),
-    "scale": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
+    "scale": safe_product,
     "silence": lambda used, x, witness: (used | (abs(witness) < np.inf)).select(x, 0),
     "isinf": lambda x: abs(x).eq(np.inf),
     "isfinite": lambda x: abs(x) < np.inf,

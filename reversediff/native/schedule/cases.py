@@ -7,7 +7,7 @@ So the body gets a copy for an idle iteration, and one for a usual one:
     x = select(alive, step(x), x)           elif norm(x) > 1e-5:    x = step(x)
                                             else:                   the body as it was
 
-The processor predicts the tests, and need not wait for them. Every copy stores the same bits.
+The processor predicts the tests, and need not wait for them. Every copy gives the same numbers.
 Without this, the benchmark `saddle` takes five times as long.
 """
 
@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from reversediff.native.ir.expressions import Buffer, Expr, Load, walk
+from reversediff.native.ir.expressions import Buffer, Expr, Load, safe_product, walk
 from reversediff.native.ir.statements import Kernel, Repeat, Statement, Store
 from reversediff.primitives.core import BOOL
 
@@ -30,6 +30,7 @@ _LEAST_SAVED, _MOST_TIME = 20, 0.6
 _FEWEST_ITERATIONS, _LARGEST_BODY = 200, 1500
 _MOST_MASKS = 6
 
+_PASSING_NAN_ON = {"add", "sub", "mul", "div", "neg"}
 _RELATIONS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 
 
@@ -100,7 +101,7 @@ def _cases(stores: list[Store]) -> list[Case]:
         joined = (x for e in exprs if e.op == "and" and mask in e.args for x in e.args)
         usual |= {x: True for x in joined if x.op == "load" and x.detail.buffer not in written}
         usual = _implied(flags[mask], True, usual)
-    return [idle[mask], _assuming(stores, usual)]
+    return [idle[mask], _with_plain_products(_assuming(stores, usual))]
 
 
 def _is_own_load(expr: Expr, store: Store) -> bool:
@@ -132,8 +133,7 @@ def _assuming(stores: Sequence[Store], known: Outcomes) -> Case:
     done: dict[Expr, Expr] = {}
     test = next(iter(known)).like(True)
     for expr in walk([*known, *(store.value for store in stores)]):
-        is_leaf = expr.op == "load" or not expr.args
-        done[expr] = found = expr if is_leaf else _folded(expr, [done[arg] for arg in expr.args])
+        done[expr] = found = _folded(expr, [done[arg] for arg in expr.args])
         if expr in known:
             check = found if known[expr] else _folded(~found, [found, found.like(True)])
             test, done[expr] = _folded(test & check, [test, check]), expr.like(known[expr])
@@ -158,6 +158,8 @@ def _chosen(expr: Expr, mask: Expr, arm: int) -> Expr:
 
 def _folded(expr: Expr, args: list[Expr]) -> Expr:
     """The operation on other arguments. Arithmetic on constants is left to the back end."""
+    if expr.op == "load" or not args:
+        return expr
     constants = [arg.detail for arg in args if arg.op == "constant"]
     if expr.op == "select":
         return args[0].select(*(_chosen(args[arm], args[0], arm) for arm in (1, 2)))
@@ -172,6 +174,37 @@ def _folded(expr: Expr, args: list[Expr]) -> Expr:
         if len(constants) == 2:
             return expr.like(constants[0] ^ constants[1])
     return expr.pool.make(expr.op, expr.dtype, tuple(args), expr.detail)
+
+
+def _with_plain_products(case: Case) -> Case:
+    """A product in which zero beats infinity is the plain one, unless that is NaN.
+
+    Arithmetic passes a NaN on, so the test looks only where such values meet anything else.
+    Without this, the benchmark `particle` takes 1.5 times as long.
+    """
+    done: dict[Expr, Expr] = {}
+    suspects: set[Expr] = set()
+    for expr in walk([case.test, *(store.value for store in case.stores)]):
+        args = [done[arg] for arg in expr.args]
+        if _is_safe_product(expr):
+            # The sum makes a zero positive, as the safe product's is.
+            done[expr] = args[2].apply("add", 0)
+            suspects.add(done[expr])
+        else:
+            done[expr] = _folded(expr, args)
+            if expr.op in _PASSING_NAN_ON and not suspects.isdisjoint(args):
+                suspects.add(done[expr])
+    test, values = done[case.test], [done[store.value] for store in case.stores]
+    met = (arg for expr in walk([test, *values]) if expr not in suspects for arg in expr.args)
+    for expr in dict.fromkeys(x for x in (*met, *values) if x in suspects):
+        test = test & expr.eq(expr)
+    return Case(test, [store._replace(value=done[store.value]) for store in case.stores])
+
+
+def _is_safe_product(expr: Expr) -> bool:
+    if expr.op != "select" or expr.args[2].op != "mul" or expr.dtype.kind != "f":
+        return False
+    return expr is safe_product(*expr.args[2].args)
 
 
 def _cycles(stores: Sequence[Store], *tests: Expr) -> float:
