@@ -160,3 +160,11 @@ def test_native_code_does_not_answer_where_numpy_finds_a_singular_matrix(name, s
     assert tape.value(singular[0]) == np.inf
     regular = singular[0] + np.eye(size, dtype=dtype) / 1000
     assert_allclose(program.run([regular])[0], f(regular), rtol=1e-4)
+
+
+def test_a_call_at_the_very_edge_of_a_step_rounds_as_the_function_does():
+    def f(x):
+        return (np.floor(x[0] ** (1 / 3)) + np.ceil(x[0] ** (1 / 3)) / 2) * x[1]
+
+    point = np.array([27.0, 1.0])
+    assert rd.GradientTape(f, point * 1.01).value_and_gradient(point)[0] == f(point)

@@ -22,6 +22,7 @@ from reversediff.engine.ties.resolution import judge_ties
 from reversediff.engine.writes import Writes
 from reversediff.errors import ImpureFunctionError, at_user_line, warn_user
 from reversediff.graph.nodes import Graph
+from reversediff.passes.rounding import with_rounding_chosen
 from reversediff.primitives.core import Array, Spec, Value
 from reversediff.progress import stage
 from reversediff.recording.assumptions import NotACopy, Place
@@ -159,7 +160,9 @@ class PathCache:
         if (outcome := _replay(path, inputs, request)) is None:
             # A replay may round differently, which matters at the very edge of a branch.
             vectors = request.vectors(path.graph.outputs[0].spec) if request.vectors else ()
-            outputs = interpret(path.program(request.product).graph, [*inputs, *vectors])
+            program = path.program(request.product)
+            graph = with_rounding_chosen(program.graph, program.primal_outputs, is_native=False)
+            outputs = interpret(graph, [*inputs, *vectors])
             outcome = Outcome(outputs, path.form, path, inputs, path.writes)
         return outcome
 
