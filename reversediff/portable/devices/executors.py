@@ -110,7 +110,9 @@ class OnePoint:
         """The outputs, or None if a guard fails."""
         with self._memory.holding(inputs, 1, 1) as blocks:
             self._launch(self._steps, blocks)
-            return None if self._memory.status(()) else self._memory.outputs((), stay=stay)
+            # Reading the status waits for the copies, which the next call must not overtake.
+            outputs = self._memory.outputs((), stay=stay)
+            return None if self._memory.status(()) else outputs
 
     def _launch(self, steps: Sequence[Step], arguments: Sequence[Value]) -> None:
         for step in steps:

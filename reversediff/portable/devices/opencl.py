@@ -38,14 +38,15 @@ class Driver(Device):
     @classmethod
     def default(cls) -> "Driver":
         require_unforked("OpenCL")
-        return _in_context(_default_context())
+        return _driver((context := _default_context()), context.devices[0])
 
     @classmethod
     def holding(cls, value: Any) -> "Driver | None":
         if not isinstance(value, cl_array.Array):
             return None
         require_unforked("OpenCL")
-        return _in_context(value.context)
+        context, queue = value.context, value.queue
+        return _driver(context, context.devices[0] if queue is None else queue.device)
 
     def compile(self, text: str) -> Callable[[str], Function]:
         try:
@@ -103,8 +104,8 @@ def _wait_for(array: Any) -> None:
 
 
 @lru_cache(maxsize=8)
-def _in_context(context: Any) -> Driver:
-    return Driver(cl.CommandQueue(context))
+def _driver(context: Any, device: Any) -> Driver:
+    return Driver(cl.CommandQueue(context, device))
 
 
 @cache
