@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import interpolate, linalg, signal, special
+from scipy import interpolate, linalg, signal, special, stats
 
 import reversediff as rd
 
@@ -105,6 +105,8 @@ CASES = {
     "angles": lambda x: np.sum(np.arctan2(x, x[0]) + np.sinh(x) + np.hypot(x, 1) + x % 0.3),
     "gamma": lambda x: np.sum(special.gammaln(x * 3) + special.gamma(x + 5) + special.psi(x * 3)),
     "beta": lambda x: np.sum(special.betaln(positive(x), 2) + special.logit(special.expit(x))),
+    "student": lambda x: np.sum(stats.t.logpdf(x, 3 + x[0]) + special.beta(np.arange(1, 65), x[1])),
+    "entropy": lambda x: stats.entropy(positive(x)) + np.max(special.ndtri(special.expit(x))),
     "normal": lambda x: np.sum(special.log_ndtr(x * 5) + special.erf(x) + np.logaddexp(x, x[0])),
 }
 

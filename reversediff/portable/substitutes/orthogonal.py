@@ -3,6 +3,7 @@
 import numpy as np
 
 from reversediff.graph.loops import scan
+from reversediff.native.lower.tiny_linalg import CANCELLED
 from reversediff.portable.substitutes.slices import (
     at,
     diagonal,
@@ -23,6 +24,13 @@ _EPSILON = np.finfo(float).eps
 
 
 def qr(a: Value) -> tuple[Value, Value]:
+    """Rounding alone gives a direction to a column that depends on those before it."""
+    q, r = _householder(a)
+    guard(abs(diagonal(r)) < length(r, -2)[..., 0, :] * CANCELLED, expected=False)
+    return q, r
+
+
+def _householder(a: Value) -> tuple[Value, Value]:
     """Each of Householder's reflections is the one that LAPACK picks, so the signs are its too."""
     (height, width), index = a.shape[-2:], np.arange(a.shape[-2])
 
@@ -50,15 +58,19 @@ def qr(a: Value) -> tuple[Value, Value]:
 
 def svd(a: Value) -> tuple[Value, Value, Value]:
     """The vectors may have other signs than LAPACK's, as may those of `eigh`."""
-    if a.shape[-2] > a.shape[-1]:
+    if a.shape[-2] < a.shape[-1]:
         u, s, vh = svd(a.mT)
         return vh.mT, s, u.mT
     unit = _unit(a)
-    rows, turns = _orthogonalised(a / unit)
+    # The triangle is smaller, and takes fewer sweeps if the singular values are far apart.
+    q, r = _householder(a / unit)
+    rows, turns = _orthogonalised(r)
     sizes = length(rows, -1)
     order = argsort(-sizes[..., 0], axis=a.ndim - 2)
-    u, s, vh = (with_rows(x, order) for x in (turns, sizes * unit, rows / nonzero(sizes)))
-    return u.mT, s[..., 0], vh
+    turns, s, rows = (with_rows(x, order) for x in (turns, sizes * unit, rows))
+    # A row of zeros needs a direction too, or second derivatives would miss it.
+    v, lengths = _householder(rows.mT)
+    return q @ turns.mT, s[..., 0], where(diagonal(lengths)[..., None] < 0, -v.mT, v.mT)
 
 
 def eigh(a: Value, **routine: object) -> tuple[Value, Value]:

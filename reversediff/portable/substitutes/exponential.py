@@ -1,9 +1,9 @@
-"""Functions of SciPy's that follow from simpler ones. A guard fails where digits would be lost."""
+"""The exponential of a matrix. A guard fails where digits would be lost."""
 
 import numpy as np
 
 from reversediff.graph.loops import scan
-from reversediff.primitives.core import PRIMITIVES, Value
+from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.guards import guard
 
@@ -30,15 +30,3 @@ def expm(a: Value) -> Value:
     first = np.broadcast_to(identity, a.shape)
     series, _ = scan(add_term, [first], [np.arange(_TERMS, 0.0, -1)], _TERMS)
     return scan(square, series, [np.arange(float(_MOST_BITS_LOST))], _MOST_BITS_LOST)[0][0]
-
-
-def logit(p: Value) -> Value:
-    return where(abs(p - 0.5) < 0.25, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p)))
-
-
-def betaln(a: Value, b: Value) -> Value:
-    gammaln = PRIMITIVES["gammaln"]
-    both = gammaln(a + b)
-    result = gammaln(a) + gammaln(b) - both
-    guard(abs(both) < 2**_MOST_BITS_LOST * np.maximum(abs(result), 1), expected=True)
-    return result
