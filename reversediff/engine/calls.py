@@ -114,6 +114,11 @@ class Call:
         parts = (x.walk(name) for x, name in zip(self.structures, ("x", "args"), strict=False))
         return [label for part in parts for label, item in part if type(item) is Leaf]
 
+    @property
+    def has_plain_args(self) -> bool:
+        """Whether `args` has only arrays for leaves. A table has a hash of its labels too."""
+        return all(structure.is_plain for structure in self.structures[1:])
+
     def copied(self) -> "Call":
         """One that shares no array with the user."""
         pairs = zip(self.leaves, self.floats, strict=True)

@@ -26,9 +26,10 @@ def as_c(path: Path, product: Product, name: str, function: str) -> str:
     require_identifier(name)
     if path.writes is not None:
         raise ReverseDiffError("The function writes to an array in args, which C would not do.")
-    if path.assumptions.arguments:
+    if path.assumptions.arguments or not path.has_plain_args:
         raise ReverseDiffError(
-            "C cannot be given the objects in args. Pass their arrays, or close over them."
+            "C cannot be given the objects in args, such as tables or complex arrays.\n"
+            "Pass plain arrays of real numbers, or close over the objects."
         )
     data = [np.array(x) for x in (*map(peek, path.params), *require_current(path))]
     program = with_constants(path, data).program(product)

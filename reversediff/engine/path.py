@@ -44,7 +44,7 @@ class Path:
         has_python_numbers: As for its tape.
         allowance: The ties that its replays may pass, if it was recorded at harmless ones.
         unrolled: What kept loops and branches from being regions.
-        labels: Of the call's leaves.
+        labels, has_plain_args: As for its call.
         example: A call that takes it, if recording that again might merge its branches.
         entries: The generated functions that lead into its programs, by the form of call.
     """
@@ -64,6 +64,7 @@ class Path:
     allowance: Allowance | None
     unrolled: tuple[str, ...]
     labels: Sequence[str]
+    has_plain_args: bool
     example: Call | None
     programs: dict[Product, Program] = field(default_factory=dict, init=False)
     entries: dict[Hashable, Any] = field(default_factory=dict, init=False)
@@ -76,8 +77,9 @@ class Path:
 
     @property
     def bytes(self) -> int:
-        """Its programs' working memory."""
-        return sum(program.bytes for program in list(self.programs.values()))
+        """Its programs' working memory, and its example."""
+        kept = sum(leaf.nbytes for leaf in self.example.leaves) if self.example else 0
+        return kept + sum(program.bytes for program in list(self.programs.values()))
 
     def inputs(self, call: Call) -> list[Value] | None:
         """The graph's inputs for this call, or None if the path does not stand for it."""

@@ -216,6 +216,7 @@ class PathCache:
             allowance=allowance,
             unrolled=seen.unrolled,
             labels=call.labels,
+            has_plain_args=call.has_plain_args,
             example=call.copied() if self._might_merge(call, graph) else None,
         )
         logger.debug("recorded %d instructions of %r", path.instructions, self.f)
@@ -223,8 +224,9 @@ class PathCache:
         return seen, path if is_fit else None
 
     def _might_merge(self, call: Call, graph: Graph) -> bool:
-        is_kept = not call.objects and sum(x.size for x in call.leaves) <= _LARGEST_EXAMPLE
-        return bool(graph.effects) and not self._habits.merges and is_kept
+        if not graph.effects or self._habits.merges or call.objects or not call.has_plain_args:
+            return False
+        return sum(x.size for x in call.leaves) <= _LARGEST_EXAMPLE
 
     def merge_branches(self, order: int, *, keeps_indices: bool) -> None:
         """Record the latest path again with both arms of each branch, as its first miss would."""

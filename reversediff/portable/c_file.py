@@ -34,8 +34,11 @@ _MATHS = """a?(cos|sin|tan)h? atan2 cbrt ceil copysign erfc? exp(2|10|m1)? fabs 
     is(finite|inf|nan|normal|unordered|(less|greater)(equal|greater)?)"""
 _RESERVED = re.compile(
     f"{'|'.join(_KEYWORDS.split())}|({'|'.join(_MATHS.split())})[fl]?|.*_t|"
-    r"NULL|NAN|INFINITY|(HUGE|FP|M|U?INT\w*|SIZE|PTRDIFF)_\w+"
+    r"NULL|NAN|INFINITY|math_errhandling|"
+    r"(HUGE|FP|M|MATH|U?INT\w*|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC)_\w+"
 )
+
+_WIDEST = 88
 
 _SINGULAR = "x is a singular point, where only a limit gives the derivative"
 
@@ -68,7 +71,10 @@ class Interface(NamedTuple):
     def signature(self, name: str, qualifier: str = "") -> str:
         kinds = [f"const {C.type_of(x.spec.dtype, in_memory=True)}" for x in self.inputs]
         pairs = zip([*kinds, "double", "double", "double"], [*self.names, "work"], strict=True)
-        return f"int {name}({', '.join(f'{kind} *{qualifier}{x}' for kind, x in pairs)})"
+        listed = [f"{kind} *{qualifier}{x}" for kind, x in pairs]
+        if len(whole := f"int {name}({', '.join(listed)})") <= _WIDEST:
+            return whole
+        return f"int {name}(" + ",".join(f"\n        {x}" for x in listed) + ")"
 
 
 def require_identifier(name: str) -> None:
@@ -146,10 +152,10 @@ class _File:
                 "/* Only where a zero meets an infinity is more care needed. */",
                 f"if (status == 1) status = {other}({arguments});",
             ]
-        lines += [
-            f"if (status) for (int64_t i = 0; i < {x.spec.size}; i++) {x.name}[i] = NAN;"
-            for x in interface.outputs
-        ]
+        lines.append("if (status) {")
+        for x in interface.outputs:
+            lines.append(f"    for (int64_t i = 0; i < {x.spec.size}; i++) {x.name}[i] = NAN;")
+        lines.append("}")
         body = textwrap.indent("\n".join([*lines, "return status;"]), "    ")
         return f"{interface.signature(interface.name)} {{\n{body}\n}}"
 
@@ -172,7 +178,7 @@ class _File:
         return block_comment(
             [
                 *paragraph(f"{interface.summary}. Written by reversediff {version}."),
-                *textwrap.wrap(f"{interface.signature(name)};", 88, subsequent_indent=" " * 8),
+                *f"{interface.signature(name)};".splitlines(),
                 f"size_t {name}_work_size(void);",
                 "",
                 *("    " + "  ".join(map(str.ljust, row, widths)) for row in rows),
@@ -186,7 +192,8 @@ class _File:
                 *paragraph(
                     "The result is 0, or else a status, with NaN in both outputs. A status from 2 "
                     "up names a line that went another way than was recorded, was at a tie, or met "
-                    "an index out of range or a matrix that is all but singular."
+                    "an index out of range, a matrix that is all but singular, or an argument "
+                    "that this file's form of a function does not cover."
                 ),
                 *(f"{number:>5}  {line}" for number, line in enumerate(self._lines, 1)),
             ]

@@ -1,6 +1,7 @@
 """Check random programs by the thousand: `python -m tests.differential.long_run FOLDER COUNT`.
 
 With `deciding` as a third argument, they are those with branches and loops of every kind.
+With `exported`, both sorts are exported to C and run under the sanitisers.
 FOLDER/log gets a line for each seed, and a later run takes up the seeds that it lacks. A program
 that disagrees is kept as FOLDER/SEED.txt. Delete its line to have it checked again.
 """
@@ -27,6 +28,7 @@ from tests.differential.checks import (
 )
 from tests.differential.deciding import deciding_program
 from tests.differential.programs import large_program, random_program
+from tests.portable.checks import check_elsewhere, in_c
 from tests.support import EXECUTORS
 
 
@@ -51,6 +53,13 @@ def deciding(seed, monkeypatch):
     executors = tuple(EXECUTORS) if seed % 10 == 1 else ("kernels" if seed % 4 else "numpy",)
     judge = check_higher_order if seed % 100 == 2 else partial(check_decisions, executors=executors)
     return deciding_program(Random(seed)), judge
+
+
+def exported(seed, monkeypatch):
+    if seed % 2:
+        prefer_regions(monkeypatch)
+    grow = random_program if seed % 3 else deciding_program
+    return grow(Random(seed)), partial(check_elsewhere, in_c)
 
 
 def outcome_of(seed, folder, family):
@@ -84,8 +93,8 @@ def run(folder, count, family=of_arrays):
 
 
 if __name__ == "__main__":
-    tally = run(
-        Path(sys.argv[1]), int(sys.argv[2]), deciding if sys.argv[3:] == ["deciding"] else of_arrays
-    )
+    folder, count, *names = sys.argv[1:]
+    families = {"deciding": deciding, "exported": exported}
+    tally = run(Path(folder), int(count), *(families[name] for name in names))
     print(dict(tally))
     sys.exit(bool(tally["disagreed"] or tally["crashed"]))

@@ -7,6 +7,7 @@ from benchmarks.decisions import DECISIONS
 from benchmarks.workloads import WORKLOADS
 from tests.differential.checks import expected, require
 from tests.portable.cases import CASES, points
+from tests.portable.support import Built
 from tests.support import assert_close
 
 MODELS = WORKLOADS | DECISIONS
@@ -28,6 +29,16 @@ def assert_right(name, f, tape, point, value, gradient):
     with np.errstate(all="ignore"):
         assert_close(value, f(point.copy()), tolerance)
     assert_close(gradient, tape.gradient(point), tolerance)
+
+
+def in_c(tape):
+    model = Built(tape.to_c())
+
+    def run(point):
+        status, (value,), gradient = model(point)
+        return None if status else (value, gradient)
+
+    return run
 
 
 def check_elsewhere(prepare, program, rng):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import integrate, sparse, special
 
@@ -14,7 +15,7 @@ from reversediff.portable.substitutes.sums import sum_as_numpy
 from tests.differential.deciding import deciding_program
 from tests.differential.test_random_programs import search
 from tests.portable.cases import WEIGHTS, matrix
-from tests.portable.checks import NAMES, assert_right, check_elsewhere, problem
+from tests.portable.checks import NAMES, assert_right, check_elsewhere, in_c, problem
 from tests.portable.support import STRICT, Built, gcc
 from tests.support import assert_close, central_differences
 
@@ -43,16 +44,6 @@ def test_with_every_optimisation_and_no_standard(name):
     status, (value,), gradient = Built(tape.to_c(), "-O3", "-march=native", "-std=gnu17")(point)
     assert status == 0
     assert_right(name, f, tape, point, value, gradient)
-
-
-def in_c(tape):
-    model = Built(tape.to_c())
-
-    def run(point):
-        status, (value,), gradient = model(point)
-        return None if status else (value, gradient)
-
-    return run
 
 
 def test_random_programs():
@@ -168,6 +159,7 @@ def halving(x):
         (lambda x: np.linalg.inv(x.reshape(2, 2))[0, 0], np.ones(4), "inv"),
         (lambda x: np.linalg.inv(np.diag(np.tile(x, 2)))[0, 0], X * [1, 0, 1, 1], "inv"),
         (lambda x: np.linalg.cholesky(np.diag(np.tile(x * X, 2)))[0, 0], Y, "cholesky"),
+        (lambda x: np.linalg.qr(x.reshape(2, 2))[0][0, 1], np.ones(4), "qr"),
         (lambda x: np.sqrt(x[0]) ** 2, 0 * X, "singular point"),
     ],
 )
@@ -216,6 +208,7 @@ def test_what_a_function_does_besides_computing_is_refused():
         (rd.GradientTape(lambda x: x[0] * noise.normal(), X), "rules out C|keeps no recording"),
         (rd.GradientTape(writing, X, (np.zeros(4),)), "writes to an array"),
         (rd.GradientTape(lambda x, model: x[0] * model.rate, X, Model()), "objects in args"),
+        (rd.GradientTape(lambda x, data: x[0] * data.sum(), X, pd.Series(Y)), "tables"),
         (rd.GradientTape(np.sum, (4,)), "no recording yet"),
     ]:
         with pytest.raises(rd.ReverseDiffError, match=words):
