@@ -230,3 +230,10 @@ def test_a_singular_matrix_has_no_fractional_power():
 def test_an_oblong_matrix_of_low_rank_has_no_polar_factor():
     with pytest.raises(rd.MissingRuleError, match="full rank"):
         rd.jacobian(lambda v: scipy.linalg.polar(np.outer(v, [1, 2, 3, 4]))[0], np.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("p", [None, -2, 1])
+def test_the_condition_of_a_zero_matrix(p, executor):
+    tape = executor(rd.GradientTape(lambda a: np.linalg.cond(a, p), np.diag([1.0, 2.0])))
+    assert tape.value(np.zeros((2, 2))) == np.linalg.cond(np.zeros((2, 2)), p) == np.inf

@@ -201,7 +201,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
 def cond(x: Any, p: Any = None) -> Value:
     if p in (None, 2, -2):
         s = svdvals(x)
-        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        is_zero = s[..., 0] == 0
+        largest = where(is_zero, 1, s[..., 0])
+        return where(is_zero, np.inf, s[..., -1] / largest) if p == -2 else largest / s[..., -1]
     x = square_matrices(x)
     singular = basic.det_sign(x) == 0
     invertible = where(singular.reshape(*singular.shape, 1, 1), np.eye(x.shape[-1], dtype=bool), x)
