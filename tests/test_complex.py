@@ -346,3 +346,8 @@ def test_real_if_close_keeps_the_slope_of_an_imaginary_part_that_is_zero():
 
     assert rd.gradient(f, 0.0) == pytest.approx(1)
     assert rd.GradientTape(f, 0.5).gradient(0.0) == pytest.approx(1)
+
+
+def test_a_compiled_function_is_told_how_to_return_something_complex():
+    with pytest.raises(TypeError, match=r"Return its \.real and its \.imag"):
+        rd.compile(lambda x: (x, x * 1j))(np.ones(2))

@@ -28,14 +28,16 @@ Function: TypeAlias = Callable[..., Any]
 ResultRule: TypeAlias = Callable[[Any], list[Value]]
 
 
+def complex_result() -> NotRealError:
+    advice = "Return its .real and its .imag, or its abs()."
+    return NotRealError(f"the function must return real numbers, not complex. {advice}")
+
+
 def array_result(result: Any) -> list[Value]:
     try:
         array = as_operand(result)
     except MeetsComplex:
-        advice = "Return its .real and its .imag, or its abs()."
-        raise NotRealError(
-            f"the function must return real numbers, not complex. {advice}"
-        ) from None
+        raise complex_result() from None
     if array is NotImplemented:
         raise TypeError(f"the function must return numbers, but returned a {type(result).__name__}")
     array = FLOAT.type(array) if type(array) in (int, float) else array

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from reversediff.engine.calls import scalar_result
+from reversediff.engine.calls import complex_result, scalar_result
+from reversediff.operands.coercion import MeetsComplex
 from reversediff.primitives.core import FLOAT, Traced, Value
 from reversediff.recording.interception.integers import require_floats
 from reversediff.recording.recorder import Nested
@@ -34,7 +35,10 @@ def nested_result(result: Any) -> Nested:
 
 
 def _taken_apart(result: Any, *, keeps_ints: bool) -> Nested:
-    leaves, structure = flatten(result, result_leaf)
+    try:
+        leaves, structure = flatten(result, result_leaf)
+    except MeetsComplex:
+        raise complex_result() from None
     for leaf in leaves if keeps_ints else ():
         require_floats([leaf])
     skeleton = structure.filled_with([FLOAT.type(0)] * len(leaves))
