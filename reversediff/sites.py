@@ -12,13 +12,18 @@ _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "
 
 
 class Site:
-    """One operation in the user's source. Two sites may share a line."""
+    """One operation in the user's source. Two sites may share a line.
+
+    Attributes:
+        uses_libm: Whether it takes an elementary function from the C library, not from NumPy.
+    """
 
     # Holding the code keeps its id, by which tapes look sites up, from being reused.
-    __slots__ = ("code", "lineno", "offset")
+    __slots__ = ("code", "lineno", "offset", "uses_libm")
 
     def __init__(self, code: CodeType, lineno: int | None, offset: int = 0) -> None:
         self.code, self.lineno, self.offset = code, lineno or code.co_firstlineno, offset
+        self.uses_libm = False
 
     @staticmethod
     def of(frame: FrameType) -> "Site":

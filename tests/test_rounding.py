@@ -1,5 +1,7 @@
 """A replay computes what the plain function does, wherever quicker arithmetic would show."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -168,3 +170,50 @@ def test_a_call_at_the_very_edge_of_a_step_rounds_as_the_function_does():
 
     point = np.array([27.0, 1.0])
     assert rd.GradientTape(f, point * 1.01).value_and_gradient(point)[0] == f(point)
+
+
+WHOLE = np.arange(2.0, 402)
+ON_EDGES = {
+    "operator": lambda k: (k * k * k) ** (1 / 3),
+    "reflected": lambda k: 10 ** math.log10(k),
+    "ufunc": lambda k: np.power(k * k * k, 1 / 3),
+    "no axes": lambda k: (k * k * k) ** np.array(1 / 3),
+    "math": lambda k: math.cbrt(k * k * k),
+    "NumPy": lambda k: np.cbrt(k * k * k),
+    "two steps": lambda k: math.exp(math.log(k)),
+}
+
+
+@pytest.mark.parametrize("count", [3, len(WHOLE)], ids=["unrolled", "a loop"])
+@pytest.mark.parametrize("name", ON_EDGES)
+def test_a_floor_has_the_last_bit_of_the_library_that_was_called(name, count, executor):
+    """`math` and NumPy differ at these points on processors with AVX-512."""
+    near, x = ON_EDGES[name], WHOLE[1 : 1 + count]
+
+    def f(x):
+        total = 0.0
+        for k in x:
+            total += np.floor(near(k)) * k * k
+        return total
+
+    floors = np.floor([near(k) for k in x])
+    assert_array_equal(executor(rd.GradientTape(f, x + 0.5)).gradient(x), 2 * floors * x)
+    if executor is rd.compile:
+        assert_array_equal(rd.gradient(f, x), 2 * floors * x)
+        assert_array_equal(rd.hvp(f, x, np.ones_like(x)), 2 * floors)
+        assert_array_equal(rd.gradient(lambda x: rd.gradient(f, x).sum(), x), 2 * floors)
+        exec(rd.GradientTape(f, x + 0.5).source(), scope := {})
+        assert_array_equal(scope["derivative"](x)[1], 2 * floors * x)
+
+
+@pytest.mark.parametrize("name", ON_EDGES)
+def test_a_floor_of_data_in_a_loop_has_that_bit_too(name, executor):
+    near = ON_EDGES[name]
+
+    def f(x):
+        total = 0.0
+        for k in WHOLE:
+            total += math.floor(near(k)) * x[0]
+        return total
+
+    assert executor(rd.GradientTape(f, np.ones(1))).gradient([2.0]) == f([1.0])

@@ -24,7 +24,7 @@ from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.loading import load_whole
 from reversediff.passes.preaccumulate.dense import preaccumulated
-from reversediff.passes.rounding import with_rounding_chosen
+from reversediff.passes.rounding import with_libm_where_decisive, with_rounding_chosen
 from reversediff.passes.selection.rows import with_rows_selected_first
 from reversediff.passes.selection.winners import unchecked_by_winners
 from reversediff.passes.simplify import simplify
@@ -75,7 +75,7 @@ class Executor(Protocol):
 
 def optimise(graph: Graph) -> Graph:
     """Prepare a freshly rolled graph for differentiation."""
-    return with_rows_selected_first(simplify(vectorise(simplify(graph))))
+    return with_rows_selected_first(simplify(vectorise(simplify(with_libm_where_decisive(graph)))))
 
 
 _programs: "weakref.WeakSet[Program]" = weakref.WeakSet()

@@ -2,7 +2,8 @@
 
 Quicker arithmetic moves a result by a rounding or so. That is harmless until the result meets a
 step: a comparison, a `floor`, an index. `floor(0.1 ** -2)` is 99, but `floor((1 / 0.1) ** 2)` is
-100. So whatever feeds one of the function's steps is *decisive*, and is computed as NumPy does it.
+100. So whatever feeds one of the function's steps is *decisive*, and is computed as NumPy does it,
+or as the C library does where the function used that.
 A running total, in a loop or in bins, keeps its order unless its terms have one sign and so
 cannot cancel.
 
@@ -15,13 +16,14 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from reversediff.graph.loops import LOOP, all_nodes
-from reversediff.graph.nodes import Graph, Node, throughout
+from reversediff.graph.nodes import Graph, Node, reapply, throughout
 from reversediff.passes.rewrites.core import MULTIPLY, apply
 from reversediff.passes.rewrites.matrix_products import is_sum_of_product, sum_of_product
 from reversediff.passes.signs import Signs
 from reversediff.primitives.composite import roughly
-from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, Rule, Spec, Value, is_float, pick
+from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, Rule, Value, is_float, pick
 from reversediff.primitives.elementwise import Elementwise, as_dtype, convert, scale, where
+from reversediff.primitives.libm import LIBM, valued
 from reversediff.primitives.linalg.basic import (
     cholesky,
     det_sign,
@@ -43,6 +45,7 @@ from reversediff.primitives.reductions import ordered_sum, reduce_sum
 
 _POWER = PRIMITIVES["power"]
 _LARGEST_EXPANDED_POWER = 17
+_EXACT_POWERS = 0.5, -1
 
 # A count this small is exact in any order, even in single precision.
 _MOST_COUNTED = 2**24
@@ -74,7 +77,7 @@ class Flow:
                 body = node.operands[0].params["loop"].body
                 self._sources[node].append(body.outputs[node.params["index"]])
             else:
-                self._sources[node] += node.operands
+                self._sources[node] += node.operands[node.primitive is valued :]
 
     def upstream(
         self, roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False
@@ -130,6 +133,27 @@ def _sums_to_take_first(flow: Flow, primal: set[Node]) -> set[Node]:
     return {node for node in found if node.site not in own}
 
 
+def with_libm_where_decisive(graph: Graph) -> Graph:
+    """For a function's own graph, before NumPy's loops have folded any of its constants."""
+
+    def is_libm(node: Node) -> bool:
+        is_meant = node.primitive in LIBM and node.site is not None and node.site.uses_libm
+        return is_meant and node.dtype == FLOAT and _small_exponent(node) not in _EXACT_POWERS
+
+    if not any(is_libm(node) for node, _ in all_nodes(graph)):
+        return graph
+    flow = Flow(graph)
+    chosen = set(filter(is_libm, _decisive(flow, set(flow.nodes))))
+
+    def visit(node: Node, operands: list[Value]) -> Value:
+        out = reapply(node, operands)
+        if node not in chosen:
+            return out
+        return valued(out, LIBM[node.primitive](*(as_dtype(x, FLOAT) for x in operands)))
+
+    return graph.rebuilt(throughout(visit)) if chosen else graph
+
+
 def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) -> Graph:
     """The graph as it is to run. Its first outputs are those of the function itself."""
     flow, signs = Flow(graph), Signs()
@@ -140,8 +164,8 @@ def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) 
         _sums_to_take_first(flow, primal) - decisive, sum_of_product
     )
     for node in flow.nodes:
-        if node.primitive is roughly:
-            change: Rule | None = roughly.evaluate
+        if node.primitive in (roughly, valued):
+            change: Rule | None = node.primitive.evaluate
         elif is_native and node.primitive in _FACTORISING:
             change = _factorising(node, node in decisive)
         elif is_native and node.primitive is scatter_add and (node in primal or node in decisive):
@@ -185,11 +209,8 @@ def _as_in_numpy(node: Node) -> Rule | None:
         terms = node.operands[0]
         is_count = terms.primitive is convert and terms.operands[0].dtype == BOOL
         return None if is_count and terms.size <= _MOST_COUNTED else sum_by_numpy
-    if _small_exponent(node) in (0.5, -1):
+    if _small_exponent(node) in _EXACT_POWERS:
         return _expanded_power
-    if primitive is _POWER and node.spec == Spec((), FLOAT):
-        # `**` on scalars is the C library's, and so is this. On arrays it may not be.
-        ufunc = np.float_power
     is_inexact = primitive.is_builtin and primitive not in _CORRECTLY_ROUNDED
     if not (is_inexact and isinstance(ufunc, np.ufunc) and inner_loop(ufunc, node.dtype)):
         return None

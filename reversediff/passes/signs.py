@@ -34,6 +34,7 @@ _RULES: dict[Primitive, Callable[..., SignSet]] = by_primitive(
         **dict.fromkeys(("window", "gather", "convert", "log1p", "expm1"), lambda x, *_: x),
         **dict.fromkeys(("multiply", "divide"), _product),
         "scatter_add": lambda base, positions, terms: base | terms,
+        "valued": lambda x, value: x,
         "negative": _negated,
         "subtract": lambda x, y: x | _negated(y),
         "where": lambda condition, x, y: x | y,

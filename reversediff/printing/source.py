@@ -124,6 +124,10 @@ class _Writer:
                     return _Text(text)
         if self.standalone and isinstance(primitive.evaluate, np.ufunc):
             operands = [_bare(x, node) or t for x, t in zip(node.operands, operands, strict=True)]
+        # On scalars `**` is the C library's, which the function may not have used.
+        is_libm = node.site is None or node.site.uses_libm
+        if primitive.evaluate is np.power and not node.shape and not is_libm:
+            return _Text(f"np.power({operands[0].code}, {operands[1].code})")
         if symbol := spelling.OPERATORS.get(primitive):
             return _Text(f"{operands[0].tight} {symbol} {operands[1].tight}", loose=True)
         if primitive.evaluate is np.negative:

@@ -10,6 +10,7 @@ from reversediff.graph.checkpoints import barrier
 from reversediff.graph.nodes import Node
 from reversediff.primitives.core import DType, Shape, Value, by_primitive, compact
 from reversediff.primitives.layout import Layout
+from reversediff.primitives.libm import LIBM, valued
 from reversediff.printing.subscripts import flattened, spell_view
 
 OPERATORS = by_primitive(
@@ -58,7 +59,11 @@ _TEMPLATES = by_primitive(
         "solve_triangular": "solve_triangular({0}, {1}, lower={lower})",
     }
 )
-_TEMPLATES[barrier] = "{0}"
+_TEMPLATES |= {barrier: "{0}", valued: "{1}"}
+_TEMPLATES |= {
+    libm: f'by_libm("{libm.symbol}", {", ".join(("{0}", "{1}")[: libm.ufunc.nin])})'
+    for libm in LIBM.values()
+}
 
 HELPERS = {
     "scale": '''
@@ -74,6 +79,14 @@ def exact_sum(x, axis):
     import math
 
     return np.apply_along_axis(math.fsum, axis, x)[()]""",
+    "by_libm": '''
+def by_libm(name, *operands):
+    """With the last bit that `math` gives, on which a branch or an index may turn."""
+    import math
+    def one(*x):
+        rough = getattr(np, name)(*x)
+        return getattr(math, name)(*x) if np.isfinite(rough) else rough
+    return np.vectorize(one, [float])(*operands)[()]''',
     "guard": """
 def guard(condition, expected):
     if np.any(condition != expected):

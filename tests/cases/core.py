@@ -15,6 +15,7 @@ CASES = {
     "sum": Case(lambda a: np.sum(a**2, axis=(0, 2)), real(2, 3, 2)),
     "builtin sum": Case(lambda a: sum(a**3 - a) ** 2, real(20, 2)),
     "fsum": Case(lambda v: math.fsum(v**3) ** 2, real(5)),
+    "libm": Case(lambda v: np.floor(math.exp(v[0]) / 100) + math.exp(v[0]) ** v[1], real(2)),
     "max": Case(lambda a: np.max(a, axis=1) ** 2, real(2, 3)),
     "min": Case(lambda a: np.min(a) * a, real(2, 3)),
     "cumsum of a reversed view": Case(lambda a: np.cumsum(a[::-1], axis=0) ** 2, real(3, 2)),

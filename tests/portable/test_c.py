@@ -161,6 +161,8 @@ def halving(x):
         (lambda x: np.linalg.cholesky(np.diag(np.tile(x * X, 2)))[0, 0], Y, "cholesky"),
         (lambda x: np.linalg.qr(x.reshape(2, 2))[0][0, 1], np.ones(4), "qr"),
         (lambda x: np.sqrt(x[0]) ** 2, 0 * X, "singular point"),
+        (lambda x: np.floor(np.exp(np.log(x[0]))) * x[1], np.full(4, 7.0), "np.floor"),
+        (lambda x: np.where(2 * np.log10(x[0]) >= 6, x[1], 0), np.full(4, 1e3), "np.log10"),
     ],
 )
 def test_a_failure_gives_a_status_and_no_number(f, point, words):

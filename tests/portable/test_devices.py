@@ -240,3 +240,13 @@ def test_a_device_without_float64(opencl):
 
     with pytest.raises(rd.ReverseDiffError, match="'Small' has no float64"):
         Driver(SimpleNamespace(device=SimpleNamespace(name="Small", double_fp_config=0)))
+
+
+def test_a_step_at_the_last_bit_of_a_function_goes_as_on_the_cpu(device, on_cpu):
+    def f(x):
+        return np.sum(np.floor(np.exp(np.log(x)) + np.cos(TIMES[:2] * x)) * x)
+
+    tape, points = rd.GradientTape(f, X[2:], device=device), np.arange(2.0, 62).reshape(-1, 2)
+    assert_close(tape.batch(points + 0.25)[0], list(map(f, points + 0.25)), 1e-14)
+    assert not on_cpu
+    assert_close(tape.batch(points)[0], list(map(f, points)), 1e-14)

@@ -32,6 +32,7 @@ from reversediff.primitives.elementwise import (
     where,
 )
 from reversediff.primitives.guards import expect_error, guard
+from reversediff.primitives.libm import valued
 from reversediff.primitives.linalg.basic import log_abs_det
 from reversediff.primitives.linalg.gaps import (
     SPECTRA,
@@ -59,7 +60,7 @@ _STEEP_AT: dict[Primitive, tuple[float, ...]] = {
 # Its poles include 0 / 0.
 _DIVIDE = PRIMITIVES["divide"]
 
-_PASSING_ON = {scale, where, silence, convert, stop_gradient, barrier}
+_PASSING_ON = {scale, where, silence, convert, stop_gradient, barrier, valued}
 
 
 def has_poles(primitive: Primitive) -> bool:

@@ -14,6 +14,7 @@ from reversediff.loading import load_whole
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import where
+from reversediff.primitives.libm import LIBM
 from reversediff.primitives.reductions import exact_sum, ordered_sum
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
 from reversediff.tracked.array import TrackedArray
@@ -22,6 +23,7 @@ from reversediff.tracked.real import (
     TrackedReal,
     as_python_float,
     as_python_number,
+    by_libm,
     doubted,
     is_python,
     is_undecided,
@@ -136,8 +138,18 @@ _PARTIAL: dict[Any, Any] = {
     math.lgamma: partial(_special, "gammaln"),
     math.remainder: _remainder,
 }
-IMPLEMENTATIONS.update({function: _total(ours) for function, ours in _TOTAL.items()})
-IMPLEMENTATIONS.update({function: _partial(function, ours) for function, ours in _PARTIAL.items()})
+
+
+def _as_in_math(ours: Callable[..., Value]) -> Callable[..., Value]:
+    if not any(ours is libm.ufunc for libm in LIBM.values()):
+        return ours
+    return lambda *operands: by_libm(ours(*operands), *operands)
+
+
+IMPLEMENTATIONS.update({function: _total(_as_in_math(ours)) for function, ours in _TOTAL.items()})
+IMPLEMENTATIONS.update(
+    {function: _partial(function, _as_in_math(ours)) for function, ours in _PARTIAL.items()}
+)
 
 implements(math.isnan)(lambda x: bool(np.isnan(_double(x))))
 implements(math.isinf)(lambda x: bool(np.isinf(_double(x))))
@@ -146,7 +158,7 @@ implements(math.floor)(lambda x: int(np.floor(_double(x))))
 implements(math.ceil)(lambda x: int(np.ceil(_double(x))))
 implements(math.trunc)(lambda x: int(_double(x)))
 
-_natural_log = _partial(math.log, np.log)
+_natural_log = _partial(math.log, _as_in_math(np.log))
 
 
 @implements(math.log)

@@ -15,6 +15,7 @@ from reversediff.native.maths import DEFINITIONS, QUICK, elementary
 from reversediff.native.symbols import special_function
 from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, DType, by_primitive
 from reversediff.primitives.elementwise import Elementwise, silence, where
+from reversediff.primitives.libm import Libm
 from reversediff.primitives.linalg.gaps import is_narrow
 from reversediff.primitives.special.faddeeva import Faddeeva
 
@@ -180,6 +181,8 @@ def scalar_form(node: Node, target: Target) -> Formula | None:
 def _library_function(node: Node, target: Target) -> Formula | None:
     """A function of floats from NumPy or SciPy: in our own arithmetic, or else as SciPy has it."""
     primitive, name = node.primitive, node.primitive.name
+    if isinstance(primitive, Libm):
+        return _external(primitive.symbol)
     if _is_trigamma(node):
         return lambda order, x: elementary("trigamma", x)
     if isinstance(primitive, Faddeeva) and name in DEFINITIONS:

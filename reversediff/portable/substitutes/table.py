@@ -11,6 +11,7 @@ from reversediff.graph.nodes import Graph, Node, reapply, throughout
 from reversediff.native.lower.factorisations import LARGEST_INLINE_FACTORS
 from reversediff.passes.rounding import Flow, with_rounding_chosen
 from reversediff.portable.substitutes import elimination, integers, orthogonal, special
+from reversediff.portable.substitutes.edges import with_edges_guarded
 from reversediff.portable.substitutes.elimination import Factors
 from reversediff.portable.substitutes.exponential import expm
 from reversediff.portable.substitutes.sorting import argsort
@@ -110,11 +111,11 @@ def without_libraries(graph: Graph, primal_outputs: int) -> Graph:
         if _is_large(a) and primitive in _FROM_FACTORS:
             return _FROM_FACTORS[primitive](factors(a), *others)
         if isinstance(primitive, NumPyLoop):
-            ufunc = np.power if primitive.ufunc is np.float_power else primitive.ufunc
-            primitive = PRIMITIVES[ufunc.__name__]
+            primitive = PRIMITIVES[primitive.ufunc.__name__]
         return _substitute(primitive, node, operands)(*operands, **node.params)
 
-    return with_rounding_chosen(graph, primal_outputs, is_native=True).rebuilt(throughout(visit))
+    rounded = with_rounding_chosen(graph, primal_outputs, is_native=True)
+    return with_edges_guarded(rounded).rebuilt(throughout(visit))
 
 
 def _is_large(a: Value) -> bool:
