@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from reversediff.api.devices import checked_device, offload_to
 from reversediff.api.inspection import Inspectable
 from reversediff.derivatives import products
 from reversediff.engine.alignment import aligned
@@ -54,30 +55,10 @@ class Run(NamedTuple):
     path: Path | None
 
 
-def checked_device(name: str) -> str:
-    """It must be there to be used."""
-    if name not in ("cpu", "opencl", "cuda"):
-        raise ValueError(f"expected device to be 'cpu', 'opencl' or 'cuda', got {name!r}")
-    offload_to(name, ())
-    return name
-
-
-def offload_to(device: str, given: Any) -> "Offload | None":
-    if device == "cpu":
-        return None
-    load_whole("reversediff.engine.offloading")
-    from reversediff.engine.offloading import Offload
-
-    return Offload(device, given)
-
-
 class BaseTape(Inspectable):
     """A function recorded once and replayed at new inputs."""
 
     _rule: ClassVar[ResultRule]
-
-    # The highest order of derivative that it gives.
-    _order: ClassVar[int] = 1
 
     # What a pickle holds beside `compile`, by name. Each is in the attribute `_name`.
     _OPTIONS: ClassVar[tuple[str, ...]] = ("f", "shapes", "container", "verify", "device")
@@ -117,7 +98,7 @@ class BaseTape(Inspectable):
         if wants is Wants.MORE or call.is_tracked:
             return
         try:
-            self._cache.record(call, self._order)
+            self._cache.record(call)
         except (TypeError, ValueError, IndexError):
             if wants is Wants.NOTHING:
                 raise
@@ -146,7 +127,7 @@ class BaseTape(Inspectable):
         if current_tape.get() is not None:
             raise ReverseDiffError("a tape cannot be exported while a function is being recorded")
         cache, product = self._cache, self._exported_product
-        cache.merge_branches(self._order, keeps_indices=self._sparse)
+        cache.merge_branches(keeps_indices=self._sparse)
         if obstacle := cache.obstacle or cache.passing_obstacle:
             raise ReverseDiffError(f"{obstacle}\nThat rules out C.")
         return as_c(self._path, product, name, self._function_name)
@@ -160,9 +141,9 @@ class BaseTape(Inspectable):
         if any(path.key == call.key for path in cache.paths):
             cache.evaluate(call, Request(products.value, is_sparse=self._sparse))
         else:
-            seen, path = cache.record(call, self._order)
+            seen, path = cache.record(call)
             if seen is not None and seen.is_fit and path is None and cache.obstacle is None:
-                cache.record(call, self._order)  # The first call may only have filled a cache.
+                cache.record(call)  # The first call may only have filled a cache.
         if cache.paths and cache.is_replaying:
             if not call.offload and (cache.compile is True or cache.compile == "auto"):
                 self._path.program(self._main_product).switch(Tier.NATIVE)

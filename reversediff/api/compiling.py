@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar, overload
 
-from reversediff.api.base_tape import BaseTape, Stats, checked_device
+from reversediff.api.base_tape import BaseTape, Stats
+from reversediff.api.devices import checked_device
 from reversediff.api.functional import Gradient, Rearranged, require_leaves
 from reversediff.api.wrapper import Wrapper
 from reversediff.derivatives import products

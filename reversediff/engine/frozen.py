@@ -9,9 +9,10 @@ import numpy as np
 from reversediff.derivatives import products
 from reversediff.engine.calls import Call
 from reversediff.engine.path import Path
-from reversediff.engine.programs import as_numba_function, optimise
+from reversediff.engine.programs import Program, optimise
 from reversediff.errors import ReverseDiffError
 from reversediff.graph.nodes import trace
+from reversediff.loading import load_whole
 from reversediff.primitives.core import Array
 from reversediff.recording.assumptions import Assumptions
 from reversediff.tape.contents import same_bits
@@ -46,7 +47,18 @@ class Frozen(NamedTuple):
             if all(same_bits(*pair) for pair in pairs):
                 return known
         programs = [with_constants(*item).program(products.gradient) for item in data.items()]
-        return Frozen(data, as_numba_function(programs))
+        return Frozen(data, _as_numba_function(programs))
+
+
+def _as_numba_function(gradients: Sequence[Program]) -> Any:
+    """`native(x, out)` for numba, over the gradient programs of one function's paths."""
+    load_whole("reversediff.native.for_numba")
+    from reversediff.native import for_numba
+
+    attempts: list[Any] = [
+        executor for program in gradients for executor in program.native_attempts()
+    ]
+    return for_numba.as_numba_function(attempts)
 
 
 def as_it_stands(path: Path) -> Path:

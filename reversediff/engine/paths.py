@@ -167,7 +167,7 @@ class PathCache:
         return outcome
 
     def record(
-        self, call: Call, order: int, *, keeps_indices: bool = False
+        self, call: Call, order: int = 1, *, keeps_indices: bool = False
     ) -> tuple[Observation | None, Path | None]:
         """Record `call`, and keep its path if that can serve other calls.
 
@@ -228,11 +228,11 @@ class PathCache:
             return False
         return sum(x.size for x in call.leaves) <= _LARGEST_EXAMPLE
 
-    def merge_branches(self, order: int, *, keeps_indices: bool) -> None:
+    def merge_branches(self, *, keeps_indices: bool) -> None:
         """Record the latest path again with both arms of each branch, as its first miss would."""
         if self.paths and (call := self.paths[0].example) is not None:
             self._habits.merges = True
-            self.record(call, order, keeps_indices=keeps_indices)
+            self.record(call, keeps_indices=keeps_indices)
 
     def _shares_state(self, seen: Observation) -> bool:
         """Whether this recording reads what a path stores, or would be such a path itself."""

@@ -344,14 +344,3 @@ def derivative_of(
 
 def _runner(compile: Policy, graph: Graph) -> Run:
     return Program(products.value, graph, 0, compile).run
-
-
-def as_numba_function(gradients: Sequence[Program]) -> Any:
-    """`native(x, out)` for numba, over the gradient programs of one function's paths."""
-    load_whole("reversediff.native.for_numba")
-    from reversediff.native import for_numba
-
-    attempts: list[Any] = [
-        executor for program in gradients for executor in program.native_attempts()
-    ]
-    return for_numba.as_numba_function(attempts)
