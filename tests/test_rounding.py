@@ -178,6 +178,7 @@ ON_EDGES = {
     "reflected": lambda k: 10 ** math.log10(k),
     "ufunc": lambda k: np.power(k * k * k, 1 / 3),
     "no axes": lambda k: (k * k * k) ** np.array(1 / 3),
+    "float_power": lambda k: np.float_power(np.array([k * k * k]), 1 / 3)[0],
     "math": lambda k: math.cbrt(k * k * k),
     "NumPy": lambda k: np.cbrt(k * k * k),
     "two steps": lambda k: math.exp(math.log(k)),
@@ -217,3 +218,8 @@ def test_a_floor_of_data_in_a_loop_has_that_bit_too(name, executor):
         return total
 
     assert executor(rd.GradientTape(f, np.ones(1))).gradient([2.0]) == f([1.0])
+
+
+def test_a_first_power_leaves_the_step_before_it_alone():
+    value, gradient = rd.value_and_grad(lambda x: np.float_power(np.arctan2(*x), 1))([3.0, 4.0])
+    assert_allclose([value, *gradient], [np.arctan2(3, 4), 4 / 25, -3 / 25])

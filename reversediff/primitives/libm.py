@@ -23,7 +23,9 @@ class Libm(Elementwise):
         self.function = getattr(math, symbol)
 
     def _evaluate(self, *operands: Value) -> Value:
-        """Elsewhere `math` would raise."""
+        if self.ufunc is np.power:
+            return np.float_power(*operands)
+        # Where the result is not finite, `math` would raise.
         found = np.array(self.ufunc(*operands, dtype=FLOAT))
         is_finite = np.isfinite(found)
         chosen = (np.broadcast_to(x, found.shape)[is_finite].tolist() for x in operands)

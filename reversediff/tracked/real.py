@@ -1,6 +1,5 @@
 """Tracked scalars, with a short cut for the float64 arithmetic that Python loops are made of."""
 
-import math
 import numbers
 import operator
 from collections.abc import Callable
@@ -19,10 +18,10 @@ from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitive
 from reversediff.primitives.core import BOOL, FLOAT, INDEX, PRIMITIVES, Spec, Value
 from reversediff.primitives.elementwise import Elementwise, stop_gradient
 from reversediff.primitives.guards import guard
-from reversediff.primitives.libm import LIBM
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.tape.columns import ELEMENT_BITS, ELEMENT_MASK, Kind, Tape
 from reversediff.tracked.base import Recorded, guarded_value, holds, peek, plain_value, seen_class
+from reversediff.tracked.libm import by_libm
 
 _SCALAR = Spec((), FLOAT)
 _TRUTH = Spec((), BOOL)
@@ -114,21 +113,12 @@ def _decline(*operands: Value) -> Value:
     return NotImplemented
 
 
-def by_libm(result: Value, *operands: Value) -> Value:
-    """Give what has just been recorded the C library's last bit, on every tape that has it."""
-    x, values = result, list(map(peek, operands))
-    if np.ndarray in map(type, values):
-        return result
-    while isinstance(x, Recorded) and x.reference == len(x.tape) - 1 << ELEMENT_BITS:
-        tape, kind = x.tape, x.tape.kinds[-1]
-        libm = LIBM.get(kind.primitive)
-        if libm is None or kind.spec != _SCALAR or libm.ufunc.nin != len(values):
-            break
-        tape.sites[-1].uses_libm = True
-        if type(x.primal) is float64 and math.isfinite(x.primal):
-            x.primal = tape.values[-1] = float64(libm.function(*values))
-        x = x.primal
-    return result
+def _as_operator(result: Value, base: Any, exponent: Any) -> Value:
+    """Beside any array, `**` is NumPy's own."""
+    are_scalars = all(
+        isinstance(x, (TrackedReal, int, float, np.generic)) for x in (base, exponent, result)
+    )
+    return by_libm(np.power, result, base, exponent) if are_scalars else result
 
 
 _power = _arithmetic("power", operator.pow, Operand.__pow__)
@@ -250,7 +240,7 @@ class TrackedReal(Recorded):
     def __pow__(self, exponent: Any) -> Value:
         tape, x = self.tape, self.primal
         if type(exponent) not in _CONSTANTS or exponent not in (1, 2):
-            return by_libm(_power(self, exponent), self, exponent)
+            return _as_operator(_power(self, exponent), self, exponent)
         has_kink = tape.squares and self.reference & ~ELEMENT_MASK in tape.squares
         if exponent == 1 or has_kink or tape.writer != get_ident() or type(x) is not float64:
             return Operand.__pow__(self, exponent)
@@ -259,7 +249,7 @@ class TrackedReal(Recorded):
         return _append(tape, _SQUARE, primal)
 
     def __rpow__(self, base: Any) -> Value:
-        return by_libm(_reflected_power(self, base), base, self)
+        return _as_operator(_reflected_power(self, base), base, self)
 
     def _viewed(self, selection: View) -> Value:
         return Recorded._viewed(self, selection) if selection.layout.shape else as_numpy(self)

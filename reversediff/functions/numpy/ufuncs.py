@@ -21,6 +21,7 @@ from reversediff.primitives.elementwise import (
 from reversediff.primitives.registry import implements
 from reversediff.tape.columns import ELEMENT_MASK
 from reversediff.tracked.base import Recorded, Tracked, present, snapshot
+from reversediff.tracked.libm import by_libm
 
 
 def with_smooth_square(result: Value, square: Callable[[], Value]) -> Value:
@@ -95,7 +96,8 @@ def power(x: Value, y: Value) -> Value:
 
 @implements(np.float_power)
 def float_power(x: Value, y: Value) -> Value:
-    return power(*(as_doubles(operand) for operand in (x, y)))
+    x, y = as_doubles(x), as_doubles(y)
+    return by_libm(np.power, power(x, y), x, y)
 
 
 @implements(np.positive, np.conjugate)

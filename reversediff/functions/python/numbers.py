@@ -19,11 +19,11 @@ from reversediff.primitives.reductions import exact_sum, ordered_sum
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, holds, is_example, peek
+from reversediff.tracked.libm import by_libm
 from reversediff.tracked.real import (
     TrackedReal,
     as_python_float,
     as_python_number,
-    by_libm,
     doubted,
     is_python,
     is_undecided,
@@ -143,7 +143,7 @@ _PARTIAL: dict[Any, Any] = {
 def _as_in_math(ours: Callable[..., Value]) -> Callable[..., Value]:
     if not any(ours is libm.ufunc for libm in LIBM.values()):
         return ours
-    return lambda *operands: by_libm(ours(*operands), *operands)
+    return lambda *operands: by_libm(ours, ours(*operands), *operands)
 
 
 IMPLEMENTATIONS.update({function: _total(_as_in_math(ours)) for function, ours in _TOTAL.items()})
