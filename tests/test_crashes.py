@@ -10,7 +10,7 @@ import pytest
 import reversediff as rd
 from reversediff.native import rows
 from tests.processes import run_alone
-from tests.support import assert_close
+from tests.support import assert_close, central_differences
 
 
 def test_bincount_with_more_groups_than_were_recorded(executor):
@@ -169,3 +169,17 @@ def test_no_address_reaches_another_process(native, tmp_path):
     printed = run_alone(source, tmp_path, NUMBA_CACHE_DIR=str(tmp_path))
     assert printed.startswith("[0. 2. 4.]") and "Send the tape instead" in printed
     assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_a_masked_loop_whose_mask_divides_by_zero(executor):
+    def f(x):
+        s, n = x[0], np.int64(2)
+        for _ in range(400):
+            step = np.sqrt(np.sqrt(np.sqrt(s * s + 1) / x[1] + 2) / x[0] + 3) / (s + 5)
+            with np.errstate(divide="ignore"):
+                is_due = (n == 0) | (7 // n == 0)
+            s, n = np.where(is_due, step, s), np.where(is_due, n + 5 + (step > 3), n - 1)
+        return s
+
+    x = np.array([0.3, 2.1])
+    assert_close(executor(rd.GradientTape(f, x + 0.1)).gradient(x), central_differences(f, x), 1e-6)

@@ -158,7 +158,8 @@ def _chosen(expr: Expr, mask: Expr, arm: int) -> Expr:
 
 def _folded(expr: Expr, args: list[Expr]) -> Expr:
     """The operation on other arguments. Arithmetic on constants is left to the back end."""
-    if expr.op == "load" or not args:
+    # A test is computed even where its assumptions fail, so what can trap keeps its own operands.
+    if expr.op == "load" or (expr.op == "div" and expr.dtype.kind != "f") or not args:
         return expr
     constants = [arg.detail for arg in args if arg.op == "constant"]
     if expr.op == "select":
