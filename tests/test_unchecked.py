@@ -47,3 +47,41 @@ def test_a_users_rule_sees_no_stray_nan(executor):
             return np.sum(np.where(x > 0, np.sqrt(double(x)), 0))
 
     assert_close(executor(rd.GradientTape(f, np.ones(2))).gradient(np.array([2.0, -1])), [0.5, 0])
+
+
+RATES = np.random.default_rng(0).uniform(0.5, 1, 100)
+
+
+def test_a_checkpoint_repeats_its_loop_to_the_bit(executor):
+    @rd.checkpoint
+    def resting(x):
+        s = x[0]
+        for rate in RATES:
+            s = (s - x[1]) * rate * 1.9 * 1.1 * 1.2 * 1.3 + x[1]
+        return s * s * x[2]
+
+    tape = executor(rd.GradientTape(lambda x: resting(x), np.ones(3)))
+    assert_close(tape.gradient(np.array([0.3, 0.3, 3]))[2], 0.09)
+
+
+def test_a_checkpoint_whose_loop_stops_a_gradient(executor):
+    def block(x):
+        s = x[0]
+        for rate in RATES:
+            s = (((rd.stop_gradient(s) * 0.9 + rate * x[1]) * 0.8 + 0.1) * rate + s * 0.1) * 0.9
+        return s * s * x[2]
+
+    x = np.array([1.0, 2, 3])
+    tape = executor(rd.GradientTape(lambda x: rd.checkpoint(block)(x), x + 1))
+    assert_close(tape.gradient(x)[2], block(x) / 3)
+
+
+def test_a_step_that_would_overflow_from_a_unit_adjoint(executor):
+    def f(x):
+        s = x[0]
+        for rate in RATES:
+            s = s * x[1] * x[1] * rate * x[2] * x[2] * 1.1 * rate
+        return s * 1e-100
+
+    slope = executor(rd.GradientTape(f, np.ones(3))).gradient(np.array([1e100, 1e-160, 1e160]))[0]
+    assert_close(slope * 1e100 / np.prod(1.1 * RATES**2), 1)

@@ -23,6 +23,7 @@ from reversediff.graph.loops import LOOP, Loop, all_nodes, scan, spread
 from reversediff.graph.nodes import Graph, Node, reapply, trace
 from reversediff.passes.vectorise import can_batch, terms_added
 from reversediff.primitives.core import FLOAT, PRIMITIVES, Value, pick, zeros_like
+from reversediff.primitives.elementwise import stop_gradient
 from reversediff.primitives.movement import pack, window
 
 _FEWEST_STEPS = 64
@@ -45,13 +46,20 @@ def with_short_recurrences(graph: Graph, exact: set[Node], tidy: Callable[[Graph
     plans = {
         node: plan
         for node, loop in loops.items()
-        if exact.isdisjoint(loop.body.inputs[: loop.carried]) and (plan := _plan(loop, tidy))
+        if _carries_adjoints(loop, exact) and (plan := _plan(loop, tidy))
     }
 
     def visit(node: Node, operands: list[Value]) -> Value:
         return plans[node](operands) if node in plans else reapply(node, operands)
 
     return tidy(graph.rebuilt(visit)) if plans else graph
+
+
+def _carries_adjoints(loop: Loop, exact: set[Node]) -> bool:
+    """A checkpoint's second copy of a loop is not `exact` either, but it runs forwards."""
+    # A step's Jacobian would not show what passes through a `stop_gradient`.
+    is_hiding = any(node.primitive is stop_gradient for node, _ in all_nodes(loop.body))
+    return loop.reverse and not is_hiding and exact.isdisjoint(loop.body.inputs[: loop.carried])
 
 
 def _plan(loop: Loop, tidy: Callable[[Graph], Graph]) -> Callable[..., Value] | None:
@@ -150,7 +158,9 @@ def _shortened(
         return found
 
     offsets = [x[:, *at] for x in for_all_steps(recurrence, {}) for at in np.ndindex(x.shape[1:])]
-    start, tables = _elements([first[i] for i in kept]), [*offsets, *for_all_steps(matrix, {})]
+    # An entry may overflow where a small state would not. As a NaN, it has the loop run as it was.
+    entries = [x + (x - x) for x in for_all_steps(matrix, {})]
+    start, tables = _elements([first[i] for i in kept]), [*offsets, *entries]
     last, stacks = scan(step, start, tables, loop.length, reverse=loop.reverse)
     states = {i: to_front(x) for i, x in joined(stacks, loop.length).items()}
     terms, rows = loop.split_outputs(for_all_steps(loop.body, states))
