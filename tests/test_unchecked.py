@@ -85,3 +85,9 @@ def test_a_step_that_would_overflow_from_a_unit_adjoint(executor):
 
     slope = executor(rd.GradientTape(f, np.ones(3))).gradient(np.array([1e100, 1e-160, 1e160]))[0]
     assert_close(slope * 1e100 / np.prod(1.1 * RATES**2), 1)
+
+
+def test_a_checkpoint_repeats_its_arrays_to_the_bit(executor):
+    y = np.linspace(1, 2, 300)
+    block = rd.checkpoint(lambda x: np.sum(np.arctan2(-x + y, -y) ** 2))
+    assert_close(executor(rd.GradientTape(lambda x: block(x), y + 1)).gradient(y), 2 * np.pi / y)

@@ -11,6 +11,7 @@ Without this, the benchmark `mixture` takes 1.2 times as long.
 
 from typing import NamedTuple
 
+from reversediff.graph.checkpoints import barrier
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, reapply, trace, unwrapped
 from reversediff.passes.rewrites.core import MULTIPLY, apply, reshaped
@@ -35,6 +36,9 @@ class _Scaled(NamedTuple):
 
 def with_factors_outside(graph: Graph, exact: set[Node]) -> Graph:
     """The graph, but for the rounding of the nodes that are not `exact`."""
+    # A checkpoint's second copy must match its first, and cannot be told from the derivative.
+    if any(node.primitive is barrier for node in graph.nodes):
+        return graph
     movable = {
         node
         for node in graph.nodes
