@@ -70,3 +70,10 @@ def test_a_small_power_of_zero_does_not_depend_on_its_exponent(exponent, executo
 
     tape, x = executor(rd.HessianTape(f, np.ones(2))), np.array([0, exponent])
     assert list(tape.gradient(x)) == [np.inf, 0] and tape.hessian(x)[1, 1] == 0
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_input_beside_a_pole_is_not_taken_to_be_on_it(executor):
+    x = np.array([1 - 1e-15, 2.0, 0.5])
+    tape = executor(rd.GradientTape(lambda x: np.sum(np.arcsin(x)), np.full(3, 0.3)))
+    np.testing.assert_allclose(tape.gradient(x)[0], ((1 - x[0]) * (1 + x[0])) ** -0.5, 1e-6)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reversediff.graph.nodes import Graph, Node, reapply, throughout, unwrapped
+from reversediff.graph.nodes import INPUT, Graph, Node, reapply, throughout, unwrapped
 from reversediff.primitives.core import BOOL, PRIMITIVES, Primitive, Value, is_float
 from reversediff.primitives.elementwise import Elementwise, stop_gradient, where
 from reversediff.primitives.movement import gather, window
@@ -68,8 +68,15 @@ def _at_pole(primitive: Primitive, operands: Sequence[Value]) -> Value:
         return None
     pole = _ROOTS[primitive][0]
     distance, error = abs(abs(x) - pole), 4 * np.finfo(x.dtype).eps * (_size(x, _DEPTH) + pole)
-    is_near = (distance == 0) | (distance < error)
+    is_near = distance == 0 if _is_given(x) else (distance == 0) | (distance < error)
     return is_near & fractions[0] if fractions else is_near
+
+
+def _is_given(x: Node) -> bool:
+    """An input has no rounding error."""
+    while x.primitive in (window, gather):
+        x = x.operands[0]
+    return x.primitive is INPUT and not x.depth
 
 
 def _size(x: Value, depth: int) -> Value:
