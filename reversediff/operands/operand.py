@@ -108,7 +108,7 @@ class Operand(Traced):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    # Views. A subclass whose views share storage overrides these three.
+    # Views. A subclass whose views share storage overrides the private ones, except `_index`.
 
     @property
     def _layout(self) -> Layout:

@@ -18,10 +18,12 @@ from reversediff.functions.complex.values import (
     is_complex,
     is_traced,
     joined,
+    part_dtype,
     parts_of,
     untracked,
     whole_parts,
 )
+from reversediff.functions.numpy.joining import with_ndim
 from reversediff.operands.coercion import contains_traced
 from reversediff.operands.operand import as_order
 from reversediff.primitives.core import Value
@@ -53,21 +55,17 @@ def array(
     if is_fit and order in ("C", "F"):
         is_fit = (value if order == "C" else value.T)._is_contiguous
     if is_fit and not copy:
-        return (
-            value.reshape((1,) * (ndmin - value.ndim) + value.shape)
-            if ndmin > value.ndim
-            else value
-        )
+        return with_ndim(value, ndmin)
     if copy is False:
         raise ValueError("unable to avoid a copy while creating an array as requested")
-    parts = whole_parts(value, np.empty(0, dtype).real.dtype)
+    parts = whole_parts(value, part_dtype(dtype))
     return ComplexArray(*(_own_array(part, order or "K", ndmin) for part in parts))
 
 
 def _own_array(part: Value, order: Any, ndmin: int) -> Value:
-    copy = np.array(part, order=order, ndmin=ndmin) if not is_traced(part) else None
-    if copy is None:
+    if is_traced(part):
         return IMPLEMENTATIONS[np.array](part, order=order, ndmin=ndmin)
+    copy = np.array(part, order=order, ndmin=ndmin)
     return as_tracked_array(copy.T).T if copy.flags.fnc else as_tracked_array(copy)
 
 
@@ -187,8 +185,4 @@ def view_as_complex(x: Value, dtype: Any) -> Any:
 
 @for_complex(np.ndarray.astype)
 def astype(x: Value, dtype: Any, order: str) -> Any:
-    return (
-        array(x, dtype, order=order)
-        if x.ndim
-        else joined(parts_of(x, np.empty(0, dtype).real.dtype))
-    )
+    return array(x, dtype, order=order) if x.ndim else joined(parts_of(x, part_dtype(dtype)))

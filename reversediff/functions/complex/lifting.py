@@ -101,14 +101,15 @@ _OF_ONE: tuple[Any, ...] = (
     *(np.flip, np.flipud, np.fliplr, np.rot90, np.roll, np.tile, np.repeat, np.resize),
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack, np.delete),
     *(np.take, np.take_along_axis, np.diag, np.diagflat, np.diagonal, np.tril, np.triu),
-    *(np.sum, np.mean, np.cumsum, np.cumulative_sum, np.trace, np.gradient, np.trapezoid),
+    *(np.mean, np.cumsum, np.cumulative_sum, np.trace, np.gradient, np.trapezoid),
     *(np.linalg.trace, np.linalg.diagonal, np.linalg.matrix_transpose, np.polyder),
 )
 for _function in _OF_ONE:
-    linear(_function, *["initial", "a"] * (_function is np.sum))
+    linear(_function)
 for _function in (np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack):
     linear(_function, depth=1)
 linear(np.block, depth=64)
+linear(np.sum, "a", "initial")
 linear(np.choose, "choices", depth=1)
 linear(np.select, "choicelist", "default", depth=1)
 linear(np.where, "x", "y")

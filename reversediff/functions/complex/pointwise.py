@@ -11,6 +11,7 @@ from reversediff.functions.complex.values import (
     RULES,
     Complex,
     as_value,
+    complex_dtype,
     for_complex,
     is_complex,
     is_traced,
@@ -152,7 +153,7 @@ def _widened(x: Any, needs_complex: Callable[[Value], Value]) -> Any:
     x = as_value(x)
     if is_complex(x) or not np.any(needs_complex(x)):
         return x
-    return x.astype(np.result_type(x.dtype, np.complex64))
+    return x.astype(complex_dtype(x.dtype))
 
 
 def _by_emath(name: str, needs_complex: Callable[[Value], Value]) -> None:

@@ -80,9 +80,8 @@ def argsort(a: Any, axis: int | None = -1, kind: Any = None) -> Value:
 @for_complex(np.sort)
 def sort(a: Any, axis: int | None = -1, kind: Any = None) -> Any:
     a = np.ravel(a) if axis is None else as_value(a)
-    return joined(
-        whole_parts(a).map(np.take_along_axis, argsort(a, axis), axis or -1 * (axis is None))
-    )
+    axis = -1 if axis is None else axis
+    return joined(whole_parts(a).map(np.take_along_axis, argsort(a, axis), axis))
 
 
 def _extreme(sign: int, a: Any) -> Value:

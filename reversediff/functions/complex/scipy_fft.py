@@ -10,7 +10,14 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from reversediff.functions.arguments import inexact
 from reversediff.functions.complex import fourier
-from reversediff.functions.complex.values import RULES, as_value, is_complex, joined, whole_parts
+from reversediff.functions.complex.values import (
+    RULES,
+    as_value,
+    complex_dtype,
+    is_complex,
+    joined,
+    whole_parts,
+)
 from reversediff.primitives.complex.pairs import Pair
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
@@ -45,7 +52,7 @@ def _by_waves(wave: str, kind: int, x: Value, norm: Any, is_orthogonal: bool) ->
     before, after = _weights(wave, kind, size), 2 * fourier.factor_for(norm, 2 * period)
     if is_orthogonal:
         before, after = np.sqrt(before), after * np.sqrt(_weights(wave, _INVERSES[kind], size))
-    places, dtype = np.arange(size), np.result_type(x.dtype, np.complex64)
+    places, dtype = np.arange(size), complex_dtype(x.dtype)
     turned = x * (before * np.exp(-1j * np.pi * a * places / period)).astype(dtype)
     twists = after * np.exp(-1j * np.pi * (places + a) * b / period)
     sums = np.fft.fft(turned, 2 * period)[..., :size] * twists.astype(dtype)

@@ -352,6 +352,11 @@ def complex_dtype(dtype: DType) -> DType:
     return np.result_type(dtype, np.complex64)
 
 
+def part_dtype(dtype: Any) -> DType:
+    """That of the real and imaginary parts of a complex dtype."""
+    return np.empty(0, dtype).real.dtype
+
+
 def holding(re: Value, im: Value) -> Any:
     """The value with these very parts, which have one shape."""
     if not is_traced(re) and not is_traced(im):
@@ -422,7 +427,7 @@ def real_dtype(*values: Any) -> DType:
     dtype = np.result_type(*kinds, 0j)
     if dtype.itemsize > 16:
         raise unsupported("Arithmetic", f"it is in {dtype}")
-    return np.empty(0, dtype).real.dtype
+    return part_dtype(dtype)
 
 
 def parts_of(value: Any, dtype: DType | None = None) -> Pair:

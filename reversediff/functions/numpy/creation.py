@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reversediff.functions.arguments import finite
+from reversediff.functions.numpy.joining import with_ndim
 from reversediff.operands.coercion import as_array, require_real
 from reversediff.operands.operand import as_order, as_shape
 from reversediff.primitives.core import Value
@@ -103,8 +104,7 @@ def array(
         result = result._in_order(order)
     if copy is False and result is not object:
         raise ValueError("unable to avoid a copy while creating an array as requested")
-    padding = (1,) * (ndmin - result.ndim)
-    return result.reshape(padding + result.shape) if padding else result
+    return with_ndim(result, ndmin)
 
 
 @implements(np.asarray, np.asanyarray)

@@ -72,6 +72,11 @@ def along_first_axis(a: Value, axis: Any) -> Value:
     return a.transpose([*axes, *others]).reshape(length, *(a.shape[axis] for axis in others))
 
 
+def led_by(initial: Any, rows: Value) -> Value:
+    """`rows` after a first one that holds a reduction's `initial=`."""
+    return concatenate([broadcast_to(in_dtype_of(rows, initial), (1, *rows.shape[1:])), rows])
+
+
 def fold(combine: Combine, rows: Value) -> Value:
     """Reduce a non-empty first axis by halving it, in a logarithmic number of instructions."""
     spare = []
@@ -121,7 +126,7 @@ def prod(
     a = masked(for_totals(a, dtype), where, 1)
     rows = along_first_axis(a, axis)
     if initial is not None:
-        rows = concatenate([broadcast_to(in_dtype_of(a, initial), (1, *rows.shape[1:])), rows])
+        rows = led_by(initial, rows)
     result = (
         products.product(rows, axes=(0,)) if rows.size else np.ones(rows.shape[1:], a.dtype)[()]
     )
@@ -138,8 +143,7 @@ def _extreme(primitive: Reduction) -> Callable[..., Value]:
                 raise ValueError(f"{primitive.name} has no identity, so where= needs initial=")
             return reduced(primitive, a, axis, keepdims)
         rows = along_first_axis(masked(a, where, initial), axis)
-        first = broadcast_to(in_dtype_of(a, initial), (1, *rows.shape[1:]))
-        result = primitive(concatenate([first, rows]), axes=(0,))
+        result = primitive(led_by(initial, rows), axes=(0,))
         return keep_axes(result, a.shape, axes_of(a, axis)) if keepdims else result
 
     return extreme

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from reversediff.functions.arguments import as_indices, known
-from reversediff.functions.numpy.joining import concatenate, stack
+from reversediff.functions.numpy.joining import stack
 from reversediff.functions.numpy.missing import nanmax, nanmin
 from reversediff.functions.numpy.reductions import (
     along_first_axis,
@@ -18,6 +18,7 @@ from reversediff.functions.numpy.reductions import (
     cumsum_,
     fold,
     in_dtype_of,
+    led_by,
     masked,
     max_,
     min_,
@@ -79,7 +80,7 @@ def reduce(
     if initial is None and not rows.shape[0]:
         initial = ufunc.reduce(np.empty(0, a.dtype))
     if initial is not None:
-        rows = concatenate([broadcast_to(in_dtype_of(a, initial), (1, *rows.shape[1:])), rows])
+        rows = led_by(initial, rows)
     result = fold(ufunc, rows) if is_reorderable else fresh(functools.reduce(ufunc, rows))
     return keep_axes(result, a.shape, axes) if keepdims else result
 
