@@ -18,12 +18,13 @@ class Composite(Elementwise):
     """
 
     def __init__(self, formula: Rule, partials: Rule | None) -> None:
-        super().__init__(formula, partials, resolve=_all_floats, builtin=False)
+        super().__init__(formula, partials, resolve=in_common_float, builtin=False)
         self._formula = formula
         self.evaluate = np.errstate(all="ignore")(self.expand)
 
     @property
     def is_builtin(self) -> bool:
+        """It is ours, though it has no entry in `PRIMITIVES`."""
         return True
 
     def expand(self, *operands: Value) -> Value:
@@ -36,8 +37,8 @@ class Composite(Elementwise):
         return np.broadcast_to(result, np.broadcast_shapes(*(x.shape for x in operands)))
 
 
-def _all_floats(*kinds: Any) -> tuple[DType, ...]:
-    dtypes = (kind for kind in kinds if kind not in (int, float) or isinstance(kind, np.dtype))
+def in_common_float(*kinds: Any) -> tuple[DType, ...]:
+    dtypes = (kind for kind in kinds if isinstance(kind, np.dtype))
     return (np.result_type(*dtypes, 0.0),) * (len(kinds) + 1)
 
 

@@ -37,7 +37,7 @@ def _normal_log_density(x: Value) -> Value:
 
 
 def _normal_mass(a: Value, b: Value) -> tuple[Value, Value]:
-    """The mass from `a` to `b` is `exp(first) * second`, even where it would underflow."""
+    """The mass from `a` to `b` is `exp(first) * -expm1(second)`, even where it would underflow."""
     # The interval is reflected into the left tail, where digits are kept.
     ends = where(held(a) > 0, -b, a), where(held(a) > 0, -a, b)
     # An infinite end stays where it is, whatever its slope.

@@ -14,9 +14,10 @@ import numpy as np
 from reversediff.functions.arguments import known
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.composite import Composite, composite, held
-from reversediff.primitives.core import FLOAT, Primitive, Spec, Traced, Value, align_batch_axes
+from reversediff.primitives.core import FLOAT, Primitive, Spec, Traced, Value
 from reversediff.primitives.elementwise import scale, stop_gradient, where
 from reversediff.primitives.guards import vouched
+from reversediff.primitives.linalg.basic import stacked
 from reversediff.primitives.registry import unsupported
 from reversediff.tracked.base import carries_derivative
 
@@ -44,10 +45,7 @@ def _infer(*specs: Spec, method: Formula) -> Spec:
     return Spec(np.broadcast_shapes(*(spec.shape for spec in specs)), FLOAT)
 
 
-_by_scipy = Primitive("distribution_method", _evaluate, _infer, builtin=False)
-_by_scipy.define_batch(
-    lambda operands, batched, **params: _by_scipy(*align_batch_axes(operands, batched), **params)
-)
+_by_scipy = stacked(Primitive("distribution_method", _evaluate, _infer, builtin=False))
 
 
 def _fixed(x: Value) -> Value:

@@ -16,7 +16,7 @@ from reversediff.primitives.composite import held, polynomial
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import stop_gradient, where
 from reversediff.primitives.registry import unsupported
-from reversediff.primitives.special.densities import LOG_ROOT_TWO_PI
+from reversediff.primitives.special.densities import LOG_ROOT_TWO_PI, STIRLING_SERIES
 
 
 def _log_bessel_series(v: Value, w: Value) -> Value:
@@ -89,7 +89,7 @@ def _pearson(x: Value, skew: Value) -> Value:
     shape = 1 / where(is_mild, 1, inverse)
     beyond_stirling = where(
         is_mild,
-        inverse * polynomial(inverse * inverse, (1 / 12, -1 / 360, 1 / 1260, -1 / 1680)),
+        inverse * polynomial(inverse * inverse, STIRLING_SERIES),
         special.gammaln(shape) - (shape - 0.5) * np.log(shape) + shape - LOG_ROOT_TWO_PI,
     )
     result = fall - np.log1p(where(is_small, y, large)) - beyond_stirling - LOG_ROOT_TWO_PI

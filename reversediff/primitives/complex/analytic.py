@@ -45,7 +45,7 @@ def holomorphic(slope: Callable[[Pair], Pair]) -> Callable[[Function], Function]
     return decorate
 
 
-def _shifted(z: Pair, by: int) -> Pair:
+def shifted(z: Pair, by: int) -> Pair:
     return Pair(z.re + by, z.im)
 
 
@@ -87,7 +87,7 @@ def sin(z: Pair) -> Pair:
 def _tanh_slope(z: Pair) -> Pair:
     """1 / cosh(z) ** 2, from whichever exponential is the small one."""
     small = exp(chosen(held(z.re) > 0, -z, z))
-    half = small / _shifted(small * small, 1)
+    half = small / shifted(small * small, 1)
     return (half * half).scaled(4)
 
 
@@ -109,7 +109,7 @@ def sqrt(z: Pair) -> Pair:
 
 
 def _roots_about_one(z: Pair) -> tuple[Pair, Pair]:
-    return sqrt(_shifted(-z, 1)), sqrt(_shifted(z, 1))
+    return sqrt(shifted(-z, 1)), sqrt(shifted(z, 1))
 
 
 def _arcsin_slope(z: Pair) -> Pair:
@@ -129,13 +129,13 @@ def arccos(z: Pair) -> Pair:
     return Pair(2 * np.arctan2(below.re, above.re), np.arcsinh((above.conj() * below).im))
 
 
-@holomorphic(lambda z: (sqrt(_shifted(z, -1)) * sqrt(_shifted(z, 1))).inverse())
+@holomorphic(lambda z: (sqrt(shifted(z, -1)) * sqrt(shifted(z, 1))).inverse())
 def arccosh(z: Pair) -> Pair:
-    below, above = sqrt(_shifted(z, -1)), sqrt(_shifted(z, 1))
+    below, above = sqrt(shifted(z, -1)), sqrt(shifted(z, 1))
     return Pair(np.arcsinh((below.conj() * above).re), 2 * np.arctan2(below.im, above.re))
 
 
-@holomorphic(lambda z: _shifted(-z, 1).inverse() * _shifted(z, 1).inverse())
+@holomorphic(lambda z: shifted(-z, 1).inverse() * shifted(z, 1).inverse())
 def arctanh(z: Pair) -> Pair:
     x, y = z
     distance = np.hypot(1 - abs(x), y)
@@ -170,7 +170,7 @@ FUNCTIONS: dict[np.ufunc, Function] = {
     np.log: log,
     np.log2: lambda z: log(z).scaled(1 / math.log(2)),
     np.log10: lambda z: log(z).scaled(1 / math.log(10)),
-    np.log1p: lambda z: log(_shifted(z, 1)),
+    np.log1p: lambda z: log(shifted(z, 1)),
     np.sqrt: sqrt,
     np.sin: sin,
     np.cos: cos,

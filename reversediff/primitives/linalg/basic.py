@@ -60,7 +60,7 @@ def _matmul(a: Value, b: Value, out: Value = None) -> Value:
     return np.matmul(a, b, out=out)
 
 
-matmul = stacked(Primitive("matmul", _matmul, _infer_product))
+matmul = Primitive("matmul", _matmul, _infer_product)
 
 
 def _met_by(factor: Value, other: Value, axis: int) -> Value:

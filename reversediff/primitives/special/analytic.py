@@ -10,12 +10,13 @@ from functools import cache, partial
 import numpy as np
 from scipy import special
 
-from reversediff.primitives.complex.analytic import exp
+from reversediff.primitives.complex.analytic import exp, shifted
 from reversediff.primitives.complex.pairs import Pair, assembled
+from reversediff.primitives.composite import in_common_float
 from reversediff.primitives.core import Rule, Value
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.special.bessel import NEIGHBOURS
-from reversediff.primitives.special.faddeeva import faddeeva, in_common_float
+from reversediff.primitives.special.faddeeva import faddeeva
 
 # Takes some real parameters, which have no derivative, and then the point.
 Function = Callable[..., Pair]
@@ -42,10 +43,6 @@ def _analytic(name: str, plain: Rule, slope: Function) -> Function:
     return lambda *args: Pair(real(*args[:-1], *args[-1]), imag(*args[:-1], *args[-1]))
 
 
-def _plus(z: Pair, number: float) -> Pair:
-    return Pair(z.re + number, z.im)
-
-
 def wofz(z: Pair) -> Pair:
     width = z.re.dtype.type(1)
     return Pair(faddeeva(0, "real")(*z, width), faddeeva(0, "imag")(*z, width))
@@ -53,7 +50,7 @@ def wofz(z: Pair) -> Pair:
 
 def _lambert_slope(k: Value, tol: Value, z: Pair) -> Pair:
     w = lambertw(k, tol, z)
-    return exp(-w) / _plus(w, 1)
+    return exp(-w) / shifted(w, 1)
 
 
 def _lambertw(k: Value, tol: Value, z: Value) -> Value:
@@ -98,12 +95,12 @@ _SLOPES: dict[str, Function] = {
     "erfc": lambda z: exp(-z * z).scaled(-_ERF_SLOPE),
     "erfi": lambda z: exp(z * z).scaled(_ERF_SLOPE),
     "ndtr": lambda z: exp((z * z).scaled(-0.5)).scaled(1 / math.sqrt(2 * math.pi)),
-    "dawsn": lambda z: _plus((z * _of("dawsn", z)).scaled(-2), 1),
+    "dawsn": lambda z: shifted((z * _of("dawsn", z)).scaled(-2), 1),
     "gamma": lambda z: _of("gamma", z) * polygamma(0)(z),
     "loggamma": polygamma(0),
     "exp1": lambda z: -exp(-z) / z,
     "expi": lambda z: exp(z) / z,
-    "wrightomega": lambda z: _of("wrightomega", z) / _plus(_of("wrightomega", z), 1),
+    "wrightomega": lambda z: _of("wrightomega", z) / shifted(_of("wrightomega", z), 1),
     **{
         name: partial(_bessel_slope, name)
         for name in ("jv", "yv", "iv", "kv", "kve", "hankel1", "hankel2")

@@ -49,7 +49,7 @@ def with_power(
 # digits. Measured from the peak, as in Loader's saddle point method, it loses none. The slopes
 # of the plain sum are sound, so the better value comes as a correction with no derivative.
 _LARGE_SHAPE = 100
-_STIRLING_SERIES = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680
+STIRLING_SERIES = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680
 
 
 def _from_peak(a: Value, x: Value, log_x: Value) -> Value:
@@ -57,7 +57,7 @@ def _from_peak(a: Value, x: Value, log_x: Value) -> Value:
     gap = x - a
     is_close = abs(gap) < a / 2
     fall = a * where(is_close, np.log1p(where(is_close, gap, 0) / a), np.log(x / a)) - gap
-    stirling = np.log(a) / 2 - LOG_ROOT_TWO_PI - polynomial(1 / (a * a), _STIRLING_SERIES) / a
+    stirling = np.log(a) / 2 - LOG_ROOT_TWO_PI - polynomial(1 / (a * a), STIRLING_SERIES) / a
     return where(a > 30, fall + stirling, a * log_x - x - special.gammaln(a))
 
 

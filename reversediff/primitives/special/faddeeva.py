@@ -7,15 +7,15 @@ then one of its own derivatives in `z`, and none is a difference of near equals.
 
 import math
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from reversediff.loading import load_whole
-from reversediff.primitives.core import Array, DType, Value
+from reversediff.primitives.composite import in_common_float
+from reversediff.primitives.core import Array, Value
 from reversediff.primitives.elementwise import Elementwise
 
-# From this many widths out, the asymptotic series is right to rounding with these many terms.
+# From this many widths out, the asymptotic series is right to rounding with this many terms.
 _FAR, _TERMS = 7, 28
 
 
@@ -52,11 +52,6 @@ def _derivative(order: int, x: Array, y: Array, width: Array) -> Array:
     if not is_near.all():
         result[~is_near] = _far(order, z[~is_near], width[~is_near])
     return result
-
-
-def in_common_float(*kinds: Any) -> tuple[DType, ...]:
-    dtypes = (kind for kind in kinds if isinstance(kind, np.dtype))
-    return (np.result_type(*dtypes, 0.0),) * (len(kinds) + 1)
 
 
 class Faddeeva(Elementwise):

@@ -36,7 +36,8 @@ from reversediff.primitives.elementwise import where
 from reversediff.primitives.movement import scatter_add
 from reversediff.primitives.registry import implements, unsupported
 
-_NAMED_ENDS = {"clamped": 1, "natural": 2}
+# The order of the derivative that each of these ends holds at zero.
+NAMED_ENDS = {"clamped": 1, "natural": 2}
 
 
 class Basis(NamedTuple):
@@ -217,8 +218,8 @@ def _periodic(x: Value, y: Value, k: int) -> tuple[Basis, Value]:
 
 def _conditions(end: Any, shape: Sequence[int]) -> list[tuple[int, Value]]:
     if isinstance(end, str):
-        require(end in _NAMED_ENDS, f"unknown boundary condition {end!r}")
-        end = [(_NAMED_ENDS[end], np.zeros(shape))]
+        require(end in NAMED_ENDS, f"unknown boundary condition {end!r}")
+        end = [(NAMED_ENDS[end], np.zeros(shape))]
     pairs = () if end is None else end
     return [(int(nu), as_doubles(value).reshape(1, *shape)) for nu, value in pairs]
 

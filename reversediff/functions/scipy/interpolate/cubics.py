@@ -8,6 +8,7 @@ from scipy import interpolate
 
 from reversediff.functions.arguments import as_doubles
 from reversediff.functions.scipy.checks import require
+from reversediff.functions.scipy.interpolate.bsplines import NAMED_ENDS
 from reversediff.functions.scipy.interpolate.objects import linear_in
 from reversediff.functions.scipy.interpolate.pieces import Pieces, as_extrapolation
 from reversediff.functions.scipy.tables import solve_rows, spread
@@ -17,7 +18,6 @@ from reversediff.primitives.registry import implements
 
 # Akima's weights count as zero below this fraction of the largest.
 _NEGLIGIBLE = 1e-9
-_NAMED_ENDS = {"clamped": 1, "natural": 2}
 
 
 class _Samples(NamedTuple):
@@ -75,8 +75,8 @@ def _end_row(samples: _Samples, end: Any, sign: int, is_free: bool) -> tuple[lis
         total = (near + 2 * both) * far * secants[0] + near * near * secants[1]
         return [far, both, 0.0], total / both
     if isinstance(end, str):
-        require(end in _NAMED_ENDS, f"bc_type={end!r} is not allowed here")
-        end = _NAMED_ENDS[end], np.zeros(secants.shape[1:])
+        require(end in NAMED_ENDS, f"bc_type={end!r} is not allowed here")
+        end = NAMED_ENDS[end], np.zeros(secants.shape[1:])
     require(
         len(end) == 2 and end[0] in (1, 2), "an end is given as (order, value), of order 1 or 2"
     )

@@ -99,7 +99,7 @@ def _define_pair(one_axis: Any, any_axes: Any, *, is_flipped: bool) -> Any:
     return on_one_axis
 
 
-correlate1d = _define_pair(ndimage.correlate1d, ndimage.correlate, is_flipped=False)
+_define_pair(ndimage.correlate1d, ndimage.correlate, is_flipped=False)
 convolve1d = _define_pair(ndimage.convolve1d, ndimage.convolve, is_flipped=True)
 
 
