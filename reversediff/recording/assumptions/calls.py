@@ -17,18 +17,17 @@ from typing import Any
 import numpy as np
 
 from reversediff.primitives.registry import IMPLEMENTATIONS, solver_module
-from reversediff.recording.assumptions.contents import CACHED
 from reversediff.recording.assumptions.named import INERT
 from reversediff.recording.assumptions.outside import STATE_READERS, reads_outside
 from reversediff.recording.assumptions.reads import Depth
 from reversediff.recording.assumptions.sorts import Sort, sort_of
 from reversediff.recording.assumptions.watcher import Watcher
-from reversediff.recording.interception.following import Home, home_of
+from reversediff.recording.interception.following import CACHED, Home, home_of
 from reversediff.recording.interception.operators import class_attribute, is_users
 from reversediff.recording.structures.reach import held_by
 from reversediff.tracked.array import TrackedArray
 
-_DATA = INERT | {TrackedArray, np.ndarray}
+DATA = INERT | {TrackedArray, np.ndarray}
 
 # The commonest calls in a loop, which read nothing but their numbers.
 _ARITHMETIC = frozenset(map(id, (float, int, min, max, *filter(callable, vars(math).values()))))
@@ -49,7 +48,7 @@ _KEEPING = frozenset({"append", "extend", "insert", "appendleft"})
 
 
 def note_call(watcher: Watcher, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    if id(callee) in _ARITHMETIC and not kwargs and _DATA.issuperset(map(type, args)):
+    if id(callee) in _ARITHMETIC and not kwargs and DATA.issuperset(map(type, args)):
         return None
     while (kind := type(callee)) is MethodType or kind is partial:
         if kind is MethodType:
@@ -82,7 +81,7 @@ def note_call(watcher: Watcher, callee: Any, args: Sequence[Any], kwargs: dict[s
     if not is_class and is_users(class_attribute(kind, "__call__")):
         watcher.special_method(kind, "__call__")
         return watcher.walks.assume(callee, Depth.DATA)
-    objects = [value for value in arguments if type(value) not in _DATA]
+    objects = [value for value in arguments if type(value) not in DATA]
     if id(callee) in _CALLING_BACK and all(map(_runs_with_hooks, filter(callable, objects))):
         return None
     if is_ours(callee) and not (kind is FunctionType and callee.__name__ == "params"):

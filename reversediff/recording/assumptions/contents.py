@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, MappingView, Sequence
 from contextvars import ContextVar
 from decimal import Decimal
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from operator import is_
 from types import MappingProxyType
@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 
 from reversediff.operands.wrappers import Wrapper
+from reversediff.recording.interception.following import CACHED
 from reversediff.recording.structures.atoms import SCALAR_TYPES, same_atom
 from reversediff.tape.contents import lasting_copy, same_bits
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Recorded, current_enclosure, peek
-
-CACHED = type(cache(len))
 
 _DEEPEST = 20
 _MANY = 8

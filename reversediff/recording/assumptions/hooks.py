@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reversediff.recording.assumptions.calls import note_call
+from reversediff.recording.assumptions.calls import DATA, note_call
 from reversediff.recording.assumptions.named import INERT
 from reversediff.recording.assumptions.reads import Depth
 from reversediff.recording.assumptions.slots import Use
@@ -21,7 +21,6 @@ from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import current_tape
 
 _OURS = INERT | {TrackedArray}
-_DATA = _OURS | {np.ndarray}
 _current = current_tape.get
 
 
@@ -108,7 +107,7 @@ def set_attribute(owner: Any, name: str | None) -> None:
 
 def set_item(container: Any, key: Any) -> None:
     if type(container) is not TrackedArray:
-        if type(key) not in _DATA and isinstance(container, dict):
+        if type(key) not in DATA and isinstance(container, dict):
             hashed(key)
         for watcher in watchers():
             watcher.wrote_item(container, key)
@@ -122,7 +121,7 @@ def made(value: FunctionType | CellType) -> None:
 def examined(*values: Any) -> None:
     """Python is about to look inside these in its own way, as for `in` or `del`."""
     for value in values:
-        if type(value) not in _DATA:
+        if type(value) not in DATA:
             for watcher in watchers():
                 watcher.walks.assume(value, Depth.WHOLE)
 
@@ -130,7 +129,7 @@ def examined(*values: Any) -> None:
 def hashed(*keys: Any) -> None:
     """These are about to go into a set or a dict."""
     for key in keys:
-        if type(key) not in _DATA and class_attribute(type(key), "__hash__") is not object.__hash__:
+        if type(key) not in DATA and class_attribute(type(key), "__hash__") is not object.__hash__:
             examined(key)
 
 
@@ -181,7 +180,7 @@ def run_unhooked(callee: Any) -> None:
 
 
 def yielded(value: Any) -> None:
-    if type(value) not in _DATA:
+    if type(value) not in DATA:
         code = sys._getframe(1).f_code
         for watcher in watchers():
             if code in watcher.walks.lent or any(map(_delegates, watcher.walks.lent)):

@@ -27,8 +27,8 @@ _MOST_WATCHED = 16
 class _Reach:
     """What one routine could read, and what its first call changed of that."""
 
-    def __init__(self, values: Sequence[Any], made: set[int]) -> None:
-        self.snapshot, self.made = Snapshot(*values), made
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.snapshot = Snapshot(*values)
         self.own: set[Slot] = set()
         known = self.snapshot.reads.known.values()
         holders = [x.get() for x in known if x.sort in (Sort.INSTANCE, Sort.DICT, Sort.NAMESPACE)]
@@ -78,7 +78,7 @@ class Routines:
         if len(self._reaches) >= _MOST_WATCHED:
             yield
             return
-        self._reaches.append(reach := _Reach(values, made))
+        self._reaches.append(reach := _Reach(values))
         try:
             yield
         finally:

@@ -28,7 +28,7 @@ import numpy as np
 
 from reversediff.operands.wrappers import OPERATORS, Wrapper
 from reversediff.primitives.registry import IMPLEMENTATIONS
-from reversediff.recording.interception.following import Home, home_of
+from reversediff.recording.interception.following import Home, home_of, is_jitted
 from reversediff.recording.interception.operators import class_attribute, is_users
 from reversediff.sites import is_installed
 from reversediff.tracked.base import Tracked
@@ -145,10 +145,6 @@ def _sort_of_instances(kind: type) -> Sort:
 
 def names_of_bases(kind: type) -> set[str]:
     return {f"{str(x.__module__).partition('.')[0]}.{x.__name__}" for x in kind.__mro__}
-
-
-def is_jitted(value: Any) -> bool:
-    return str(type(value).__module__).startswith("numba.") and hasattr(value, "py_func")
 
 
 def jitted_names(jitted: Any, seen: set[int]) -> Iterator[set[str]]:

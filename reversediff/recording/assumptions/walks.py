@@ -21,7 +21,7 @@ import numpy as np
 
 from reversediff.errors import raise_if_from_signal
 from reversediff.recording.assumptions.claims import SAME, evaluate
-from reversediff.recording.assumptions.contents import CACHED, NotData, copy_of_data, tracked_state
+from reversediff.recording.assumptions.contents import NotData, copy_of_data, tracked_state
 from reversediff.recording.assumptions.named import INERT, NamedReads
 from reversediff.recording.assumptions.outside import Draws, is_outside_module, is_readable
 from reversediff.recording.assumptions.reads import Depth, Known, Reads
@@ -33,13 +33,12 @@ from reversediff.recording.assumptions.sorts import (
     Sort,
     has_implicit_methods,
     is_editable,
-    is_jitted,
     is_only_attributes,
     jitted_names,
     names_of_bases,
     sort_of,
 )
-from reversediff.recording.interception.following import Home, home_of
+from reversediff.recording.interception.following import CACHED, Home, home_of, is_jitted
 from reversediff.recording.interception.operators import class_attribute, is_users
 from reversediff.recording.structures.atoms import SCALAR_TYPES, atom_key
 from reversediff.recording.structures.reach import attributes_of, held_by

@@ -5,7 +5,6 @@ function runs as a copy in which each `g(...)` is `intercepted(g)(...)`. Nothing
 patched, and outside a recording every hook hands back what it was given.
 """
 
-import functools
 from functools import partial
 from queue import Queue
 from types import (
@@ -40,7 +39,7 @@ from reversediff.recording.interception import (
     signals,
     writes,
 )
-from reversediff.recording.interception.following import Follower, Home, home_of
+from reversediff.recording.interception.following import CACHED, Follower, Home, home_of, is_jitted
 from reversediff.recording.interception.hooks import Hooks, Unhooked
 from reversediff.recording.interception.indices import is_geometry
 from reversediff.recording.interception.libraries import (
@@ -62,7 +61,6 @@ from reversediff.tracked.base import current_tape
 from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untracked, is_tracked
 from reversediff.tracked.text import current_texts
 
-_CACHED = type(functools.cache(len))
 _CYTHON_FUNCTION = "cython_function_or_method"
 
 
@@ -187,7 +185,7 @@ def _for_object(callee: Any) -> Any:
     kind = type(callee)
     if isinstance(callee, np.vectorize):
         return partial(call_vectorized, intercepted, callee)
-    if kind.__module__.startswith("numba.") and hasattr(callee, "py_func"):
+    if is_jitted(callee):
         return MethodType(_call_jitted, callee)
     method = class_attribute(kind, "__call__")
     if type(method) is FunctionType:
@@ -215,7 +213,7 @@ _ROUTES: dict[type, Function] = {
     MethodDescriptorType: _for_descriptor,
     MethodWrapperType: _for_slot,
     partial: _for_partial,
-    _CACHED: _for_cached,
+    CACHED: _for_cached,
 }
 
 

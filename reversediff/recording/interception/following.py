@@ -5,11 +5,14 @@ import weakref
 from enum import Enum, auto
 from functools import cache
 from types import CodeType, FunctionType
+from typing import Any
 
 from reversediff.recording.interception.hooks import Hooks
 from reversediff.recording.interception.rewrite import Rewriter
 from reversediff.recording.interception.signals import handles_signals, note_signal
 from reversediff.sites import NUMERICAL_PACKAGES
+
+CACHED = type(cache(len))
 
 _TOOLS = frozenset({"reversediff", "bytecode", "numba", "llvmlite", "pytest", "_pytest"})
 # The rest of the standard library neither calls back into the user's code nor formats numbers.
@@ -33,6 +36,10 @@ def home_of(module: object) -> Home:
         return Home.NUMERICAL
     is_standard = package in sys.stdlib_module_names and package not in _STANDARD_BUT_FOLLOWED
     return Home.TOOL if is_standard or package in _TOOLS else Home.USER
+
+
+def is_jitted(value: Any) -> bool:
+    return str(type(value).__module__).startswith("numba.") and hasattr(value, "py_func")
 
 
 class Follower:

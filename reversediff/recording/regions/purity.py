@@ -13,6 +13,7 @@ from reversediff.errors import NoRegion
 from reversediff.primitives.core import R
 from reversediff.primitives.registry import find_implementation, public_name
 from reversediff.recording.assumptions.sorts import Sort, sort_of
+from reversediff.recording.interception.libraries import WRITERS
 from reversediff.recording.interception.operators import class_attribute, is_users
 from reversediff.recording.regions.forms import ARRAYS, is_number, keys_of
 from reversediff.recording.regions.ragged import Ragged
@@ -27,7 +28,6 @@ _CREATORS = frozenset[Any](
     {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.arange, np.linspace}
     | {np.ndim, np.shape, np.size, np.isscalar}
 ).union((np.float64, np.float32, np.int64))
-_WRITERS = frozenset({np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal})
 
 _OF_ARRAYS = frozenset({"shape", "ndim", "size", "dtype", "T", "mT", "real"})
 _METHODS = """
@@ -155,7 +155,7 @@ def check_call(function: Any, args: Any, kwargs: dict[str, Any]) -> None:
     elif is_distribution(getattr(function, "__self__", None)):
         is_pure = function.__name__ in _DENSITIES
     else:
-        is_known = function not in _WRITERS and find_implementation(function) is not None
+        is_known = id(function) not in WRITERS and find_implementation(function) is not None
         is_known |= getattr(function, "__objclass__", None) is np.ndarray
         is_pure = is_known and len(args) <= _safe_arguments(function)
         is_pure &= function is not np.nan_to_num or kwargs.get("copy", True) is True

@@ -19,9 +19,10 @@ from reversediff.primitives.core import FLOAT, INDEX, Value
 from reversediff.recording.assumptions import hooks as watch
 from reversediff.recording.assumptions.calls import is_followed
 from reversediff.recording.assumptions.slots import Use
-from reversediff.recording.assumptions.sorts import Sort, is_jitted, sort_of
+from reversediff.recording.assumptions.sorts import Sort, sort_of
 from reversediff.recording.interception import operators
 from reversediff.recording.interception.callees import intercepted
+from reversediff.recording.interception.following import is_jitted
 from reversediff.recording.interception.hooks import Unhooked
 from reversediff.recording.interception.libraries import DISPATCHER
 from reversediff.recording.interception.operators import class_attribute, is_users
@@ -172,9 +173,8 @@ class Sandbox:
             self.heap.check_writable(container, key)
         return operators.container(watch.item(container, key, use), key, intercepted)[key]
 
-    def writable(self, cell: CellType) -> CellType:
+    def writable(self, cell: CellType) -> None:
         self.heap.check_writable(cell)
-        return cell
 
     def store_cell(self, value: Any, cell: CellType) -> None:
         self.heap.store(Place(cell), value)

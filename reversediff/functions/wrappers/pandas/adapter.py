@@ -9,7 +9,12 @@ import pandas as pd
 
 from reversediff.functions.wrappers.examples import on_examples, or_else_plainly
 from reversediff.functions.wrappers.pandas.arithmetic import elementwise, has_same_labels, product
-from reversediff.functions.wrappers.pandas.assignment import call_method, can_hold, write
+from reversediff.functions.wrappers.pandas.assignment import (
+    call_method,
+    can_hold,
+    view_error,
+    write,
+)
 from reversediff.functions.wrappers.pandas.calls import by_name
 from reversediff.functions.wrappers.pandas.columns import Columns
 from reversediff.functions.wrappers.pandas.frames import CALLING_BACK, call_back
@@ -222,7 +227,7 @@ def _writes_through(table: Table, result: Table) -> bool:
     others = sharers(table, array)
     apart = [x for x in kin if not any(x is other for other in others)]
     if any(x._origin in (None, table._origin) for x in apart):
-        raise not_covered("it assigns into a table that shares its memory; take a .copy() first")
+        raise view_error()
     is_shared = contains_traced(array) and (is_lent(array) or others)
     if is_shared:
         array[...] = result._array

@@ -175,13 +175,13 @@ def _overwrite(table: Any, result: Any, column: Any = None) -> None:
         new = as_table(result)
         if (new.shape, new._array.dtype) == (table.shape, table._array.dtype):
             if not contains_traced(table._array):
-                raise _view_error()
+                raise view_error()
             table._array[...] = new._array
             return stamp(table, column)
     return become(table, result, column)
 
 
-def _view_error() -> Exception:
+def view_error() -> Exception:
     return not_covered("it assigns into a table that shares its memory; take a .copy() first")
 
 
@@ -191,16 +191,16 @@ def _refuse_views(table: Any, column: Any = None) -> None:
     if isinstance(table, Labelled):
         others = [x for x in (table._kin or {}).values() if x is not table]
         if any(column is None or x._origin in (None, column) for x in others):
-            raise _view_error()
+            raise view_error()
         for array in _arrays_in(table, column):
             is_shared = bool(sharers(table, array))
             # Whether pandas 3 copies first depends on how the tables came to share.
             is_followed = type(table) is Table and table._is_lent and not is_shared
             if (is_shared and has_views()) or (not is_followed and is_shown(array)):
-                raise _view_error()
+                raise view_error()
         plain = table._source if type(table) is Columns and column not in table._numeric else None
     if plain is not None and _shares_memory(plain):
-        raise _view_error()
+        raise view_error()
 
 
 def _arrays_in(table: Any, column: Any) -> list[Value]:

@@ -14,9 +14,7 @@ from reversediff.functions.wrappers.pandas.labelled import has_views, not_covere
 from reversediff.functions.wrappers.pandas.moving import with_hooks
 from reversediff.functions.wrappers.pandas.sharing import is_lent, overlap
 from reversediff.functions.wrappers.pandas.table import Table, as_table
-from reversediff.operands.wrappers import (
-    Keywords,
-)
+from reversediff.operands.wrappers import Keywords
 from reversediff.primitives.core import R
 from reversediff.primitives.registry import missing_rule
 from reversediff.tracked.array import as_twin

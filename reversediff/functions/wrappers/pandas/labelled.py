@@ -265,7 +265,7 @@ for _name in ARITHMETIC:
 
 
 class Indexer:
-    """The `loc` of a table or one of its kin."""
+    """The `loc`, `iloc`, `at` or `iat` of a table."""
 
     def __init__(self, table: Any, name: str) -> None:
         self._table, self._name = table, name

@@ -10,9 +10,7 @@ import pandas as pd
 from reversediff.functions.wrappers.pandas.labelled import Labelled, is_table, not_covered, pin
 from reversediff.functions.wrappers.pandas.sharing import TABLES, view_at
 from reversediff.operands.coercion import as_array, contains_traced
-from reversediff.operands.wrappers import (
-    refuse_unknown_subclass,
-)
+from reversediff.operands.wrappers import refuse_unknown_subclass
 from reversediff.primitives.core import INDEX, Value
 from reversediff.primitives.movement import take_positions
 from reversediff.tracked.base import peek
