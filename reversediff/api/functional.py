@@ -151,10 +151,9 @@ class Gradient(Wrapper):
         return f"{self._decorator()}({self.rearranged!r})"
 
 
-def require_leaves(call: Call) -> Call:
+def require_leaves(call: Call) -> None:
     if not call.count:
         raise TypeError(f"expected numbers or arrays to differentiate, got {call.x!r}")
-    return call
 
 
 @wrapping

@@ -11,8 +11,7 @@ from reversediff.operands.coercion import MeetsComplex, as_operand, contains_tra
 from reversediff.operands.wrappers import NotRealError
 from reversediff.primitives.core import FLOAT, Spec, Traced, Value, is_float, spec_of
 from reversediff.primitives.registry import unsupported
-from reversediff.recording.interception.callees import intercepted
-from reversediff.recording.recorder import Recording, record_call
+from reversediff.recording.recorder import Recording
 from reversediff.recording.structures.derived import withhold_derived
 from reversediff.recording.structures.leaves import argument_leaf, input_leaf, vector_leaf
 from reversediff.recording.structures.trees import Leaf, flatten
@@ -145,14 +144,6 @@ class Call:
     def invoke(self, f: Function, leaves: Sequence[Value]) -> Any:
         x, args = self.arguments(leaves)
         return f(*x, *args)
-
-    def record(self, f: Function, rule: ResultRule, *, keeps_values: bool) -> Recording:
-        return record_call(
-            lambda leaves: rule(self.invoke(intercepted(f), leaves)),
-            self.leaves,
-            [index < self.count for index in range(len(self.leaves))],
-            keeps_values=keeps_values,
-        )
 
     def like_x(self, vector: Any, name: str) -> list[Value]:
         """The leaves of a vector that must have the form of `x`."""

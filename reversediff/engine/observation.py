@@ -28,10 +28,10 @@ class Observation(NamedTuple):
 
     Attributes:
         assumptions: None if it stands for the call that made it, and no other.
-        is_fit: False if not even its own call may use it, as at a tie.
         obstacle: Then, the line that is to blame and what it does.
         writes: What it leaves in the arrays of `args`, if it writes to any.
         unrolled: What kept loops and branches from being regions.
+        is_fit: False if not even its own call may use it, as at a tie.
     """
 
     recording: Recording

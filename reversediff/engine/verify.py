@@ -6,6 +6,7 @@ from reversediff.engine.calls import Call, Function, ResultRule, as_graph
 from reversediff.engine.path import interpret
 from reversediff.engine.paths import Outcome
 from reversediff.engine.programs import optimise
+from reversediff.engine.ties.function import Subject
 from reversediff.errors import ImpureFunctionError, at_user_line
 from reversediff.graph.loops import all_nodes
 from reversediff.primitives.core import Value
@@ -25,7 +26,7 @@ def verify_replay(f: Function, rule: ResultRule, call: Call, outcome: Outcome) -
     if has_solvers or _agree(replayed, expected, 0.25, least_size=1):
         # Cancellation magnifies rounding, and a solver has its tolerance. Two recordings of one
         # function err alike.
-        graph, inputs = as_graph(call.record(f, rule, keeps_values=False))
+        graph, inputs = as_graph(Subject.of(call, f, rule).record(keeps_values=False))
         old = interpret(outcome.path.graph, outcome.inputs)[0]
         if _agree(old, interpret(optimise(graph), inputs)[0], 0.75):
             return

@@ -12,7 +12,7 @@ import numpy as np
 
 from reversediff.primitives.core import Value, is_float
 from reversediff.solvers import nests
-from reversediff.solvers.stand_ins import Attempt, Call, rule_out_replay
+from reversediff.solvers.stand_ins import OF_THE_STEPS, Attempt, Call, rule_out_replay
 from reversediff.tracked.base import Tracked, current_tape, seen_class, snapshot
 
 
@@ -143,10 +143,9 @@ class Steps(Deferred):
 
 def reported(call: Call, attempt: Attempt, report: Any) -> Any:
     """A nest of counts and estimates, with each deferred."""
-    reason = ["This part of the result of {solver} describes its steps, and has no derivative."]
 
     def made(x: Any) -> Value:
-        return call.unfounded(x, attempt.operands, reason) if is_float(np.asarray(x)) else x
+        return call.unfounded(x, attempt.operands, OF_THE_STEPS) if is_float(np.asarray(x)) else x
 
     def is_number(x: Any) -> bool:
         return isinstance(x, int | float | np.ndarray | np.number) and not isinstance(x, bool)

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from reversediff.errors import ReverseDiffError, raise_if_from_signal
-from reversediff.primitives.core import Value, is_float, spec_of
+from reversediff.operands.coercion import as_array
+from reversediff.primitives.core import FLOAT, Value, is_float, spec_of
+from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.registry import unsupported
 from reversediff.recording.assumptions.reads import Depth
 from reversediff.recording.structures.reach import reachable
@@ -36,6 +38,8 @@ from reversediff.tracked.plain import DECLINED, call_on_guarded, call_on_untrack
 from reversediff.tracked.real import is_python
 
 Keywords = dict[str, Any]
+
+OF_THE_STEPS = ("This part of the result of {solver} describes its steps, and has no derivative.",)
 
 _signature = cache(inspect.signature)
 
@@ -178,6 +182,10 @@ class Call:
         value = value if isinstance(value, Tracked) else np.asarray(value)[()]
         specs = tuple(map(spec_of, (value, *sources)))
         return self.shared(Unfounded, specs, tuple(reason))(value, *sources)
+
+
+def floats(value: Any) -> Value:
+    return as_dtype(as_array(value), FLOAT)
 
 
 def watchers() -> Sequence[Any]:

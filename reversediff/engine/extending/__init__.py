@@ -1,1 +1,1 @@
-"""The instructions that stand for a user's routine or a recorded block."""
+"""The instructions that stand for a recorded block."""

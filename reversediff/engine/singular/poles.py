@@ -122,7 +122,7 @@ class Approaches:
         return [found[self._is_value], found[wanted]]
 
     def _limit(self, unit: float) -> tuple[Array, Array]:
-        """Likewise, with zeros taken to have the size `unit`."""
+        """As `limit`, with zeros taken to have the size `unit`."""
         own, random = self._own, np.random.default_rng(0)
         sizes = [np.where(x == 0, unit, scale_of(x, 0)) for x in self._point]
         lines = [

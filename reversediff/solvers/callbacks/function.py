@@ -8,13 +8,13 @@ import numpy as np
 
 from reversediff.derivatives import products
 from reversediff.engine.programs import Program, Tier
+from reversediff.engine.singular.detection import without_guards
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import all_nodes
-from reversediff.graph.nodes import Graph, Node, reapply, throughout
+from reversediff.graph.nodes import Graph, Node, throughout
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import Spec, Value
 from reversediff.primitives.elementwise import convert
-from reversediff.primitives.guards import expect_error, guard
 from reversediff.printing.source import as_function
 from reversediff.replay.unrolled import as_unrolled
 from reversediff.solvers.core import Solver, Values
@@ -49,7 +49,7 @@ class Function:
         def visit(node: Node, operands: list[Value]) -> Value:
             if isinstance(node.primitive, Solver):
                 return node.primitive.secondary(*operands)
-            return np.True_ if node.primitive in (guard, expect_error) else reapply(node, operands)
+            return without_guards(node, operands)
 
         return self.graph.rebuilt(throughout(visit))
 

@@ -14,10 +14,10 @@ from reversediff.primitives.elementwise import stop_gradient
 from reversediff.solvers.callbacks.callback import Callback
 from reversediff.solvers.callbacks.capture import Invocation
 from reversediff.solvers.deferred import Steps, reported
-from reversediff.solvers.odes.trajectories import DenseOutput, Trajectory, floats
+from reversediff.solvers.odes.trajectories import DenseOutput, Trajectory
 from reversediff.solvers.roots.search import searched
 from reversediff.solvers.slopes import Slopes
-from reversediff.solvers.stand_ins import Attempt, Call, stand_in, watchers
+from reversediff.solvers.stand_ins import Attempt, Call, floats, stand_in, watchers
 from reversediff.tracked.array import as_twin
 from reversediff.tracked.base import held_value, holds, peek
 from reversediff.tracked.plain import mapped

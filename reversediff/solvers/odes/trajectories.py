@@ -8,9 +8,8 @@ import numpy as np
 from reversediff.derivatives.batch import batch
 from reversediff.errors import MissingRuleError, at_user_line
 from reversediff.graph.nodes import trace
-from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import FLOAT, Spec, Value
-from reversediff.primitives.elementwise import as_dtype, stop_gradient
+from reversediff.primitives.elementwise import stop_gradient
 from reversediff.solvers import nests
 from reversediff.solvers.callbacks.function import Closure, Function
 from reversediff.solvers.core import Origin
@@ -19,12 +18,8 @@ from reversediff.solvers.odes.flow import Flow
 from reversediff.solvers.odes.methods import Method
 from reversediff.solvers.odes.systems import System
 from reversediff.solvers.roots.implicit import Implicit
-from reversediff.solvers.stand_ins import Call
+from reversediff.solvers.stand_ins import Call, floats
 from reversediff.tracked.base import current_tape, holds, peek, present, record_outcome, snapshot
-
-
-def floats(value: Any) -> Value:
-    return as_dtype(as_array(value), FLOAT)
 
 
 def _system(origin: Origin, function: Function) -> System:

@@ -9,7 +9,6 @@ from scipy import integrate, special
 from reversediff.functions.python.numbers import as_float
 from reversediff.operands.coercion import as_array
 from reversediff.primitives.core import FLOAT, Value
-from reversediff.primitives.elementwise import as_dtype
 from reversediff.recording.assumptions.calls import note_call
 from reversediff.recording.interception.callees import intercepted
 from reversediff.solvers.callbacks.callback import python_float
@@ -18,7 +17,7 @@ from reversediff.solvers.core import Failure, Origin
 from reversediff.solvers.deferred import reported
 from reversediff.solvers.jumps import Integrand
 from reversediff.solvers.quadrature.integral import Integral, Tolerance
-from reversediff.solvers.stand_ins import Attempt, Call, stand_in, watchers
+from reversediff.solvers.stand_ins import Attempt, Call, floats, stand_in, watchers
 from reversediff.tracked.base import peek, record_outcome, snapshot
 from reversediff.tracked.plain import as_guarded, mapped
 from reversediff.tracked.real import as_python_number
@@ -56,7 +55,7 @@ def _integrated(call: Call, name: str, settings: Sequence[str]) -> tuple[Attempt
     if not f.is_recorded:
         f(np.float64(peek(limits[0])))  # The limits are equal, but may not stay so.
     points = [] if call["points"] is None else list(call["points"])
-    edges = as_dtype(as_array([limits[0], *points, limits[1]]), FLOAT)
+    edges = floats([limits[0], *points, limits[1]])
     function, captured = f.closure
     integral = call.shared(_integral, function, len(edges), options)
     value, error = attempt.result[:2]

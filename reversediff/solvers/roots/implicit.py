@@ -12,15 +12,14 @@ from reversediff.derivatives.reverse import linearise
 from reversediff.engine.extending.called_graph import CalledGraph
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph
-from reversediff.operands.coercion import as_array
-from reversediff.primitives.core import FLOAT, Value, spec_of
-from reversediff.primitives.elementwise import as_dtype, stop_gradient
+from reversediff.primitives.core import Value, spec_of
+from reversediff.primitives.elementwise import stop_gradient
 from reversediff.primitives.guards import vouched
 from reversediff.solvers.callbacks.function import Closure, Function
 from reversediff.solvers.callbacks.sharing import shared
 from reversediff.solvers.core import Flags, Origin, Solver, Values
 from reversediff.solvers.slopes import Slopes
-from reversediff.solvers.stand_ins import Call
+from reversediff.solvers.stand_ins import Call, floats
 from reversediff.solvers.switches import gauges, steps_of, with_choices_exposed
 from reversediff.tracked.base import present
 from reversediff.tracked.real import as_python_number, is_python
@@ -165,7 +164,7 @@ def as_root(
     """`x`, with the derivative of a root. `make(origin, function, *key)` says of what."""
     function, captured = closure
     implicit = call.shared(make, function, *key)
-    point = as_dtype(as_array(x), FLOAT).reshape(function.graph.inputs[0].shape)
+    point = floats(x).reshape(function.graph.inputs[0].shape)
     root = implicit(point, *map(present, captured)).reshape(np.shape(x))
     return as_python_number(root) if is_python(x) else root
 

@@ -12,17 +12,15 @@ from reversediff.derivatives.adjoints import dense
 from reversediff.derivatives.forward import push_forward
 from reversediff.derivatives.reverse import linearise
 from reversediff.graph.nodes import Graph, trace
-from reversediff.operands.coercion import as_array
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import FLOAT, Spec, Value
-from reversediff.primitives.elementwise import as_dtype
 from reversediff.solvers.callbacks.callback import Callback
 from reversediff.solvers.callbacks.capture import Invocation
 from reversediff.solvers.callbacks.function import Closure, Function
 from reversediff.solvers.core import Failure, Origin, Solver, Values
 from reversediff.solvers.roots.implicit import Implicit, as_root
 from reversediff.solvers.roots.search import searched
-from reversediff.solvers.stand_ins import Call, stand_in
+from reversediff.solvers.stand_ins import Call, floats, stand_in
 from reversediff.tracked.base import snapshot
 
 # Relative to the right-hand side: the residual that a derivative aims for, and the most allowed.
@@ -105,7 +103,7 @@ def _product_with(matrix: Any) -> Callback:
 @stand_in()
 def cg(call: Call) -> Any:
     call.refuse("callback")
-    b = call["b"] = as_dtype(as_array(call["b"]), FLOAT)
+    b = call["b"] = floats(call["b"])
     if call["A"].shape != (len(b), len(b)):
         raise ValueError(f"shapes of A {call['A'].shape} and b {b.shape} are incompatible")
     times = call["A"] = _product_with(call["A"])
@@ -115,7 +113,7 @@ def cg(call: Call) -> Any:
     x = searched(call, attempt := call.attempt(lambda result: not result[1]), _solution)
     times(attempt.result[0])  # With b = 0, nothing has called it yet.
     function, captured = times.closure
-    shift = as_dtype(as_array(0.0 if call["shift"] is None else call["shift"]), FLOAT)
+    shift = floats(0.0 if call["shift"] is None else call["shift"])
     closure = Closure(function, [*captured, snapshot(b.reshape(-1)), snapshot(shift)])
     return as_root(call, x, closure, _of_system, call["M"] is not None), 0
 

@@ -8,16 +8,15 @@ from scipy.optimize import Bounds
 
 from reversediff.derivatives import products
 from reversediff.graph.nodes import Graph, trace
-from reversediff.operands.coercion import as_array
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import FLOAT, Spec, Value
-from reversediff.primitives.elementwise import as_dtype, stop_gradient, where
+from reversediff.primitives.elementwise import stop_gradient, where
 from reversediff.solvers.callbacks.function import Closure, Function
 from reversediff.solvers.core import Origin
 from reversediff.solvers.roots.implicit import Implicit, as_root, value_at
 from reversediff.solvers.roots.search import searched, with_solution
 from reversediff.solvers.slopes import Slopes
-from reversediff.solvers.stand_ins import Call, stand_in
+from reversediff.solvers.stand_ins import Call, floats, stand_in
 from reversediff.tracked.base import snapshot
 
 # Of the square of a residual, as `least_squares` defines them.
@@ -71,18 +70,14 @@ def _within_bounds(gradient: Graph) -> Graph:
 def as_minimum(
     call: Call, x: Value, closure: Closure, ends: Any, loss: str | None = None, f_scale: Any = 1.0
 ) -> Value:
-    more = [] if loss is None else [_floats(f_scale)]
-    more += [np.broadcast_to(_floats(end), (np.size(x),)) for end in ends or ()]
+    more = [] if loss is None else [floats(f_scale)]
+    more += [np.broadcast_to(floats(end), (np.size(x),)) for end in ends or ()]
     closure = Closure(closure.function, [*closure.captured, *map(snapshot, more)])
     return as_root(call, x, closure, _of_minimum, loss, ends is not None)
 
 
 def least_of_squares(call: Call, x: Value, residuals: Closure) -> Value:
     return as_minimum(call, x, residuals, None, "linear")
-
-
-def _floats(value: Any) -> Value:
-    return as_dtype(as_array(value), FLOAT)
 
 
 def _ends_of(bounds: Any) -> Any:

@@ -11,7 +11,7 @@ from reversediff.primitives.core import Spec, Value, is_float, spec_of
 from reversediff.solvers import nests
 from reversediff.solvers.callbacks.function import Function
 from reversediff.solvers.core import Failure, Origin, Solver, Values
-from reversediff.solvers.stand_ins import Attempt, Call, Problem
+from reversediff.solvers.stand_ins import OF_THE_STEPS, Attempt, Call, Problem
 from reversediff.tracked.base import record_outcome
 from reversediff.tracked.real import as_python_number
 
@@ -121,7 +121,6 @@ def searched(
 
 def with_solution(call: Call, attempt: Attempt, result: Any, known: dict[str, Value]) -> Any:
     """A result with the `known` fields, whose other real numbers refuse to be differentiated."""
-    reason = ["This part of the result of {solver} describes its steps, and has no derivative."]
 
     def is_real(x: Any) -> bool:
         return not isinstance(x, _Withheld) and hasattr(x, "dtype") and is_float(x)
@@ -130,6 +129,8 @@ def with_solution(call: Call, attempt: Attempt, result: Any, known: dict[str, Va
         result[name] = (
             known[name]
             if name in known
-            else nests.mapped(value, is_real, lambda x: call.unfounded(x, attempt.operands, reason))
+            else nests.mapped(
+                value, is_real, lambda x: call.unfounded(x, attempt.operands, OF_THE_STEPS)
+            )
         )
     return result
