@@ -1,4 +1,4 @@
-"""What the cost model needs to know of this processor."""
+"""What the cost model and the code generator need to know of this processor."""
 
 from contextlib import suppress
 from functools import cache

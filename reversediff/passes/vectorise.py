@@ -10,13 +10,14 @@ independent iterations disappears altogether.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from reversediff.derivatives.batch import batch
 from reversediff.graph.loops import LOOP, Loop, all_nodes, scan
-from reversediff.graph.nodes import Graph, Node, ancestors, reapply, trace
+from reversediff.graph.nodes import Graph, Node, ancestors, reapply
 from reversediff.primitives.core import Shape, Value, pick
 from reversediff.primitives.movement import pack
 from reversediff.primitives.reductions import ordered_sum
@@ -29,14 +30,14 @@ _LARGEST_STACK = 1 << 22
 def vectorise(graph: Graph) -> Graph:
     if not any(node.primitive is LOOP for node in graph.nodes):
         return graph
-    return trace(lambda *inputs: graph(*inputs, visit=_visit), graph.input_specs)
+    return graph.rebuilt(_visit)
 
 
 def _visit(node: Node, operands: list[Value]) -> Value:
     if node.primitive is not LOOP:
         return reapply(node, operands)
     loop: Loop = node.params["loop"]
-    loop = Loop(vectorise(loop.body), loop.length, loop.carried, loop.sequences, loop.reverse)
+    loop = replace(loop, body=vectorise(loop.body))
     totals = {i: terms for i in range(loop.carried) if (terms := terms_added(loop.body, i))}
     return _split(loop, operands, totals) if _can_split(loop, totals) else loop.run(operands)
 

@@ -1,7 +1,7 @@
-"""Running the chunks of a kernel on several threads.
+"""Running the chunks of a group of kernels on several threads.
 
-Threads are started for each kernel and joined after it. With no pool there is no state that a
-fork could leave broken, and a kernel is shared only if it dwarfs the cost.
+Threads are started for each group and joined after it. With no pool there is no state that a
+fork could leave broken, and a group is shared only if it dwarfs the cost.
 """
 
 import os

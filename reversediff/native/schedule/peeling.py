@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from reversediff.native.ir.expressions import Expr, Substitution, walk
 from reversediff.native.ir.indices import Index
-from reversediff.native.ir.statements import Access, Kernel, Repeat, Statement, accesses
+from reversediff.native.ir.statements import Access, Kernel, Repeat, Statement, accesses, is_scalar
 from reversediff.native.schedule.fusion import conflict
 
 _FEWEST_ITERATIONS, _MOST_PEELED = 128, 4
@@ -30,8 +30,7 @@ def with_ends_peeled(statements: Sequence[Statement]) -> list[Statement]:
     for statement in statements:
         if isinstance(statement, Repeat):
             statement = replace(statement, body=with_ends_peeled(statement.body))
-        is_scalar = isinstance(statement, Kernel) and not statement.axes
-        uses = accesses(statement, known if is_scalar else None)
+        uses = accesses(statement, known if is_scalar(statement) else None)
         result.append((statement, uses))
         if _is_long(statement):
             _join_last(result)

@@ -28,6 +28,7 @@ from reversediff.passes.rewrites.core import (
     apply,
     broadcast,
     is_scalar,
+    narrowed,
     reshaped,
     unbroadcast,
     viewed,
@@ -153,11 +154,7 @@ def _take_matrix(terms: list[Term], column: Value, spec: Spec) -> Value:
 
 
 def _compacted(positions: Array, ndim: int) -> Array:
-    positions = positions.reshape((1,) * (ndim - positions.ndim) + positions.shape)
-    for axis in range(ndim):
-        if (positions == (first := positions.take([0], axis))).all():
-            positions = first
-    return positions
+    return narrowed(positions.reshape((1,) * (ndim - positions.ndim) + positions.shape))
 
 
 def _without(value: Value, axes: Shape) -> Value:

@@ -1,4 +1,4 @@
-"""Multiplying partials together before they meet the many directions of a dense matrix.
+"""Deciding whether to combine the partials of a dense matrix, and checking the result.
 
 The chain rule applies each partial to every direction in turn. Combined, they are applied once,
 and a sum over data becomes a matrix product. But `c * (u - v)` becomes `c * u - c * v`, which

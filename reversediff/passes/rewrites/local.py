@@ -9,6 +9,7 @@ from reversediff.graph.nodes import unwrapped
 from reversediff.passes.rewrites.core import (
     MULTIPLY,
     apply,
+    bounds,
     is_scalar,
     layout_of,
     reshaped,
@@ -76,9 +77,7 @@ def _window(base: Value, offset: Value, *, shape: Shape, strides: Shape) -> Valu
     if inner and (direct := layout.through(inner[1])):
         return viewed(inner[0], direct)
     if base.primitive is pack:
-        reaches = [(n - 1) * s for n, s in zip(layout.shape, layout.strides, strict=True)]
-        low = layout.offset + sum(reach for reach in reaches if reach < 0)
-        high = layout.offset + sum(reach for reach in reaches if reach > 0)
+        low, high = bounds(layout)
         starts = itertools.accumulate((part.size for part in base.operands), initial=0)
         for part, start in zip(base.operands, starts, strict=False):
             if start <= low and high < start + part.size:

@@ -16,7 +16,7 @@ import numpy as np
 
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, builder
-from reversediff.passes.rewrites.core import MULTIPLY, apply, broadcast, reshaped, viewed
+from reversediff.passes.rewrites.core import MULTIPLY, apply, bounds, broadcast, reshaped, viewed
 from reversediff.passes.rounding import Flow, is_exact, is_step
 from reversediff.primitives.core import INDEX, PRIMITIVES, Shape, Update, Value
 from reversediff.primitives.elementwise import Elementwise
@@ -193,15 +193,6 @@ class Selector:
                 view = choice.view._replace(offset=choice.view.offset - start)
                 return self.take(part, choice._replace(view=view), depth)
         return None
-
-
-def bounds(view: Layout) -> tuple[int, int]:
-    """The least and the greatest position."""
-    reaches = [(n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True)]
-    return (
-        view.offset + sum(reach for reach in reaches if reach < 0),
-        view.offset + sum(reach for reach in reaches if reach > 0),
-    )
 
 
 def _like(node: Node, operands: Sequence[Value], **params: object) -> Value:

@@ -13,13 +13,15 @@ import numpy as np
 from reversediff.graph.nodes import Graph, Node, reapply, trace, unwrapped
 from reversediff.passes.rewrites.core import (
     MULTIPLY,
+    bounds,
     broadcast,
     layout_of,
+    narrowed,
     reshaped,
     unbroadcast,
     viewed,
 )
-from reversediff.passes.selection.elements import Choice, Selector, bounds, work_of
+from reversediff.passes.selection.elements import Choice, Selector, work_of
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import INDEX, PRIMITIVES, Array, Shape, Value
 from reversediff.primitives.guards import checked_index
@@ -102,9 +104,7 @@ def _known_choice(positions: Array, base: Shape) -> Choice | None:
     index, step = places[uneven[0]], c_strides(base)[uneven[0]]
     even = Layout.fitting(positions - step * index)
     assert even is not None
-    for axis in range(index.ndim):
-        if (index == (first := index.take([0], axis))).all():
-            index = first
+    index = narrowed(index)
     return Choice(Layout(even.offset, (base[uneven[0]], *even.shape), (step, *even.strides)), index)
 
 
