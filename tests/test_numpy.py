@@ -186,3 +186,19 @@ def test_no_index_is_checked_in_taking_from_no_rows():
         return x[0]
 
     assert_close(rd.gradient(f, VECTOR), [1, 0, 0, 0])
+
+
+def test_a_reduction_of_one_element_meets_the_identity():
+    value, gradient = rd.value_and_grad(np.hypot.reduce)(np.array([-1.5]))
+    assert (value, *gradient) == (1.5, -1)
+
+
+@pytest.mark.parametrize("show", [np.array2string, np.array_str, np.array_repr])
+@pytest.mark.parametrize("unit", [1, 1 + 0j])
+def test_numpys_text_of_an_array_is_not_taken_for_a_constant(show, unit):
+    def f(x):
+        text = show(x * unit)
+        return float(text[text.index("[") + 1 :][:3]) * x[0]
+
+    with pytest.raises(rd.LostDerivativeError):
+        rd.gradient(f, np.array([1.5]))

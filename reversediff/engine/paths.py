@@ -307,7 +307,7 @@ def _require_same_value(first: Observation, again: Outcome) -> None:
     """A second run of a function that keeps state stands for the call only if it gives the same."""
     value = product_of(first.recording, products.value, 0, None)[0]
     if value.shape != again.outputs[0].shape or not np.allclose(
-        value, again.outputs[0], equal_nan=True
+        value, again.outputs[0], atol=0, equal_nan=True
     ):
         raise ImpureFunctionError(
             at_user_line(

@@ -29,6 +29,7 @@ from reversediff.operands.operand import as_order
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import IMPLEMENTATIONS
 from reversediff.tracked.array import as_tracked_array
+from reversediff.tracked.base import printed
 from reversediff.tracked.plain import mapped, shown
 
 
@@ -165,8 +166,17 @@ _OF_FORM: tuple[Any, ...] = (
 )
 for _function in _OF_FORM:
     _answer_with(_function, lambda x: ghost(as_value(x)))
+
+
+def _as_text(function: Callable[..., str]) -> None:
+    @for_complex(function)
+    def text(*args: Any, **kwargs: Any) -> str:
+        z = as_value(args[0] if args else kwargs.pop("a" if "a" in kwargs else "arr"))
+        return printed(z.imag, printed(z.real, function(np.asarray(shown(z)), *args[1:], **kwargs)))
+
+
 for _function in (np.array2string, np.array_repr, np.array_str):
-    _answer_with(_function, lambda x: np.asarray(shown(x)))
+    _as_text(_function)
 
 
 @for_complex(np.shares_memory, np.may_share_memory)

@@ -16,7 +16,7 @@ from reversediff.operands.coercion import (
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import implements
 from reversediff.tracked.array import TrackedArray
-from reversediff.tracked.base import guarded_value, peek
+from reversediff.tracked.base import guarded_value, peek, printed
 
 implements(np.isposinf)(lambda x: as_array(x) == np.inf)
 implements(np.isneginf)(lambda x: as_array(x) == -np.inf)
@@ -75,8 +75,17 @@ _OF_TYPES: tuple[Any, ...] = (
 )
 for _function in _OF_TYPES:
     _answer_with(_function, ghost)
+
+
+def _as_text(function: Callable[..., str]) -> None:
+    @implements(function)
+    def text(*args: Any, **kwargs: Any) -> str:
+        a = as_array(args[0] if args else kwargs.pop("a" if "a" in kwargs else "arr"))
+        return printed(a, function(np.asarray(peek(a)), *args[1:], **kwargs))
+
+
 for _function in (np.array2string, np.array_repr, np.array_str):
-    _answer_with(_function, lambda a: np.asarray(peek(a)))
+    _as_text(_function)
 
 
 @implements(np.shares_memory, np.may_share_memory)

@@ -77,7 +77,8 @@ def reduce(
     if not is_reorderable and where is not True:
         raise unsupported(f"numpy.{ufunc.__name__}.reduce", "where= is not honoured")
     rows = along_first_axis(masked(a, where, ufunc.identity), axis)
-    if initial is None and not rows.shape[0]:
+    # Even one element meets the identity, which in `hypot` takes its sign away.
+    if initial is None and rows.shape[0] <= (ufunc.identity is not None):
         initial = ufunc.reduce(np.empty(0, a.dtype))
     if initial is not None:
         rows = led_by(initial, rows)

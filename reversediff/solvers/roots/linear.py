@@ -38,8 +38,11 @@ class _Iterate(Solver):
 
     def solve(self, operands: Values, natively: bool) -> Value:
         rhs, *others = operands
-        if not (size := np.linalg.norm(rhs)) or not np.isfinite(size):
-            return rhs * 0
+        largest = np.max(abs(rhs), initial=0)
+        if not largest or not np.isfinite(largest):
+            return np.full_like(rhs, np.nan if largest else 0)
+        # Squares could leave the range.
+        size = largest * np.linalg.norm(rhs / largest)
         times = self._residual.bound([np.zeros_like(rhs), *others], natively)
         matrix, z = linalg.LinearOperator((len(rhs),) * 2, times, dtype=FLOAT), None
         last_resort = linalg.gmres, {"restart": _RESTART, "maxiter": 10 + len(rhs) // _RESTART}

@@ -268,7 +268,7 @@ def rotate(
     cval: Any = 0.0,
     prefilter: bool = True,
 ) -> Value:
-    if (x := as_array(input)).ndim != 2 or sorted(axis % 2 for axis in axes) != [0, 1]:
+    if (x := as_array(input)).ndim != 2 or sorted(k + 2 * (k < 0) for k in axes) != [0, 1]:
         raise unsupported("scipy.ndimage.rotate", "only a matrix can be rotated")
     cosine, sine = special.cosdg(as_doubles(angle)), special.sindg(as_doubles(angle))
     matrix, shape = as_doubles([[cosine, sine], [-sine, cosine]]), np.array(x.shape)

@@ -101,7 +101,7 @@ class TrackedRotation(Wrapper):
             raise TypeError("Single rotation is not subscriptable.")
         new, old = quaternions_of(value), self._quaternions
         # Adding makes the copy tracked if either is.
-        changed = old + 0 * np.sum(held(new))
+        changed = old + np.sum(np.where(np.isfinite(held(new)), 0 * held(new), 0))
         changed[indexer] = new
         self._quaternions = changed
 
