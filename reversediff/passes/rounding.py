@@ -46,7 +46,6 @@ from reversediff.primitives.reductions import ordered_sum, reduce_sum
 _POWER = PRIMITIVES["power"]
 _LARGEST_EXPANDED_POWER = 17
 _EXACT_POWERS = 0.5, -1
-_LARGEST_TOLERANCE = 1e-4
 
 # A count this small is exact in any order, even in single precision.
 _MOST_COUNTED = 2**24
@@ -144,8 +143,7 @@ def with_libm_where_decisive(graph: Graph) -> Graph:
     if not any(is_libm(node) for node, _ in all_nodes(graph)):
         return graph
     flow = Flow(graph)
-    exacting = {node for node in flow.nodes if not _tests_convergence(node)}
-    chosen = set(filter(is_libm, _decisive(flow, exacting)))
+    chosen = set(filter(is_libm, _decisive(flow, set(flow.nodes))))
 
     def visit(node: Node, operands: list[Value]) -> Value:
         out = reapply(node, operands)
@@ -154,21 +152,6 @@ def with_libm_where_decisive(graph: Graph) -> Graph:
         return valued(out, LIBM[node.primitive](*(as_dtype(x, FLOAT) for x in operands)))
 
     return graph.rebuilt(throughout(visit)) if chosen else graph
-
-
-def _tests_convergence(node: Node) -> bool:
-    """No true value lies on the edge of `abs(change) < 1e-9`, so either library will do there.
-
-    Without this, the benchmark `pipe_friction` takes three times as long.
-    """
-
-    def is_tolerance(x: Node) -> bool:
-        if x.primitive is MULTIPLY:
-            return any(factor.is_constant and is_tolerance(factor) for factor in x.operands)
-        return x.is_constant and not x.shape and 0 < x.params["value"] < _LARGEST_TOLERANCE
-
-    is_size = any(x.primitive is PRIMITIVES["absolute"] for x in node.operands)
-    return is_size and is_step(node) and any(map(is_tolerance, node.operands))
 
 
 def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) -> Graph:
