@@ -17,7 +17,7 @@ from reversediff.errors import ReverseDiffError, at_user_line
 from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.nodes import Graph
 from reversediff.primitives.core import Value
-from reversediff.printing.listing import as_dot, as_listing
+from reversediff.printing.listing import as_dot, as_listing, numbered
 from reversediff.printing.source import as_source
 
 _LONGEST_LISTING = 400
@@ -114,9 +114,6 @@ class Inspectable:
 
 
 def _parameters(path: Path) -> list[str]:
-    def numbered(name: str, count: int) -> list[str]:
-        return [name] if count == 1 else [f"{name}{index}" for index in range(count)]
-
     data = sum(len(structure.floats()) for _, structure in path.assumptions.inputs)
     others = len(path.graph.inputs) - path.count - data
     return numbered("x", path.count) + numbered("arg", others) + numbered("data", data)

@@ -9,7 +9,7 @@ import numpy as np
 from reversediff.derivatives.innermost import to_back, to_front, with_batch_last
 from reversediff.graph.loops import LOOP, Loop, scan, spread_through
 from reversediff.graph.nodes import Graph, Node, reapply, unwrapped
-from reversediff.primitives.core import Traced, Value, filled
+from reversediff.primitives.core import Traced, Value, filled, interleaved
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import write_window
 
@@ -100,9 +100,7 @@ class _Batcher:
             return node.primitive.batch(operands, batched, **node.params)
 
         def step(carried: list[Value], rows: list[Value]) -> tuple[list[Value], Sequence[Value]]:
-            supply = iter(rows)
-            row = [next(supply) if flag else x for x, flag in zip(operands, batched, strict=True)]
-            result = reapply(node, row)
+            result = reapply(node, interleaved(batched, rows, operands))
             return [], result if node.has_several_results else [result]
 
         stacks = scan(step, [], list(compress(operands, batched)), self.size)[1]

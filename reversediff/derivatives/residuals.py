@@ -12,12 +12,14 @@ A value that is a cheap step or two from these, such as `2 * x[t]`, would be com
 from collections.abc import Sequence
 
 from reversediff.graph.nodes import Graph, Node, ancestors
-from reversediff.primitives.core import is_float
+from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives named here)
+from reversediff.primitives.core import is_float, primitives_named
 from reversediff.primitives.elementwise import silence
+from reversediff.primitives.movement import window
 
-_CHEAP = frozenset(
-    {"add", "subtract", "multiply", "negative", "square", "absolute", "sign", "convert", "where"}
-    | {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "window", "pack"}
+_CHEAP = primitives_named(
+    "add subtract multiply negative square absolute sign convert where window pack "
+    "less less_equal greater greater_equal equal not_equal"
 )
 
 # A longer chain of cheap steps costs more than the load that it saves.
@@ -56,8 +58,8 @@ def choose_residuals(
         while pending:
             node, steps = pending.pop()
             if node in changing and node not in at_hand:
-                steps -= node.primitive.name != "window"
-                if steps < 0 or node.primitive.name not in _CHEAP:
+                steps -= node.primitive is not window
+                if steps < 0 or node.primitive not in _CHEAP:
                     return False
                 pending += [(operand, steps) for operand in node.operands]
         return True
@@ -67,9 +69,9 @@ def choose_residuals(
             return
         missing = {x for x in node.operands if not is_derivable(x, _LONGEST_CHAIN - 1)}
         # Store the source of a view or a broadcast: it is no larger, and may serve others too.
-        if node.primitive.name in _CHEAP and len(missing) == 1:
+        if node.primitive in _CHEAP and len(missing) == 1:
             (source,) = missing
-            is_view = node.primitive.name == "window"
+            is_view = node.primitive is window
             if source.size < node.size + is_view and source.dtype == node.dtype:
                 node = source
         at_hand.add(node)

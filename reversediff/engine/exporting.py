@@ -18,6 +18,7 @@ from reversediff.portable.substitutes.table import without_libraries
 from reversediff.primitives.core import FLOAT, INDEX, Array, Spec, Value, is_float
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.movement import gather
+from reversediff.printing.listing import numbered
 from reversediff.tracked.base import peek
 
 
@@ -47,15 +48,11 @@ def as_c(path: Path, product: Product, name: str, function: str) -> str:
 
     attempts = list(map(exported, program.attempts()))
     value, derivative = (node.spec for node in attempts[0].outputs)
-    names = [*_numbered("x", path.count), *_numbered("arg", len(specs) - path.count)]
+    names = [*numbered("x", path.count), *numbered("arg", len(specs) - path.count)]
     outputs = Parameter("value", value, ""), Parameter("derivative", derivative, matrix.meaning)
     summary = f"The value and the {matrix.kind} of {function}"
     inputs = list(map(Parameter, names, specs, path.labels))
     return c_file(Interface(name, summary, inputs, outputs, matrix.pattern), attempts)
-
-
-def _numbered(name: str, count: int) -> list[str]:
-    return [name] if count == 1 else [f"{name}{index}" for index in range(count)]
 
 
 class _Matrix:

@@ -238,6 +238,13 @@ def unknown_subclass(kind: type) -> NotRealError:
     )
 
 
+def through_adapter(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    """A wrapper's method for this operator, which leaves it to the wrapper's `_adapter`."""
+    if reflected:
+        return lambda self, other: self._adapter.operate(other, name, self)
+    return lambda self, other: self._adapter.operate(self, name, other)
+
+
 def python_operator(name: str) -> Callable[..., Any]:
     function: Callable[..., Any] = divmod if name == "divmod" else getattr(operator, f"__{name}__")
     return function

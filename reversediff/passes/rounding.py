@@ -21,7 +21,16 @@ from reversediff.passes.rewrites.core import MULTIPLY, apply
 from reversediff.passes.rewrites.matrix_products import is_sum_of_product, sum_of_product
 from reversediff.passes.signs import Signs
 from reversediff.primitives.composite import roughly
-from reversediff.primitives.core import BOOL, FLOAT, PRIMITIVES, Rule, Value, is_float, pick
+from reversediff.primitives.core import (
+    BOOL,
+    FLOAT,
+    PRIMITIVES,
+    Rule,
+    Value,
+    is_float,
+    pick,
+    primitives_named,
+)
 from reversediff.primitives.elementwise import Elementwise, as_dtype, convert, scale, where
 from reversediff.primitives.libm import LIBM, valued
 from reversediff.primitives.linalg.basic import (
@@ -50,14 +59,15 @@ _EXACT_POWERS = 0.5, -1
 # A count this small is exact in any order, even in single precision.
 _MOST_COUNTED = 2**24
 
-_JUMPING = "floor ceil trunc rint sign floor_divide remainder fmod heaviside copysign"
-_JUMPS = {PRIMITIVES[name] for name in _JUMPING.split()}
-_EXACT = "add subtract multiply divide negative square sqrt reciprocal absolute"
-_CORRECTLY_ROUNDED = _JUMPS | {
-    PRIMITIVES[name] for name in (*_EXACT.split(), "maximum", "minimum", "fmax", "fmin")
-}
+_JUMPS = primitives_named(
+    "floor ceil trunc rint sign floor_divide remainder fmod heaviside copysign"
+)
+_CORRECTLY_ROUNDED = _JUMPS | primitives_named(
+    "add subtract multiply divide negative square sqrt reciprocal absolute "
+    "maximum minimum fmax fmin"
+)
 _FACTORISING = {solve, solve_or_nan, cholesky, det, det_sign, log_abs_det}
-_BLIND_TO_ROUNDING = {PRIMITIVES[name] for name in ("isnan", "isinf", "isfinite")}
+_BLIND_TO_ROUNDING = primitives_named("isnan isinf isfinite")
 
 
 class Flow:

@@ -13,7 +13,7 @@ from reversediff.passes.rewrites import (
     matrix_products,  # noqa: F401
 )
 from reversediff.passes.rewrites.core import apply, broadcast, reshaped, unbroadcast
-from reversediff.primitives.core import Primitive, Value
+from reversediff.primitives.core import Primitive, Value, interleaved
 
 Substitutes: TypeAlias = Mapping[Primitive, Callable[..., Value]]
 
@@ -57,8 +57,8 @@ def _pruned_loop(
 
     def step(state: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
         inputs = [
-            *_interleave(carried, state, [None] * len(carried)),
-            *_interleave(varying, rows, fixed),
+            *interleaved(carried, state, [None] * len(carried)),
+            *interleaved(varying, rows, fixed),
             *captured,
         ]
         outputs = _simplified(kept, inputs, substitutes)
@@ -66,14 +66,7 @@ def _pruned_loop(
 
     arguments = list(compress(first, carried)), list(compress(sequences, varying))
     last, stacks = scan(step, *arguments, loop.length, reverse=loop.reverse)
-    return tuple(_interleave(live, [*last, *stacks], [None] * len(live)))
-
-
-def _interleave(
-    flags: Sequence[bool], flagged: Sequence[Value], others: Sequence[Value]
-) -> list[Value]:
-    supply = iter(flagged)
-    return [next(supply) if flag else other for flag, other in zip(flags, others, strict=True)]
+    return tuple(interleaved(live, [*last, *stacks]))
 
 
 def _uniform_row(sequence: Value) -> Value:

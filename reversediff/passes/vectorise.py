@@ -18,9 +18,11 @@ import numpy as np
 from reversediff.derivatives.batch import batch
 from reversediff.graph.loops import LOOP, Loop, all_nodes, scan
 from reversediff.graph.nodes import Graph, Node, ancestors, reapply
-from reversediff.primitives.core import Shape, Value, pick
+from reversediff.primitives.core import PRIMITIVES, Shape, Value, pick
 from reversediff.primitives.movement import pack
 from reversediff.primitives.reductions import ordered_sum
+
+_ADD, _SUBTRACT = PRIMITIVES["add"], PRIMITIVES["subtract"]
 
 # Beside a recurrence, larger values gain nothing from being stacked.
 _LARGEST_ROW = 128
@@ -73,9 +75,9 @@ def terms_added(body: Graph, index: int) -> list[_Term]:
             terms.append(_Term(user.operands[1], has_rows=True))
             total = inner
             continue
-        if user.primitive.name not in ("add", "subtract") or user.spec != total.spec:
+        if user.primitive not in (_ADD, _SUBTRACT) or user.spec != total.spec:
             return []
-        subtracts, is_left = user.primitive.name == "subtract", user.operands[0] is total
+        subtracts, is_left = user.primitive is _SUBTRACT, user.operands[0] is total
         term = user.operands[is_left]
         if (subtracts and not is_left) or term.dtype != total.dtype or term.dtype == bool:
             return []

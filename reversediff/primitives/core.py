@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -261,6 +261,18 @@ class Update(Primitive):
 def by_primitive(table: Mapping[str, T]) -> dict[Primitive, T]:
     """A table written by name, keyed by our own primitives so that no user's can match it."""
     return {PRIMITIVES[name]: entry for name, entry in table.items()}
+
+
+def primitives_named(names: str) -> frozenset[Primitive]:
+    return frozenset(PRIMITIVES[name] for name in names.split())
+
+
+def interleaved(
+    flags: Sequence[bool], flagged: Iterable[Value], others: Sequence[Value] | None = None
+) -> list[Value]:
+    """The first `flagged` values where the flags say. Elsewhere `others` stay, or there is None."""
+    supply, rest = iter(flagged), others or [None] * len(flags)
+    return [next(supply) if flag else other for flag, other in zip(flags, rest, strict=True)]
 
 
 class Deposit(NamedTuple):

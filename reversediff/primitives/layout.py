@@ -15,6 +15,14 @@ def c_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def narrowed(positions: Array) -> Array:
+    """The positions, with a length of one along each axis where they do not vary."""
+    for axis in range(positions.ndim):
+        if (positions == (first := positions.take([0], axis))).all():
+            positions = first
+    return positions
+
+
 class Layout(NamedTuple):
     """Where the elements of a view lie in the C-ordered flattening of its base."""
 
@@ -60,6 +68,14 @@ class Layout(NamedTuple):
                 return True
             reach += stride * max(length - 1, 0)
         return False
+
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest position."""
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return (
+            self.offset + sum(reach for reach in reaches if reach < 0),
+            self.offset + sum(reach for reach in reaches if reach > 0),
+        )
 
     def covers(self, size: int) -> bool:
         """Whether this is a whole base of `size` elements, in order."""

@@ -21,6 +21,11 @@ def brief(site: Site) -> str:
     return f"{os.path.basename(site.filename)}:{site.lineno}: {site.line}".rstrip(": ")
 
 
+def numbered(name: str, count: int) -> list[str]:
+    """Names for so many parameters of one kind."""
+    return [name] if count == 1 else [f"{name}{index}" for index in range(count)]
+
+
 def _constant(node: Node) -> str:
     return f"<{node.spec}>" if node.shape else f"{node.params['value'].item()!r}"
 

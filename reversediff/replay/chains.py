@@ -16,6 +16,7 @@ from functools import cached_property
 from reversediff.graph.nodes import Node
 from reversediff.primitives.core import pick
 from reversediff.primitives.elementwise import Elementwise
+from reversediff.primitives.layout import Layout
 from reversediff.primitives.movement import add_window, window
 from reversediff.primitives.reductions import Reduction
 
@@ -156,7 +157,5 @@ def _goes_by_rows(node: Node) -> bool:
 def _stays_in_rows(view: Node, base: Node) -> bool:
     """Whether each row of a view lies within that row of a base which is no view itself."""
     first, (down, *strides) = int(view.operands[1].params["value"]), view.params["strides"]
-    reaches = [(n - 1) * stride for n, stride in zip(view.shape[1:], strides, strict=True)]
-    low = first + sum(reach for reach in reaches if reach < 0)
-    high = first + sum(reach for reach in reaches if reach > 0)
+    low, high = Layout(first, view.shape[1:], tuple(strides)).bounds()
     return base.primitive is not window and 0 <= low <= high < down == math.prod(base.shape[1:])

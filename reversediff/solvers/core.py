@@ -18,6 +18,7 @@ from reversediff.primitives.core import (
     Primitive,
     Spec,
     Value,
+    interleaved,
     is_float,
     spec_of,
     zeros_like,
@@ -158,12 +159,6 @@ class Solver(Primitive):
             self._rules[key] = simplify(trace(outputs, list(map(spec_of, inputs)))), are_found
         graph, flags = self._rules[key]
         return interleaved(flags, graph(*inputs))
-
-
-def interleaved(flags: Flags, flagged: Values) -> list[Value]:
-    """The first of the `flagged` values where the flags say, with None in between."""
-    supply = iter(flagged)
-    return [next(supply) if flag else None for flag in flags]
 
 
 def joined(parts: Values) -> Value:

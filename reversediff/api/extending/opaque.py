@@ -12,7 +12,15 @@ import numpy as np
 
 from reversediff.api.extending.annotation import sealed
 from reversediff.derivatives.eager.sweep import Sweep
-from reversediff.primitives.core import Primitive, Spec, Value, is_float, spec_of, zeros_like
+from reversediff.primitives.core import (
+    Primitive,
+    Spec,
+    Value,
+    interleaved,
+    is_float,
+    spec_of,
+    zeros_like,
+)
 from reversediff.recording.recorder import record_call
 
 Values = Sequence[Value]
@@ -49,7 +57,7 @@ class Routine:
     def pull(self, adjoints: Values, outs: Values, operands: Values, wanted: Flags) -> Values:
         """The adjoints of the wanted operands, given one for every result."""
         return _swept(
-            lambda inputs: self.run(merged(wanted, inputs, operands)),
+            lambda inputs: self.run(interleaved(wanted, inputs, operands)),
             list(compress(operands, wanted)),
             adjoints,
         )
@@ -59,16 +67,12 @@ class Routine:
         floats, zeros = [is_float(x) for x in outs], [zeros_like(x) for x in outs]
         # `pull` is linear in the adjoints, so any will do, and its transpose is what we need.
         return _swept(
-            lambda adjoints: self.pull(merged(floats, adjoints, zeros), outs, operands, moving),
+            lambda adjoints: self.pull(
+                interleaved(floats, adjoints, zeros), outs, operands, moving
+            ),
             [zero + 1 for zero in compress(zeros, floats)],
             tangents,
         )
-
-
-def merged(flags: Flags, flagged: Values, others: Values | None = None) -> list[Value]:
-    """The `flagged` values where the flags say, with `others` or None in between."""
-    supply, rest = iter(flagged), others or [None] * len(flags)
-    return [next(supply) if flag else other for flag, other in zip(flags, rest, strict=True)]
 
 
 def _swept(function: Callable[[list[Value]], Values], inputs: Values, seeds: Values) -> Values:
@@ -109,7 +113,9 @@ def _vjp(
     specs = [spec_of(x) for x in compress(operands, wanted)]
     seeds = [zeros_like(y) if a is None else a for a, y in zip(adjoints, outs, strict=True)]
     derivative = _Derivative(routine, wanted, specs, forward=False)
-    return merged(wanted, opaque(derivative.name)(*seeds, *outs, *operands, routine=derivative))
+    return interleaved(
+        wanted, opaque(derivative.name)(*seeds, *outs, *operands, routine=derivative)
+    )
 
 
 def _jvp(tangents: Values, outs: Values, operands: Values, routine: Routine) -> Values:
@@ -119,7 +125,9 @@ def _jvp(tangents: Values, outs: Values, operands: Values, routine: Routine) -> 
         return [None] * len(outs)
     derivative = _Derivative(routine, moving, list(compress(routine.specs, floats)), forward=True)
     given = compress(tangents, moving)
-    return merged(floats, opaque(derivative.name)(*given, *outs, *operands, routine=derivative))
+    return interleaved(
+        floats, opaque(derivative.name)(*given, *outs, *operands, routine=derivative)
+    )
 
 
 def _infer(*specs: Any, routine: Routine) -> list[Spec]:

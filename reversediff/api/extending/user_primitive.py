@@ -20,7 +20,7 @@ from reversediff.api.extending.annotation import (
     split_arguments,
     wrong_result,
 )
-from reversediff.api.extending.opaque import Flags, Routine, Values, merged, opaque
+from reversediff.api.extending.opaque import Flags, Routine, Values, opaque
 from reversediff.api.wrapper import Wrapper
 from reversediff.engine.calls import Function
 from reversediff.errors import (
@@ -34,7 +34,16 @@ from reversediff.graph.nodes import Node
 from reversediff.operands.coercion import as_array, has_own_ufuncs
 from reversediff.operands.wrappers import adapter_of
 from reversediff.pickles import Fields
-from reversediff.primitives.core import R, Spec, Traced, Value, is_float, spec_of, zeros_like
+from reversediff.primitives.core import (
+    R,
+    Spec,
+    Traced,
+    Value,
+    interleaved,
+    is_float,
+    spec_of,
+    zeros_like,
+)
 from reversediff.primitives.elementwise import as_dtype, scale
 from reversediff.recording.interception.callees import intercepted
 from reversediff.recording.structures.trees import Structure, flatten
@@ -329,7 +338,7 @@ class _UserCall(Routine):
         self, tangents: Values, outs: Values, operands: Values, moving: Flags
     ) -> Values:
         assert self._form is not None
-        every = merged(moving, tangents, [zeros_like(x) for x in operands])
+        every = interleaved(moving, tangents, [zeros_like(x) for x in operands])
         inputs = _private(self._arguments, every)[0]
         given = tuple(x if flatten(x, array_leaf)[0] else _unmoving(x) for x in inputs)
         entry = self._call_rule("jvp", given, outs, operands)

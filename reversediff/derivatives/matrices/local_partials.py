@@ -20,7 +20,7 @@ from reversediff.derivatives.matrices.index_sets import Ints
 from reversediff.graph.nodes import Node
 from reversediff.primitives.core import PRIMITIVES, Array, Shape, Traced, Value, compact
 from reversediff.primitives.elementwise import Elementwise, as_dtype, scale, silence, where
-from reversediff.primitives.layout import Layout, c_strides
+from reversediff.primitives.layout import Layout, c_strides, narrowed
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import (
     add_window,
@@ -123,10 +123,7 @@ class LocalPartials:
         self._moves: dict[tuple[Places, Layout], Places] = {}
 
     def places(self, positions: Ints) -> Places:
-        positions = np.asarray(positions, np.int64)
-        for axis in range(positions.ndim):
-            if (positions == (first := positions.take([0], axis))).all():
-                positions = first
+        positions = narrowed(np.asarray(positions, np.int64))
         positions = positions.reshape(()) if positions.size == 1 else positions
         return self._places.setdefault((positions.shape, positions.tobytes()), Places(positions))
 

@@ -199,7 +199,7 @@ class _Tracer:
 
     def _mixed(self, node: Node, operands: Sequence[Value]) -> Ints:
         """The one set that all of a result varies with, or one for each matrix of a stack."""
-        if node.primitive.name not in _MATRIX_BY_MATRIX:
+        if not node.primitive.is_builtin or node.primitive.name not in _MATRIX_BY_MATRIX:
             return self._everything(operands)
         each = [self._reduced(x, (x.ndim - 2, x.ndim - 1)) for x in map(_sets, operands)]
         return reduce(self.table.merge, each)

@@ -13,7 +13,7 @@ from reversediff.engine.singular.alarms import has_ties_or_poles, with_alarm
 from reversediff.graph.checkpoints import barrier, marker, without_markers
 from reversediff.graph.nodes import Graph, Node, is_building, trace
 from reversediff.passes.simplify import simplify
-from reversediff.primitives.core import Alarm, Primitive, Spec, Value, is_float
+from reversediff.primitives.core import Alarm, Primitive, Spec, Value, interleaved, is_float
 from reversediff.printing.source import as_function
 from reversediff.replay.unrolled import as_unrolled
 from reversediff.tracked.base import current_tape
@@ -79,8 +79,7 @@ class CalledGraph(Primitive):
         if (pullback := self._pullbacks.get(key)) is None:
             pullback = self._pullbacks[key] = self._pullback(wanted, seeded, is_taped)
         found = pullback(*operands, *compress(adjoints, seeded))
-        supply = iter([found] if pullback.is_bare else found)
-        return [next(supply) if flag else None for flag in wanted]
+        return interleaved(wanted, [found] if pullback.is_bare else found)
 
     def _pullback(
         self, wanted: Sequence[bool], seeded: Sequence[bool], is_taped: bool
@@ -89,8 +88,7 @@ class CalledGraph(Primitive):
         specs = self.body.input_specs
 
         def pull(*values: Value) -> list[Value]:
-            supply = iter(values[len(specs) :])
-            seeds = [next(supply) if flag else None for flag in seeded]
+            seeds = interleaved(seeded, values[len(specs) :])
             found = _pulled_back(self.body, values[: len(specs)], wanted, seeds)
             return [dense(*pair) for pair in compress(zip(found, specs, strict=True), wanted)]
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from reversediff.engine.inspection.sweeps import forward_nodes
 from reversediff.engine.path import interpret
-from reversediff.engine.singular.detection import moved, nudged, without_guards
+from reversediff.engine.singular.detection import nudged, without_guards
 from reversediff.engine.singular.resolution import plainly, singular_nodes
 from reversediff.graph.loops import LOOP, Loop
 from reversediff.graph.nodes import Graph, Node, Visitor, building, throughout
-from reversediff.primitives.core import Update, Value, is_float
+from reversediff.primitives.core import Update, Value, interleaved, is_float
 from reversediff.primitives.elementwise import Elementwise, where
 from reversediff.primitives.movement import gather, pack, window
 from reversediff.sites import Site
@@ -151,7 +151,7 @@ def _is_kink(graph: Graph, inputs: Sequence[Value], moving: Sequence[bool]) -> b
     pairs = list(compress(zip(inputs, nudged(inputs, moving), strict=True), moving))
 
     def at(share: float) -> Value:
-        point = moved(inputs, moving, [x + share * (near - x) for x, near in pairs])
+        point = interleaved(moving, [x + share * (near - x) for x, near in pairs], inputs)
         return np.concatenate(interpret(graph, point), axis=None)
 
     wide, narrow = (np.abs(at(share) - at(-share)).sum() for share in (1, 0.01))

@@ -22,7 +22,16 @@ from reversediff.graph.loops import LOOP, Loop, all_nodes, scan, spread, spread_
 from reversediff.graph.nodes import Graph, Node, Visitor, ancestors, reapply, trace
 from reversediff.passes.simplify import simplify
 from reversediff.passes.unchecked import has_checks
-from reversediff.primitives.core import FLOAT, PRIMITIVES, Array, Primitive, Rule, Value, is_float
+from reversediff.primitives.core import (
+    FLOAT,
+    PRIMITIVES,
+    Array,
+    Primitive,
+    Rule,
+    Value,
+    interleaved,
+    is_float,
+)
 from reversediff.primitives.elementwise import (
     Elementwise,
     convert,
@@ -130,18 +139,12 @@ def total(counts: dict[Node, Value]) -> Value:
     return sum(counts.values(), FLOAT.type(0))
 
 
-def moved(inputs: Sequence[Value], moving: Sequence[bool], point: Sequence[Value]) -> list[Value]:
-    """`inputs`, with `point` in the place of those that are `moving`."""
-    supply = iter(point)
-    return [next(supply) if flag else x for x, flag in zip(inputs, moving, strict=True)]
-
-
 def nudged(inputs: Sequence[Value], moving: Sequence[bool]) -> list[Value]:
     """A point nearby. The square of the step is well clear of rounding, as `1 - cos(x)` needs."""
     point = list(compress(inputs, moving))
     pairs = zip(point, Nudge.generic(point, is_wide=False).direction, strict=True)
     near = [x + float(np.finfo(x.dtype).eps) ** 0.3 * d * scale_of(x, 0) for x, d in pairs]
-    return moved(inputs, moving, near)
+    return interleaved(moving, near, inputs)
 
 
 def watched(graph: Graph, moving: Sequence[bool], structural: Collection[Node]) -> Graph:

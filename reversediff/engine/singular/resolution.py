@@ -14,7 +14,6 @@ from reversediff.derivatives.reverse import linearise
 from reversediff.engine.singular.detection import (
     counted,
     has_poles,
-    moved,
     nudged,
     singular_elements,
     tests_for_nan,
@@ -31,7 +30,16 @@ from reversediff.graph.nodes import Graph, Node, building, throughout, trace
 from reversediff.passes.simplify import simplify
 from reversediff.passes.unchecked import UNCHECKED
 from reversediff.primitives.composite import beyond_support
-from reversediff.primitives.core import FLOAT, Array, Primitive, Spec, Value, is_float, spec_of
+from reversediff.primitives.core import (
+    FLOAT,
+    Array,
+    Primitive,
+    Spec,
+    Value,
+    interleaved,
+    is_float,
+    spec_of,
+)
 from reversediff.primitives.linalg.gaps import inverse_gap
 from reversediff.tracked.base import peek
 
@@ -182,7 +190,7 @@ class Derivative:
         beyond = self._count_beyond_support(inputs)
 
         def sample(point: Sequence[Array]) -> tuple[Array, float]:
-            near = moved(inputs, self.moving, point)
+            near = interleaved(self.moving, point, inputs)
             found = self._attempt(near, 0)
             if found is None or self._count_beyond_support(near) > beyond:
                 return self._nothing(), 0
@@ -279,12 +287,12 @@ def _carefully_vjp(
 
     def pull(*inputs: Value) -> list[Value]:
         outputs, pullback = linearise(graph, inputs[:arity], wanted, seeded)
-        found = pullback(moved([None] * len(seeded), seeded, inputs[arity:]))
+        found = pullback(interleaved(seeded, inputs[arity:]))
         return [outputs[0], *compress(map(dense, found, graph.input_specs), wanted)]
 
     seeds = list(compress(adjoints, seeded))
     further = _also_moving(derivative, wanted).derived(pull, seeds)
-    return moved([None] * arity, wanted, carefully(*operands, *seeds, derivative=further)[1:])
+    return interleaved(wanted, carefully(*operands, *seeds, derivative=further)[1:])
 
 
 @carefully.define_jvp
@@ -295,11 +303,11 @@ def _carefully_jvp(
     flags, floats = [t is not None for t in tangents], list(map(is_float, graph.outputs))
 
     def push(*inputs: Value) -> list[Value]:
-        directions = moved([None] * arity, flags, inputs[arity:])
+        directions = interleaved(flags, inputs[arity:])
         outputs, found = push_forward(graph, inputs[:arity], directions)
         specs = (node.spec for node in graph.outputs)
         return [outputs[0], *compress(map(dense, found, specs), floats)]
 
     given = list(compress(tangents, flags))
     further = _also_moving(derivative, flags).derived(push, given)
-    return moved([None] * len(floats), floats, carefully(*operands, *given, derivative=further)[1:])
+    return interleaved(floats, carefully(*operands, *given, derivative=further)[1:])

@@ -12,24 +12,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from reversediff.graph.nodes import INPUT, Graph, Node, reapply, throughout, unwrapped
-from reversediff.primitives.core import BOOL, PRIMITIVES, Primitive, Value, is_float
+from reversediff.primitives.core import (
+    BOOL,
+    PRIMITIVES,
+    Primitive,
+    Value,
+    is_float,
+    primitives_named,
+)
 from reversediff.primitives.elementwise import Elementwise, stop_gradient, where
 from reversediff.primitives.movement import gather, window
 
-
-def _primitives(names: str) -> list[Primitive]:
-    return [PRIMITIVES[name] for name in names.split()]
-
-
 # For each root, the size of operand at which its slope is infinite, and a harmless operand.
 _ROOTS = {
-    **dict.fromkeys(_primitives("sqrt cbrt power"), (0, 1)),
-    **dict.fromkeys(_primitives("arcsin arccos"), (1, 0)),
+    **dict.fromkeys(primitives_named("sqrt cbrt power"), (0, 1)),
+    **dict.fromkeys(primitives_named("arcsin arccos"), (1, 0)),
     PRIMITIVES["arccosh"]: (1, 2),
 }
 
-_SUMS, _SIGNS = _primitives("add subtract"), _primitives("negative absolute")
-_EXTREMA = _primitives("maximum minimum fmax fmin")
+_SUMS, _SIGNS = primitives_named("add subtract"), primitives_named("negative absolute")
+_EXTREMA = primitives_named("maximum minimum fmax fmin")
 
 # How many steps back a rounding error is followed.
 _DEPTH = 6

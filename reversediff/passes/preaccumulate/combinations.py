@@ -28,13 +28,12 @@ from reversediff.passes.rewrites.core import (
     apply,
     broadcast,
     is_scalar,
-    narrowed,
     reshaped,
     unbroadcast,
     viewed,
 )
 from reversediff.primitives.core import PRIMITIVES, Array, Shape, Spec, Value, filled
-from reversediff.primitives.layout import Layout
+from reversediff.primitives.layout import Layout, narrowed
 from reversediff.primitives.linalg.basic import matmul
 from reversediff.primitives.movement import gather, scatter_add
 from reversediff.primitives.reductions import reduce_sum

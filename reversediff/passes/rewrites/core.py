@@ -8,7 +8,6 @@ import numpy as np
 from reversediff.graph.nodes import Node, unwrapped
 from reversediff.primitives.core import (
     PRIMITIVES,
-    Array,
     Primitive,
     Shape,
     Traced,
@@ -59,23 +58,6 @@ def layout_of(value: Value) -> tuple[Value, Layout] | None:
         base, offset = map(unwrapped, value.operands)
         return base, Layout(int(offset), value.shape, value.params["strides"])
     return None
-
-
-def bounds(view: Layout) -> tuple[int, int]:
-    """The least and the greatest position."""
-    reaches = [(n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True)]
-    return (
-        view.offset + sum(reach for reach in reaches if reach < 0),
-        view.offset + sum(reach for reach in reaches if reach > 0),
-    )
-
-
-def narrowed(positions: Array) -> Array:
-    """The positions, with a length of one along each axis where they do not vary."""
-    for axis in range(positions.ndim):
-        if (positions == (first := positions.take([0], axis))).all():
-            positions = first
-    return positions
 
 
 def viewed(base: Value, layout: Layout) -> Value:

@@ -9,7 +9,6 @@ from reversediff.graph.nodes import unwrapped
 from reversediff.passes.rewrites.core import (
     MULTIPLY,
     apply,
-    bounds,
     is_scalar,
     layout_of,
     reshaped,
@@ -77,7 +76,7 @@ def _window(base: Value, offset: Value, *, shape: Shape, strides: Shape) -> Valu
     if inner and (direct := layout.through(inner[1])):
         return viewed(inner[0], direct)
     if base.primitive is pack:
-        low, high = bounds(layout)
+        low, high = layout.bounds()
         starts = itertools.accumulate((part.size for part in base.operands), initial=0)
         for part, start in zip(base.operands, starts, strict=False):
             if start <= low and high < start + part.size:

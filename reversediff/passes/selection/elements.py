@@ -16,7 +16,7 @@ import numpy as np
 
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, builder
-from reversediff.passes.rewrites.core import MULTIPLY, apply, bounds, broadcast, reshaped, viewed
+from reversediff.passes.rewrites.core import MULTIPLY, apply, broadcast, reshaped, viewed
 from reversediff.passes.rounding import Flow, is_exact, is_step
 from reversediff.primitives.core import INDEX, PRIMITIVES, Shape, Update, Value
 from reversediff.primitives.elementwise import Elementwise
@@ -186,7 +186,7 @@ class Selector:
         return viewed(joined, Layout(0, choice.shape, tuple(steps)))
 
     def _within_a_part(self, node: Node, choice: Choice, depth: int) -> Value:
-        low, high = bounds(choice.view)
+        low, high = choice.view.bounds()
         starts = itertools.accumulate((part.size for part in node.operands), initial=0)
         for part, start in zip(node.operands, starts, strict=False):
             if start <= low and high < start + part.size:

@@ -13,10 +13,8 @@ import numpy as np
 from reversediff.graph.nodes import Graph, Node, reapply, trace, unwrapped
 from reversediff.passes.rewrites.core import (
     MULTIPLY,
-    bounds,
     broadcast,
     layout_of,
-    narrowed,
     reshaped,
     unbroadcast,
     viewed,
@@ -25,7 +23,7 @@ from reversediff.passes.selection.elements import Choice, Selector, work_of
 from reversediff.passes.simplify import simplify
 from reversediff.primitives.core import INDEX, PRIMITIVES, Array, Shape, Value
 from reversediff.primitives.guards import checked_index
-from reversediff.primitives.layout import Layout, c_strides
+from reversediff.primitives.layout import Layout, c_strides, narrowed
 from reversediff.primitives.movement import gather, window
 
 # A gather counts if its base has this many elements, and it keeps at most this share of them.
@@ -90,7 +88,7 @@ def _choice_of(positions: Value, base: Shape) -> Choice | None:
     if (even := Layout.fitting(np.broadcast_to(parts.known, positions.shape))) is None:
         return None
     view = Layout(even.offset, (length, *even.shape), (step, *even.strides))
-    low, high = bounds(view)
+    low, high = view.bounds()
     index = reshaped(index, (1,) * (positions.ndim - index.ndim) + index.shape)
     return Choice(view, index) if low >= 0 and high < np.prod(base) else None
 

@@ -73,9 +73,8 @@ class Code:
             name, (block, offset) = f"p{buffer.slot}", self.places[buffer.slot]
         else:
             if buffer not in self._tables:
-                self._tables[buffer] = self._reserve("shared", Spec((buffer.size,), buffer.dtype))[
-                    1
-                ]
+                spec = Spec((buffer.size,), buffer.dtype)
+                self._tables[buffer] = self._reserve("shared", spec)[1]
                 self.constants.append((self._tables[buffer], buffer.contents))
             name, block, offset = f"table{self._tables[buffer]}", "shared", self._tables[buffer]
         kind = self._dialect.type_of(buffer.dtype, in_memory=True)

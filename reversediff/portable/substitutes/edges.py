@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 
 from reversediff.graph.nodes import Graph, Node, reapply, throughout
-from reversediff.primitives.core import PRIMITIVES, Primitive, Value, is_float
+from reversediff.primitives.core import PRIMITIVES, Value, is_float, primitives_named
 from reversediff.primitives.elementwise import convert
 from reversediff.primitives.guards import guard
 from reversediff.primitives.libm import Libm
@@ -22,14 +22,12 @@ from reversediff.primitives.numpy_loops import NumPyLoop
 _MARGIN = 16
 
 
-def _primitives(names: str) -> set[Primitive]:
-    return {PRIMITIVES[name] for name in names.split()}
-
-
-_ARITHMETIC = _primitives("add subtract multiply divide negative absolute square sqrt reciprocal")
-_COMPARISONS = _primitives("less less_equal greater greater_equal equal not_equal")
-_WHOLE = _primitives("floor ceil trunc")
-_QUOTIENTS = _primitives("floor_divide remainder fmod")
+_ARITHMETIC = primitives_named(
+    "add subtract multiply divide negative absolute square sqrt reciprocal"
+)
+_COMPARISONS = primitives_named("less less_equal greater greater_equal equal not_equal")
+_WHOLE = primitives_named("floor ceil trunc")
+_QUOTIENTS = primitives_named("floor_divide remainder fmod")
 
 
 def with_edges_guarded(graph: Graph) -> Graph:

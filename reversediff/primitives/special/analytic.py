@@ -16,12 +16,11 @@ from reversediff.primitives.composite import in_common_float
 from reversediff.primitives.core import Rule, Value
 from reversediff.primitives.elementwise import Elementwise
 from reversediff.primitives.special.bessel import NEIGHBOURS
+from reversediff.primitives.special.densities import ERF_SLOPE
 from reversediff.primitives.special.faddeeva import faddeeva
 
 # Takes some real parameters, which have no derivative, and then the point.
 Function = Callable[..., Pair]
-
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
 def _analytic(name: str, plain: Rule, slope: Function) -> Function:
@@ -91,9 +90,9 @@ def _bessel_slope(name: str, v: Value, z: Pair) -> Pair:
 
 
 _SLOPES: dict[str, Function] = {
-    "erf": lambda z: exp(-z * z).scaled(_ERF_SLOPE),
-    "erfc": lambda z: exp(-z * z).scaled(-_ERF_SLOPE),
-    "erfi": lambda z: exp(z * z).scaled(_ERF_SLOPE),
+    "erf": lambda z: exp(-z * z).scaled(ERF_SLOPE),
+    "erfc": lambda z: exp(-z * z).scaled(-ERF_SLOPE),
+    "erfi": lambda z: exp(z * z).scaled(ERF_SLOPE),
     "ndtr": lambda z: exp((z * z).scaled(-0.5)).scaled(1 / math.sqrt(2 * math.pi)),
     "dawsn": lambda z: shifted((z * _of("dawsn", z)).scaled(-2), 1),
     "gamma": lambda z: _of("gamma", z) * polygamma(0)(z),

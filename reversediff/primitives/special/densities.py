@@ -12,6 +12,7 @@ from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.special.polygamma import polygamma
 
+ERF_SLOPE = 2 / math.sqrt(math.pi)
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 

@@ -16,12 +16,11 @@ from reversediff.primitives.elementwise import (
     scale,
     where,
 )
-from reversediff.primitives.special.densities import student_log_density
+from reversediff.primitives.special.densities import ERF_SLOPE, student_log_density
 from reversediff.primitives.special.families import BETA, GAMMA, STUDENT
 from reversediff.primitives.special.incomplete import by_shapes
 from reversediff.primitives.special.polygamma import no_partial, polygamma_step, to_pole
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 piecewise_constant(special.gammasgn)
@@ -231,17 +230,17 @@ def stdtrit_partials(df: Value, p: Value, out: Value) -> Value:
 
 @elementwise(special.erf)
 def erf_partial(x: Value, out: Value) -> Value:
-    return _ERF_SLOPE * np.exp(-x * x)
+    return ERF_SLOPE * np.exp(-x * x)
 
 
 @elementwise(special.erfc)
 def erfc_partial(x: Value, out: Value) -> Value:
-    return -_ERF_SLOPE * np.exp(-x * x)
+    return -ERF_SLOPE * np.exp(-x * x)
 
 
 @elementwise(special.erfi)
 def erfi_partial(x: Value, out: Value) -> Value:
-    return _ERF_SLOPE * np.exp(x * x)
+    return ERF_SLOPE * np.exp(x * x)
 
 
 def _asymptotic_slope(r: Value) -> Value:
@@ -254,8 +253,8 @@ def erfcx_partial(x: Value, out: Value) -> Value:
     # Far out, the two terms of the exact formula cancel.
     return either(
         held(x) > 12,
-        lambda: _ERF_SLOPE * _asymptotic_slope(-0.5 / (x * x)),
-        lambda: 2 * x * out - _ERF_SLOPE,
+        lambda: ERF_SLOPE * _asymptotic_slope(-0.5 / (x * x)),
+        lambda: 2 * x * out - ERF_SLOPE,
     )
 
 
@@ -268,12 +267,12 @@ def dawsn_partial(x: Value, out: Value) -> Value:
 
 @elementwise(special.erfinv)
 def erfinv_partial(x: Value, out: Value) -> Value:
-    return np.exp(out * out) / _ERF_SLOPE
+    return np.exp(out * out) / ERF_SLOPE
 
 
 @elementwise(special.erfcinv)
 def erfcinv_partial(x: Value, out: Value) -> Value:
-    return -np.exp(out * out) / _ERF_SLOPE
+    return -np.exp(out * out) / ERF_SLOPE
 
 
 @elementwise(special.ndtr)

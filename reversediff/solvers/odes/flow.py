@@ -15,10 +15,10 @@ from reversediff.derivatives.batch import batch
 from reversediff.derivatives.forward import push_forward
 from reversediff.derivatives.reverse import linearise
 from reversediff.graph.nodes import trace
-from reversediff.primitives.core import FLOAT, Array, Spec, Value, spec_of
+from reversediff.primitives.core import FLOAT, Array, Spec, Value, interleaved, spec_of
 from reversediff.primitives.elementwise import as_dtype, scale, stop_gradient, where
 from reversediff.primitives.guards import vouched
-from reversediff.solvers.core import Flags, Origin, Solver, Values, interleaved, joined, parted
+from reversediff.solvers.core import Flags, Origin, Solver, Values, joined, parted
 from reversediff.solvers.odes.marching import Start, Stop, march, pull_back
 from reversediff.solvers.odes.methods import Method, first_to_succeed
 from reversediff.solvers.odes.steppers import Outputs, kernel, run_of

@@ -17,9 +17,9 @@ from reversediff.derivatives.reverse import linearise
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, trace
 from reversediff.passes.simplify import simplify
-from reversediff.primitives.core import FLOAT, Array, Spec, Value, spec_of
+from reversediff.primitives.core import FLOAT, Array, Spec, Value, interleaved, spec_of
 from reversediff.solvers.callbacks.function import Function
-from reversediff.solvers.core import Flags, Origin, Solver, Values, interleaved, joined
+from reversediff.solvers.core import Flags, Origin, Solver, Values, joined
 from reversediff.solvers.jumps import Crossing, Integrand, crossings
 from reversediff.solvers.slopes import Slopes
 

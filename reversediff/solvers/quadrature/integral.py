@@ -12,10 +12,10 @@ from reversediff.derivatives.reverse import linearise
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph
 from reversediff.loading import load_whole
-from reversediff.primitives.core import FLOAT, Spec, Value, spec_of
+from reversediff.primitives.core import FLOAT, Spec, Value, interleaved, spec_of
 from reversediff.primitives.elementwise import scale, stop_gradient, where
 from reversediff.primitives.guards import vouched
-from reversediff.solvers.core import Flags, Origin, Solver, Values, interleaved, joined, parted
+from reversediff.solvers.core import Flags, Origin, Solver, Values, joined, parted
 from reversediff.solvers.jumps import Integrand
 from reversediff.solvers.quadrature.pieces import MOST_PANELS, integrated_closely
 from reversediff.solvers.switches import is_exact_test

@@ -10,7 +10,7 @@ A call that is not covered runs in plain pandas if that loses no derivative, and
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from reversediff.operands.wrappers import (
     Keywords,
     Wrapper,
     adapter_of,
+    through_adapter,
 )
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import missing_rule, unsupported
@@ -250,18 +251,12 @@ class Labelled(_Fields, Wrapper):
     __deepcopy__ = __copy__
 
 
-def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
-    if reflected:
-        return lambda self, other: self._adapter.operate(other, name, self)
-    return lambda self, other: self._adapter.operate(self, name, other)
-
-
 for _name in (*ARITHMETIC, *COMPARISONS):
-    setattr(Labelled, f"__{_name}__", _operator(_name))
+    setattr(Labelled, f"__{_name}__", through_adapter(_name))
 for _name in ARITHMETIC:
-    setattr(Labelled, f"__r{_name}__", _operator(_name, reflected=True))
+    setattr(Labelled, f"__r{_name}__", through_adapter(_name, reflected=True))
     if hasattr(pd.Series, f"__i{_name}__"):
-        setattr(Labelled, f"__i{_name}__", _operator(f"i{_name}"))
+        setattr(Labelled, f"__i{_name}__", through_adapter(f"i{_name}"))
 
 
 class Indexer:

@@ -20,6 +20,7 @@ from reversediff.operands.wrappers import (
     Keywords,
     Wrapper,
     adapter_for_subclass,
+    through_adapter,
 )
 from reversediff.primitives.core import Value
 from reversediff.primitives.registry import public_name, unsupported
@@ -192,12 +193,6 @@ class Subarray(_AsNdarray):
         return self._adapter.function(function, args, kwargs, lambda f, a, k: f(*a, **k))
 
 
-def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
-    if reflected:
-        return lambda self, other: self._adapter.operate(other, name, self)
-    return lambda self, other: self._adapter.operate(self, name, other)
-
-
 def _unary(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda self: ufunc(self)
 
@@ -205,9 +200,9 @@ def _unary(ufunc: np.ufunc) -> Callable[..., Any]:
 for _name in _PUBLIC:
     setattr(Subarray, _name, property(partial(lambda name, self: self._attribute(name), _name)))
 for _name in (*ARITHMETIC, *COMPARISONS, *(f"i{name}" for name in ARITHMETIC)):
-    setattr(Subarray, f"__{_name}__", _operator(_name))
+    setattr(Subarray, f"__{_name}__", through_adapter(_name))
 for _name in ARITHMETIC:
-    setattr(Subarray, f"__r{_name}__", _operator(_name, reflected=True))
+    setattr(Subarray, f"__r{_name}__", through_adapter(_name, reflected=True))
 for _name, _ufunc in zip(
     ("neg", "pos", "abs", "invert"), (np.negative, np.positive, np.abs, np.invert), strict=True
 ):
