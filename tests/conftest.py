@@ -1,8 +1,17 @@
+import gc
+
 import numpy as np
 import pytest
 
 from reversediff.engine.regions.recorder import Regions
 from tests.support import EXECUTORS
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _without_older_objects():
+    """Each full collection would otherwise go through every library and test, for a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
