@@ -5,8 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from reversediff.derivatives import products
 from reversediff.engine.calls import Call, Function, ResultRule, as_graph
 from reversediff.engine.eager import Vectors, evaluate_once, product_of
@@ -26,6 +24,7 @@ from reversediff.passes.rounding import with_rounding_chosen
 from reversediff.primitives.core import Array, Spec, Value
 from reversediff.progress import stage
 from reversediff.recording.assumptions import NotACopy, Place
+from reversediff.tape.contents import agree
 from reversediff.tape.numpy_state import raises_float_errors
 from reversediff.tracked.base import current_tape
 
@@ -306,9 +305,7 @@ class PathCache:
 def _require_same_value(first: Observation, again: Outcome) -> None:
     """A second run of a function that keeps state stands for the call only if it gives the same."""
     value = product_of(first.recording, products.value, 0, None)[0]
-    if value.shape != again.outputs[0].shape or not np.allclose(
-        value, again.outputs[0], atol=0, equal_nan=True
-    ):
+    if not agree(value, again.outputs[0], 0.75):
         raise ImpureFunctionError(
             at_user_line(
                 first.obstacle,

@@ -9,8 +9,7 @@ from reversediff.engine.programs import optimise
 from reversediff.engine.ties.function import Subject
 from reversediff.errors import ImpureFunctionError, at_user_line
 from reversediff.graph.loops import all_nodes
-from reversediff.primitives.core import Value
-from reversediff.tape.contents import same_bits
+from reversediff.tape.contents import agree
 
 
 def verify_replay(f: Function, rule: ResultRule, call: Call, outcome: Outcome) -> None:
@@ -20,15 +19,15 @@ def verify_replay(f: Function, rule: ResultRule, call: Call, outcome: Outcome) -
     # The replay's own writes into `args` are still to come.
     plain, replayed = call if outcome.writes else Call(call.x, call.args), outcome.outputs[0]
     expected = np.asarray(rule(plain.invoke(f, [leaf.copy() for leaf in plain.leaves]))[0])
-    if _agree(replayed, expected, 0.75):
+    if agree(replayed, expected, 0.75):
         return
     has_solvers = any(node.primitive.is_approximate for node, _ in all_nodes(outcome.path.graph))
-    if has_solvers or _agree(replayed, expected, 0.25, least_size=1):
+    if has_solvers or agree(replayed, expected, 0.25, least_size=1):
         # Cancellation magnifies rounding, and a solver has its tolerance. Two recordings of one
         # function err alike.
         graph, inputs = as_graph(Subject.of(call, f, rule).record(keeps_values=False))
         old = interpret(outcome.path.graph, outcome.inputs)[0]
-        if _agree(old, interpret(optimise(graph), inputs)[0], 0.75):
+        if agree(old, interpret(optimise(graph), inputs)[0], 0.75):
             return
     raise ImpureFunctionError(
         at_user_line(
@@ -37,15 +36,3 @@ def verify_replay(f: Function, rule: ResultRule, call: Call, outcome: Outcome) -
             "Pass that in args, or call the tape's reset() after it changes.",
         )
     )
-
-
-def _agree(a: Value, b: Value, digits: float, least_size: float = 0) -> bool:
-    """Equality to this share of the digits, since a threaded BLAS need not repeat its rounding."""
-    if a.shape != b.shape or same_bits(a, b):
-        return bool(a.shape == b.shape)
-    if a.dtype.kind != "f" or b.dtype.kind != "f":
-        return bool(np.array_equal(a, b))
-    tolerance = max(np.finfo(a.dtype).eps, np.finfo(b.dtype).eps) ** digits
-    with np.errstate(all="ignore"):
-        size = np.max(np.abs(b), initial=least_size, where=np.isfinite(b))
-        return bool(np.allclose(a, b, rtol=0, atol=tolerance * size, equal_nan=True))

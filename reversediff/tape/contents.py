@@ -3,7 +3,9 @@
 from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
-from reversediff.primitives.core import Value
+import numpy as np
+
+from reversediff.primitives.core import Array, Value
 from reversediff.tape.numpy_state import address_of
 
 # Up to this many elements are compared as bytes, and are not worth sharing.
@@ -39,3 +41,15 @@ def same_bits(a: Value, b: Value) -> bool:
     # In pieces, which stay in the cache and need no array as long as these.
     a, b = a.ravel("K"), b.ravel("K")
     return all((a[i : i + _PIECE] == b[i : i + _PIECE]).all() for i in range(0, a.size, _PIECE))
+
+
+def agree(a: Array, b: Array, digits: float, least_size: float = 0) -> bool:
+    """Equality to this share of the digits, since a threaded BLAS need not repeat its rounding."""
+    if a.shape != b.shape or same_bits(a, b):
+        return bool(a.shape == b.shape)
+    if a.dtype.kind != "f" or b.dtype.kind != "f":
+        return bool(np.array_equal(a, b))
+    tolerance = max(np.finfo(a.dtype).eps, np.finfo(b.dtype).eps) ** digits
+    with np.errstate(all="ignore"):
+        size = np.max(np.abs(b), initial=least_size, where=np.isfinite(b))
+        return bool(np.allclose(a, b, rtol=0, atol=tolerance * size, equal_nan=True))

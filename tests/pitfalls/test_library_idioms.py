@@ -108,6 +108,13 @@ def test_a_lookup_by_bytes_that_is_no_cache(known):
     assert rd.gradient(lambda x: x[0] * (rd.value(x).tobytes() in known), FIRST)[0] == 1
 
 
+@pytest.mark.parametrize(("offset", "size"), [(0, 1e-14), (1e7, 1)])
+def test_a_lookup_by_bytes_that_changes_the_value_by_little(offset, size):
+    known = {FIRST.tobytes(): 2.0}
+    with pytest.raises(rd.LostDerivativeError, match="changes the result"):
+        rd.gradient(lambda x: offset + size * known.get(x.tobytes(), 1.0) * x.sum(), FIRST)
+
+
 def test_two_arrays_with_the_same_bytes_are_refused():
     with pytest.raises(rd.LostDerivativeError, match="same bytes"):
         rd.gradient(lambda x: len({x.tobytes(), (x * x).tobytes()}) * x[0], np.ones(2))

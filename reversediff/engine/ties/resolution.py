@@ -31,6 +31,7 @@ from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import stop_gradient, where
 from reversediff.recording.recorder import Nested, Recording
 from reversediff.tape.columns import Purpose
+from reversediff.tape.contents import agree
 from reversediff.tracked.base import current_tape, guarded_value, peek
 
 
@@ -92,8 +93,7 @@ def _check_missed_key(subject: Subject, recording: Recording) -> None:
     with np.errstate(all="ignore"):
         value = graph(*map(peek, inputs), visit=throughout(without_guards))[0]
     plain = subject.call_near({})
-    is_alike = plain is not None and np.shape(plain) == value.shape
-    if not (is_alike and np.allclose(plain, value, atol=1e-12, equal_nan=True)):
+    if plain is None or not agree(np.asarray(plain), value, 0.75):
         raise LostDerivativeError(message)
 
 
