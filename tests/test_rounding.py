@@ -182,6 +182,12 @@ ON_EDGES = {
     "math": lambda k: math.cbrt(k * k * k),
     "NumPy": lambda k: np.cbrt(k * k * k),
     "two steps": lambda k: math.exp(math.log(k)),
+    "erf": lambda k: math.erf(k / 64) * 2**53 % 8,
+    "erfc": lambda k: math.erfc(k / 64) * 2**53 % 8,
+    "gamma": lambda k: math.gamma(k / 4 + 1) / math.gamma(k / 4) * 4,
+    "lgamma": lambda k: math.exp(math.lgamma(k + 1) - math.lgamma(k)),
+    "hypot": lambda k: math.hypot(k, 2 * k, 2 * k),
+    "dist": lambda k: math.dist((k, 0, 0), (3 * k, 3 * k, 6 * k)),
 }
 
 
@@ -223,3 +229,40 @@ def test_a_floor_of_data_in_a_loop_has_that_bit_too(name, executor):
 def test_a_first_power_leaves_the_step_before_it_alone():
     value, gradient = rd.value_and_grad(lambda x: np.float_power(np.arctan2(*x), 1))([3.0, 4.0])
     assert_allclose([value, *gradient], [np.arctan2(3, 4), 4 / 25, -3 / 25])
+
+
+@pytest.mark.parametrize("size", [1e-310, 1e-160, 1.0, 1e160, 5e307])
+def test_a_decisive_length_is_rounded_as_math_rounds_it(size, rng, executor):
+    points = size * rng.uniform(-1, 1, (200, 3))
+    points[:3] = [0, 0, 0], [np.inf, np.nan, 1], [np.nan, 1, 1]
+    lengths = np.array([math.hypot(*point) for point in points])
+
+    def matches(x):
+        count = 0.0
+        for point, length in zip(x, lengths, strict=True):
+            count += math.hypot(point[0], point[1], point[2]) == length
+        return count
+
+    assert executor(rd.GradientTape(matches, points / 2)).value(points) == 199
+
+
+def test_a_divisor_needs_only_its_sign_from_math():
+    def f(x):
+        total = 0.0
+        for k in WHOLE:
+            total = 0.5 * total + 1 / (2 * math.gamma(x[0] + k / 100))
+        return total
+
+    def g(x):
+        return 1 / (math.gamma(x[0]) - 2)
+
+    assert "by_libm" not in rd.GradientTape(f, np.ones(1)).source()
+    assert "by_libm" in rd.GradientTape(g, np.ones(1)).source()
+
+
+@pytest.mark.parametrize("modf", [math.modf, np.modf])
+@pytest.mark.parametrize("x", [-2.0, -0.0, 0.0, 3.0, -np.inf, np.inf, -2.25])
+def test_a_fraction_has_the_sign_of_its_number(modf, x, executor):
+    got = replayed_value(executor, lambda x: np.array(modf(x[0])), np.array([0.5]), np.array([x]))
+    assert_array_equal(got, modf(x))
+    assert_array_equal(np.signbit(got), np.signbit(modf(x)))

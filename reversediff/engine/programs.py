@@ -23,8 +23,9 @@ from reversediff.graph.checkpoints import without_markers
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import Graph, Node, trace
 from reversediff.loading import load_whole
+from reversediff.passes.libm import with_libm_where_decisive
 from reversediff.passes.preaccumulate.dense import preaccumulated
-from reversediff.passes.rounding import with_libm_where_decisive, with_rounding_chosen
+from reversediff.passes.rounding import with_rounding_chosen
 from reversediff.passes.selection.rows import with_rows_selected_first
 from reversediff.passes.selection.winners import unchecked_by_winners
 from reversediff.passes.simplify import simplify

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from reversediff.graph.loops import LOOP, all_nodes
-from reversediff.graph.nodes import Graph, Node, reapply, throughout
+from reversediff.graph.nodes import Graph, Node, throughout
 from reversediff.passes.rewrites.core import MULTIPLY, apply
 from reversediff.passes.rewrites.matrix_products import is_sum_of_product, sum_of_product
 from reversediff.passes.signs import Signs
@@ -32,7 +32,7 @@ from reversediff.primitives.core import (
     primitives_named,
 )
 from reversediff.primitives.elementwise import Elementwise, as_dtype, convert, scale, where
-from reversediff.primitives.libm import LIBM, valued
+from reversediff.primitives.libm import valued
 from reversediff.primitives.linalg.basic import (
     cholesky,
     det_sign,
@@ -54,7 +54,6 @@ from reversediff.primitives.reductions import ordered_sum, reduce_sum
 
 _POWER = PRIMITIVES["power"]
 _LARGEST_EXPANDED_POWER = 17
-_EXACT_POWERS = 0.5, -1
 
 # A count this small is exact in any order, even in single precision.
 _MOST_COUNTED = 2**24
@@ -102,6 +101,11 @@ class Flow:
                 pending += fresh
         return seen
 
+    def bits_behind(self, roots: Iterable[Node]) -> set[Node]:
+        """The nodes that must have their last bits right, if the `roots` are to."""
+        # A matrix product has no one way to round, so nothing is gained by care before it.
+        return self.upstream(roots, stop=lambda node: node.primitive in (matmul, roughly))
+
 
 def is_step(node: Node) -> bool:
     """Whether the last bit of an operand can change the result by more than a rounding."""
@@ -128,11 +132,7 @@ def _decisive(flow: Flow, primal: set[Node]) -> set[Node]:
     steps = list(filter(is_step, flow.nodes))
     # The steps that rules add need not match anything, but a checkpoint's second copy must.
     own = {(node.primitive, node.site) for node in steps if node in primal}
-    # A matrix product has no one way to round, so nothing is gained by care before it.
-    return flow.upstream(
-        (node for node in steps if (node.primitive, node.site) in own),
-        stop=lambda node: node.primitive in (matmul, roughly),
-    )
+    return flow.bits_behind(node for node in steps if (node.primitive, node.site) in own)
 
 
 def _sums_to_take_first(flow: Flow, primal: set[Node]) -> set[Node]:
@@ -141,27 +141,6 @@ def _sums_to_take_first(flow: Flow, primal: set[Node]) -> set[Node]:
     found = [node for node in sums if is_sum_of_product(node.operands[0], node.params["axes"])]
     own = {node.site for node in found if node in primal}
     return {node for node in found if node.site not in own}
-
-
-def with_libm_where_decisive(graph: Graph) -> Graph:
-    """For a function's own graph, before NumPy's loops have folded any of its constants."""
-
-    def is_libm(node: Node) -> bool:
-        is_meant = node.primitive in LIBM and node.site is not None and node.site.uses_libm
-        return is_meant and node.dtype == FLOAT and _small_exponent(node) not in _EXACT_POWERS
-
-    if not any(is_libm(node) for node, _ in all_nodes(graph)):
-        return graph
-    flow = Flow(graph)
-    chosen = set(filter(is_libm, _decisive(flow, set(flow.nodes))))
-
-    def visit(node: Node, operands: list[Value]) -> Value:
-        out = reapply(node, operands)
-        if node not in chosen:
-            return out
-        return valued(out, LIBM[node.primitive](*(as_dtype(x, FLOAT) for x in operands)))
-
-    return graph.rebuilt(throughout(visit)) if chosen else graph
 
 
 def with_rounding_chosen(graph: Graph, primal_outputs: int, *, is_native: bool) -> Graph:
@@ -219,7 +198,7 @@ def _as_in_numpy(node: Node) -> Rule | None:
         terms = node.operands[0]
         is_count = terms.primitive is convert and terms.operands[0].dtype == BOOL
         return None if is_count and terms.size <= _MOST_COUNTED else sum_by_numpy
-    if _small_exponent(node) in _EXACT_POWERS:
+    if is_exact_power(node):
         return _expanded_power
     is_inexact = primitive.is_builtin and primitive not in _CORRECTLY_ROUNDED
     if not (is_inexact and isinstance(ufunc, np.ufunc) and inner_loop(ufunc, node.dtype)):
@@ -252,6 +231,11 @@ def _small_exponent(node: Node) -> float | None:
         return None
     value = float(exponent.params["value"])
     return value if abs(value) <= _LARGEST_EXPANDED_POWER and not 2 * value % 1 else None
+
+
+def is_exact_power(node: Node) -> bool:
+    """Whether it is a root or a reciprocal, which has the same bits from any library."""
+    return _small_exponent(node) in (0.5, -1)
 
 
 def _expanded_power(x: Value, exponent: Value) -> Value:

@@ -10,7 +10,7 @@ from reversediff.graph.checkpoints import barrier
 from reversediff.graph.nodes import Node
 from reversediff.primitives.core import DType, Shape, Value, by_primitive, compact
 from reversediff.primitives.layout import Layout
-from reversediff.primitives.libm import LIBM, valued
+from reversediff.primitives.libm import Libm, valued
 from reversediff.printing.subscripts import flattened, spell_view
 
 OPERATORS = by_primitive(
@@ -60,10 +60,6 @@ _TEMPLATES = by_primitive(
     }
 )
 _TEMPLATES |= {barrier: "{0}", valued: "{1}"}
-_TEMPLATES |= {
-    libm: f'by_libm("{libm.symbol}", {", ".join(("{0}", "{1}")[: libm.ufunc.nin])})'
-    for libm in LIBM.values()
-}
 
 HELPERS = {
     "scale": '''
@@ -84,8 +80,10 @@ def by_libm(name, *operands):
     """With the last bit that `math` gives, on which a branch or an index may turn."""
     import math
     def one(*x):
-        rough = getattr(np, name)(*x)
-        return getattr(math, name)(*x) if np.isfinite(rough) else rough
+        try:
+            return getattr(math, name)(*x)
+        except (ValueError, OverflowError):
+            return getattr(np, name)(*x) if hasattr(np, name) else np.inf
     return np.vectorize(one, [float])(*operands)[()]''',
     "guard": """
 def guard(condition, expected):
@@ -174,6 +172,8 @@ def spell_pack(node: Node, parts: Sequence[str]) -> str:
 def spell_call(node: Node, operands: Sequence[str]) -> str | None:
     """A node as a call of NumPy, SciPy or one of the `HELPERS`, if it can be written as one."""
     primitive = node.primitive
+    if isinstance(primitive, Libm):
+        return f'by_libm("{primitive.symbol}", {", ".join(operands)})'
     if template := _TEMPLATES.get(primitive):
         if node.dtype.kind == "f":
             template = template.replace(", dtype={dtype}", "")

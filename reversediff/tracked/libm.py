@@ -21,6 +21,6 @@ def by_libm(ufunc: Rule, result: Value, *operands: Value) -> Value:
         if type(x.primal) is np.ndarray:
             x.primal[...] = libm.evaluate(*map(peek, operands))
         elif type(x.primal) is np.float64 and math.isfinite(x.primal):
-            x.primal = tape.values[-1] = np.float64(libm.function(*map(peek, operands)))
+            x.primal = tape.values[-1] = np.float64(libm.of_numbers(*map(peek, operands)))
         x = snapshot(x.primal)
     return result

@@ -41,7 +41,7 @@ from reversediff.primitives.elementwise import (
     where,
 )
 from reversediff.primitives.guards import expect_error, guard
-from reversediff.primitives.libm import valued
+from reversediff.primitives.libm import as_math_hypot, valued
 from reversediff.primitives.linalg.basic import log_abs_det
 from reversediff.primitives.linalg.gaps import (
     SPECTRA,
@@ -69,7 +69,7 @@ _STEEP_AT: dict[Primitive, tuple[float, ...]] = {
 # Its poles include 0 / 0.
 _DIVIDE = PRIMITIVES["divide"]
 
-_PASSING_ON = {scale, where, silence, convert, stop_gradient, barrier, valued}
+_PASSING_ON = {scale, where, silence, convert, stop_gradient, barrier, valued, as_math_hypot}
 
 
 def has_poles(primitive: Primitive) -> bool:

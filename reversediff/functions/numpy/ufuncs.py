@@ -10,6 +10,7 @@ from reversediff.functions.arguments import as_doubles
 from reversediff.functions.numpy.shaping import fresh
 from reversediff.operands.coercion import as_array
 from reversediff.primitives import ufuncs  # noqa: F401  (declares the primitives used here)
+from reversediff.primitives.composite import held
 from reversediff.primitives.core import PRIMITIVES, DType, Shape, Value, is_float
 from reversediff.primitives.elementwise import (
     Elementwise,
@@ -119,8 +120,9 @@ def divmod_(x: Value, y: Value) -> tuple[Value, Value]:
 @implements(np.modf)
 def modf(x: Value) -> tuple[Value, Value]:
     x = _as_float_for(np.modf, x)
-    whole = np.trunc(x)
-    return where(np.isinf(x), 0, x - whole), whole
+    # Even a fraction of zero has the sign of `x`.
+    zero = np.copysign(x.dtype.type(0), held(x))
+    return np.fmod(where(np.isinf(x), zero, x), 1), np.trunc(x)
 
 
 @elementwise(np.ldexp)

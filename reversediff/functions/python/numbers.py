@@ -14,7 +14,7 @@ from reversediff.loading import load_whole
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.primitives.core import FLOAT, Value
 from reversediff.primitives.elementwise import where
-from reversediff.primitives.libm import LIBM
+from reversediff.primitives.libm import LIBM, as_math_hypot
 from reversediff.primitives.reductions import exact_sum, ordered_sum
 from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
 from reversediff.tracked.array import TrackedArray
@@ -81,14 +81,16 @@ def _partial(function: Callable[..., float], compute: Callable[..., Value]) -> C
 
 def _special(name: str, x: Value) -> Value:
     # Slow to import, and most functions have no use for it.
-    return getattr(load_whole("scipy.special"), name)(x)
+    ufunc = getattr(load_whole("scipy.special"), name)
+    return by_libm(ufunc, ufunc(x), x)
 
 
 def _length(*parts: Value) -> Value:
     """A norm that does not overflow on the way."""
     if len(parts) == 1:
         return abs(parts[0])
-    return with_smooth_square(reduce(np.hypot, parts), lambda: sum(part * part for part in parts))
+    length = as_math_hypot(reduce(np.hypot, parts), *parts)
+    return with_smooth_square(length, lambda: sum(part * part for part in parts))
 
 
 def _remainder(x: Value, y: Value) -> Value:
@@ -180,8 +182,8 @@ def ldexp(x: Any, exponent: Any, /) -> Value:
 
 @implements(math.modf)
 def modf(x: Any, /) -> tuple[Value, Value]:
-    whole = np.trunc(x := _double(x))
-    return as_python_float(where(np.isinf(x), 0.0, x - whole)), as_python_float(whole)
+    fraction, whole = np.modf(_double(x))
+    return as_python_float(fraction), as_python_float(whole)
 
 
 @implements(math.frexp)
