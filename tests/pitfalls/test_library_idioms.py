@@ -115,6 +115,25 @@ def test_a_lookup_by_bytes_that_changes_the_value_by_little(offset, size):
         rd.gradient(lambda x: offset + size * known.get(x.tobytes(), 1.0) * x.sum(), FIRST)
 
 
+def test_a_lookup_by_bytes_on_a_jump():
+    known = {(point := np.array([1.0, 2.0])).tobytes(): 0.5}
+    with pytest.raises(rd.LostDerivativeError, match="changes the result"):
+        rd.gradient(lambda x: known.get(x.tobytes(), 0) + np.floor(x[0]) * x[1], point)
+
+
+def test_a_cache_of_a_result_that_is_mostly_rounding():
+    cache, grid = {}, np.linspace(0.1, 3, 30)
+    seen = scipy.stats.gamma.pdf(grid, 2.5, scale=0.7)
+
+    def f(x):
+        if (key := x.tobytes()) not in cache:
+            cache[key] = np.sum((scipy.stats.gamma.pdf(grid, x[0], scale=x[1]) - seen) ** 2)
+        return cache[key]
+
+    assert f(best := np.array([2.5, 0.7])) == 0
+    assert np.allclose(rd.gradient(f, best), 0, atol=1e-13)
+
+
 def test_two_arrays_with_the_same_bytes_are_refused():
     with pytest.raises(rd.LostDerivativeError, match="same bytes"):
         rd.gradient(lambda x: len({x.tobytes(), (x * x).tobytes()}) * x[0], np.ones(2))

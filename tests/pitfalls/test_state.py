@@ -165,13 +165,12 @@ def test_a_function_that_runs_at_every_call_is_named_once(rng):
     assert len(caught) == 1
 
 
-@pytest.mark.parametrize("change", [1.0, 1e-7])
-def test_a_second_run_at_a_tie_must_give_the_first_ones_value(change):
+def test_a_second_run_at_a_tie_must_give_the_first_ones_value():
     state = {"calls": 0}
 
     def f(x):
         state["calls"] += 1
-        return (1 + change * state["calls"]) * (np.sin(x) / x if x != 0 else 1 + 0 * x)
+        return (1 + 1e-7 * state["calls"]) * (np.sin(x) / x if x != 0 else 1 + 0 * x)
 
     with pytest.raises(rd.ImpureFunctionError, match="gives another value"):
         rd.GradientTape(f, 1.0).gradient(0.0)

@@ -15,29 +15,28 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from reversediff.engine.calls import as_graph
-from reversediff.engine.singular.detection import has_singular_step, without_guards
+from reversediff.engine.singular.detection import has_singular_step
 from reversediff.engine.ties.agreement import discord, is_disputed, without_kinks
 from reversediff.engine.ties.enclosed import is_alarmed, judge_graph, opened
 from reversediff.engine.ties.function import Outside, Subject
 from reversediff.engine.ties.guards import Allowance, guarded
 from reversediff.engine.ties.inquiry import Inquiry
 from reversediff.engine.ties.limits import Limit, differ
+from reversediff.engine.ties.missed_keys import check_missed_key
 from reversediff.engine.ties.nudges import Nudge
 from reversediff.engine.ties.reruns import Step, kinds_with_ties, may_be_tied
 from reversediff.engine.ties.sides import Probe, Side, Slopes, Term, place_of
 from reversediff.errors import LostDerivativeError
-from reversediff.graph.nodes import throughout
 from reversediff.primitives.core import Traced, Value
 from reversediff.primitives.elementwise import stop_gradient, where
 from reversediff.recording.recorder import Nested, Recording
 from reversediff.tape.columns import Purpose
-from reversediff.tape.contents import agree
-from reversediff.tracked.base import current_tape, guarded_value, peek
+from reversediff.tracked.base import current_tape, guarded_value
 
 
 def judge_ties(subject: Subject, recording: Recording, order: int) -> tuple[bool, Allowance | None]:
     """Whether a tie keeps replays from serving a recording's own point, and what they may pass."""
-    _check_missed_key(subject, recording)
+    check_missed_key(subject, recording)
     if not may_be_tied(recording, order):
         return False, None
     if is_alarmed(recording, order):
@@ -59,7 +58,7 @@ def record_smoothly(subject: Subject, order: int, *, keeps_values: bool) -> Reco
     """Record a call, so that its derivatives up to `order` are right even at a tie."""
     is_nested = order == 1 and current_tape.get() is not None
     recording = subject.record(keeps_values=keeps_values or is_nested)
-    _check_missed_key(subject, recording)
+    check_missed_key(subject, recording)
     if is_nested and has_singular_step(recording.tape):
         # The enclosing recording will see one instruction for all of this, and none of its ties.
         order = 2
@@ -83,18 +82,6 @@ def record_smoothly(subject: Subject, order: int, *, keeps_values: bool) -> Reco
     if terms is None:
         return recording
     return _record_sum(first, terms, keeps_values)
-
-
-def _check_missed_key(subject: Subject, recording: Recording) -> None:
-    """A recording passes over a cache's hit, so the plain function must give the same value."""
-    if (message := recording.tape.missed_key) is None or not recording.outputs:
-        return
-    graph, inputs = as_graph(recording)
-    with np.errstate(all="ignore"):
-        value = graph(*map(peek, inputs), visit=throughout(without_guards))[0]
-    plain = subject.call_near({})
-    if plain is None or not agree(np.asarray(plain), value, 0.75):
-        raise LostDerivativeError(message)
 
 
 def _open_inquiry(subject: Subject, recording: Recording, order: int) -> Inquiry | None:

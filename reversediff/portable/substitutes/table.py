@@ -29,7 +29,6 @@ from reversediff.primitives.core import (
 )
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.guards import GuardFailed, guard
-from reversediff.primitives.libm import Libm
 from reversediff.primitives.linalg.gaps import SPECTRA
 from reversediff.primitives.linalg.matrix_functions import cofactors
 from reversediff.primitives.numpy_loops import NumPyLoop, require_regular, sum_by_numpy
@@ -111,7 +110,7 @@ def without_libraries(graph: Graph, primal_outputs: int) -> Graph:
             return factors(a).cofactors(*others)
         if _is_large(a) and primitive in _FROM_FACTORS:
             return _FROM_FACTORS[primitive](factors(a), *others)
-        if isinstance(primitive, NumPyLoop) or (type(primitive) is Libm and not primitive.is_in_c):
+        if isinstance(primitive, NumPyLoop):
             primitive = PRIMITIVES[primitive.ufunc.__name__]
         return _substitute(primitive, node, operands)(*operands, **node.params)
 
