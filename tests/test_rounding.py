@@ -266,3 +266,50 @@ def test_a_fraction_has_the_sign_of_its_number(modf, x, executor):
     got = replayed_value(executor, lambda x: np.array(modf(x[0])), np.array([0.5]), np.array([x]))
     assert_array_equal(got, modf(x))
     assert_array_equal(np.signbit(got), np.signbit(modf(x)))
+
+
+@pytest.mark.parametrize("function", [math.gamma, math.lgamma])
+def test_a_decisive_gamma_function_has_the_bits_of_math(function, rng, executor):
+    wide, near, halves = rng.uniform(-170, 171, 300), rng.uniform(-6, 6, 300), np.arange(-5.5, 0)
+    points = np.concatenate([wide, near, halves, np.arange(1, 30), [1e-30, -1e-30, 2 - 2**-52]])
+    expected = np.array([function(point) for point in points])
+
+    def matches(x):
+        count = 0.0
+        for point, value in zip(x, expected, strict=True):
+            count += function(point) == value
+        return count
+
+    assert executor(rd.GradientTape(matches, abs(points) / 2)).value(points) == len(points)
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: math.log(math.erfc(x[0])), 26.8),
+        (lambda x: math.erfc(x[0] + 0.01) / math.erfc(x[0]), 26.8),
+        (lambda x: x[0] if math.erfc(x[0]) > 0 else -x[0], 27.0),
+        (lambda x: x[0] if math.lgamma(x[0]) > 0 else -x[0], 2 - 2**-52),
+    ],
+)
+def test_where_scipy_and_math_differ_in_sign(f, x, executor):
+    assert_allclose(replayed_value(executor, f, np.array([0.5]), np.array([x])), f([x]), 1e-9)
+
+
+@pytest.mark.parametrize(("function", "x"), [(math.gamma, -171.5), (math.lgamma, 1e-310)])
+def test_beyond_scipys_range_is_refused(function, x, executor):
+    with pytest.raises(rd.MissingRuleError, match="its argument is"):
+        replayed_value(executor, lambda x: function(x[0]), np.array([0.5]), np.array([x]))
+
+
+def test_a_decisive_length_of_zero_is_no_tie(executor):
+    def f(x):
+        return x[2] ** 2 if math.hypot(x[0], x[1]) < 1 else x[2]
+
+    tape = executor(rd.GradientTape(f, np.full(3, 0.1)))
+    assert_array_equal(tape.gradient(np.array([0, 0, 3.0])), [0, 0, 6])
+    assert tape.stats.recordings == 1
+
+
+def test_a_distance_in_many_dimensions():
+    assert_allclose(rd.gradient(lambda x: math.dist(x, np.zeros(100)), np.ones(100)), 0.1)

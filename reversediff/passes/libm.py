@@ -1,6 +1,6 @@
 """Giving a step the last bit that `math` gives, where the function called that and not NumPy.
 
-Those bits are slow, since they come one number at a time. But all libraries agree on a result's
+Those bits are slow, since they come one number at a time. But libraries agree on a result's
 sign, so the guard against a zero divisor in `y / (2 * math.gamma(a))` needs the bits of `a` alone.
 """
 
@@ -9,7 +9,8 @@ from reversediff.graph.nodes import INPUT, Graph, Node, reapply, throughout
 from reversediff.passes.rounding import Flow, is_exact_power, is_step
 from reversediff.primitives.core import FLOAT, Value, is_float, pick, primitives_named
 from reversediff.primitives.elementwise import as_dtype
-from reversediff.primitives.libm import LIBM, as_math_hypot, rounded_once, valued
+from reversediff.primitives.libm import LIBM, valued
+from reversediff.primitives.python_maths import Asked, as_lgamma
 
 _COMPARISONS = primitives_named("less less_equal greater greater_equal equal not_equal")
 
@@ -28,8 +29,8 @@ def with_libm_where_decisive(graph: Graph) -> Graph:
     def visit(node: Node, operands: list[Value]) -> Value:
         if node not in chosen:
             return reapply(node, operands)
-        if node.primitive is as_math_hypot:
-            return valued(operands[0], rounded_once(*operands))
+        if type(node.primitive) is Asked:
+            return valued(operands[0], node.primitive.bits(*operands))
         bits = LIBM[node.primitive](*(as_dtype(x, FLOAT) for x in operands))
         return valued(reapply(node, operands), bits)
 
@@ -39,7 +40,7 @@ def with_libm_where_decisive(graph: Graph) -> Graph:
 def _is_from_math(node: Node) -> bool:
     is_meant = node.primitive in LIBM and node.site is not None and node.site.uses_libm
     is_inexact = is_meant and node.dtype == FLOAT and not is_exact_power(node)
-    return is_inexact or node.primitive is as_math_hypot
+    return is_inexact or type(node.primitive) is Asked
 
 
 def _decisive(graph: Graph) -> set[Node]:
@@ -56,10 +57,9 @@ def _decisive(graph: Graph) -> set[Node]:
         asks_sign = step.primitive in _COMPARISONS and any(map(is_zero, step.operands))
         (signs if asks_sign else bits).extend(step.operands)
     for node in flow.upstream(signs, stop=lambda x: x.primitive not in _KEEPING_SIGNS):
-        if node.primitive is as_math_hypot:
-            bits += node.operands[1:]
-        elif _is_from_math(node):
-            bits += node.operands
+        # Beside its roots, the two `lgamma`s may differ in sign.
+        if _is_from_math(node) and node.primitive is not as_lgamma:
+            bits += node.operands[type(node.primitive) is Asked :]
         elif node.primitive not in _KEEPING_SIGNS and (node.has_several_results or is_float(node)):
             bits.append(node)
     return flow.bits_behind(bits)

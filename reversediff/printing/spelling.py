@@ -83,7 +83,7 @@ def by_libm(name, *operands):
         try:
             return getattr(math, name)(*x)
         except (ValueError, OverflowError):
-            return getattr(np, name)(*x) if hasattr(np, name) else np.inf
+            return getattr(np, name)(*x)
     return np.vectorize(one, [float])(*operands)[()]''',
     "guard": """
 def guard(condition, expected):

@@ -41,7 +41,7 @@ from reversediff.primitives.elementwise import (
     where,
 )
 from reversediff.primitives.guards import expect_error, guard
-from reversediff.primitives.libm import as_math_hypot, valued
+from reversediff.primitives.libm import valued
 from reversediff.primitives.linalg.basic import log_abs_det
 from reversediff.primitives.linalg.gaps import (
     SPECTRA,
@@ -49,6 +49,7 @@ from reversediff.primitives.linalg.gaps import (
     inverse_or_nan,
     is_narrow,
 )
+from reversediff.primitives.python_maths import Asked
 from reversediff.tape.columns import Kind, Tape
 from reversediff.tracked.base import peek
 
@@ -69,7 +70,7 @@ _STEEP_AT: dict[Primitive, tuple[float, ...]] = {
 # Its poles include 0 / 0.
 _DIVIDE = PRIMITIVES["divide"]
 
-_PASSING_ON = {scale, where, silence, convert, stop_gradient, barrier, valued, as_math_hypot}
+_PASSING_ON = {scale, where, silence, convert, stop_gradient, barrier, valued}
 
 
 def has_poles(primitive: Primitive) -> bool:
@@ -77,7 +78,8 @@ def has_poles(primitive: Primitive) -> bool:
     if primitive in _STEEP_AT or primitive is held:
         return True
     is_foreign = isinstance(primitive, Elementwise) and primitive.library != "numpy"
-    return is_foreign and primitive.vjp is not None and primitive not in _PASSING_ON
+    passes_on = primitive in _PASSING_ON or type(primitive) is Asked
+    return is_foreign and primitive.vjp is not None and not passes_on
 
 
 def singular_elements(node: Node, operands: Sequence[Value], out: Value) -> Value:

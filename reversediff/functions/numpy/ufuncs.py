@@ -19,6 +19,7 @@ from reversediff.primitives.elementwise import (
     piecewise_constant,
     where,
 )
+from reversediff.primitives.libm import valued
 from reversediff.primitives.registry import implements
 from reversediff.tape.columns import ELEMENT_MASK
 from reversediff.tracked.base import Recorded, Tracked, present, snapshot
@@ -120,9 +121,9 @@ def divmod_(x: Value, y: Value) -> tuple[Value, Value]:
 @implements(np.modf)
 def modf(x: Value) -> tuple[Value, Value]:
     x = _as_float_for(np.modf, x)
+    fraction = where(np.isinf(x), 0, x - (whole := np.trunc(x)))
     # Even a fraction of zero has the sign of `x`.
-    zero = np.copysign(x.dtype.type(0), held(x))
-    return np.fmod(where(np.isinf(x), zero, x), 1), np.trunc(x)
+    return valued(fraction, np.copysign(held(fraction), held(x))), whole
 
 
 @elementwise(np.ldexp)

@@ -13,10 +13,11 @@ from reversediff.functions.numpy.ufuncs import with_smooth_square
 from reversediff.loading import load_whole
 from reversediff.operands.coercion import as_array, contains_traced
 from reversediff.primitives.core import FLOAT, Value
-from reversediff.primitives.elementwise import where
-from reversediff.primitives.libm import LIBM, as_math_hypot
+from reversediff.primitives.elementwise import stop_gradient, where
+from reversediff.primitives.libm import LIBM, in_c, valued
+from reversediff.primitives.python_maths import as_gamma, as_hypot, as_lgamma
 from reversediff.primitives.reductions import exact_sum, ordered_sum
-from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after
+from reversediff.primitives.registry import IMPLEMENTATIONS, implements, load_after, unsupported
 from reversediff.tracked.array import TrackedArray
 from reversediff.tracked.base import Tracked, holds, is_example, peek
 from reversediff.tracked.libm import by_libm
@@ -79,17 +80,41 @@ def _partial(function: Callable[..., float], compute: Callable[..., Value]) -> C
     return stand_in
 
 
-def _special(name: str, x: Value) -> Value:
+def _special() -> Any:
     # Slow to import, and most functions have no use for it.
-    ufunc = getattr(load_whole("scipy.special"), name)
-    return by_libm(ufunc, ufunc(x), x)
+    return load_whole("scipy.special")
+
+
+def _erf(x: Value) -> Value:
+    return by_libm(erf := _special().erf, erf(x), x)
+
+
+def _erfc(x: Value) -> Value:
+    """SciPy's is zero from 26.65 up, where that of `math` is not yet."""
+    erfc = _special().erfc
+    return valued(erfc(x), in_c(erfc, x))
+
+
+def _gamma(x: Value) -> Value:
+    """SciPy's is zero or infinite at the ends of the floats' range, here and in `_lgamma`."""
+    point = stop_gradient(x)
+    if not holds(np.logical_not((abs(point + 178) < 8) & (point != np.floor(point)))):
+        raise unsupported("math.gamma", "its argument is between -186 and -170")
+    return as_gamma(_special().gamma(x), x)
+
+
+def _lgamma(x: Value) -> Value:
+    size = abs(stop_gradient(x))
+    if not holds(np.logical_not((size > 0) & (size < np.finfo(FLOAT).tiny))):
+        raise unsupported("math.lgamma", "its argument is a subnormal number")
+    return as_lgamma(_special().gammaln(x), x)
 
 
 def _length(*parts: Value) -> Value:
     """A norm that does not overflow on the way."""
     if len(parts) == 1:
         return abs(parts[0])
-    length = as_math_hypot(reduce(np.hypot, parts), *parts)
+    length = as_hypot(reduce(np.hypot, parts), *parts)
     return with_smooth_square(length, lambda: sum(part * part for part in parts))
 
 
@@ -111,8 +136,8 @@ _TOTAL: dict[Any, Any] = {
     math.fabs: np.absolute,
     math.copysign: np.copysign,
     math.cbrt: np.cbrt,
-    math.erf: partial(_special, "erf"),
-    math.erfc: partial(_special, "erfc"),
+    math.erf: _erf,
+    math.erfc: _erfc,
     math.degrees: lambda x: x * (180 / math.pi),
     math.radians: lambda x: x * (math.pi / 180),
     math.hypot: _length,
@@ -136,8 +161,8 @@ _PARTIAL: dict[Any, Any] = {
     math.acosh: np.arccosh,
     math.atanh: np.arctanh,
     math.fmod: np.fmod,
-    math.gamma: partial(_special, "gamma"),
-    math.lgamma: partial(_special, "gammaln"),
+    math.gamma: _gamma,
+    math.lgamma: _lgamma,
     math.remainder: _remainder,
 }
 

@@ -182,7 +182,7 @@ def _library_function(node: Node, target: Target) -> Formula | None:
     """A function of floats from NumPy or SciPy: in our own arithmetic, or else as SciPy has it."""
     primitive, name = node.primitive, node.primitive.name
     if isinstance(primitive, Libm):
-        return _external(primitive.symbol) if primitive.is_in_c else None
+        return _external(primitive.symbol)
     if _is_trigamma(node):
         return lambda order, x: elementary("trigamma", x)
     if isinstance(primitive, Faddeeva) and name in DEFINITIONS:

@@ -16,7 +16,7 @@ from reversediff.primitives.elementwise import (
     scale,
     where,
 )
-from reversediff.primitives.libm import declare_in_math
+from reversediff.primitives.libm import declare_in_c
 from reversediff.primitives.special.densities import ERF_SLOPE, student_log_density
 from reversediff.primitives.special.families import BETA, GAMMA, STUDENT
 from reversediff.primitives.special.incomplete import by_shapes
@@ -388,7 +388,5 @@ def ellipe_partial(m: Value, out: Value) -> Value:
     return -np.pi / 8 * special.hyp2f1(0.5, 1.5, 2.0, m)
 
 
-declare_in_math(special.erf, "erf")
-declare_in_math(special.erfc, "erfc")
-declare_in_math(special.gamma, "gamma", is_in_c=False)
-declare_in_math(special.gammaln, "lgamma", is_in_c=False)
+declare_in_c(special.erf, "erf")
+declare_in_c(special.erfc, "erfc")
