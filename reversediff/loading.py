@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Generic, TypeVar
@@ -30,6 +31,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_running.clear)
 
 
+def _let_go_of_llvm() -> None:
+    """Ctrl-C in a finaliser of numba's leaves llvmlite's lock with the thread that it struck."""
+    with suppress(KeyError, AttributeError):  # It has not been imported, or not to the end.
+        lock = sys.modules["llvmlite.binding.ffi"].lib._lock._lock
+        while lock._is_owned():
+            lock.release()
+
+
 class Job(Generic[T]):
     """Work on a thread of its own, which Ctrl-C does not reach.
 
@@ -38,6 +47,7 @@ class Job(Generic[T]):
     """
 
     def __init__(self, work: Callable[[], T]) -> None:
+        _let_go_of_llvm()
         self._results: list[T] = []
         self._errors: list[BaseException] = []
         self._busy = threading.Lock()

@@ -1,13 +1,16 @@
 """What a signal's handler raises must reach the caller, wherever it strikes."""
 
 import functools
+import gc
 import signal
 import sys
 
 import numpy as np
 import pytest
+from llvmlite.binding import ffi
 
 import reversediff as rd
+from reversediff.native.llvm import jit
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
 
@@ -46,6 +49,7 @@ def test_ctrl_c_on_the_way_to_a_callback_reaches_the_caller(route, on_alarm, rng
     }[route]
     expected = list(map(long_then_calls_back, points))
     values_at()
+    gc.collect()  # Python drops what is raised in a finaliser, and numba's compiler leaves some.
     on_alarm(signal.default_int_handler)
     for trial in range(10):
         with pytest.raises(KeyboardInterrupt):
@@ -53,6 +57,27 @@ def test_ctrl_c_on_the_way_to_a_callback_reaches_the_caller(route, on_alarm, rng
             for _ in range(200):
                 assert np.allclose(values_at(), expected, rtol=1e-10, atol=0)
     assert tape.stats.recordings == 1
+
+
+def test_freeing_a_tape_runs_no_llvm_where_ctrl_c_could_strike():
+    tape = rd.GradientTape(np.sum, np.ones(2), compile=True)
+    gc.collect()
+    seen = set()
+    sys.setprofile(lambda frame, *_: seen.add(frame.f_globals["__name__"].partition(".")[0]))
+    try:
+        del tape
+        gc.collect()
+    finally:
+        sys.setprofile(None)
+    assert "llvmlite" not in seen
+    assert jit._unused
+    later = rd.GradientTape(np.prod, np.ones(2), compile=True)
+    assert later.stats.compiled and not jit._unused
+
+
+def test_compiling_after_ctrl_c_has_left_llvms_lock_held():
+    ffi.lib._lock.__enter__()
+    assert rd.GradientTape(np.prod, np.ones(2), compile=True).gradient([2, 3]).tolist() == [3, 2]
 
 
 def test_a_batch_runs_no_code_that_drops_ctrl_c(rng):

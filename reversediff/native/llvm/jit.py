@@ -8,7 +8,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from reversediff.loading import Job
+from reversediff.loading import Job, uninterrupted
 from reversediff.native.host import name_and_features
 from reversediff.native.llvm.long_blocks import with_short_blocks
 
@@ -22,18 +22,32 @@ if hasattr(os, "register_at_fork"):
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
+# A finaliser could run on the main thread, so each engine and context waits here to be freed.
+_loaded: dict[weakref.ref["MachineCode"], tuple[Any, Any]] = {}
+_unused: list[weakref.ref["MachineCode"]] = []
+
 
 class MachineCode:
-    """A compiled module, which is freed with this object."""
+    """A compiled module. Once this object has gone, the next compilation frees it."""
 
     def __init__(self, text: str) -> None:
         # Ctrl-C reaches only the main thread, where it could leave llvmlite's own lock held.
-        self._engine, context = Job(partial(_compile, text)).result()
-        weakref.finalize(self, _free, self._engine, context).atexit = False
+        Job(partial(self._load, text)).result()
+
+    def _load(self, text: str) -> None:
+        with _lock:
+            while _unused:
+                # The engine must go before the context that its module lives in.
+                for part in _loaded.pop(_unused.pop()):
+                    part.close()
+            self._engine, _ = _loaded[weakref.ref(self, _unused.append)] = _compile(text)
 
     def address_of(self, function: str) -> int:
-        with _lock:
-            return int(self._engine.get_function_address(function))
+        def address() -> int:
+            with _lock:
+                return int(self._engine.get_function_address(function))
+
+        return uninterrupted(address)
 
     def function(self, name: str, prototype: Any) -> Any:
         """A ctypes function, which keeps this code alive."""
@@ -45,27 +59,19 @@ class MachineCode:
 def _compile(text: str) -> tuple[Any, Any]:
     """An engine that holds the module's machine code, and the context that it lives in."""
     is_optimised = text.count("\n") <= _LONGEST_OPTIMISED
-    with _lock:
-        cpu, features = name_and_features()
-        machine = llvm.Target.from_default_triple().create_target_machine(
-            cpu=cpu, features=features.flatten(), opt=2 if is_optimised else 0, jit=True
-        )
-        # A context keeps every constant it has seen, so each module has its own.
-        context = llvm.create_context()
-        module = llvm.parse_assembly(with_short_blocks(text) if is_optimised else text, context)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        if is_optimised:
-            _tidy(module, machine)
-        engine = llvm.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
+    cpu, features = name_and_features()
+    machine = llvm.Target.from_default_triple().create_target_machine(
+        cpu=cpu, features=features.flatten(), opt=2 if is_optimised else 0, jit=True
+    )
+    # A context keeps every constant it has seen, so each module has its own.
+    context = llvm.create_context()
+    module = llvm.parse_assembly(with_short_blocks(text) if is_optimised else text, context)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    if is_optimised:
+        _tidy(module, machine)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
     return engine, context
-
-
-def _free(engine: Any, context: Any) -> None:
-    # The engine must go before the context that its module lives in.
-    with _lock:
-        engine.close()
-        context.close()
 
 
 def _tidy(module: Any, machine: Any) -> None:
