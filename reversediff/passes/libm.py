@@ -6,13 +6,11 @@ sign, so the guard against a zero divisor in `y / (2 * math.gamma(a))` needs the
 
 from reversediff.graph.loops import all_nodes
 from reversediff.graph.nodes import INPUT, Graph, Node, reapply, throughout
-from reversediff.passes.rounding import Flow, is_exact_power, is_step
+from reversediff.passes.rounding import COMPARISONS, Flow, is_exact_power, is_step
 from reversediff.primitives.core import FLOAT, Value, is_float, pick, primitives_named
 from reversediff.primitives.elementwise import as_dtype
 from reversediff.primitives.libm import LIBM, valued
 from reversediff.primitives.python_maths import Asked, as_lgamma
-
-_COMPARISONS = primitives_named("less less_equal greater greater_equal equal not_equal")
 
 # The signs of their operands settle that of the result.
 _KEEPING_SIGNS = {INPUT, pick} | primitives_named(
@@ -54,7 +52,7 @@ def _decisive(graph: Graph) -> set[Node]:
     signs: list[Node] = []
     bits: list[Node] = []
     for step in filter(is_step, flow.nodes):
-        asks_sign = step.primitive in _COMPARISONS and any(map(is_zero, step.operands))
+        asks_sign = step.primitive in COMPARISONS and any(map(is_zero, step.operands))
         (signs if asks_sign else bits).extend(step.operands)
     for node in flow.upstream(signs, stop=lambda x: x.primitive not in _KEEPING_SIGNS):
         # Beside its roots, the two `lgamma`s may differ in sign.

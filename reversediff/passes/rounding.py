@@ -58,6 +58,7 @@ _LARGEST_EXPANDED_POWER = 17
 # A count this small is exact in any order, even in single precision.
 _MOST_COUNTED = 2**24
 
+COMPARISONS = primitives_named("less less_equal greater greater_equal equal not_equal")
 _JUMPS = primitives_named(
     "floor ceil trunc rint sign floor_divide remainder fmod heaviside copysign"
 )

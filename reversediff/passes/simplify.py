@@ -57,7 +57,7 @@ def _pruned_loop(
 
     def step(state: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
         inputs = [
-            *interleaved(carried, state, [None] * len(carried)),
+            *interleaved(carried, state),
             *interleaved(varying, rows, fixed),
             *captured,
         ]

@@ -91,6 +91,11 @@ def either(condition: Value, rare: Callable[[], Value], usual: Callable[[], Valu
     return where(condition, rare(), usual())
 
 
+def nonzero(x: Value) -> Value:
+    """`x`, fit to divide by."""
+    return where(x == 0, x.dtype.type(1), x)
+
+
 def polynomial(x: Value, coefficients: Sequence[Value]) -> Value:
     """The coefficients start with the constant term."""
     total = coefficients[-1]

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from reversediff.primitives.composite import Composite, polynomial
+from reversediff.primitives.composite import Composite, nonzero, polynomial
 from reversediff.primitives.core import FLOAT, INDEX, Rule, Value
 from reversediff.primitives.elementwise import Elementwise, where
 from reversediff.primitives.libm import in_c, in_doubles, of_first, on_each
@@ -32,10 +32,6 @@ _FACTORIALS = np.array([float(math.factorial(n)) for n in range(23)])
 _TINY = 1e-20
 
 
-def _nonzero(x: Value) -> Value:
-    return where(x == 0, 1, x)
-
-
 def _lanczos(x: Value) -> Value:
     """A large argument goes by powers of its reciprocal."""
     large = where(is_small := x < 5, 5, x)
@@ -56,7 +52,7 @@ def _sine_of_turns(size: Value) -> Value:
     halves = np.floor(2 * rest + 0.5)
     angle = math.pi * where(halves == 2, 1 - rest, rest - halves / 2)
     cosine = in_c(np.cos, angle)
-    sine = _nonzero(in_c(np.sin, angle))
+    sine = nonzero(in_c(np.sin, angle))
     return where(halves == 1, cosine, where(halves == 3, -cosine, sine))
 
 
@@ -82,12 +78,12 @@ def gamma(rough: Value, x: Value) -> Value:
     is_listed = (x == np.floor(x)) & (x >= 1) & (x <= len(_FACTORIALS))
     listed = gather(_FACTORIALS, where(is_listed, x - 1, 0).astype(INDEX))
     return _at_special_points(
-        x, rough, where(is_listed, listed, where(is_tiny, 1 / _nonzero(x), found))
+        x, rough, where(is_listed, listed, where(is_tiny, 1 / nonzero(x), found))
     )
 
 
 def lgamma(rough: Value, x: Value) -> Value:
-    size = _nonzero(abs(x))
+    size = nonzero(abs(x))
     log_size = in_c(np.log, size)
     right = in_c(np.log, _lanczos(size)) - _G + (size - 0.5) * (in_c(np.log, size + _G - 0.5) - 1)
     left = math.log(math.pi) - in_c(np.log, abs(_sine_of_turns(size))) - log_size - right

@@ -11,6 +11,7 @@ from functools import reduce
 import numpy as np
 
 from reversediff.graph.nodes import Graph, Node, reapply, throughout
+from reversediff.passes.rounding import COMPARISONS
 from reversediff.primitives.core import PRIMITIVES, Value, is_float, primitives_named
 from reversediff.primitives.elementwise import convert
 from reversediff.primitives.guards import guard
@@ -25,7 +26,6 @@ _MARGIN = 16
 _ARITHMETIC = primitives_named(
     "add subtract multiply divide negative absolute square sqrt reciprocal"
 )
-_COMPARISONS = primitives_named("less less_equal greater greater_equal equal not_equal")
 _WHOLE = primitives_named("floor ceil trunc")
 _QUOTIENTS = primitives_named("floor_divide remainder fmod")
 
@@ -59,7 +59,7 @@ def with_edges_guarded(graph: Graph) -> Graph:
 def _near_edge(node: Node, operands: Sequence[Value]) -> Value:
     """Where the node's result is about to jump, or None if it is no such step."""
     primitive, x = node.primitive, operands[0]
-    if primitive in _COMPARISONS and any(type(side) is not Node for side in operands):
+    if primitive in COMPARISONS and any(type(side) is not Node for side in operands):
         x, edge = sorted(operands, key=lambda side: type(side) is not Node)
     elif primitive in _WHOLE or (primitive is convert and node.dtype.kind in "iu"):
         edge = np.rint(x)

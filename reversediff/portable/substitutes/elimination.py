@@ -13,12 +13,12 @@ from reversediff.native.lower.tiny_linalg import CANCELLED
 from reversediff.portable.substitutes.slices import (
     at,
     diagonal,
-    nonzero,
     outer,
     place_of_largest,
     reordered,
     with_rows,
 )
+from reversediff.primitives.composite import nonzero
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.guards import guard

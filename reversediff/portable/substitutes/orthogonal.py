@@ -8,11 +8,11 @@ from reversediff.portable.substitutes.slices import (
     at,
     diagonal,
     length,
-    nonzero,
     outer,
     with_rows,
 )
 from reversediff.portable.substitutes.sorting import argsort
+from reversediff.primitives.composite import nonzero
 from reversediff.primitives.core import Array, Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.guards import guard

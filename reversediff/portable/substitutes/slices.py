@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from reversediff.primitives.composite import nonzero
 from reversediff.primitives.core import Value
 from reversediff.primitives.elementwise import where
 from reversediff.primitives.layout import c_strides
@@ -53,8 +54,3 @@ def length(x: Value, axis: int) -> Value:
     """The norm along an axis, which is kept. No square overflows or vanishes."""
     unit = nonzero(np.max(abs(x), axis, keepdims=True))
     return unit * np.sqrt(np.sum(np.square(x / unit), axis, keepdims=True))
-
-
-def nonzero(x: Value) -> Value:
-    """`x`, fit to divide by."""
-    return where(x == 0, x.dtype.type(1), x)
